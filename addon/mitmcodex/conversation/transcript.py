@@ -1,0 +1,97 @@
+"""Rebuild the full history that a delta frame leaves out."""
+
+import attrs
+
+from mitmcodex.conversation.turn import Turn
+from mitmcodex.protocol import errors, frames
+from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.headers import Headers
+from mitmcodex.protocol.items import Items, as_replayed, first_unanswered
+from mitmcodex.protocol.limits import Limits
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.routes import Route
+
+
+@attrs.define
+class Budget:
+    """The limits, and the bytes that all transcripts hold against them."""
+
+    limits: Limits = attrs.field(factory=Limits)
+    used: int = 0
+
+
+@attrs.define
+class Transcript:
+    """One socket's history up to its last finished response, as the client knows it."""
+
+    socket: str
+    handshake: Headers
+    target: str = Route().target
+    budget: Budget = attrs.field(factory=Budget)
+    response_id: str | None = None
+    items: Items = attrs.field(default=(), repr=False)
+    _size: int = 0
+    _running_size: int = 0
+    _charged: int = 0
+    _answered: bool = False
+
+    def begin(self, frame: bytes) -> Turn:
+        """The turn for a frame. A frame that cannot be served gives a turn that has already failed."""
+        try:
+            create = frames.read_create(frame, self.handshake, self.target)
+        except Failure as failure:
+            return self.refuse(frame, failure)
+        turn = Turn(create.request, frame, self.socket, create.parent is not None, prewarm=create.prewarm)
+        turn.client_headers = self.handshake
+        try:
+            self._rebuild(turn, create.parent)
+        except Failure as failure:
+            turn.failure, turn.complete = failure, not turn.incremental
+        return turn
+
+    def refuse(self, frame: bytes, failure: Failure) -> Turn:
+        request = Request(Route("POST", self.target), self.handshake, opaque=frame)
+        return Turn(request, frame, self.socket, complete=False, failure=failure)
+
+    def end(self, turn: Turn) -> None:
+        """Advance if the client did. Nothing was stored before, so a failed turn needs no undo."""
+        if turn.outcome in ("completed", "interrupted"):
+            output = tuple(as_replayed(item, turn.request.turn_id) for item in turn.reply.items)
+            self.response_id = turn.reply.id
+            self.items = turn.request.items + output
+            self._size = self._running_size + _size_of(output)
+            self._answered = not turn.prewarm or (turn.incremental and self._answered)
+        self._charge(self._size)
+
+    def close(self) -> None:
+        self.response_id, self.items, self._size = None, (), 0
+        self._charge(0)
+
+    def _rebuild(self, turn: Turn, parent: str | None) -> None:
+        if parent is not None and parent != self.response_id:
+            # The delta alone would get a fluent answer to the wrong conversation.
+            raise errors.unknown_parent()
+        self._reserve(turn.request, self._size if parent else 0)
+        if parent is not None:
+            turn.request = turn.sent = attrs.evolve(turn.request, items=self.items + turn.request.items)
+            turn.new_from = first_unanswered(turn.request.items)
+            if self._answered:  # whatever roles a delta's items claim, the model has not seen them
+                turn.new_from = min(turn.new_from, len(self.items))
+
+    def _reserve(self, delta: Request, inherited: int) -> None:
+        limits = self.budget.limits
+        size = inherited + _size_of(delta.items)
+        if size + sum(map(len, delta.fields.values())) > limits.body:
+            raise errors.too_large("the conversation", limits.body, "codex_max_body")
+        if self.budget.used - self._charged + size > limits.transcripts:
+            raise errors.too_large("the history of all open sockets", limits.transcripts, "codex_max_transcripts")
+        self._running_size = size
+        self._charge(size)
+
+    def _charge(self, size: int) -> None:
+        self.budget.used += size - self._charged
+        self._charged = size
+
+
+def _size_of(items: Items) -> int:
+    return sum(len(item.raw) + 1 for item in items)

@@ -1,0 +1,1 @@
+"""What Codex and its backend send each other. No I/O."""

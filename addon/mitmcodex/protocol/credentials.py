@@ -1,0 +1,36 @@
+"""Who pays for a request."""
+
+import attrs
+
+from mitmcodex.protocol.events import ERROR, FAILED, Event
+from mitmcodex.protocol.headers import Headers
+
+
+@attrs.frozen
+class Credentials:
+    headers: Headers = attrs.field(factory=dict, repr=False)
+    is_api_key: bool = False
+    account: str | None = None
+    """The pool account's name, or None for the client's own login."""
+
+    @classmethod
+    def of_client(cls, headers: Headers, *, on_api_path: bool) -> "Credentials":
+        """The token says which backend it is for. When it does not, the client's base URL decides."""
+        token = bearer_token(headers)
+        is_login = "chatgpt-account-id" in headers or token.count(".") == 2
+        return cls(headers, is_api_key=not is_login and (token.startswith("sk-") or on_api_path))
+
+    def mask(self, text: bytes) -> bytes:
+        """Backends quote the token that they refuse."""
+        for secret in (bearer_token(self.headers), self.headers.get("cookie", "")):
+            if len(secret) >= 8:
+                text = text.replace(secret.encode(errors="replace"), b"[masked]")
+        return text
+
+    def mask_error(self, event: Event) -> Event:
+        return Event(event.type, self.mask(event.data)) if event.type in (ERROR, FAILED) else event
+
+
+def bearer_token(headers: Headers) -> str:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""

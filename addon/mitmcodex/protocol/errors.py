@@ -1,0 +1,184 @@
+"""Failures, in the shapes that Codex acts on.
+
+Codex ignores an error frame without a numeric `status` or with an odd `error`, and then waits five
+minutes. It retries a 5xx, and stops on a 400 `invalid_prompt`, whose message it shows.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mitmcodex.protocol import events, jsontext
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.headers import TURN_STATE
+from mitmcodex.protocol.text import one_line, size_text
+
+USAGE_LIMIT = "usage_limit_reached"
+UNKNOWN_PARENT = "previous_response_not_found"
+UNREACHABLE = "upstream_unreachable"
+STOP = "invalid_prompt"
+_OURS = "mitmcodex: "
+
+# An error inside a 200 has no status of its own. Those not listed count as the backend's fault.
+_STATUS_OF_CODE = {
+    "context_length_exceeded": 400,
+    "invalid_encrypted_content": 400,
+    "invalid_request_error": 400,
+    STOP: 400,
+    UNKNOWN_PARENT: 400,
+    "inference_hook_denied": 403,
+    "model_not_found": 404,
+    "insufficient_quota": 429,
+    "rate_limit_exceeded": 429,
+    "usage_not_included": 429,
+    USAGE_LIMIT: 429,
+    "server_error": 500,
+    "server_is_overloaded": 503,
+    "slow_down": 503,
+}
+_MARKUP = re.compile(r"<(script|style)\b.*?</\1>|<[^>]*>", re.DOTALL | re.IGNORECASE)
+
+
+class Failure(Exception):
+    """A request that ends without an answer."""
+
+    def __init__(
+        self,
+        status: int,
+        error: Mapping[str, Any],
+        headers: Mapping[str, str] | None = None,
+        stream: Sequence[Event] = (),
+    ) -> None:
+        super().__init__(error["message"])
+        self.status = status
+        self.error = dict(error)
+        self.headers = dict(headers or {})
+        self.stream = stream
+        """The backend's own events, when they end in a `response.failed` that the client can have as it is."""
+
+    @property
+    def message(self) -> str:
+        return str(self.error["message"])
+
+    @property
+    def code(self) -> str:
+        return str(self.error.get("code") or self.error["type"])
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether the proxy made it, rather than the backend."""
+        return self.message.startswith(_OURS)
+
+    def is_a(self, *kinds: str) -> bool:
+        """The backend names a kind of error in `type` at times, and in `code` at others."""
+        return self.error["type"] in kinds or self.error.get("code") in kinds
+
+    def as_frame(self) -> Event:
+        if self.status == 413:  # Codex would send the same bytes again, 36 times
+            return Event.make(events.ERROR, status=400, error={**self.error, "code": STOP})
+        extra = {"headers": self.headers} if self.headers else {}
+        return Event.make(events.ERROR, status=self.status, error=self.error, **extra)
+
+    def as_body(self) -> bytes:
+        return jsontext.dumps({"error": self.error})
+
+    def as_failed_response(self, response_id: str) -> Event:
+        """For an HTTP client that has had its 200 already."""
+        code = STOP if self.status == 413 else self.code
+        response = {"id": response_id, "status": "failed", "error": {**self.error, "code": code}}
+        return Event.make(events.FAILED, response=response)
+
+
+class Denied(Failure):
+    """A plugin refused the request, a tool call or the response."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(400, {"type": "policy_denied", "code": STOP, "message": message})
+
+
+def failure(status: int, code: str, message: str) -> Failure:
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    return Failure(status, {"type": kind, "code": code, "message": _OURS + message})
+
+
+def stop(message: str) -> Failure:
+    """Codex shows the message and does not retry."""
+    return failure(400, STOP, message)
+
+
+def bad_gateway(message: str) -> Failure:
+    return failure(502, "upstream_error", message)
+
+
+def unreachable(message: str) -> Failure:
+    """The request was never delivered, so it is safe to send again."""
+    return failure(502, UNREACHABLE, message)
+
+
+def unknown_parent() -> Failure:
+    error = failure(400, UNKNOWN_PARENT, "this socket does not hold that response. Send the whole input.")
+    error.error["param"] = "previous_response_id"
+    return error
+
+
+def too_large(what: str, limit: int, option: str) -> Failure:
+    message = f"{what} is over the limit of {size_text(limit)}. Raise {option}, or start a new thread."
+    return failure(413, "request_too_large", message)
+
+
+def unreadable(what: str, cause: jsontext.Malformed) -> Failure:
+    message = f"{what} cannot be read: {cause}."
+    return failure(413, "request_too_large", message) if isinstance(cause, jsontext.TooDeep) else stop(message)
+
+
+def bug(cause: BaseException) -> Failure:
+    return failure(500, "proxy_error", f"internal error ({type(cause).__name__}). The proxy's log has the details.")
+
+
+def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
+    """Normalize an HTTP error, whose body may be any JSON, or a gateway's HTML page."""
+    document = jsontext.peek(body)
+    if document:
+        error = _normalize(document.get("error") or document.get("detail") or document)
+    else:
+        page = one_line(_MARKUP.sub(" ", body[:16384].decode(errors="replace")))
+        error = _normalize(f"The backend answered {status}: {page or 'no reason given'}")
+    return Failure(status if status >= 400 else 502, error, explaining(headers))
+
+
+def from_event(event: Event, before: Sequence[Event] = ()) -> Failure:
+    """Normalize an `error` or a `response.failed`."""
+    document = event.json()
+    if event.type == events.FAILED:
+        error = _normalize(jsontext.as_object(document.get("response")).get("error"))
+    else:
+        flat = {key: value for key, value in document.items() if key in ("code", "message", "param")}
+        error = _normalize(document.get("error") or flat)
+    status = document.get("status")
+    if not isinstance(status, int) or not 400 <= status < 600:
+        status = _STATUS_OF_CODE.get(error.get("code") or "") or _STATUS_OF_CODE.get(error["type"], 502)
+    headers = {name.lower(): str(value) for name, value in jsontext.as_object(document.get("headers")).items()}
+    return Failure(status, error, explaining(headers), [*before, event] if event.type == events.FAILED else ())
+
+
+def explaining(headers: Mapping[str, str]) -> dict[str, str]:
+    """The response headers that belong with a failure: when to retry, which limit was hit, what to report."""
+    return {
+        name: value
+        for name, value in headers.items()
+        if name in ("retry-after", "x-request-id", "cf-ray") or (name.startswith("x-codex-") and name != TURN_STATE)
+    }
+
+
+def _normalize(given: object) -> dict[str, Any]:
+    error = dict(given) if isinstance(given, dict) else {"message": given}
+    if not isinstance(error.get("message"), str):
+        error["message"] = one_line(jsontext.dumps(given).decode()) if given else "The backend gave no reason."
+    if error.get("code") is not None:
+        error["code"] = str(error["code"])
+    if error.get("code") == USAGE_LIMIT:
+        error["type"] = USAGE_LIMIT  # Codex does not match on the code
+    error["type"] = jsontext.as_text(error.get("type")) or "upstream_error"
+    if isinstance(resets_at := error.pop("resets_at", None), int | float) and 0 < resets_at < 2**37:
+        error["resets_at"] = int(resets_at)
+    return error

@@ -1,0 +1,123 @@
+"""The frames that a client sends on its socket, and how they map to HTTPS requests and back."""
+
+import json
+
+import attrs
+
+from mitmcodex.protocol import errors, events, headers, jsontext
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.headers import Headers
+from mitmcodex.protocol.items import Items
+from mitmcodex.protocol.quota import Quota
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.routes import Route
+
+CREATE = "response.create"
+INTERRUPT = "response.interrupt"
+STEER = "response.steer"
+
+_SOCKET_ONLY_FIELDS = ("type", "previous_response_id", "generate")
+_HEADER_PREFIX = "ws_request_header_"
+_SOCKET_BETA = "responses_websockets=2026-02-06"
+
+
+@attrs.frozen
+class Create:
+    """A `response.create`. Its request holds only the frame's own items."""
+
+    request: Request
+    parent: str | None
+    prewarm: bool
+
+
+def read_create(data: bytes, handshake: Headers, target: str = Route().target) -> Create:
+    """Raises `Failure` for a frame that cannot become a request."""
+    try:
+        frame = Request.parse(Route("POST", target), {}, data)
+        parent = frame.get("previous_response_id")
+        if frame.get("type") != CREATE:
+            raise jsontext.Malformed(f"its type is not {CREATE}")
+        if not isinstance(parent, str | None):
+            raise jsontext.Malformed("its previous_response_id is not a string")
+        return Create(_as_https(frame, handshake), parent or None, prewarm=frame.get("generate") is False)
+    except jsontext.Malformed as cause:
+        raise errors.unreadable("the frame", cause) from None
+
+
+def _as_https(frame: Request, handshake: Headers) -> Request:
+    fields = {name: value for name, value in frame.fields.items() if name not in _SOCKET_ONLY_FIELDS}
+    fields["stream"] = b"true"
+    metadata = dict(frame.client_metadata)
+    moved = _take_headers(metadata)
+    if frame.client_metadata:
+        fields["client_metadata"] = jsontext.dumps(metadata)
+    if headers.ROUTING_HINT in handshake:
+        moved[headers.ROUTING_HINT] = frame.routing_hint
+    for name, value in moved.items():
+        if not headers.is_valid(name, value):
+            raise jsontext.Malformed(f"it makes an invalid {name[:60]!a} header")
+    kept = {name: value for name, value in handshake.items() if name != "openai-beta"}
+    content = {"accept": "text/event-stream", "content-type": "application/json"}
+    return Request(frame.route, kept | headers.forwardable(moved.items()) | content, fields, frame.items)
+
+
+def _take_headers(metadata: dict[str, object]) -> dict[str, str]:
+    """A socket has one set of headers, so Codex puts those of each request in `client_metadata`."""
+    metadata.pop("x-codex-ws-stream-request-start-ms", None)
+    found = {headers.TURN_STATE: metadata.pop(headers.TURN_STATE, None)}
+    for key in [key for key in metadata if key.startswith(_HEADER_PREFIX)]:
+        found[key.removeprefix(_HEADER_PREFIX).replace("_", "-").lower()] = metadata.pop(key)
+    found[headers.WINDOW_ID] = metadata.get(headers.WINDOW_ID)
+    found[headers.TURN_METADATA] = _for_header(jsontext.as_text(metadata.get(headers.TURN_METADATA)))
+    return {name: value for name, value in found.items() if isinstance(value, str) and value}
+
+
+def _for_header(turn_metadata: str) -> str:
+    """Codex leaves its tool inventory out of the header, where it would not fit."""
+    if "tool_namespaces_info" not in turn_metadata:
+        return turn_metadata
+    fields = jsontext.peek(turn_metadata.encode(errors="replace"))
+    fields.pop("tool_namespaces_info", None)
+    return json.dumps(fields, separators=(",", ":"))
+
+
+def write_create(request: Request, parent: str | None, items: Items) -> bytes:
+    """The frame that a backend's socket takes for this request."""
+    metadata = dict(request.client_metadata)
+    if state := request.headers.get(headers.TURN_STATE):
+        metadata[headers.TURN_STATE] = state
+    if lite := request.headers.get(headers.LITE):
+        metadata[_HEADER_PREFIX + headers.LITE.replace("-", "_")] = lite
+    fields = {"type": jsontext.dumps(CREATE), **request.fields}
+    if metadata:
+        fields["client_metadata"] = jsontext.dumps(metadata)
+    if parent:
+        fields["previous_response_id"] = jsontext.dumps(parent)
+    return Request(fields=fields, items=items).body
+
+
+def handshake_for(request: Request) -> dict[str, str]:
+    per_request = ("accept", "content-type", headers.TURN_STATE, headers.LITE)
+    kept = {name: value for name, value in request.headers.items() if name not in per_request}
+    return kept | {"openai-beta": _SOCKET_BETA}
+
+
+def header_events(response: Headers) -> list[Event]:
+    """What a socket client gets in place of the HTTP response's headers."""
+    found = [quota.as_event() for quota in Quota.all_in(response)]
+    if metadata := {name: response[name] for name in (headers.TURN_STATE, "openai-model") if name in response}:
+        found.append(Event.make(events.METADATA, headers=metadata))
+    if etag := response.get("x-models-etag"):
+        found.append(Event.make(events.CODEX_METADATA, headers={"x-models-etag": etag}))
+    return found
+
+
+def steer_refused(frame: Event) -> Event:
+    """Not an `error`, which would end the response that is running."""
+    asked = frame.json()
+    message = f"mitmcodex cannot steer a running response. Send {INTERRUPT}, then {CREATE}."
+    return Event.make(
+        "response.steer.failed",
+        steer={key: asked.get(key) for key in ("previous_response_id", "input")},
+        error={"type": "invalid_request_error", "code": "steering_not_supported", "message": message},
+    )

@@ -1,0 +1,63 @@
+"""Which headers travel on. Names are lower-case everywhere."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+type Headers = Mapping[str, str]
+
+TURN_STATE = "x-codex-turn-state"
+TURN_METADATA = "x-codex-turn-metadata"
+WINDOW_ID = "x-codex-window-id"
+ROUTING_HINT = "x-codex-routing-hint"
+LITE = "x-openai-internal-codex-responses-lite"
+CLIENT_TOKEN = "x-mitmcodex-token"
+
+# Whatever says who pays. These come off a request on arrival and return only on the wire.
+CREDENTIALS = frozenset(
+    {
+        "api-key",
+        "authorization",
+        "chatgpt-account-id",
+        "cookie",
+        "openai-organization",
+        "openai-project",
+        "x-api-key",
+        "x-openai-account-routing-override",
+        "x-openai-fedramp",
+    }
+)
+# These describe one connection or one encoding of the body, and the next hop has its own.
+_ONE_HOP = frozenset(
+    {
+        "accept-encoding",
+        "alt-svc",
+        "connection",
+        "content-encoding",
+        "content-length",
+        "expect",
+        "host",
+        "keep-alive",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    }
+)
+_DROPPED = _ONE_HOP | CREDENTIALS | {CLIENT_TOKEN, "set-cookie"}
+_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+").fullmatch
+
+
+def forwardable(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """The headers that the next hop gets, in either direction. Repeated ones are joined."""
+    kept: dict[str, str] = {}
+    for given, value in headers:
+        name = given.lower()
+        if name not in _DROPPED and not name.startswith("sec-websocket-"):
+            kept[name] = f"{kept[name]}, {value}" if name in kept else value
+    return kept
+
+
+def is_valid(name: str, value: str) -> bool:
+    return bool(_NAME(name)) and (value.isprintable() or value.replace("\t", " ").isprintable())

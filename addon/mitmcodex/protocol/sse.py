@@ -1,0 +1,80 @@
+"""Server-sent events. Only CR and LF end a line: U+2028 and U+0085 are text."""
+
+import codecs
+from collections.abc import Iterable
+
+from mitmcodex.protocol import errors
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.limits import Limits
+
+
+class Decoder:
+    """Bytes go in, split anywhere, and whole events come out."""
+
+    def __init__(self, max_event: int = Limits().event) -> None:
+        self._max_event = max_event
+        self._unfinished_line = bytearray()
+        self._data: list[bytes] = []
+        self._data_size = 0
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        if not chunk:
+            return []
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        if b"\r" in chunk:
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        *lines, rest = chunk.split(b"\n")
+        if lines and self._unfinished_line:
+            lines[0] = b"".join((self._unfinished_line, lines[0]))
+            self._unfinished_line.clear()
+        self._unfinished_line += rest
+        found = self._read(lines)
+        if self._data_size + len(self._unfinished_line) > self._max_event:
+            raise self._too_large()
+        return found
+
+    def close(self) -> list[Event]:
+        """The last event of a stream that lacks its final blank line. Half an event is dropped."""
+        return [event for event in self.feed(b"\n\n" if not self._after_cr else b"\r") if event.json()]
+
+    def _read(self, lines: list[bytes]) -> list[Event]:
+        found = []
+        for line in lines:
+            if line.startswith((b"data:", codecs.BOM_UTF8 + b"data:")):
+                self._data.append(line.partition(b":")[2].removeprefix(b" "))
+                self._data_size += len(line)
+            elif not line and self._data:
+                if self._data_size > self._max_event:
+                    raise self._too_large()
+                data = b"\n".join(self._data)
+                self._data, self._data_size = [], 0
+                if data and data != b"[DONE]":
+                    found.append(Event.parse(data if data.isascii() else _valid_utf8(data)))
+        return found
+
+    def _too_large(self) -> errors.Failure:
+        return errors.too_large("an event from the backend", self._max_event, "codex_max_event")
+
+
+def decode(stream: bytes) -> list[Event]:
+    decoder = Decoder(max_event=len(stream) + 1)
+    return decoder.feed(stream) + decoder.close()
+
+
+def encode(events: Iterable[Event]) -> bytes:
+    return b"".join([_encode(event) for event in events])
+
+
+def _encode(event: Event) -> bytes:
+    data = event.data.replace(b"\r", b"").replace(b"\n", b"\ndata: ")
+    if event.type and event.type.isprintable():
+        return b"event: %b\ndata: %b\n\n" % (event.type.encode(), data)
+    return b"data: %b\n\n" % data
+
+
+def _valid_utf8(data: bytes) -> bytes:
+    """A text frame with a broken character would cost the client its socket."""
+    return data.decode(errors="replace").encode()

@@ -1,0 +1,44 @@
+"""Stop a turn from outside, but only where it is waiting."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+import attrs
+
+
+class Interrupted(Exception):
+    """The client asked for the response to stop."""
+
+
+@attrs.define
+class Brake:
+    """Cancelling the task could strike between sending an item and recording it, and history would be wrong."""
+
+    reason: Exception | None = None
+    _waiting: asyncio.Task[Any] | None = None
+
+    def pull(self, reason: Exception) -> None:
+        if self.reason is None:
+            self.reason = reason
+            if self._waiting:
+                self._waiting.cancel()
+
+    async def wait[T](self, work: Coroutine[Any, Any, T]) -> T:
+        """Await `work`, or raise the reason once the brake is pulled."""
+        if self.reason:
+            work.close()
+            raise self.reason
+        task = self._waiting = asyncio.current_task()
+        assert task
+        try:
+            result = await work
+            if self.reason:  # pulled from inside `work`: let the cancellation land here
+                await asyncio.sleep(0)
+        except asyncio.CancelledError:
+            if self.reason and task.uncancel() == 0:
+                raise self.reason from None
+            raise
+        finally:
+            self._waiting = None
+        return result

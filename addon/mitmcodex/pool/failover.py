@@ -1,0 +1,193 @@
+"""One request's way through the pool: choose an account, try it, and move on if it cannot serve."""
+
+import asyncio
+import time
+from typing import NoReturn
+
+import attrs
+
+from mitmcodex.conversation.turn import Attempt, Turn
+from mitmcodex.pool import choosing, exhaustion, refusals
+from mitmcodex.pool.account import Account, Bench, Pin
+from mitmcodex.pool.login import Login, digest
+from mitmcodex.pool.meter import RECHECK_INTERVAL, Meter
+from mitmcodex.pool.origins import Origins, without_reasoning
+from mitmcodex.pool.refresh import DeadLogin, RefreshFailed
+from mitmcodex.pool.retry import Send, with_retries
+from mitmcodex.protocol import errors
+from mitmcodex.protocol.answer import Answer, Download
+from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.headers import TURN_STATE
+from mitmcodex.protocol.quota import Quota
+
+_FIRST_CHECK_WAIT = 2.0
+_RECHECK_WAIT = 5.0
+_PIN_TOUCH_INTERVAL = 60.0
+
+
+class _CannotServe(Exception):
+    """This account is out, and another may do."""
+
+
+@attrs.define
+class Failover[T: (Answer, Download)]:
+    meter: Meter
+    origins: Origins
+    turn: Turn
+    send: Send[T]
+    _tried: set[str] = attrs.field(factory=set)
+    _checks: dict[str, asyncio.Task[bool]] = attrs.field(factory=dict)
+    _probes: list[Account] | None = None
+    _unrefreshed: dict[str, str] = attrs.field(factory=dict)
+    _unsealed: list[str] = attrs.field(factory=list)
+
+    async def run(self, accounts: list[Account]) -> T:
+        pin = self._pin()
+        if due := self.meter.due(accounts, time.time()):
+            self._checks = self.meter.check(due)
+            if pin is None:  # a conversation stays where it starts, so that choice deserves fresh figures
+                await asyncio.wait(self._checks.values(), timeout=_FIRST_CHECK_WAIT)
+                accounts, pin = self.meter.ledger.accounts(), self._pin()
+        while True:
+            account = self._choose(accounts, pin) or await self._last_resort(pin)
+            self._tried.add(account.name)
+            if pin is None:
+                pin = self._set_pin(Pin(account.name, time.time()))
+            try:
+                return await self._serve(account, pin)
+            except _CannotServe:
+                accounts = self.meter.ledger.accounts()
+
+    @property
+    def _model(self) -> str:
+        return model_of(self.turn)
+
+    def _choose(self, accounts: list[Account], pin: Pin | None) -> Account | None:
+        return choosing.choose(accounts, time.time(), self._model, pin.account if pin else None, self._tried)
+
+    async def _last_resort(self, pin: Pin | None) -> Account:
+        """Limits often reset early, so look again, once, before calling the pool empty."""
+        if self._probes is None:
+            await self._recheck()
+            if account := self._choose(self.meter.ledger.accounts(), pin):
+                return account
+        probe = next((account for account in self._probes or [] if account.name not in self._tried), None)
+        return probe or self._give_up()
+
+    async def _recheck(self) -> None:
+        now = time.time()
+        untried = (account for account in self.meter.ledger.accounts() if account.name not in self._tried)
+        limited = [a for a in untried if choosing.state_of(a, now, self._model) in choosing.LIMITED]
+        self._checks |= self.meter.check(account for account in limited if account.name not in self._checks)
+        if self._checks:
+            await asyncio.wait(self._checks.values(), timeout=_RECHECK_WAIT)
+        # Where the usage endpoint tells nothing, the request itself is the check.
+        answered = {name for name, task in self._checks.items() if task.done() and task.result()}
+        self._probes = [
+            account
+            for account in limited
+            if (account.name not in answered or self._model in account.standing.model_benches)
+            and choosing.is_free_to_probe(account)
+        ]
+
+    def _give_up(self) -> NoReturn:
+        accounts, now = self.meter.ledger.accounts(), time.time()
+        if not self._unsealed or self._unrefreshed:
+            raise exhaustion.explain(accounts, now, self._model, self._unrefreshed)
+        others = [
+            f"{a.name} {exhaustion.describe(a, now, self._model)}" for a in accounts if a.name not in self._unsealed
+        ]
+        raise errors.stop(
+            f"this thread holds encrypted content, such as a compaction or a subagent's task, that "
+            f"{' and '.join(self._unsealed)} cannot read. Wait for the account that made it"
+            f"{' (' + '; '.join(others) + ')' if others else ''}, or start a new thread."
+        )
+
+    async def _serve(self, account: Account, pin: Pin) -> T:
+        try:
+            login = await self.meter.tokens.current(account)
+            try:
+                return await self._send(account, login, pin)
+            except Failure as failure:
+                if failure.status != 401 or account.is_api_key:
+                    raise
+            return await self._send(account, await self.meter.tokens.after(account, login), pin)
+        except (DeadLogin, RefreshFailed) as error:
+            if isinstance(error, RefreshFailed):
+                self._unrefreshed[account.name] = str(error)
+            self.turn.attempts.append(Attempt(account.name, 0, 0.0, "refresh_failed", str(error)))
+        except Failure as failure:
+            if not self._is_about(account, failure):
+                raise
+        raise _CannotServe
+
+    def _is_about(self, account: Account, failure: Failure) -> bool:
+        """Record what a refusal says of the account. One that is about the request goes to the client."""
+        if failure.status == 401 and account.is_api_key:
+            self.meter.ledger.bury(account.login, "the key was refused")
+        elif failure.status == 401:
+            self.meter.bench(account.name, Bench(time.time() + RECHECK_INTERVAL, "a new token was refused", False))
+        elif refusals.is_about_seals(failure):
+            self._unsealed.append(account.name)
+        else:
+            return self.meter.note_refusal(account.name, self._model, failure)
+        return True
+
+    async def _send(self, account: Account, login: Login, pin: Pin) -> T:
+        refused = pin.refused.get(account.name, frozenset())
+        try:
+            result = await self._send_without(refused, account, login, pin)
+        except Failure as failure:
+            if not refusals.is_about_seals(failure):
+                raise
+            suspects = self.origins.suspects(without_reasoning(self.turn.sent, refused), account.name)
+            if not suspects:
+                raise
+            refused |= suspects
+            result = await self._send_without(refused, account, login, pin)
+        self._served(account, refused, result)
+        return result
+
+    async def _send_without(self, refused: frozenset[str], account: Account, login: Login, pin: Pin) -> T:
+        request = without_reasoning(self.turn.sent, refused)
+        left_out = len(self.turn.sent.items) - len(request.items)
+        note = f"left out {left_out} reasoning items that this account cannot read" if left_out else ""
+        request = self.origins.without_foreign_turn_state(request, account.name, pin)
+        return await with_retries(self.turn, request, login.credentials(account.name), self.send, note)
+
+    def _served(self, account: Account, refused: frozenset[str], result: T) -> None:
+        if self._probes and account in self._probes:
+            self.meter.note_success(account.name, self._model)
+        self.meter.note_quota(account.name, Quota.from_headers(result.headers))
+        if not isinstance(result, Answer):
+            return  # a search or an image does not move the conversation
+        if state := result.headers.get(TURN_STATE):
+            self.origins.note(state, account.name)
+        now = time.time()
+        pin = self._pin() or Pin(account.name, now)  # read again: a subagent may have changed it
+        refused |= pin.refused.get(account.name, frozenset())
+        learned = {**pin.refused, account.name: refused} if refused else pin.refused
+        moved = account.name != pin.account
+        if moved or learned != pin.refused or now - pin.used_at > _PIN_TOUCH_INTERVAL:
+            self._set_pin(Pin(account.name, now, pin.moved or moved, learned))
+
+    def _pin(self) -> Pin | None:
+        return self.meter.ledger.pin(session_of(self.turn), time.time())
+
+    def _set_pin(self, pin: Pin) -> Pin:
+        if session := session_of(self.turn):
+            self.meter.ledger.set_pin(session, pin)
+        return pin
+
+
+def session_of(turn: Turn) -> str | None:
+    """The key of the turn's pin. A sibling call that names no session follows the latest conversation."""
+    session = turn.sent.session or turn.socket
+    if session:
+        return digest(session)
+    return "unnamed" if turn.sent.route.is_turn else None
+
+
+def model_of(turn: Turn) -> str:
+    """What a bench for one model is filed under."""
+    return turn.sent.model or turn.sent.route.name

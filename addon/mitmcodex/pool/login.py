@@ -1,0 +1,144 @@
+"""A login: the contents of Codex's auth.json."""
+
+import base64
+import hashlib
+import json
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.jsontext import as_object, as_text, peek
+from mitmcodex.protocol.quota import number
+from mitmcodex.protocol.text import decode_saved
+
+_TOKENS = ("id_token", "access_token", "refresh_token")
+_OPENAI_CLAIMS = "https://api.openai.com/auth"
+
+
+class BadLogin(Exception):
+    """The message names the cause and the way out, and quotes no token."""
+
+
+@attrs.frozen(slots=False)
+class Login:
+    document: Mapping[str, Any] = attrs.field(repr=False)
+    """All of auth.json, unknown keys included."""
+
+    @classmethod
+    def of_api_key(cls, key: str) -> "Login":
+        return cls({"auth_mode": "apikey", "OPENAI_API_KEY": key}).checked()
+
+    @classmethod
+    def from_file(cls, path: Path) -> "Login":
+        try:
+            return cls(as_object(json.loads(decode_saved(path.read_bytes())))).checked()
+        except OSError as error:
+            raise BadLogin(f"Cannot read {path}: {error.strerror}.") from None
+        except json.JSONDecodeError as error:
+            reason = f"it is not valid JSON (line {error.lineno}, column {error.colno})"
+        except (ValueError, RecursionError):
+            reason = "it is not JSON text in UTF-8 or UTF-16"
+        except BadLogin as error:
+            reason = str(error)
+        raise BadLogin(f"{path} is not a Codex login: {reason}. `mitmcodex accounts login NAME` makes a new one.")
+
+    def checked(self) -> "Login":
+        if not self.api_key:
+            for name in ("access_token", "refresh_token"):
+                if not self._token(name):
+                    raise BadLogin(f"it has neither tokens.{name} nor OPENAI_API_KEY")
+        for value in (self.bearer, self.workspace):
+            if not (value.isascii() and value.isprintable()) or " " in value:
+                raise BadLogin("its token or key has spaces or other characters that no token has")
+        return self
+
+    @property
+    def api_key(self) -> str:
+        """Codex may keep a key beside a ChatGPT login. The login is then what it uses."""
+        mode = as_text(self.document.get("auth_mode")).lower()
+        if mode == "apikey" or not self._token("access_token"):
+            return as_text(self.document.get("OPENAI_API_KEY")).strip()
+        return ""
+
+    @property
+    def bearer(self) -> str:
+        return self.api_key or self._token("access_token")
+
+    @property
+    def refresh_token(self) -> str:
+        return self._token("refresh_token")
+
+    @property
+    def secrets(self) -> list[str]:
+        return [secret for secret in (self.api_key, *map(self._token, _TOKENS)) if secret]
+
+    @property
+    def workspace(self) -> str:
+        return "" if self.api_key else self._token("account_id") or self._claim("chatgpt_account_id")
+
+    @property
+    def email(self) -> str:
+        return "" if self.api_key else self._claim("email")
+
+    @property
+    def plan(self) -> str:
+        return "api key" if self.api_key else self._claim("chatgpt_plan_type")
+
+    @property
+    def identity(self) -> str:
+        """A user in a workspace: teammates share a workspace, and one user can be in several."""
+        user = "" if self.api_key else self._claim("chatgpt_user_id", "user_id", "sub", "email")
+        return f"{user or digest(self.api_key or self.refresh_token)}/{self.workspace}"
+
+    @cached_property
+    def expires_at(self) -> float | None:
+        """Of the access token. The id token's expiry means nothing here."""
+        return None if self.api_key else number(_claims_of(self._token("access_token")).get("exp"))
+
+    def has_expired(self, within: float = 0.0) -> bool:
+        return self.expires_at is not None and self.expires_at <= time.time() + within
+
+    def credentials(self, account: str) -> Credentials:
+        headers = {"authorization": f"Bearer {self.bearer}"}
+        if self.workspace:
+            headers["chatgpt-account-id"] = self.workspace
+            if self._claims.get("chatgpt_account_is_fedramp") is True:
+                headers["x-openai-fedramp"] = "true"
+        return Credentials(headers, is_api_key=bool(self.api_key), account=account)
+
+    def refreshed(self, reply: Mapping[str, Any]) -> "Login":
+        """A token that the reply leaves out stays as it was."""
+        new = {name: reply[name] for name in _TOKENS if as_text(reply.get(name))}
+        tokens = {**self.document["tokens"], **new}
+        return Login({**self.document, "tokens": tokens, "last_refresh": datetime.now(UTC).isoformat()})
+
+    def _token(self, name: str) -> str:
+        return as_text(as_object(self.document.get("tokens")).get(name)).strip()
+
+    def _claim(self, *names: str) -> str:
+        return next(filter(None, (as_text(self._claims.get(name)) for name in names)), "")
+
+    @cached_property
+    def _claims(self) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        for name in ("access_token", "id_token"):
+            claims = _claims_of(self._token(name))
+            merged |= claims | as_object(claims.get(_OPENAI_CLAIMS))
+        return merged
+
+
+def digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()[:32]
+
+
+def _claims_of(jwt: str) -> dict[str, Any]:
+    try:
+        return peek(base64.urlsafe_b64decode(jwt.split(".")[1] + "=="))
+    except (IndexError, ValueError):
+        return {}

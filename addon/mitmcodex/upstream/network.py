@@ -1,0 +1,55 @@
+"""How the proxy reaches the outside: through which proxy, and trusting whom."""
+
+import logging
+import ssl
+from functools import cached_property
+from pathlib import Path
+
+import attrs
+import httpx
+from httpx_aiohttp import AiohttpTransport
+
+from mitmcodex.protocol.text import decode_saved
+
+CONNECT_TIMEOUT = 10.0
+
+# They log every request, and at debug level its headers, into mitmproxy's log.
+logging.getLogger("httpx").setLevel(logging.WARNING)
+logging.getLogger("httpcore").setLevel(logging.WARNING)
+
+
+@attrs.frozen(slots=False)
+class Network:
+    """Proxy variables in the environment are ignored: they may well point at this very proxy."""
+
+    proxy: str | None = attrs.field(default=None, repr=False)
+    ca_file: str | None = None
+
+    @cached_property
+    def ssl_context(self) -> ssl.SSLContext:
+        """Raises `OSError` for a CA file that cannot be used."""
+        context = httpx.create_ssl_context(trust_env=False)
+        if self.ca_file:
+            context.load_verify_locations(cadata=_certificates(Path(self.ca_file).expanduser().read_bytes()))
+        return context
+
+    def transport(self) -> httpx.AsyncBaseTransport:
+        """Used without a client around it, so no cookie is kept from one account for the next."""
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
+        proxy = httpx.Proxy(self.proxy) if self.proxy else None
+        return AiohttpTransport(verify=self.ssl_context, limits=limits, proxy=proxy, trust_env=False)
+
+    def blocking_client(self) -> httpx.Client:
+        timeout = httpx.Timeout(30, connect=CONNECT_TIMEOUT)
+        return httpx.Client(verify=self.ssl_context, proxy=self.proxy, timeout=timeout, trust_env=False)
+
+
+def _certificates(saved: bytes) -> str | bytes:
+    """PEM as text, however it was saved; anything else is taken for DER."""
+    try:
+        text = decode_saved(saved)
+    except UnicodeDecodeError:
+        return saved
+    if "BEGIN" not in text:
+        raise ssl.SSLError("it holds no certificate")
+    return text.encode("ascii", "ignore").decode()

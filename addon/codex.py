@@ -1,0 +1,5 @@
+"""The script for `mitmdump -s`."""
+
+from mitmcodex.mitm.script import addons
+
+__all__ = ["addons"]

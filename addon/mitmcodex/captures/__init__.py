@@ -1,0 +1,1 @@
+"""Captured turns as plain records, and what can be learned from them."""

@@ -1,0 +1,127 @@
+"""What a flow records about its turn, beside the request and the response. This is a stored format."""
+
+from typing import Any, Literal
+
+import attrs
+import msgspec
+
+from mitmcodex.conversation.reply import Usage
+from mitmcodex.conversation.turn import Attempt, Outcome, Turn, Verdict
+from mitmcodex.protocol.text import one_line, printable
+
+VERSION = 1
+KEY = "codex"
+"""Its place in `flow.metadata`."""
+
+
+class UnreadableFacts(Exception):
+    """The message says why, and what to do."""
+
+
+@attrs.frozen(kw_only=True)
+class Facts:
+    version: int = VERSION
+    kind: Literal["turn", "sibling", "socket", "other"]
+    """Only a turn or a sibling call has the fields below."""
+    number: int = 0
+    """Counts the turns of a thread from 1. A prewarm has 0."""
+    thread: str = ""
+    model: str = ""
+    socket: str | None = None
+    """The id of the socket's flow."""
+    target: str = ""
+    """The path and query that the client asked for."""
+    client_headers: dict[str, str] = attrs.field(factory=dict)
+    """Those of the handshake or the POST, without credentials."""
+    frame: bytes | None = attrs.field(default=None, repr=False)
+    """What the client sent. None when the flow's request body is just that."""
+    prewarm: bool = False
+    incremental: bool = False
+    complete: bool = True
+    items: int = 0
+    new_items: int = 0
+    edited: bool = False
+    """Whether an addon or the user changed the request after the plugins."""
+    attempts: list[Attempt] = attrs.field(factory=list)
+    verdicts: list[Verdict] = attrs.field(factory=list)
+    outcome: Outcome = "running"
+    error_code: str = ""
+    error_message: str = ""
+    response_id: str = ""
+    delivered_items: int = 0
+    """How many of the response's items reached the client."""
+    usage: Usage | None = None
+    seconds: float | None = None
+    pacing: list[tuple[int, int]] = attrs.field(factory=list)
+
+    @classmethod
+    def of(cls, turn: Turn, number: int = 0, *, edited: bool = False) -> "Facts":
+        """Text is made printable here: a flow with a lone surrogate in it cannot be saved."""
+        request, failure = turn.request, turn.failure
+        return cls(
+            kind="turn" if request.route.is_turn else "sibling",
+            number=number,
+            thread=one_line(request.thread),
+            model=one_line(turn.sent.model),
+            socket=turn.socket,
+            target=printable(request.route.target),
+            client_headers={name: printable(value) for name, value in turn.client_headers.items()},
+            frame=None if turn.frame is turn.sent.body else turn.frame,
+            prewarm=turn.prewarm,
+            incremental=turn.incremental,
+            complete=turn.complete,
+            items=len(request.items),
+            new_items=len(request.items) - turn.new_from,
+            edited=edited,
+            attempts=turn.attempts,
+            verdicts=[attrs.evolve(verdict, reason=printable(verdict.reason)) for verdict in turn.verdicts],
+            outcome=turn.outcome,
+            error_code=one_line(failure.code) if failure else "",
+            error_message=one_line(failure.message, 1000) if failure else "",
+            response_id=one_line(turn.reply.id),
+            delivered_items=len(turn.reply.items),
+            usage=turn.reply.usage,
+            seconds=turn.seconds,
+            pacing=turn.pacing,
+        )
+
+    @classmethod
+    def load(cls, stored: object) -> "Facts":
+        version = stored.get("version") if isinstance(stored, dict) else None
+        if isinstance(version, int) and version > VERSION:
+            raise UnreadableFacts(f"it was written by a newer mitmcodex (format {version}). Upgrade mitmcodex")
+        try:
+            return msgspec.convert(stored, cls, builtin_types=(bytes,))
+        except msgspec.ValidationError as error:
+            raise UnreadableFacts(f"its record of a turn is damaged ({error})") from None
+
+    def dump(self) -> dict[str, Any]:
+        """Plain values only, or mitmproxy cannot save the flow."""
+        plain: dict[str, Any] = msgspec.to_builtins(self, builtin_types=(bytes,))
+        return plain
+
+    @property
+    def account(self) -> str | None:
+        return self.attempts[-1].account if self.attempts else None
+
+    @property
+    def first_output(self) -> float | None:
+        return self.pacing[0][0] / 1000 if self.pacing else None
+
+    def summary(self) -> str:
+        """The turn in one line."""
+        parts = [
+            f"thread {self.thread or '-'}",
+            "prewarm" if self.prewarm else f"turn {self.number}",
+            self.model or "no model",
+            f"{self.new_items} new of {self.items} items",
+        ]
+        if self.attempts:
+            accounts = dict.fromkeys(attempt.account or "(client's own)" for attempt in self.attempts)
+            parts.append(f"account {' -> '.join(accounts)}")
+        if self.usage and not self.prewarm:
+            parts.append(f"tokens {self.usage.input} in, {self.usage.cached} cached, {self.usage.output} out")
+        if self.first_output is not None and not self.prewarm:
+            parts.append(f"first output {self.first_output:.2f} s")
+        parts.append(f"{self.outcome}: {one_line(self.error_message)}" if self.error_message else self.outcome)
+        return " | ".join(parts)

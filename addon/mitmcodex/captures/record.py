@@ -1,0 +1,55 @@
+"""A captured turn as a plain record, with no trace of mitmproxy."""
+
+from functools import cached_property
+
+import attrs
+
+from mitmcodex.captures.facts import Facts
+from mitmcodex.conversation.reply import Reply
+from mitmcodex.conversation.turn import Turn
+from mitmcodex.protocol import sse
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.headers import Headers
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.routes import Route
+
+
+class CaptureError(Exception):
+    """The file cannot be read, or not to its end. The message names it, and says what could be read."""
+
+
+@attrs.frozen(slots=False, kw_only=True, repr=False)
+class CapturedTurn:
+    """A turn, or with `facts.kind == "sibling"` a call to a sibling route. Bodies are parsed on first use."""
+
+    facts: Facts
+    started_at: float
+    method: str
+    headers: Headers
+    body: bytes
+    """The whole request, decompressed: what went out, or would have for a turn that was never sent."""
+    status: int | None
+    """None if no response had begun."""
+    response_headers: Headers
+    response_body: bytes
+    """With status 200, the backend's events as SSE, and then the proxy's own ending if it made one."""
+    rebuilt: bool = False
+    """True for a socket turn in a stock capture, whose `body` the reader has rebuilt from the frames."""
+
+    @property
+    def frame(self) -> bytes:
+        """What the client sent."""
+        return self.body if self.facts.frame is None else self.facts.frame
+
+    @cached_property
+    def request(self) -> Request:
+        """A body that cannot be read gives a request with no items."""
+        return Turn.posted(Route(self.method, self.facts.target), self.headers, self.body).request
+
+    @cached_property
+    def events(self) -> list[Event]:
+        return sse.decode(self.response_body) if self.status == 200 else []
+
+    @cached_property
+    def reply(self) -> Reply:
+        return Reply.of(self.events)

@@ -1,0 +1,64 @@
+"""The addon itself: its options and its life cycle."""
+
+import asyncio
+import difflib
+import logging
+
+import attrs
+from mitmproxy import ctx, version
+from mitmproxy.addonmanager import Loader
+from mitmproxy.exceptions import OptionsError
+
+from mitmcodex.mitm import flows, options, seam
+from mitmcodex.mitm.services import Services
+
+logger = logging.getLogger(__name__)
+
+
+@attrs.define(eq=False)
+class Codex:
+    services: Services
+    name: str = "codex"
+    _janitor: asyncio.Task[None] | None = None
+
+    def load(self, loader: Loader) -> None:
+        options.declare(loader)
+        if missing := seam.check():
+            lacks = ", ".join(missing)
+            logger.error(f"mitmcodex: mitmproxy {version.VERSION} lacks {lacks}. Install 'mitmproxy>=12.3,<13'.")
+
+    def configure(self, updated: set[str]) -> None:
+        if options.NAMES & set(updated):
+            with options.explained(updated):
+                self.services.configure(options.Settings.read())
+
+    def running(self) -> None:
+        self._janitor = self._janitor or asyncio.create_task(self.services.close_at_exit())
+        known = [name for name in ctx.options.keys() if name.startswith("codex_")]  # noqa: SIM118 - not a dict
+        for name in ctx.options.deferred:  # mitmproxy would wait for ever for a script that declares it
+            if name.startswith("codex_"):
+                nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
+                logger.error(f"mitmcodex: there is no option {name}. Did you mean {nearest}?")
+
+    def done(self) -> None:
+        """On a reload the same objects are registered again, so open sockets and running turns carry on."""
+        if ctx.master.should_exit.is_set():
+            for turn_flow in flows.running:
+                turn_flow.cut_short()
+
+
+class GivenValues:
+    """Goes last. mitmproxy applies --set values after `load`, and meets one of the wrong type with a traceback."""
+
+    name = "codex-given-values"
+
+    def load(self, loader: Loader) -> None:
+        deferred = ctx.options.deferred
+        given = {name: deferred.pop(name) for name in list(deferred) if name in ctx.options}
+        for name, value in given.items():
+            deferred[name] = value
+            try:
+                ctx.options.process_deferred()
+            except (OptionsError, TypeError) as error:
+                logger.error(f"mitmcodex: {name} has a value of the wrong type. {error}")
+                del deferred[name]

@@ -1,0 +1,87 @@
+"""mitmproxy's own replay of a flow (`r`, `replay.client`, `-C`), sent through the plugins and the pool."""
+
+import time
+
+import attrs
+from mitmproxy import http
+
+from mitmcodex.brake import Brake
+from mitmcodex.captures.facts import Facts
+from mitmcodex.conversation.turn import Turn
+from mitmcodex.ends import Watcher
+from mitmcodex.mitm.flows import header_items, kind_of, record_turn, recorded_stream, take_credentials
+from mitmcodex.mitm.seam import make_response
+from mitmcodex.mitm.services import Services
+from mitmcodex.protocol import errors, headers
+from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.routes import Route
+from mitmcodex.upstream.base import Upstream
+
+
+@attrs.define(eq=False)
+class Resend:
+    """mitmproxy's replay bypasses the seam, and would dial with no credentials and no policy."""
+
+    services: Services
+    name: str = "codex-resend"
+
+    async def request(self, flow: http.HTTPFlow) -> None:
+        if not (flow.live and flow.is_replay == "request" and kind_of(flow) in ("turn", "sibling")):
+            return
+        # Should anything below raise, mitmproxy carries on, and this keeps it from dialling.
+        flow.response = http.Response.make(500, errors.stop("the replay failed. See the log.").as_body())
+        request, backends = flow.request, self.services.settings.backends
+        known = backends.route_to(request.method, request.url)
+        route = known or Route(request.method, flow.metadata["codex"].get("target", request.path))
+        own = Credentials(take_credentials(request), is_api_key=route.on_api_path)
+        kept = headers.forwardable(header_items(request))
+        turn = Turn.posted(route, kept, request.get_content(strict=False) or b"")
+        watcher = Watcher() if known else _Elsewhere(self.services, request.url)
+        flow.response = await (self._turn if route.is_turn else self._sibling)(turn, own, watcher)
+        flow.response.timestamp_end = time.time()
+        request.content = turn.sent.body
+        record_turn(flow, Facts.of(turn, self.services.next_turn_number(turn.request.thread) if route.is_turn else 0))
+
+    async def _turn(self, turn: Turn, own: Credentials, watcher: Watcher) -> http.Response:
+        await self.services.pipeline().run(turn, own, _Nobody(), watcher, Brake())
+        if turn.failure and not turn.failure.stream and not turn.reply.received:
+            return _failed(turn, turn.failure)
+        return make_response(200, {**turn.reply.headers, "content-type": "text/event-stream"}, recorded_stream(turn))
+
+    async def _sibling(self, turn: Turn, own: Credentials, watcher: Watcher) -> http.Response:
+        if download := await self.services.pipeline().fetch(turn, own, watcher, Brake()):
+            return make_response(
+                download.status, download.headers, await download.read(self.services.settings.limits.body)
+            )
+        assert turn.failure
+        return _failed(turn, turn.failure)
+
+
+def _failed(turn: Turn, failure: errors.Failure) -> http.Response:
+    if failure.status == 401 and turn.account is None:
+        message = "no flow holds a login, so a replay needs the pool. Run `mitmcodex accounts login NAME`."
+        failure = turn.failure = errors.failure(401, "no_login", message)
+    return make_response(failure.status, {**failure.headers, "content-type": "application/json"}, failure.as_body())
+
+
+@attrs.frozen
+class _Elsewhere(Watcher):
+    services: Services
+    url: str
+
+    async def review(self, turn: Turn) -> Upstream:
+        return self.services.recording or attrs.evolve(self.services.https, url=self.url)
+
+
+class _Nobody:
+    """A replay has no client. The flow gets the response."""
+
+    async def begin(self, turn: Turn) -> None:
+        pass
+
+    async def send(self, batch: list[Event]) -> list[Event]:
+        return batch
+
+    async def end(self, turn: Turn) -> None:
+        pass

@@ -1,0 +1,192 @@
+"""Serve Codex's Responses WebSocket: one transcript, and one turn at a time."""
+
+import asyncio
+import logging
+import time
+
+import attrs
+from mitmproxy import ctx, http
+from mitmproxy.proxy.layers import http as h
+from mitmproxy.proxy.layers import websocket as layer
+from mitmproxy.websocket import WebSocketData
+from wsproto.frame_protocol import CloseReason
+from wsproto.utilities import generate_accept_token
+
+from mitmcodex.brake import Interrupted
+from mitmcodex.captures import facts
+from mitmcodex.captures.facts import Facts
+from mitmcodex.conversation.transcript import Transcript
+from mitmcodex.conversation.turn import Turn
+from mitmcodex.mitm import hooks, posts
+from mitmcodex.mitm.flows import TurnFlow, header_items
+from mitmcodex.mitm.heartbeat import Heartbeat
+from mitmcodex.mitm.seam import Port, make_response
+from mitmcodex.mitm.services import Services
+from mitmcodex.mitm.wire import Wire
+from mitmcodex.protocol import errors, events, frames, headers
+from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.jsontext import as_text
+from mitmcodex.protocol.text import one_line
+from mitmcodex.upstream.socket import Relay
+
+logger = logging.getLogger(__name__)
+
+MAX_WAITING_FRAMES = 64
+IDLE_LIMIT = 2 * 3600
+"""Codex opens a new socket, unasked and unharmed, when it finds an idle one closed."""
+
+
+async def serve(services: Services, own: Credentials, flow: http.HTTPFlow, port: Port) -> None:
+    request = flow.request
+    key = request.headers.get("sec-websocket-key")
+    if not key or request.method != "GET" or request.headers.get("sec-websocket-version") != "13":
+        await posts.refuse(errors.stop("this is not a WebSocket handshake of version 13."), flow, port)
+        return
+    _share_proxyauth(flow)
+    thread = one_line(request.headers.get("thread-id", ""))
+    flow.metadata[facts.KEY] = Facts(kind="socket", thread=thread).dump()
+    flow.comment = flow.comment or f"socket of thread {thread or '-'}"
+    request.data.content = b""
+    task = asyncio.current_task()
+    assert task
+    hooks.on_kill(flow, task.cancel)
+    try:
+        await hooks.run(h.HttpRequestHook(flow))
+        if flow.response:  # another addon has answered
+            await posts.send_response(flow, port)
+        else:
+            await _upgrade(services, own, flow, port, key)
+    finally:
+        hooks.forget_kill(flow)
+
+
+async def _upgrade(services: Services, own: Credentials, flow: http.HTTPFlow, port: Port, key: str) -> None:
+    token = generate_accept_token(key.encode(errors="replace")).decode()
+    accept = {"upgrade": "websocket", "connection": "Upgrade", "sec-websocket-accept": token}
+    flow.response = make_response(101, accept, b"")
+    flow.response.timestamp_end = time.time()
+    flow.websocket = WebSocketData()
+    wire = Wire(services, flow, port, flow.websocket)
+    handshake = headers.forwardable(header_items(flow.request))
+    transcript = Transcript(flow.id, handshake, flow.request.path, services.budget)
+    try:
+        await hooks.run(h.HttpResponseHeadersHook(flow))
+        await hooks.run(h.HttpResponseHook(flow))
+        await port.respond(101, dict(header_items(flow.response)))
+        await hooks.run(layer.WebsocketStartHook(flow))
+        await Session(services, own, wire, transcript).run()
+    finally:
+        await wire.show_end()
+
+
+def _share_proxyauth(flow: http.HTTPFlow) -> None:
+    """The turns' flows have no header for --proxyauth, so the handshake vouches for the connection."""
+    flow.request.headers.pop("proxy-authorization", None)
+    if login := flow.metadata.pop("proxyauth", None):
+        ctx.master.addons.get("proxyauth").authenticated[flow.client_conn] = login
+
+
+@attrs.define(eq=False)
+class Session:
+    """It keeps reading while a turn streams, for pings and interrupts. It is also the pipeline's `Client`."""
+
+    services: Services
+    own: Credentials
+    wire: Wire
+    transcript: Transcript
+    _waiting: asyncio.Queue[bytes | Failure] = attrs.field(factory=asyncio.Queue)
+    _waiting_bytes: int = 0
+    _running: TurnFlow | None = None
+    _interrupts: list[Event] = attrs.field(factory=list)
+    _relay: Relay | None = None
+    _heartbeat: Heartbeat = attrs.field(init=False)
+
+    async def run(self) -> None:
+        self._heartbeat = Heartbeat(lambda: self.wire.write([events.KEEPALIVE]))
+        if self.services.settings.websockets == "relay":
+            self._relay = Relay(self.services.https, self.services.settings.network)
+        halves = [asyncio.create_task(self._read()), asyncio.create_task(self._work())]
+        try:
+            done, _ = await asyncio.wait(halves, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            for half in halves:
+                half.cancel()
+            await asyncio.wait(halves)
+            self.transcript.close()
+            if self._relay:
+                await self._relay.aclose()
+
+    async def begin(self, turn: Turn) -> None:
+        if batch := frames.header_events(turn.reply.headers):
+            await self.send(batch)
+
+    async def send(self, batch: list[Event]) -> list[Event]:
+        self._heartbeat.heard()
+        return await self.wire.send(batch)
+
+    async def end(self, turn: Turn) -> None:
+        self._heartbeat.stop()
+        self._running = None
+        acknowledgements, self._interrupts = self._interrupts, []
+        if turn.failure:
+            ending = list(turn.failure.stream) or [turn.failure.as_frame()]
+        else:
+            assert turn.reply.terminal
+            ending = [turn.reply.terminal]
+        await self.wire.send(acknowledgements + ending)
+
+    async def _read(self) -> None:
+        async for message in self.wire.messages():
+            frame = Event.parse(message) if isinstance(message, bytes) else None
+            if frame is None or frame.type in (frames.CREATE, ""):
+                self._waiting_bytes += len(frame.data) if frame else 0
+                too_much = self._waiting_bytes > self.services.settings.limits.body
+                if too_much or self._waiting.qsize() >= MAX_WAITING_FRAMES:
+                    await self.wire.close(CloseReason.POLICY_VIOLATION, "Too many requests are waiting on this socket.")
+                    return
+                self._waiting.put_nowait(message)
+            elif frame.type == frames.INTERRUPT:
+                await self._interrupt(as_text(frame.json().get("response_id")))
+            elif frame.type == frames.STEER:
+                await self.wire.send([frames.steer_refused(frame)])
+
+    async def _interrupt(self, response_id: str) -> None:
+        running = self._running
+        if running and running.turn.reply.id in (response_id, "") and response_id != self.transcript.response_id:
+            running.turn.reply.id = response_id
+            self._interrupts.append(events.interrupt_accepted(response_id))
+            running.brake.pull(Interrupted())
+        else:  # it has ended already, and the client still waits to hear back
+            await self.wire.send([events.interrupt_accepted(response_id)])
+
+    async def _work(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(IDLE_LIMIT):
+                    message = await self._waiting.get()
+            except TimeoutError:
+                await self.wire.close(CloseReason.NORMAL_CLOSURE, "Idle.")
+                return
+            try:
+                await self._serve(message)
+            except Exception as error:
+                logger.exception("A turn failed on a bug in mitmcodex. Please report it.")
+                await self.wire.write([errors.bug(error).as_frame()])
+            finally:
+                self._heartbeat.stop()
+                self._running = None
+                del message  # it may be megabytes, and the socket may now be idle for an hour
+
+    async def _serve(self, message: bytes | Failure) -> None:
+        if isinstance(message, Failure):
+            turn = self.transcript.refuse(b"", message)
+        else:
+            self._waiting_bytes -= len(message)
+            turn = self.transcript.begin(message)
+        watcher = self._running = TurnFlow.on_socket(self.services, turn, self.own, self.wire.flow.client_conn)
+        self._heartbeat.start(self.services.settings.keepalive)
+        await self.services.pipeline(self._relay).run(turn, self.own, self, watcher, watcher.brake)
+        self.transcript.end(turn)

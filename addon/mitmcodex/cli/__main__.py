@@ -1,0 +1,3 @@
+from mitmcodex.cli.main import main
+
+main(prog_name="mitmcodex")

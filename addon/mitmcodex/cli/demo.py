@@ -1,0 +1,112 @@
+"""`mitmcodex demo`: one conversation through the real mitmdump, offline."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.cli import output
+from mitmcodex.mitm import flowfile
+from mitmcodex.protocol.items import Item
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.routes import Route
+from mitmcodex.protocol.text import one_line
+from mitmcodex.testing import Codex, FakeBackend, Proxy, ProxyError, Received, ScriptedClient, find_codex
+
+QUESTION, FOLLOW_UP = "Run echo hello", "What did it print?"
+
+
+@click.command()
+@click.option("--client", type=click.Choice(["auto", "codex", "scripted"]), default="auto", help="Who asks.")
+@click.option("-w", "--write", type=click.Path(dir_okay=False, path_type=Path), help="Keep the capture in this file.")
+def demo(client: str, write: Path | None) -> None:
+    """Hold a conversation offline, and check that the model saw all of it."""
+    binary = None if client == "scripted" else find_codex()
+    if client == "codex" and binary is None:
+        raise click.ClickException("Codex is not installed. Put it on PATH, or use --client scripted.")
+    click.echo(f"Client:  real Codex ({binary})" if binary else "Client:  the scripted client, in place of real Codex")
+    click.echo("Proxy:   the real mitmdump, with two accounts, of which 'personal' runs out after one turn")
+    click.echo("Backend: a strict fake on loopback\n")
+    with tempfile.TemporaryDirectory(prefix="mitmcodex-demo-") as folder, FakeBackend() as backend:
+        capture = write or Path(folder, "demo.mitm")
+        try:
+            with Proxy(backend, arguments=["-w", capture]) as proxy:
+                proxy.add_account(backend.account("personal", turns_left=1), priority=1)
+                proxy.add_account(backend.account("work"))
+                retries = _with_codex(proxy, backend) if binary else _with_script(proxy)
+        except (ProxyError, OSError, RuntimeError) as error:
+            hint = "\nIf this Codex is too old, try --client scripted." if binary else ""
+            raise click.ClickException(f"{error}{hint}") from None
+        turns = [turn for turn in flowfile.read(capture) if turn.facts.kind == "turn" and not turn.facts.prewarm]
+        _show(turns, backend)
+        click.echo("\nmitmdump printed:")
+        click.echo("\n".join(f"  {line}" for line in proxy.output.splitlines() if " | turn " in line) + "\n")
+        checks = _checks(turns, backend, retries, capture.read_bytes() + proxy.output.encode())
+    for claim, holds in checks.items():
+        click.echo(f"{'ok    ' if holds else 'FAILED'} {claim}")
+    raise SystemExit(0 if all(checks.values()) else 1)
+
+
+def _with_codex(proxy: Proxy, backend: FakeBackend) -> int:
+    with Codex(proxy.base_url, backend, backend.account("codex-own")) as codex:
+        codex.ask(QUESTION)
+        codex.ask(FOLLOW_UP)
+        return codex.retries
+
+
+def _with_script(proxy: Proxy) -> int:
+    with ScriptedClient(proxy.base_url) as client:
+        client.create([], generate=False)
+        for call in client.ask(QUESTION).items[-1:]:
+            client.create([client.tool_output(call, "hello\n")])
+        client.ask(FOLLOW_UP)
+    return 0
+
+
+def _show(turns: list[CapturedTurn], backend: FakeBackend) -> None:
+    table = output.table("turn", "the client sent", "the model saw", "account", show_lines=True)
+    for turn, seen in zip(turns, _answered(backend), strict=False):
+        sent = Request.parse(Route(), {}, turn.frame).items
+        accounts = (f"{a.account} ({a.status})" if a.code else a.account or "" for a in turn.facts.attempts)
+        table.add_row(str(turn.facts.number), _listing(sent), _listing(map(Item.of, seen.items)), "\n".join(accounts))
+    output.console().print(table)
+
+
+def _listing(items: Iterable[Item]) -> str:
+    lines, background = [], 0
+    for item in items:
+        if item.role == "developer" or item.text.startswith("<environment_context>"):
+            background += 1
+        else:
+            lines.append(f"{_label(item)}: {one_line(item.text.rpartition('Output:')[2], 26) or '(sealed)'}")
+    return "\n".join([f"({background} instruction items)"] * bool(background) + lines)
+
+
+def _label(item: Item) -> str:
+    return "call" if item.is_tool_call else "output" if item.is_tool_output else item.role or item.type
+
+
+def _answered(backend: FakeBackend) -> list[Received]:
+    return [seen for seen in backend.turns if seen.status == 200]
+
+
+def _checks(turns: list[CapturedTurn], backend: FakeBackend, retries: int, written: bytes) -> dict[str, bool]:
+    answered = _answered(backend)
+    last = iter(answered[-1].texts if answered else [])
+    story = (QUESTION, "echo hello", "hello", "It printed: hello", FOLLOW_UP)
+    secrets = [secret.encode() for account in backend.accounts for secret in account.issued]
+    return {
+        "the model saw the question, the call, its output, the answer and the follow-up, in order": all(
+            any(part in text for text in last) for part in story
+        ),
+        "the client sent only deltas, on one socket, with no retry": retries == 0
+        and len({turn.facts.socket for turn in turns}) == 1
+        and all(turn.facts.incremental for turn in turns[1:]),
+        "the backend got one whole HTTPS request for each turn, and found no fault": len(answered) == len(turns) == 3
+        and not backend.rejections,
+        "the conversation moved to 'work' when 'personal' ran out": [seen.account for seen in answered]
+        == ["personal", "work", "work"],
+        "no token is in the capture or the log": not any(secret in written for secret in secrets),
+    }

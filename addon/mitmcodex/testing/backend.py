@@ -1,0 +1,295 @@
+"""A strict stand-in for OpenAI's backend: Responses over HTTPS and WebSocket, sibling routes, and tokens."""
+
+import asyncio
+import itertools
+import json
+import ssl
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from typing import Any, Literal, Self
+
+import attrs
+from aiohttp import WSMsgType, web
+
+from mitmcodex.protocol.jsontext import dumps, peek
+from mitmcodex.testing import rules
+from mitmcodex.testing.accounts import FakeAccount
+from mitmcodex.testing.replies import Json, Reply, text_of
+from mitmcodex.testing.serving import ServerThread
+
+_RESPONSES = ("/backend-api/codex/responses", "/v1/responses")
+_POOLED_POSTS = ("/alpha/search", "/images/generations", "/images/edits", "/responses/compact", "/trace_summarize")
+
+
+@attrs.define(eq=False)
+class Received:
+    """One request, as the backend saw it."""
+
+    method: str
+    path: str
+    """With its query."""
+    headers: dict[str, str] = attrs.field(repr=False)
+    raw: bytes = attrs.field(repr=False)
+    """The decompressed body, or the frame."""
+    body: Json = attrs.field(repr=False)
+    """On a socket, with the whole history as its `input`."""
+    account: str | None = None
+    transport: Literal["https", "socket"] = "https"
+    status: int = 200
+    output: list[Json] = attrs.field(factory=list, repr=False)
+    hung_up: threading.Event = attrs.field(factory=threading.Event, repr=False)
+    """Set if the client left before the response ended."""
+
+    @property
+    def items(self) -> list[Json]:
+        return list(self.body["input"])
+
+    @property
+    def types(self) -> list[str]:
+        return [item.get("type", "message") for item in self.items]
+
+    @property
+    def texts(self) -> list[str]:
+        """The text of each item that has any."""
+        return [text for item in self.items if (text := text_of(item))]
+
+
+@attrs.define(eq=False, kw_only=True)
+class FakeBackend:
+    """Use it in a `with` block. Like the real one, it leaves `output` empty in `response.completed`."""
+
+    websockets: bool = False
+    """False answers 426 to an upgrade."""
+    binds_seals: bool = False
+    """True refuses encrypted content that another account was given."""
+    checks_tokens: bool = True
+    keeps_requests: bool = True
+    """False, for long runs."""
+    tls: ssl.SSLContext | None = None
+    respond: Callable[[Received], Reply] = lambda request: Reply()
+    """Decides each answer once the script has run out."""
+    requests: list[Received] = attrs.field(factory=list, init=False)
+    rejections: list[str] = attrs.field(factory=list, init=False)
+    """Faults that a correct client never commits. A test should end with none."""
+    accounts: list[FakeAccount] = attrs.field(factory=list, init=False)
+    routes: dict[str, Callable[[Received], Reply]] = attrs.field(factory=dict, init=False)
+    """Replaces what a path other than Responses answers with a reply's `status`, `headers` and `body`."""
+    refresh_delay: float = 0.0
+    sockets_opened: int = attrs.field(default=0, init=False)
+    _script: deque[Reply] = attrs.field(factory=deque, init=False)
+    _numbers: "itertools.count[int]" = attrs.field(factory=lambda: itertools.count(1), init=False)
+    _last_input: dict[tuple[object, object], list[int]] = attrs.field(factory=dict, init=False)
+    _server: ServerThread = attrs.field(init=False)
+
+    def __enter__(self) -> Self:
+        app = web.Application(client_max_size=1024**3)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        self._server = ServerThread(app, self.tls)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.stop()
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self.tls else 'http'}://127.0.0.1:{self._server.port}"
+
+    @property
+    def options(self) -> dict[str, str]:
+        """The proxy options that point here."""
+        return {
+            "codex_upstream": f"{self.url}/backend-api/codex",
+            "codex_api_upstream": f"{self.url}/v1",
+            "codex_token_url": f"{self.url}/oauth/token",
+        }
+
+    @property
+    def turns(self) -> list[Received]:
+        """The requests for a response, refused ones too."""
+        return [r for r in self.requests if r.method == "POST" and r.path.partition("?")[0] in _RESPONSES]
+
+    def account(self, name: str, **fields: Any) -> FakeAccount:
+        self.accounts.append(FakeAccount(name, **fields))
+        return self.accounts[-1]
+
+    def script(self, *replies: Reply) -> None:
+        """Queue the answers to the next requests that pass the backend's own checks."""
+        self._script.extend(replies)
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        raw = await request.read()
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        token, workspace = headers.get("authorization", "").removeprefix("Bearer "), headers.get("chatgpt-account-id")
+        account = next((a for a in self.accounts if a.accepts(token, workspace)), None)
+        if account and account.api_key != request.path.startswith("/v1/"):
+            account = None
+        seen = self._note(
+            Received(request.method, request.raw_path, headers, raw, peek(raw), account.name if account else None)
+        )
+        if request.path in self.routes:
+            reply = self.routes[request.path](seen)
+        elif request.path == "/oauth/token":
+            reply = await self._refresh(seen.body)
+        elif account is None and self.checks_tokens:
+            reply = Reply.error(401, f"Could not use the token {token}.", code="token_expired")
+        elif headers.get("upgrade", "").lower() == "websocket":
+            if self.websockets:
+                return await self._serve_socket(request, seen, account)
+            reply = Reply(status=426)
+        elif request.method == "POST" and request.path in _RESPONSES:
+            if (reply := self._decide(seen, account)).status == 200:
+                return await self._serve_stream(request, seen, account, reply)
+        else:
+            reply = self._sibling(request.path, account)
+        seen.status = reply.status
+        if isinstance(reply.body, str):
+            return web.Response(status=reply.status, text=reply.body, content_type="text/html", headers=reply.headers)
+        return web.json_response(reply.body, status=reply.status, headers=reply.headers)
+
+    def _note(self, seen: Received) -> Received:
+        if self.keeps_requests:
+            self.requests.append(seen)
+        return seen
+
+    def _decide(self, seen: Received, account: FakeAccount | None) -> Reply:
+        if account and account.api_key and isinstance(seen.body.get("input"), str):
+            seen.body["input"] = [{"role": "user", "content": seen.body["input"]}]
+        if fault := rules.malformed(seen.body, account, over_https=seen.transport == "https"):
+            self.rejections.append(fault)
+            return Reply.error(400, fault)
+        if account and (refusal := rules.over_limit(account, seen.body["model"])):
+            return refusal
+        if account and self.binds_seals and (refusal := rules.foreign_seal(seen.body, account)):
+            return refusal
+        return self._script.popleft() if self._script else self.respond(seen)
+
+    async def _refresh(self, grant: Json) -> Reply:
+        token = grant.get("refresh_token")
+        account = next((account for account in self.accounts if token in account.issued), None)
+        if account is None or account.revoked or grant.get("grant_type") != "refresh_token":
+            return Reply.error(401, code="refresh_token_invalidated")
+        if token != account.refresh_token:
+            account.revoked = True
+            self.rejections.append(f"A refresh token of {account.name} was used twice.")
+            return Reply.error(401, code="refresh_token_reused")
+        account.refreshes += 1
+        tokens = account.issue_tokens()
+        await asyncio.sleep(self.refresh_delay)
+        return Reply(body=tokens)
+
+    def _sibling(self, path: str, account: FakeAccount | None) -> Reply:
+        if path.endswith("/models"):
+            return Reply(body={"models": []})
+        if account and path == "/backend-api/wham/usage":
+            return Reply(body=account.usage())
+        if account and path == "/backend-api/wham/accounts/check":
+            origin = f"https://127.0.0.1:{self._server.port}"
+            entry = {
+                "id": account.workspace,
+                "workspace_backend_origin": origin,
+                "account_routing_override": "NO_CONSTRAINT",
+            }
+            return Reply(body={"accounts": [entry]})
+        if path.endswith(_POOLED_POSTS):
+            return (account and rules.over_limit(account, "")) or Reply(body={"output": "Nothing found."})
+        return Reply(status=404, body={"detail": "Not Found"})
+
+    def _start(self, seen: Received, account: FakeAccount | None, reply: Reply) -> tuple[str, dict[str, str]]:
+        """The new response's id and headers."""
+        number = next(self._numbers)
+        seen.output = reply.output(seen.body, number, rules.seal(account, number))
+        headers = {
+            "x-codex-turn-state": f"state-of-{seen.account}-{number}",
+            **(account.quota_headers() if account else {}),
+        }
+        if account and account.turns_left:
+            account.turns_left -= 1
+        return f"resp_{number}", headers | dict(reply.headers)
+
+    def _usage(self, seen: Received) -> Json:
+        """Four bytes make a token, and the start that an account has seen before is cached."""
+        encoded = [json.dumps(item, sort_keys=True) for item in seen.body["input"]] if self.keeps_requests else []
+        key = (seen.account, seen.body.get("prompt_cache_key"))
+        before, self._last_input[key] = self._last_input.get(key, []), list(map(hash, encoded))
+        same = itertools.takewhile(lambda pair: hash(pair[0]) == pair[1], zip(encoded, before, strict=False))
+        tokens = {"input_tokens": sum(map(len, encoded)) // 4, "output_tokens": len(dumps(seen.output)) // 4}
+        cached = {"cached_tokens": sum(len(text) for text, _ in same) // 4}
+        return {**tokens, "input_tokens_details": cached, "total_tokens": sum(tokens.values())}
+
+    async def _events(
+        self, request: web.Request, seen: Received, reply: Reply, response_id: str
+    ) -> AsyncIterator[bytes]:
+        for count, event in enumerate(reply.stream(response_id, seen.output, self._usage(seen))):
+            if count == reply.cut_after and request.transport:
+                await asyncio.sleep(0.05)  # lets the events so far arrive on their own
+                request.transport.abort()
+                return
+            while count == reply.pause_after and not reply.resume.is_set():
+                reply.paused.set()
+                await asyncio.sleep(0.01)
+            if reply.interval:
+                await asyncio.sleep(reply.interval)
+            yield event if isinstance(event, bytes) else dumps(event)
+
+    async def _serve_stream(
+        self, request: web.Request, seen: Received, account: FakeAccount | None, reply: Reply
+    ) -> web.StreamResponse:
+        response_id, headers = self._start(seen, account, reply)
+        response = web.StreamResponse(headers={"content-type": "text/event-stream", **headers})
+        try:
+            await response.prepare(request)
+            async for data in self._events(request, seen, reply, response_id):
+                await response.write(b"data: %b\n\n" % data)
+        except (asyncio.CancelledError, ConnectionError):
+            seen.hung_up.set()
+        return response
+
+    async def _serve_socket(
+        self, request: web.Request, handshake: Received, account: FakeAccount | None
+    ) -> web.StreamResponse:
+        socket = web.WebSocketResponse(max_msg_size=16 * 1024 * 1024)
+        await socket.prepare(request)
+        handshake.status = 101
+        self.sockets_opened += 1
+        held: dict[str, list[Json]] = {}
+        async for message in socket:
+            frame = peek(message.data.encode()) if message.type is WSMsgType.TEXT else {}
+            if frame.pop("type", None) != "response.create":
+                continue
+            seen = Received(
+                "POST", handshake.path, handshake.headers, message.data.encode(), frame, handshake.account, "socket"
+            )
+            try:
+                async for data in self._answer_frame(request, seen, account, held):
+                    await socket.send_frame(data, WSMsgType.TEXT)
+            except (asyncio.CancelledError, ConnectionError):
+                seen.hung_up.set()
+                break
+        return socket
+
+    async def _answer_frame(
+        self, request: web.Request, seen: Received, account: FakeAccount | None, held: dict[str, list[Json]]
+    ) -> AsyncIterator[bytes]:
+        frame = seen.body
+        parent, prewarm = frame.pop("previous_response_id", None), frame.pop("generate", None) is False
+        if parent is not None and parent not in held:
+            reply = Reply.error(400, "Unknown previous response.", code="previous_response_not_found")
+        else:
+            frame["input"] = held.get(parent, []) + frame.get("input", [])
+            reply = Reply(items=[]) if prewarm else self._decide(self._note(seen), account)
+        seen.status = reply.status
+        if reply.status != 200:
+            body = reply.body if isinstance(reply.body, dict) else {"detail": reply.body}
+            error = body.get("error") or {"message": body.get("detail")}
+            yield dumps({"type": "error", "status": reply.status, "error": error, "headers": reply.headers})
+            return
+        response_id, headers = self._start(seen, None if prewarm else account, reply)
+        held.clear()
+        held[response_id] = frame["input"] + seen.output
+        if account and not account.api_key and not prewarm:
+            window = {"used_percent": account.used_percent, "window_minutes": 300, "reset_at": account.resets_at}
+            yield dumps({"type": "codex.rate_limits", "rate_limits": {"primary": window}})
+            yield dumps({"type": "response.metadata", "headers": {"x-codex-turn-state": headers["x-codex-turn-state"]}})
+        async for data in self._events(request, seen, reply, response_id):
+            yield data

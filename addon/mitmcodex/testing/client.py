@@ -1,0 +1,209 @@
+"""A client that speaks as Codex does, one step at a time, and never retries."""
+
+import socket
+import uuid
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import attrs
+import httpx
+import wsproto
+from wsproto import events as ws
+
+from mitmcodex.protocol import sse
+from mitmcodex.protocol.events import TERMINAL
+from mitmcodex.protocol.jsontext import dumps, peek
+from mitmcodex.testing.replies import Json, text_of
+
+
+class HandshakeRefused(Exception):
+    def __init__(self, status: int, body: str) -> None:
+        super().__init__(f"{status}: {body}")
+        self.status, self.body = status, body
+
+
+@attrs.frozen
+class Exchange:
+    """What came back for one request."""
+
+    events: list[Json]
+    status: int = 200
+    headers: Mapping[str, str] = attrs.field(factory=dict)
+
+    @property
+    def types(self) -> list[str]:
+        return [event.get("type", "") for event in self.events]
+
+    @property
+    def last(self) -> Json:
+        return self.events[-1]
+
+    @property
+    def items(self) -> list[Json]:
+        return [event["item"] for event in self.events if event.get("type") == "response.output_item.done"]
+
+    @property
+    def text(self) -> str:
+        return "".join(text_of(item) for item in self.items if item.get("type") == "message")
+
+    @property
+    def error(self) -> Json | None:
+        """From an error frame, an error body or a `response.failed`."""
+        error: Json | None = self.last.get("error") or self.last.get("response", {}).get("error")
+        return error
+
+
+class ScriptedClient:
+    """Use it in a `with` block. `ask` and `create` send deltas on one socket; `post` uses HTTP."""
+
+    def __init__(
+        self,
+        base_url: str,
+        headers: Mapping[str, str] | None = None,
+        *,
+        model: str = "gpt-5.5",
+        thread: str | None = None,
+        timeout: float = 30.0,
+    ) -> None:
+        self.url = f"{base_url}/responses"
+        self.model, self.timeout = model, timeout
+        self.thread = thread or str(uuid.uuid4())
+        self.headers = {"session-id": self.thread, "thread-id": self.thread, **(headers or {})}
+        self.response_id: str | None = None
+        """The parent of the next frame."""
+        self.frames: list[Json] = []
+        """The `response.create` frames that it has sent."""
+        self.pongs: list[bytes] = []
+        self._socket: socket.socket | None = None
+        self._received: deque[Json] = deque()
+        self._parts: list[str] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @staticmethod
+    def user(text: str) -> Json:
+        return {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}
+
+    @staticmethod
+    def tool_output(call: Json, output: str) -> Json:
+        return {"type": f"{call['type']}_output", "call_id": call["call_id"], "output": output}
+
+    def ask(self, text: str, **fields: Any) -> Exchange:
+        return self.create([self.user(text)], **fields)
+
+    def create(self, items: Sequence[Json], **fields: Any) -> Exchange:
+        """One turn. Pass `previous_response_id=None` for a full frame, or `generate=False` for a prewarm."""
+        self.start(items, **fields)
+        return self.finish()
+
+    def start(self, items: Sequence[Json], **fields: Any) -> None:
+        frame = {"type": "response.create", **self._body(items, {"previous_response_id": self.response_id, **fields})}
+        self.frames.append(frame)
+        self.send(frame)
+
+    def finish(self) -> Exchange:
+        """Read to the end of the response."""
+        exchange = Exchange(self.read_until(*TERMINAL))
+        response = exchange.last.get("response", {})
+        if exchange.last["type"] == "response.completed" or response.get("incomplete_details") == {
+            "reason": "interrupted"
+        }:
+            self.response_id = response["id"]
+        return exchange
+
+    def read_until(self, *types: str) -> list[Json]:
+        events = [self.receive()]
+        while events[-1].get("type") not in types:
+            events.append(self.receive())
+        return events
+
+    def post(self, items: Sequence[Json], **fields: Any) -> Exchange:
+        """One turn over HTTP, where `items` is the whole history."""
+        headers = {"content-type": "application/json", **self.headers}
+        body = dumps(self._body(items, fields))
+        response = httpx.post(
+            self.url, content=body, headers=headers, timeout=self.timeout, trust_env=False, verify=False
+        )
+        is_stream = response.headers.get("content-type", "").startswith("text/event-stream")
+        events = [event.json() for event in sse.decode(response.content)] if is_stream else [peek(response.content)]
+        return Exchange(events, response.status_code, dict(response.headers))
+
+    def send(self, frame: Json | str | bytes) -> None:
+        """A `str` goes as a text frame, and `bytes` as a binary one."""
+        payload = dumps(frame).decode() if isinstance(frame, dict) else frame
+        self._write(ws.TextMessage(payload) if isinstance(payload, str) else ws.BytesMessage(payload))
+
+    def ping(self, payload: bytes) -> None:
+        self._write(ws.Ping(payload))
+
+    def receive(self) -> Json:
+        """The next event. Raises `ConnectionError` if the socket closes, and `TimeoutError` on silence."""
+        while not self._received:
+            for event in self._read():
+                if isinstance(event, ws.TextMessage):
+                    self._parts.append(event.data)
+                    if event.message_finished:
+                        self._received.append(peek("".join(self._parts).encode()))
+                        self._parts.clear()
+                elif isinstance(event, ws.Pong):
+                    self.pongs.append(bytes(event.payload))
+                elif isinstance(event, ws.CloseConnection) and not self._received:
+                    raise ConnectionError(f"The socket closed with {event.code} {event.reason}.")
+        return self._received.popleft()
+
+    def connect(self) -> Self:
+        """Open the socket now, rather than with the first frame. Raises `HandshakeRefused`."""
+        url = urlsplit(self.url)
+        self._socket = socket.create_connection((url.hostname, url.port or 80), timeout=self.timeout)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._connection = wsproto.WSConnection(wsproto.ConnectionType.CLIENT)
+        extra = [(name.encode(), value.encode()) for name, value in self.headers.items() if name != "host"]
+        self._write(ws.Request(self.headers.get("host", url.netloc), url.path, extra_headers=extra))
+        status, body = 0, b""
+        while True:
+            for event in self._read():
+                if isinstance(event, ws.AcceptConnection):
+                    return self
+                if isinstance(event, ws.RejectConnection):
+                    status = event.status_code
+                elif isinstance(event, ws.RejectData):
+                    body += event.data
+                    if event.body_finished:
+                        self.close()
+                        raise HandshakeRefused(status, body.decode(errors="replace"))
+
+    def close(self) -> None:
+        """Drop the socket without a goodbye, as Codex does. The next frame opens a new one."""
+        if self._socket:
+            self._socket.close()
+        self._socket, self.response_id = None, None
+        self._received.clear()
+
+    def _body(self, items: Sequence[Json], fields: Json) -> Json:
+        body = {
+            "model": self.model,
+            "stream": True,
+            "store": False,
+            "prompt_cache_key": self.thread,
+            "input": list(items),
+        }
+        return {name: value for name, value in (body | fields).items() if value is not None}
+
+    def _write(self, event: ws.Event) -> None:
+        if self._socket is None:
+            self.connect()
+        assert self._socket
+        self._socket.sendall(self._connection.send(event))
+
+    def _read(self) -> list[ws.Event]:
+        data = self._socket.recv(262144) if self._socket else b""
+        if not data:
+            raise ConnectionError("The socket closed.")
+        self._connection.receive_data(data)
+        return list(self._connection.events())

@@ -8,7 +8,18 @@ import click
 
 _COMMANDS = {
     "demo": "demo:demo",
+    "run": "run:run",
+    "serve": "serve:serve",
+    "script": "serve:script",
     "accounts": "accounts:accounts",
+    "turns": "turns:turns",
+    "show": "turns:show",
+    "diff": "diff:diff",
+    "context": "context:context",
+    "lint": "lint:lint",
+    "doctor": "doctor:doctor",
+    "replay": "replay:replay",
+    "scrub": "scrub:scrub",
 }
 
 

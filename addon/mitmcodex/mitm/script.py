@@ -2,6 +2,10 @@
 
 from mitmcodex.mitm.addon import Codex, GivenValues
 from mitmcodex.mitm.admission import Admission
+from mitmcodex.mitm.inspection import Inspection
+from mitmcodex.mitm.live_checks import LiveChecks
+from mitmcodex.mitm.playback import Playback
+from mitmcodex.mitm.plugin_options import PluginOptions
 from mitmcodex.mitm.report import Report
 from mitmcodex.mitm.resend import Resend
 from mitmcodex.mitm.services import Services
@@ -9,8 +13,12 @@ from mitmcodex.mitm.services import Services
 _services = Services()
 addons = [
     Codex(_services),
+    PluginOptions(_services),
+    Playback(_services),
     Admission(_services),
     Resend(_services),
     Report(_services),
+    LiveChecks(_services),
+    Inspection(_services),
     GivenValues(),
 ]

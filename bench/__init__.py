@@ -1,0 +1,1 @@
+"""The benchmark behind scripts/bench. It needs Linux, and stays on loopback."""

@@ -1,0 +1,150 @@
+"""An upstream that answers from a recording, and from nothing else."""
+
+import asyncio
+import difflib
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable, Sequence
+from itertools import pairwise
+
+import attrs
+
+from mitmcodex.conversation.excerpt import shared_start, text_diff
+from mitmcodex.conversation.rewording import reword
+from mitmcodex.protocol import errors, events, routes, sse
+from mitmcodex.protocol.answer import Answer, Download
+from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.headers import Headers
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.routes import Route
+from mitmcodex.protocol.text import one_line
+from mitmcodex.upstream.matching import Gist, Matcher, Translation, originals
+
+_JSON = {"content-type": "application/json"}
+_SOCKET_ONLY = events.interrupt_accepted("").type
+
+
+@attrs.frozen(eq=False, kw_only=True, repr=False)
+class Take:
+    """One recorded request and its response."""
+
+    name: str
+    route: Route
+    model: str
+    gist: Gist
+    status: int
+    headers: Headers
+    body: bytes
+    stopped: bool = False
+    """Whether the client ended the response, by steering or by hanging up."""
+    pacing: Sequence[tuple[int, int]] = ()
+
+    def __str__(self) -> str:
+        return f"{self.name} ({one_line(self.gist.entries[-1], 80)})" if self.gist.entries else self.name
+
+
+@attrs.define(eq=False, repr=False)
+class Recording:
+    matcher: Matcher
+    takes: Sequence[Take]
+    paced: bool = False
+    patience: float = 10.0
+    """Seconds to wait for the client to stop a response that it stopped in the recording."""
+    on_miss: Callable[[str], None] = lambda message: None
+    _used: set[Take] = attrs.field(factory=set, init=False)
+    _by_route: dict[tuple[str, str], dict[tuple[str, ...], list[Take]]] = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self._by_route = defaultdict(dict)
+        for take in self.takes:
+            self._by_route[_key(take.route)].setdefault(take.gist.entries, []).append(take)
+
+    @property
+    def turns(self) -> list[Take]:
+        return [take for take in self.takes if take.route.is_turn]
+
+    @property
+    def unused(self) -> list[Take]:
+        return [take for take in self.turns if take not in self._used]
+
+    async def respond(self, request: Request, credentials: Credentials) -> Answer:
+        gist = self.matcher.gist(request)
+        take = self._find(request, gist)
+        if take.status != 200:
+            raise errors.from_response(take.status, take.headers, take.body)
+        stream = sse.decode(take.body)
+        if translation := Translation.between(take.gist, gist):
+            stream = reword(stream, translation)
+        return Answer(take.headers, self._play(take, stream))
+
+    async def fetch(self, request: Request, credentials: Credentials) -> Download:
+        """Codex asks for models, usage and settings whenever it likes, so only a route with text can miss."""
+        route = request.route
+        if route.carries_text or self._by_route.get(_key(route)):
+            take = self._find(request, self.matcher.gist(request) if route.carries_text else Gist(()))
+            return Download.of(take.status, take.headers, take.body)
+        if route.name == routes.MODELS:
+            return Download.of(200, _JSON, b'{"models":[]}')  # Codex then uses the list that it was built with
+        return Download.of(404, _JSON, errors.failure(404, "not_recorded", "this route was not recorded.").as_body())
+
+    def _find(self, request: Request, gist: Gist) -> Take:
+        """Equal requests get their answers in the recorded order, and after that the last one again."""
+        recorded = self._by_route.get(_key(request.route), {})
+        equal = recorded.get(gist.entries) or [
+            take
+            for entries, takes in recorded.items()
+            if originals(entries, gist.entries) is not None
+            for take in takes
+        ]
+        if not equal:
+            raise self._miss(self._explain(request.route, gist, [takes[0] for takes in recorded.values()]))
+        equal = [take for take in equal if take.model == request.model] or equal
+        take = next((take for take in equal if take not in self._used), equal[-1])
+        self._used.add(take)
+        return take
+
+    async def _play(self, take: Take, stream: list[Event]) -> AsyncGenerator[list[Event]]:
+        started = time.monotonic()
+        skipped = {_SOCKET_ONLY, *(events.TERMINAL if take.stopped else ())}
+        steps = take.pacing if self.paced and take.pacing else [(0, 0)]
+        for (milliseconds, first), (_, last) in pairwise([*steps, (0, len(stream))]):
+            if milliseconds:
+                await asyncio.sleep(started + milliseconds / 1000 - time.monotonic())
+            if batch := [event for event in stream[first:last] if event.type not in skipped]:
+                yield batch
+        if take.stopped:  # the client's interrupt or hang-up cancels this wait
+            await asyncio.sleep(self.patience)
+            raise self._miss(
+                f"{take} was recorded with the client steering or stopping it here, and this client did neither "
+                f"in {self.patience:g} s (codex_replay_wait)."
+            )
+
+    def _explain(self, route: Route, gist: Gist, candidates: list[Take]) -> str:
+        if not candidates:
+            return f"the recording has no request to {one_line(route.name)}. Record it again."
+        shared = {take: shared_start(take.gist.entries, gist.entries) for take in candidates}
+        most = max(shared.values())
+
+        def nearness(take: Take) -> tuple[float, int, bool]:
+            old, new = ("\n".join(entries[most:])[:2000] for entries in (take.gist.entries, gist.entries))
+            gap = abs(len(take.gist.entries) - len(gist.entries))
+            return -gap, round(100 * difflib.SequenceMatcher(None, old, new).quick_ratio()), take not in self._used
+
+        nearest = max((take for take in candidates if shared[take] == most), key=nearness)
+        diff = text_diff("\n".join(nearest.gist.entries), "\n".join(gist.entries), ("recorded", "live"))
+        last = one_line(gist.entries[-1], 80) if gist.entries else "nothing"
+        return (
+            f"no recorded turn matches the request that ends in ({last}).\n"
+            f"The nearest is {nearest.name}:\n{diff}\n"
+            "Record it again, or add a codex_replay_ignore pattern for what may differ."
+        )
+
+    def _miss(self, message: str) -> Failure:
+        self.on_miss(message)
+        return errors.stop(f"replay miss: {message}")
+
+
+def _key(route: Route) -> tuple[str, str]:
+    return route.method, route.name or route.target.partition("?")[0]

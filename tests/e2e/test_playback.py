@@ -1,0 +1,165 @@
+"""Real Codex against a recording, with no backend and no login."""
+
+import json
+import re
+import socket
+
+import httpx
+import pytest
+
+from mitmcodex.testing import Codex, Proxy, Reply, ScriptedClient, find_codex
+from tests.support import SCRIPT, need
+
+
+@pytest.fixture
+def capture(tmp_path):
+    return tmp_path / "run.mitm"
+
+
+@pytest.fixture
+def play(capture, cleanup):
+    return lambda *arguments, **options: cleanup.enter_context(
+        Proxy(options={"codex_replay": capture, **options}, arguments=arguments, script=SCRIPT)
+    )
+
+
+@pytest.fixture
+def logged_out(cleanup):
+    need("Codex (openai-codex-cli-bin)", find_codex())
+    return lambda proxy, **options: cleanup.enter_context(Codex(proxy.base_url, **options))
+
+
+def backdate(capture):
+    """The same length, so the file stays whole."""
+    before = capture.read_bytes()
+    after = re.sub(rb"<current_date>\d{4}", b"<current_date>2019", before)
+    assert after != before
+    capture.write_bytes(after)
+
+
+@pytest.mark.parametrize(("model", "transport"), [(None, "bridge"), ("gpt-5.5", "decline")])
+def test_a_shell_call_replays_in_another_folder_on_another_date(
+    model, transport, backend, start_proxy, start_codex, capture, play, logged_out, tmp_path
+):
+    recorded, live = tmp_path / "recorded", tmp_path / "another-folder"
+    recorder = start_proxy("-w", capture)
+    backend.script(Reply(command=f"echo made > {recorded}/note.txt; pwd"))
+    assert start_codex(recorder, cwd=recorded, model=model).ask("Make a note").answer == f"It printed: {recorded}"
+    recorder.stop()
+    backdate(capture)
+    (recorded / "note.txt").unlink()
+    seen = len(backend.requests)
+
+    proxy = play(codex_websockets=transport, **backend.options)
+    codex = logged_out(proxy, cwd=live, model=model)
+    assert codex.ask("Make a note").answer == f"It printed: {live}"
+    assert (live / "note.txt").read_text() == "made\n"
+    assert not (recorded / "note.txt").exists()
+    assert (codex.sockets, codex.retries) == (int(transport == "bridge"), 0)
+    assert len(backend.requests) == seen
+    assert not proxy.home.exists()
+    assert proxy.stop() == 0
+    assert "2 of 2 turns used, 0 unused, 0 missed" in proxy.output
+
+
+def test_a_changed_prompt_or_tool_output_stops_codex_and_fails_the_run(
+    start_proxy, start_codex, capture, play, logged_out, tmp_path
+):
+    recorder = start_proxy("-w", capture)
+    codex = start_codex(recorder)
+    (codex.cwd / "count").write_text("3 passed")
+    codex.ask("Run cat count")
+    recorder.stop()
+
+    proxy = play("--set", f"hardump={tmp_path / 'run.har'}")
+    codex = logged_out(proxy)
+    (codex.cwd / "count").write_text("2 passed")
+    turn = codex.ask("Run cat count")
+    assert turn.status == "failed"
+    assert "- 3 passed\n+ 2 passed" in turn.error
+    codex.new_thread()
+    assert "- user: Run cat count\n+ user: Run cat counts" in codex.ask("Run cat counts").error
+    assert codex.retries == 0
+    assert proxy.stop() == 1
+    assert "1 of 2 turns used, 1 unused, 2 missed" in proxy.output
+    assert "unused: turn 2 of thread" in proxy.output
+    assert json.loads((tmp_path / "run.har").read_text())["log"]["entries"]
+
+
+def test_the_users_own_instructions_are_part_of_the_prompt(start_proxy, start_codex, capture, play, logged_out):
+    recorder = start_proxy("-w", capture)
+    start_codex(recorder, config={"developer_instructions": "Be brief."}).ask("hi")
+    recorder.stop()
+
+    proxy = play()
+    assert logged_out(proxy, model="gpt-5.5", config={"developer_instructions": "Be brief."}).ask("hi").answer
+    assert "+ developer: Be long." in logged_out(proxy, config={"developer_instructions": "Be long."}).ask("hi").error
+
+
+def test_subagents_replay(backend, start_proxy, start_codex, capture, play, logged_out):
+    def call(number, name, **arguments):
+        ids = {"id": f"fc_{number}", "call_id": f"call_{number}", "namespace": "collaboration"}
+        return Reply(items=[{"type": "function_call", **ids, "name": name, "arguments": json.dumps(arguments)}])
+
+    def respond(request):
+        if "x-openai-subagent" in request.headers:
+            return Reply(text="The child is done.", interval=0.05)
+        calls = request.types.count("function_call")
+        steps = [call(1, "spawn_agent", task_name="child", message="Count."), call(2, "wait_agent", timeout_ms=20000)]
+        return steps[calls] if calls < len(steps) else Reply(text="All done.")
+
+    backend.respond = respond
+    recorder = start_proxy("-w", capture)
+    assert start_codex(recorder).ask("Delegate").answer == "All done."
+    recorder.stop()
+
+    proxy = play(codex_replay_pacing=True)
+    codex = logged_out(proxy)
+    assert codex.ask("Delegate").answer == "All done."
+    assert (codex.sockets, codex.retries) == (2, 0)
+    assert proxy.stop() == 0
+    assert "4 of 4 turns used" in proxy.output
+
+
+def test_threads_match_in_any_order_and_nothing_is_dialled(start_proxy, connect, me, capture, play, cleanup):
+    recorder = start_proxy("-w", capture)
+    for name in ("one", "two"):
+        client = connect(recorder)
+        client.ask(name)
+        client.ask("and then?")
+    search = {"input": [ScriptedClient.user("weather")]}
+    httpx.post(f"{recorder.base_url}/alpha/search", json=search, headers=me.headers)
+    recorder.stop()
+
+    proxy = play()
+    one, two = (cleanup.enter_context(ScriptedClient(proxy.base_url)) for _ in range(2))
+    assert (two.ask("two").text, one.ask("one").text) == ("You said: two", "You said: one")
+    assert [client.ask("and then?").last["response"]["id"] for client in (two, one)] == ["resp_4", "resp_2"]
+    assert httpx.get(f"{proxy.base_url}/models?client_version=1").json() == {"models": []}
+    assert httpx.get(f"{proxy.url}/backend-api/wham/usage").status_code == 404
+    assert httpx.post(f"{proxy.base_url}/alpha/search", json=search).json() == {"output": "Nothing found."}
+
+    listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+    listener.setblocking(False)
+    assert httpx.get(f"http://127.0.0.1:{listener.getsockname()[1]}/", proxy=proxy.url).status_code == 502
+    with pytest.raises(BlockingIOError):
+        listener.accept()
+    assert proxy.stop() == 0
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (None, {}, "run.mitm"),
+        (b"", {}, "run.mitm"),
+        (b"", {"codex_replay": ""}, "codex_replay is empty"),
+        (b"", {"codex_replay_ignore": "("}, "not a regular expression"),
+    ],
+)
+def test_a_recording_that_cannot_be_used_stops_the_start(content, options, message, capture, play):
+    if content is not None:
+        capture.write_bytes(content)
+    with pytest.raises(Exception, match=message) as raised:
+        play(**options)
+    assert "mitmdump exited" in str(raised.value)
+    assert "Traceback" not in str(raised.value)

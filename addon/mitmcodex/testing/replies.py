@@ -58,7 +58,7 @@ class Reply:
     def output(self, body: Json, number: int, seal: str) -> list[Json]:
         if self.items is not None or self.events is not None:
             return list(self.items or [])
-        last: Json = body["input"][-1] if body["input"] else {}
+        last: Json = next((item for item in reversed(body["input"]) if item.get("type") != "reasoning"), {})
         said = text_of(last)
         reasoning = {"id": f"rs_{number}", "type": "reasoning", "summary": [], "content": [], "encrypted_content": seal}
         if self.command is not None:

@@ -1,0 +1,176 @@
+"""Turns from the traffic that a stock mitmdump saved, as the records that our own captures give.
+
+Such a capture holds the client's credentials. The records do not.
+"""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from mitmcodex.captures.facts import Facts
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.conversation.transcript import Transcript
+from mitmcodex.conversation.turn import Attempt, Turn
+from mitmcodex.protocol import errors, events, frames, headers, jsontext, sse
+from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.routes import Route
+
+# These belong to the socket, not to any response.
+_BETWEEN_RESPONSES = frozenset({events.KEEPALIVE.type, events.interrupt_accepted("").type})
+
+
+class Frame(NamedTuple):
+    from_client: bool
+    data: bytes
+    at: float
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class Exchange:
+    """One flow as it was saved, with its bodies decompressed."""
+
+    id: str
+    route: Route
+    headers: Sequence[tuple[str, str]]
+    body: bytes
+    started_at: float
+    ended_at: float
+    status: int | None
+    response_headers: Sequence[tuple[str, str]]
+    response_body: bytes | None
+    """None if mitmproxy streamed it, or never got to its end."""
+    client_left: bool
+    error: str
+
+    @property
+    def credentials(self) -> Credentials:
+        return Credentials(dict(self.headers))
+
+
+def route_of(method: str, target: str, names: Iterable[str]) -> Route | None:
+    """The Codex route that a request with these header names is for. Other proxies have base paths of their own."""
+    route = Route(method, target)
+    if route.is_pooled or Route("POST", target).is_turn:
+        return route
+    is_from_codex = not {"originator", "session-id", "thread-id"}.isdisjoint(names)
+    return Route(method) if is_from_codex and target.partition("?")[0].endswith("/responses") else None
+
+
+@attrs.define
+class Rebuilder:
+    """Use one for a whole file: it numbers the turns of each thread."""
+
+    _counts: Counter[str] = attrs.field(factory=Counter)
+
+    def posted(self, exchange: Exchange) -> CapturedTurn:
+        """A turn that was POSTed, or a sibling call."""
+        own, status = exchange.credentials, exchange.status
+        turn = Turn.posted(exchange.route, headers.forwardable(exchange.headers), own.mask(exchange.body))
+        turn.sent, turn.failure, turn.started_at = turn.request, None, exchange.started_at
+        body = own.mask(exchange.response_body or b"")
+        turn.reply.headers = headers.forwardable(exchange.response_headers)
+        if status is not None and status >= 300:
+            turn.failure = errors.from_response(status, turn.reply.headers, body)
+        elif exchange.route.is_turn and (exchange.response_body is not None or exchange.error):
+            turn.reply.deliver(turn.reply.receive(_events_in(body)))
+            _settle(turn, exchange)
+            body = sse.encode(turn.reply.received)
+        return self._record(turn, exchange.ended_at, status, body)
+
+    def socket(self, handshake: Exchange, stream: Iterable[Frame]) -> Iterator[CapturedTurn]:
+        """The turns on one socket. Only the history and the running response are held."""
+        own = handshake.credentials
+        transcript = Transcript(handshake.id, headers.forwardable(handshake.headers), handshake.route.target)
+        waiting: deque[Frame] = deque()
+        turn: Turn | None = None
+        is_whole = True
+        for frame in stream:
+            event = Event.parse(own.mask(frame.data))
+            if frame.from_client:
+                if event.type in (frames.CREATE, ""):
+                    waiting.append(frame._replace(data=event.data))
+            elif waiting and event.type not in _BETWEEN_RESPONSES:
+                turn = turn or _begin(transcript, waiting[0], is_whole)
+                _receive(turn, event, frame.at)
+                if turn.reply.terminal:
+                    yield self._socket_record(turn, handshake, frame.at)
+                    transcript.end(turn)
+                    if turn.outcome in ("completed", "interrupted"):
+                        is_whole = turn.complete
+                    turn = None
+                    waiting.popleft()
+        for frame in waiting:  # the socket closed on these
+            yield self._socket_record(turn or _begin(transcript, frame, is_whole), handshake, handshake.ended_at)
+            turn = None
+
+    def _socket_record(self, turn: Turn, handshake: Exchange, ended_at: float) -> CapturedTurn:
+        _settle(turn, handshake)
+        stream, failure = turn.reply.received, turn.failure
+        if failure and not failure.stream and all(event.type in {*events.OPENING, events.ERROR} for event in stream):
+            turn.reply.headers = {**failure.headers, "content-type": "application/json"}
+            return self._record(turn, ended_at, failure.status, failure.as_body())
+        if turn.cancelled and not stream:
+            return self._record(turn, ended_at, None, b"")
+        turn.reply.headers = {"content-type": "text/event-stream"}
+        ending = [failure.as_frame()] if failure and not turn.reply.terminal else []
+        return self._record(turn, ended_at, 200, sse.encode(stream + ending))
+
+    def _record(self, turn: Turn, ended_at: float, status: int | None, response_body: bytes) -> CapturedTurn:
+        request, failure, number = turn.request, turn.failure, 0
+        turn.seconds = max(0.0, ended_at - turn.started_at)
+        if not turn.prewarm:
+            reason = (failure.code, failure.message) if failure else ()
+            turn.attempts.append(Attempt(None, status or 0, turn.seconds, *reason))
+            if request.route.is_turn:
+                thread = request.thread or turn.socket or ""
+                number = self._counts[thread] = self._counts[thread] + 1
+        return CapturedTurn(
+            facts=Facts.of(turn, number),
+            started_at=turn.started_at,
+            method=request.route.method,
+            headers=request.headers,
+            body=request.body,
+            status=status,
+            response_headers=turn.reply.headers,
+            response_body=response_body,
+            rebuilt=turn.socket is not None,
+        )
+
+
+def _begin(transcript: Transcript, frame: Frame, parent_is_whole: bool) -> Turn:
+    turn = transcript.begin(frame.data)
+    turn.failure = None  # we would have refused it, but what counts is what the server did
+    turn.complete &= parent_is_whole or not turn.incremental
+    turn.started_at = frame.at
+    return turn
+
+
+def _receive(turn: Turn, event: Event, at: float) -> None:
+    """Pacing starts at the first output, as it does for a live turn."""
+    is_opening = not turn.pacing and event.type in {*events.OPENING, events.ERROR, events.FAILED}
+    turn.reply.deliver(turn.reply.receive([event]) if is_opening else turn.receive([event], at))
+
+
+def _settle(turn: Turn, exchange: Exchange) -> None:
+    """Give a response that has stopped its outcome."""
+    if turn.reply.terminal is not None:
+        try:
+            turn.reply.raise_if_broken()
+        except Failure as failure:
+            turn.failure = failure
+    elif exchange.client_left:
+        turn.cancelled = True
+    else:
+        message = exchange.error or "The server stopped before the response was complete."
+        turn.failure = Failure(502, {"type": "server_error", "code": "upstream_error", "message": message})
+
+
+def _events_in(body: bytes) -> list[Event]:
+    """A client that did not ask for a stream got the finished response."""
+    if body.lstrip().startswith(b"{") and "output" in jsontext.peek(body):
+        return [Event(events.COMPLETED, b'{"type":"%b","response":%b}' % (events.COMPLETED.encode(), body))]
+    return sse.decode(body)

@@ -1,0 +1,40 @@
+"""`mitmcodex lint`: history faults in a capture."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import attrs
+import click
+
+from mitmcodex.captures import lint as checks
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.cli.output import print_json
+from mitmcodex.cli.reading import reading
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as a JSON list.")
+def lint(file: Path, as_json: bool) -> None:
+    """Find history faults in a capture.
+
+    FILE is from mitmcodex or from a stock mitmdump. The exit status is 0 if it is clean, 1 with findings,
+    and 2 if it cannot be read to its end.
+    """
+    checked = 0
+
+    def counted(turns: Iterable[CapturedTurn]) -> Iterator[CapturedTurn]:
+        nonlocal checked
+        for turn in turns:
+            checked += turn.facts.kind == "turn" and not turn.facts.prewarm
+            yield turn
+
+    with reading(file) as turns:
+        findings = list(checks.lint(counted(turns)))
+        if as_json:
+            print_json([attrs.asdict(finding) for finding in findings])
+        else:
+            for finding in findings:
+                click.echo(finding)
+            click.echo(f"Turns checked: {checked}. Findings: {len(findings) or 'none'}.")
+    raise SystemExit(1 if findings else 0)

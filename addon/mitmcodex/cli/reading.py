@@ -1,0 +1,66 @@
+"""How every command reads a capture."""
+
+import contextlib
+import sys
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import click
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+
+from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.cli.output import console
+from mitmcodex.mitm import flowfile
+from mitmcodex.protocol.text import one_line
+
+
+class Unreadable(click.ClickException):
+    exit_code = 2
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[Iterator[CapturedTurn]]:
+    """The turns and sibling calls in a capture, with a progress bar while stderr is a terminal.
+
+    A file that cannot be read to its end just stops giving turns, so that the block can print what it has.
+    The command then ends with the reason and status 2. With no turn to print, it ends at once.
+    """
+    problems: list[CaptureError] = []
+    bar = _bar()
+    task = bar.add_task(one_line(path.name, 40), total=None)
+
+    def turns() -> Generator[CapturedTurn]:
+        has_turns = False
+        try:
+            with bar:
+                for record in flowfile.read(path, lambda done, size: bar.update(task, completed=done, total=size)):
+                    has_turns |= record.facts.kind == "turn"
+                    yield record
+        except CaptureError as error:
+            problems.append(error)
+            if not has_turns:
+                raise
+
+    try:
+        with contextlib.closing(turns()) as records:
+            yield records
+    except (CaptureError, click.ClickException, click.exceptions.Exit, SystemExit) as stop:
+        if isinstance(stop, CaptureError):
+            problems.append(stop)
+        elif not problems:  # else the damage is the cause, as of a turn that was not found
+            raise
+    if problems:
+        raise Unreadable(str(problems[0]))
+
+
+def _bar() -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        DownloadColumn(binary_units=True),
+        TimeRemainingColumn(),
+        console=console(stderr=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),  # results then appear above the bar; a pipe gets them directly
+        disable=not sys.stderr.isatty(),
+    )

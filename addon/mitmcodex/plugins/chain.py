@@ -1,21 +1,62 @@
 """Run the configured plugins over a turn."""
 
+import contextlib
+import logging
+import time
+import traceback
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Literal
+
 import attrs
 
-from mitmcodex.conversation.turn import Turn
+from mitmcodex.conversation.reply import Reply
+from mitmcodex.conversation.turn import Turn, Verdict
+from mitmcodex.plugins import views
+from mitmcodex.plugins.api import Deny, PluginError, Rewrite, Skip
+from mitmcodex.plugins.holding import Hold, calls_in
+from mitmcodex.plugins.slot import Slot, checked, describe
+from mitmcodex.protocol import errors, events, jsontext
 from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.items import Item
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.text import one_line
+
+logger = logging.getLogger(__name__)
+
+type Phase = Literal["request", "tool_call", "response"]
+
+_GO_BACK = (
+    "Codex keeps this in the thread and would send it again. To carry on, go back to before it "
+    "(press Esc twice and edit your message), or start a new thread with /new."
+)
+_PARTIAL = "it needs the whole conversation, and this request holds only a part"
 
 
-@attrs.define
+@attrs.define(repr=False)
 class Screening:
     """The plugins' work on one turn. Each step appends to `turn.verdicts`, and raises `errors.Denied` to deny."""
 
     turn: Turn
-    holds_events: bool = False
+    slots: tuple[Slot, ...] = ()
+    holds_events: bool = attrs.field(init=False)
     """Whether `events` must see the stream. While False, streaming costs nothing."""
+    _new_from: int = attrs.field(init=False)
+    _hold: Hold = attrs.field(factory=Hold, init=False)
+    _denial: errors.Denied | None = attrs.field(default=None, init=False)
+    _reported: bool = attrs.field(default=False, init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self._new_from = self.turn.new_from
+        self.holds_events = any(slot.enforces for slot in self._using("on_tool_call"))
 
     async def request(self) -> None:
         """May replace `turn.sent`. Called for every route, siblings included, but not for prewarms."""
+        for slot in self.slots:
+            if slot.needs_history and not self.turn.complete:
+                self._refuse_part(slot)
+            elif slot.hooks & {"on_item", "on_request"}:
+                await self._screen_request(slot)
 
     async def events(self, batch: list[Event]) -> list[Event]:
         """Return the events that may reach the client now.
@@ -23,13 +64,168 @@ class Screening:
         The terminal event is never among them. Once it has come, `turn.reply.terminal` is set and this is the
         last call.
         """
-        return batch
+        passing, terminal = self._hold.take(batch), self.turn.reply.terminal
+        if terminal is None or terminal.type in (events.FAILED, events.ERROR):
+            return passing
+        try:
+            await self._judge_calls()
+        except errors.Denied as denial:
+            self._denial = denial.with_traceback(None)  # it waits, so that what came before the calls still passes
+            return passing
+        return passing + self._hold.release()
 
     async def response(self) -> None:
         """The response has ended, and the client does not have its terminal event yet."""
+        if self._denial:
+            raise self._denial
+        if not self.holds_events:
+            await self._judge_calls()
+        await self._report()
+
+    async def ended(self) -> None:
+        """Tell the plugins of a turn that stopped short of `response`. It is too late to deny it."""
+        with contextlib.suppress(errors.Denied):
+            await self._report()
+
+    async def _screen_request(self, slot: Slot) -> None:
+        results: list[Deny | Rewrite | Skip | None] = []
+        async with self._attempt(slot, "request"):
+            async with slot.guarded():
+                sent, new_from = self.turn.sent, self._new_from
+                for hook in sorted(slot.hooks & {"on_item", "on_request"}):
+                    view = self._view(sent, new_from)
+                    results.append(await (slot.screen_items(view) if hook == "on_item" else slot.call(hook, view)))
+                    if isinstance(results[-1], Deny):
+                        break
+                    if isinstance(results[-1], Rewrite):
+                        sent, new_from = _rewritten(sent, new_from, results[-1])
+            if slot.enforces:
+                self.turn.sent, self._new_from = sent, new_from
+            for result in filter(None, results) if any(results) else [None]:
+                self._record(slot, "request", result)
+                if isinstance(result, Deny):
+                    advice = _GO_BACK if self.turn.request.route.is_turn else "Nothing was sent."
+                    self._deny(slot, "denied this request", result.reason, advice)
+
+    async def _judge_calls(self) -> None:
+        if not (judges := self._using("on_tool_call")):
+            return
+        view = self._view(self.turn.sent, self._new_from)
+        for call in calls_in(self.turn.reply):
+            for slot in judges:
+                async with self._attempt(slot, "tool_call"):
+                    async with slot.guarded():
+                        result = await slot.call("on_tool_call", view, call)
+                    self._record(slot, "tool_call", result, about=call.name)
+                    if isinstance(result, Deny):
+                        advice = "No tool call of this response was run. To carry on, tell Codex what to do instead."
+                        self._deny(slot, f"denied a call to {one_line(call.name, 60)}", result.reason, advice)
+
+    async def _report(self) -> None:
+        turn, readers = self.turn, self._using("on_response")
+        if self._reported or not readers:
+            return
+        self._reported = True
+        response = views.Response(
+            id=turn.reply.id,
+            outcome=turn.outcome,
+            items=tuple(Reply.of(turn.reply.received).items),
+            usage=turn.reply.usage,
+            account=turn.account,
+            started_at=turn.started_at,
+            first_output=turn.first_output,
+            seconds=time.time() - turn.started_at,
+        )
+        for slot in readers:
+            try:
+                async with self._attempt(slot, "response"), slot.guarded():
+                    await slot.call("on_response", self._view(turn.sent, self._new_from), response)
+            except errors.Denied as denial:  # the others still hear of the turn
+                self._denial, response = denial, attrs.evolve(response, outcome="denied")
+        if self._denial:
+            raise self._denial
+
+    @contextlib.asynccontextmanager
+    async def _attempt(self, slot: Slot, phase: Phase) -> AsyncIterator[None]:
+        """A policy that breaks must not turn into a pass."""
+        try:
+            yield
+        except PluginError as error:
+            reason = describe(error)
+            self.turn.verdicts.append(Verdict(slot.name, phase, "error", reason, slot.enforces))
+            logger.warning(f"mitmcodex: the plugin {slot.name} failed{_where(error.__cause__)}: {reason}")
+            advice = 'Try again, or mend the plugin, or give it mode = "observe".'
+            self._deny(slot, "failed, so this turn was denied", reason, advice)
+
+    def _refuse_part(self, slot: Slot) -> None:
+        if self.turn.request.route.is_turn:
+            self._record(slot, "request", Deny(_PARTIAL))
+            advice = "Send the whole input, without previous_response_id or conversation."
+            self._deny(slot, "denied this request", _PARTIAL, advice)
+        else:
+            self._record(slot, "request", Skip(_PARTIAL))
+
+    def _using(self, hook: str) -> list[Slot]:
+        return [slot for slot in self.slots if hook in slot.hooks and (self.turn.complete or not slot.needs_history)]
+
+    def _view(self, request: Request, new_from: int) -> views.Turn:
+        return views.Turn(request, new_from, self.turn.incremental, self.turn.complete)
+
+    def _record(self, slot: Slot, phase: Phase, result: Deny | Rewrite | Skip | None, about: str = "") -> None:
+        reason = one_line(": ".join(filter(None, [about, result.reason if result else ""])))
+        self.turn.verdicts.append(Verdict(slot.name, phase, _ACTIONS[type(result)], reason, slot.enforces))
+
+    def _deny(self, slot: Slot, deed: str, reason: str, advice: str) -> None:
+        if slot.enforces:
+            why = one_line(reason).rstrip(".") or "it gave no reason"
+            raise errors.Denied(f"mitmcodex: the plugin {slot.name} {deed}: {why}. {advice}")
 
 
 @attrs.frozen
 class Chain:
+    slots: tuple[Slot, ...] = ()
+
     def screen(self, turn: Turn) -> Screening:
-        return Screening(turn)
+        return Screening(turn, self.slots if turn.request.route.carries_text and not turn.prewarm else ())
+
+    async def aclose(self) -> None:
+        for slot in self.slots:
+            try:
+                async with slot.guarded():
+                    await slot.plugin.aclose()
+            except PluginError as error:
+                logger.warning(f"mitmcodex: the plugin {slot.name} failed to close: {error}")
+
+
+_ACTIONS: dict[type, Literal["allow", "rewrite", "deny", "skip"]] = {
+    type(None): "allow",
+    Rewrite: "rewrite",
+    Deny: "deny",
+    Skip: "skip",
+}
+
+
+def _rewritten(request: Request, new_from: int, rewrite: Rewrite) -> tuple[Request, int]:
+    """The changed request, and where its new items start."""
+    if request.opaque is not None or "input" in rewrite.fields:
+        raise PluginError("a Rewrite cannot change an upload, and changes `input` only through `items`")
+    fields = dict(request.fields)
+    for name, value in rewrite.fields.items():
+        if value is None:
+            fields.pop(name, None)
+        else:
+            fields[name] = value if isinstance(value, bytes) else jsontext.dumps(value)
+    items, places = list(request.items), range(len(request.items))
+    for index, given in sorted([(places[index], given) for index, given in rewrite.items.items()], reverse=True):
+        if isinstance(given, Item):
+            items[index] = checked(given)
+        else:
+            items[index : index + 1] = map(checked, given)
+            new_from += len(given) - 1 if index < new_from else 0
+    return attrs.evolve(request, fields=fields, items=tuple(items)), new_from
+
+
+def _where(cause: BaseException | None) -> str:
+    """The line that raised. A whole traceback would print the error's full text, which may be the conversation."""
+    frames = traceback.extract_tb(cause.__traceback__) if cause and not isinstance(cause, PluginError) else []
+    return f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""

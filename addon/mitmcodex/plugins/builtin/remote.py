@@ -1,0 +1,56 @@
+"""Ask a policy server or a judge over HTTP."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import httpx
+
+from mitmcodex.plugins.api import PluginError
+from mitmcodex.protocol import jsontext
+
+
+class Remote:
+    """Errors quote neither the URL, which may hold a password, nor the reply, which may repeat a key."""
+
+    def __init__(self, described: str, headers: Mapping[str, str]) -> None:
+        self._described = described
+        # Inherited proxy variables may point at this very proxy. The time limit is the plugin's own.
+        self._client = httpx.AsyncClient(
+            headers={"content-type": "application/json", **headers}, trust_env=False, timeout=None
+        )
+
+    async def post(self, url: httpx.URL, document: object) -> dict[str, Any]:
+        body, who = jsontext.dumps(document), f"{self._described} at {url.netloc.decode()}"
+        try:
+            try:
+                response = await self._client.post(url, content=body)
+            except (httpx.RemoteProtocolError, httpx.ReadError):  # it closed a connection that was idle
+                response = await self._client.post(url, content=body)
+        except httpx.HTTPError as error:
+            raise PluginError(f"{who} cannot be reached ({type(error).__name__})") from None
+        if response.status_code != 200:
+            raise PluginError(f"{who} answered {response.status_code}")
+        return jsontext.peek(response.content)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+
+def http_url(setting: str, given: str, example: str) -> httpx.URL:
+    with contextlib.suppress(httpx.InvalidURL):
+        url = httpx.URL(given.strip().rstrip("/"))
+        if url.scheme in ("http", "https") and url.host:
+            return url
+    raise PluginError(f"{setting} is not an http:// or https:// URL. Give one such as {example}.")
+
+
+def bearer_from(variable: str | None, setting: str) -> dict[str, str]:
+    """Keys come from the environment, so that a config file can be shared."""
+    if variable is None:
+        return {}
+    key = os.environ.get(variable, "").strip()
+    if not key or not (key.isascii() and key.isprintable()):
+        raise PluginError(f"{setting} must name an environment variable that holds the key, and that one holds none.")
+    return {"authorization": f"Bearer {key}"}

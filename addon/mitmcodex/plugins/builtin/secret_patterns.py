@@ -1,0 +1,73 @@
+"""Find keys and tokens by their published prefixes."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+
+import attrs
+
+
+def _token(prefix: str, rest: str) -> re.Pattern[str]:
+    """The boundary is checked behind the literal, because a pattern that starts with `\\b` scans 50 times slower.
+
+    An escaped newline, a URL escape and a colour code all end in a letter or digit, and count as boundaries too.
+    """
+    behind = (r"?<![A-Za-z0-9]", r"?<=\\[nrt]", r"?<=%[0-9A-F]{2}", r"?<=[\[\d][mK]")
+    literal = re.escape(prefix)
+    return re.compile(f"{literal}(?:{'|'.join(f'({check}{literal})' for check in behind)}){rest}", re.ASCII)
+
+
+_PRIVATE_KEY = (
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?=[\s\S]{0,300}?[A-Za-z0-9+/]{40})"
+    r"(?:(?:(?!-----)[\s\S]){40,16000}+-----END [A-Z ]{0,40}-----"
+    r"|(?:(?:\s|\\[rn])++[A-Za-z0-9+/=]{16,}+)+)"  # an output may be cut before the END line
+)
+# Where two match the same text, the first one names it.
+KNOWN: Mapping[str, re.Pattern[str]] = {
+    "anthropic-key": _token("sk-ant-", r"[\w-]{20,}"),
+    "openai-key": _token("sk-", r"(?=[\w-]{0,60}?[A-Za-z0-9]{16})[\w-]{20,}"),
+    "github-token": _token("gh", r"[pousr]_[A-Za-z0-9]{36,}"),
+    "github-pat": _token("github_pat_", r"\w{22,}"),
+    "gitlab-token": _token("glpat-", r"[\w-]{20,}"),
+    "aws-key-id": _token("AKIA", r"[A-Z0-9]{16}\b"),
+    "aws-session-key-id": _token("ASIA", r"[A-Z0-9]{16}\b"),
+    "aws-secret": re.compile(r"_secret_access_key[\"'\s:=]{1,8}(?P<secret>[A-Za-z0-9/+]{40})"),
+    "aws-secret-variable": re.compile(r"_SECRET_ACCESS_KEY[\"'\s:=]{1,8}(?P<secret>[A-Za-z0-9/+]{40})"),
+    "google-key": _token("AIza", r"[\w-]{35}"),
+    "slack-token": _token("xox", r"[abeprs]-\d[A-Za-z0-9-]{10,}"),
+    "stripe-key": re.compile(r"k_live_(?<=[sr]k_live_)(?P<secret>[A-Za-z0-9]{16,})"),
+    "npm-token": _token("npm_", r"[A-Za-z0-9]{36}\b"),
+    "pypi-token": _token("pypi-AgE", r"[\w-]{50,}"),
+    "huggingface-token": _token("hf_", r"[A-Za-z0-9]{34,}"),
+    "jwt": _token("eyJ", r"[\w-]{8,2000}+\.eyJ[\w-]{8,}+\.[\w-]*"),
+    "private-key": re.compile(_PRIVATE_KEY),
+}
+
+
+@attrs.frozen(repr=False)
+class Scanner:
+    patterns: Mapping[str, re.Pattern[str]]
+    """If a pattern has a group named `secret`, only that group is the secret."""
+    allowed: Collection[str] = ()
+    exact: Collection[str] = ()
+
+    def redact(self, text: str, kinds: list[str]) -> str:
+        """Replace each secret, and append its kind to `kinds`. Secrets that overlap are covered together."""
+        pieces, done = [], 0
+        for start, end, kind in sorted(self._spans(text), key=lambda span: (span[0], -span[1])):
+            if start >= done:
+                pieces += [text[done:start], f"[REDACTED:{kind}]"]
+                kinds.append(kind)
+            done = max(done, end)
+        return "".join(pieces) + text[done:]
+
+    def _spans(self, text: str) -> Iterator[tuple[int, int, str]]:
+        for kind, pattern in self.patterns.items():
+            for match in pattern.finditer(text):
+                start, end = match.span("secret" if "secret" in pattern.groupindex else 0)
+                if start < end and text[start:end] not in self.allowed:
+                    yield start, end, kind
+        for secret in self.exact:
+            end = 0
+            while (start := text.find(secret, end)) >= 0:
+                end = start + len(secret)
+                yield start, end, "pool-token"

@@ -1,0 +1,70 @@
+"""Change the text in an item, and nothing that the backend checks."""
+
+from collections.abc import Callable
+from typing import Any
+
+from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.items import PASSTHROUGH, Item
+
+type Edit = Callable[[str], str]
+
+_STRUCTURE = frozenset({"id", "type", "role", "name", "namespace", "status", "phase", "model", PASSTHROUGH})
+_BASE64 = frozenset({"result", "b64_json", "input_audio"})
+_MAYBE_DATA_URL = frozenset({"image_url", "audio_url", "file_data", "image", "images", "url"})
+# The model reads these as they are written, so the order of their keys means something.
+_ORDERED = frozenset({"tools", "arguments"})
+
+
+def edit_text(item: Item, edit: Edit) -> Item:
+    """Apply `edit` to every text in the item. Ids, names, media and sealed content are left alone.
+
+    Returns the same item if nothing changed.
+    """
+    data = jsontext.loads(item.raw)
+    edited = edit_value(data, edit)
+    return item if edited == data else canonical(edited)
+
+
+def edit_value(value: Any, edit: Edit, key: str = "") -> Any:
+    """The same for the decoded value of the field `key`."""
+    if key in _STRUCTURE or key in _BASE64 or key.endswith("_id") or key.startswith("encrypted_"):
+        return value
+    if key == "arguments":
+        return _edit_arguments(value, edit)
+    if isinstance(value, str):
+        return value if key in _MAYBE_DATA_URL and value.startswith("data:") else edit(value)
+    if isinstance(value, list):
+        return [edit_value(element, edit, key) for element in value]
+    if isinstance(value, dict):
+        return {name: edit_value(member, edit, name) for name, member in value.items()}
+    return value
+
+
+def canonical(data: object) -> Item:
+    """One encoding for an item. After a reconnect, Codex sends the model's items with its own order of keys."""
+    return Item(jsontext.dumps(_sorted(data)))
+
+
+def _sorted(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: value[key] if key in _ORDERED else _sorted(value[key]) for key in sorted(value)}
+    return [_sorted(element) for element in value] if isinstance(value, list) else value
+
+
+def _edit_arguments(arguments: object, edit: Edit) -> object:
+    """A function's arguments are JSON inside a string, and must still be JSON afterwards."""
+    if not isinstance(arguments, str):
+        return _edit_all(arguments, edit)
+    decoded = jsontext.peek(arguments.encode(errors="surrogatepass"))
+    if not decoded:
+        return edit(arguments)
+    edited = _edit_all(decoded, edit)
+    return arguments if edited == decoded else jsontext.dumps(edited).decode()
+
+
+def _edit_all(value: object, edit: Edit) -> object:
+    if isinstance(value, list):
+        return [_edit_all(element, edit) for element in value]
+    if isinstance(value, dict):
+        return {key: _edit_all(member, edit) for key, member in value.items()}
+    return edit(value) if isinstance(value, str) else value

@@ -1,0 +1,59 @@
+"""Keep a response's tool calls from the client until all of them are judged.
+
+Codex runs a call as soon as its `done` event arrives. If calls were let through one by one, it would have run
+the first by the time that the second is denied.
+"""
+
+import attrs
+
+from mitmcodex.conversation.reply import Reply, item_in
+from mitmcodex.plugins.views import ToolCall, is_call
+from mitmcodex.protocol import events, jsontext
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.items import Item
+
+_CALL_PROGRESS = ("response.function_call_arguments.", "response.custom_tool_call_input.")
+
+
+@attrs.define(repr=False)
+class Hold:
+    """Holds everything from the first sign of a call, so that the order of events never changes."""
+
+    _held: list[Event] = attrs.field(factory=list)
+
+    def take(self, batch: list[Event]) -> list[Event]:
+        """Return the events that need not wait."""
+        start = 0 if self._held else next((i for i, event in enumerate(batch) if _is_of_call(event)), len(batch))
+        self._held += batch[start:]
+        return batch[:start]
+
+    def release(self) -> list[Event]:
+        """A call that never finished was never judged, so its events stay behind."""
+        held, self._held = self._held, []
+        finished = {place for event in held if event.type == events.ITEM_DONE for place in _places(event)}
+        return [
+            event
+            for event in held
+            if event.type == events.ITEM_DONE or not _is_of_call(event) or _places(event) & finished
+        ]
+
+
+def calls_in(reply: Reply) -> list[ToolCall]:
+    """Codex takes calls from `done` events. Other clients take them from the finished response."""
+    streamed = [item_in(event) for event in reply.received if event.type == events.ITEM_DONE]
+    listed = [Item.of(jsontext.as_object(data)) for data in jsontext.as_list(reply.response.get("output"))]
+    return list(dict.fromkeys(ToolCall.of(item) for item in [*streamed, *listed] if item and is_call(item)))
+
+
+def _is_of_call(event: Event) -> bool:
+    if event.type in (events.ITEM_ADDED, events.ITEM_DONE):
+        return (item := item_in(event)) is not None and is_call(item)
+    return event.type.startswith(_CALL_PROGRESS)
+
+
+def _places(event: Event) -> set[object]:
+    """Every way in which the event names its item."""
+    data = event.json()
+    item = jsontext.as_object(data.get("item"))
+    names = (data.get("output_index"), data.get("item_id"), data.get("call_id"), item.get("id"), item.get("call_id"))
+    return {name for name in names if isinstance(name, int | str)}

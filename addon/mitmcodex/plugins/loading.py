@@ -1,0 +1,163 @@
+"""Turn the options and the config file into a chain."""
+
+import importlib
+import inspect
+import sys
+import types
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import attrs
+import msgspec
+
+from mitmcodex.plugins import settings
+from mitmcodex.plugins.api import HOOKS, Mode, Plugin, PluginError
+from mitmcodex.plugins.chain import Chain
+from mitmcodex.plugins.settings import PluginConfigError, Table, suggestion
+from mitmcodex.plugins.slot import Slot, describe
+
+__all__ = ["BUILT_IN", "PluginConfigError", "load_chain"]
+
+BUILT_IN = ("inference-parser", "tool-prune", "leak-guard", "context-trim", "intent-judge", "opa", "cpex")
+
+
+@attrs.frozen
+class _Common:
+    """The settings that every plugin has."""
+
+    mode: Mode
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=3600)]
+    needs_history: bool
+
+
+def load_chain(
+    names: Sequence[str],
+    config_file: Path | None = None,
+    opa_url: str | None = None,
+    *,
+    replaying: bool = False,
+    pool_secrets: Callable[[], Collection[str]] = tuple,
+) -> Chain:
+    """The plugins in `names`, then the others that have a table in the file, then `opa` if it has a URL.
+
+    Only leak-guard gets `pool_secrets`. Raises `PluginConfigError`. Close the chain with `aclose`.
+    """
+    tables = settings.read_tables(config_file) if config_file else {}
+    folder = config_file.parent if config_file else Path()
+    if opa_url is not None:
+        tables.setdefault("opa", {})["url"] = opa_url
+    slots = []
+    for name, kind in _choose(names, tables, folder).items():
+        common, own = _read(name, kind, tables.get(name, {}), folder)
+        if common.mode == "off" or (replaying and not kind.runs_in_replay):
+            continue
+        if kind.__module__ == _module_of("leak-guard"):
+            own["_pool_secrets"] = pool_secrets
+        slots.append(Slot(_build(name, kind, own), name, common.mode, common.timeout, common.needs_history))
+    return Chain(tuple(slots))
+
+
+def _choose(names: Sequence[str], tables: dict[str, Table], folder: Path) -> dict[str, type[Plugin]]:
+    sources = {name: table.pop("use") for name, table in tables.items() if "use" in table}
+    defined = {name: _find(str(source), folder) for name, source in sources.items()}
+    chosen: dict[str, type[Plugin]] = {}
+    for given in names:
+        kind = defined.get(given) or _find(given, Path(), also=defined)
+        name = given if given in defined else kind.name
+        if name in chosen:
+            raise PluginConfigError(f"two plugins are named {name}. List it once, or give one another name.")
+        chosen[name] = kind
+    for name in [name for name in tables if name not in chosen]:
+        if name not in defined and name not in BUILT_IN:
+            hint = suggestion(name, dict.fromkeys([*chosen, *BUILT_IN]))
+            raise PluginConfigError(f'the table [{name}] names no plugin. {hint} For your own, add use = "FILE.py".')
+        chosen[name] = defined.get(name) or _find(name, folder)
+    return chosen
+
+
+def _find(given: str, folder: Path, also: Collection[str] = ()) -> type[Plugin]:
+    source, _, wanted = (given, "", "") if given.lower().endswith(".py") or ":" not in given else given.rpartition(":")
+    if source.lower().endswith(".py"):
+        module = _run_file(folder / Path(source).expanduser())
+    elif wanted:
+        module = _import(source)
+    elif given in BUILT_IN:
+        module = _import(_module_of(given))
+    else:
+        hint = suggestion(given, [*also, *BUILT_IN])
+        raise PluginConfigError(f"there is no plugin {given}. {hint} Your own is FILE.py or module:Class.")
+    found = {
+        name: kind
+        for name, kind in vars(module).items()
+        if inspect.isclass(kind) and issubclass(kind, Plugin) and kind is not Plugin
+        if wanted or kind.__module__ == module.__name__
+    }
+    if not found:
+        raise PluginConfigError(f"{source} has no plugin. Define a subclass of mitmcodex.plugins.Plugin.")
+    if wanted and wanted not in found:
+        raise PluginConfigError(f"{source} has no plugin class {wanted}. {suggestion(wanted, found)}")
+    if not wanted and len(found) > 1:
+        raise PluginConfigError(f"{source} has {len(found)} plugins. Name one, as in {source}:{next(iter(found))}.")
+    return _with_sound_hooks(found[wanted or next(iter(found))])
+
+
+def _module_of(built_in: str) -> str:
+    return f"mitmcodex.plugins.builtin.{built_in.replace('-', '_')}"
+
+
+def _import(name: str) -> types.ModuleType:
+    try:
+        return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        raise PluginConfigError(
+            f"cannot import {name}: {describe(error)}. Is it installed, or on PYTHONPATH?"
+        ) from None
+
+
+def _run_file(path: Path) -> types.ModuleType:
+    source = settings.read_text(path)
+    module = types.ModuleType(f"mitmcodex_plugin_{path.stem}_{abs(hash(path.resolve())):x}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses and type hints look their module up here
+    try:
+        exec(compile(source, str(path), "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        raise PluginConfigError(f"cannot load {path}: {describe(error)}.") from None
+    return module
+
+
+def _with_sound_hooks(kind: type[Plugin]) -> type[Plugin]:
+    """A misspelt hook would never be called, and the policy would pass everything."""
+    for name in dir(kind):
+        if name.startswith("on_") and name not in HOOKS and callable(getattr(kind, name)):
+            raise PluginConfigError(f"{kind.name}: {name} is not a hook. {suggestion(name, HOOKS)}")
+    if all(getattr(kind, hook) is getattr(Plugin, hook) for hook in HOOKS):
+        raise PluginConfigError(f"{kind.name} has no hook. Give it one of: {', '.join(HOOKS)}.")
+    return kind
+
+
+def _read(name: str, kind: type[Plugin], table: Table, folder: Path) -> tuple[_Common, Table]:
+    shared = settings.parameters(_Common)
+    try:
+        wanted = settings.parameters(kind)
+    except NameError as error:
+        raise PluginConfigError(f"{name}: cannot read the types of its settings: {error}.") from None
+    if taken := sorted(wanted.keys() & {*shared, "use"}):
+        raise PluginConfigError(f"{name}: every plugin has the setting {taken[0]}. Give that parameter another name.")
+    given = settings.convert(name, {key: getattr(kind, key) for key in shared} | table, shared | wanted, folder)
+    common = _Common(**{key: given.pop(key) for key in shared})
+    for key, parameter in wanted.items():
+        if key not in given and parameter.default is parameter.empty and common.mode != "off":
+            place = "codex_opa_url" if (name, key) == ("opa", "url") else f"it under [{name}] in codex_plugin_config"
+            raise PluginConfigError(f"{name} needs the setting {key}. Set {place}.")
+    return common, given
+
+
+def _build(name: str, kind: type[Plugin], own: Table) -> Plugin:
+    try:
+        return kind(**own)
+    except PluginError as error:
+        raise PluginConfigError(f"{name}: {error}") from None
+    except (Exception, SystemExit) as error:
+        raise PluginConfigError(f"{name} cannot start: {describe(error)}.") from None

@@ -1,0 +1,131 @@
+"""One configured plugin, and how its hooks are called: within a time limit, and without stalling anyone."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import inspect
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import attrs
+
+from mitmcodex.plugins.api import HOOKS, Deny, Mode, Plugin, PluginError, Rewrite, Skip
+from mitmcodex.plugins.editing import canonical
+from mitmcodex.plugins.memo import Memo
+from mitmcodex.plugins.views import Turn
+from mitmcodex.protocol.items import Item
+from mitmcodex.protocol.text import one_line
+
+MAX_STUCK_THREADS = 16
+_RESULTS: dict[str, tuple[type, ...]] = {
+    "on_item": (Item, Deny),
+    "on_request": (Deny, Rewrite, Skip),
+    "on_tool_call": (Deny, Skip),
+    "on_response": (),
+}
+
+
+@attrs.define(repr=False, eq=False)
+class Slot:
+    plugin: Plugin
+    name: str
+    mode: Mode
+    timeout: float
+    needs_history: bool
+    hooks: frozenset[str] = attrs.field(init=False)
+    _memo: Memo[Item | Deny] = attrs.field(init=False)
+    _stuck: set[threading.Thread] = attrs.field(factory=set, init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.hooks = frozenset(filter(self.plugin.uses, HOOKS))
+        self._memo = Memo(lambda result: len(result.raw if isinstance(result, Item) else result.reason))
+
+    @property
+    def enforces(self) -> bool:
+        return self.mode == "enforce"
+
+    @contextlib.asynccontextmanager
+    async def guarded(self) -> AsyncIterator[None]:
+        """Whatever goes wrong inside, running late included, comes out as a `PluginError`."""
+        deadline = time.monotonic() + self.timeout
+        try:
+            async with asyncio.timeout(self.timeout) as limit:
+                yield
+        except PluginError:
+            raise
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            if not limit.expired():
+                raise PluginError(describe(error)) from error
+        if limit.expired() or time.monotonic() > deadline:  # a coroutine that blocks cannot be stopped, only refused
+            raise PluginError(f"no answer within {self.timeout:g} s")
+
+    async def call(self, hook: str, *arguments: object) -> Any:
+        method = getattr(self.plugin, hook)
+        result = method(*arguments) if inspect.iscoroutinefunction(method) else await self._in_thread(method, arguments)
+        if inspect.isawaitable(result):
+            result = await result
+        if result is None or isinstance(result, _RESULTS[hook]):
+            return result
+        allowed = " or ".join([*(kind.__name__ for kind in _RESULTS[hook]), "None"])
+        raise PluginError(f"{hook} returned {type(result).__name__}, and may return {allowed}")
+
+    async def screen_items(self, turn: Turn) -> Deny | Rewrite | None:
+        """What `on_item` has made of the turn's items, now or on an earlier turn."""
+        replaced = {}
+        for index, result in await self._memo.map(turn.items, self._screen_item):
+            if isinstance(result, Deny):
+                return result
+            replaced[index] = result
+        return Rewrite(f"changed {counted(len(replaced), 'item')}", items=replaced) if replaced else None
+
+    async def _screen_item(self, item: Item) -> Item | Deny | None:
+        result: Item | Deny | None = await self.call("on_item", item)
+        if not isinstance(result, Item):
+            return result
+        return None if result == item else canonical(checked(result).json())
+
+    async def _in_thread(self, method: Callable[..., object], arguments: tuple[object, ...]) -> object:
+        """An executor's threads are joined at exit, so one hook that hangs would keep the process alive."""
+        self._stuck = set(filter(threading.Thread.is_alive, self._stuck))
+        if len(self._stuck) >= MAX_STUCK_THREADS:
+            raise PluginError(f"{MAX_STUCK_THREADS} earlier calls have still not returned")
+        outcome: concurrent.futures.Future[tuple[object, BaseException | None]] = concurrent.futures.Future()
+
+        def run() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result((method(*arguments), None))
+                except BaseException as error:
+                    outcome.set_result((None, error))  # a future cannot carry every exception, StopIteration for one
+
+        thread = threading.Thread(target=run, name=f"plugin {self.name}", daemon=True)
+        thread.start()
+        try:
+            result, error = await asyncio.wrap_future(outcome)
+        except asyncio.CancelledError:
+            self._stuck.add(thread)
+            raise
+        if error:
+            raise PluginError(describe(error)) from error
+        return result
+
+
+def checked(item: object) -> Item:
+    if not isinstance(item, Item) or not isinstance(item.raw, bytes) or not item.type:
+        raise PluginError("it returned an item that is not an Item with a type. Make one with Item.of or Item.message")
+    return item
+
+
+def describe(error: BaseException) -> str:
+    """An error's text may quote the conversation, so only its start is kept."""
+    text = one_line(str(error), 300 if isinstance(error, PluginError) else 120)
+    return text if isinstance(error, PluginError) else f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

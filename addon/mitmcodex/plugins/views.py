@@ -1,0 +1,208 @@
+"""What a plugin sees. Everything is read-only, and is decoded only when it is asked for."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import attrs
+
+from mitmcodex.conversation.reply import Usage
+from mitmcodex.conversation.turn import Outcome
+from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.items import PASSTHROUGH, Item
+from mitmcodex.protocol.jsontext import as_list, as_object, as_text
+from mitmcodex.protocol.request import Request
+
+TOOL_LISTS = frozenset({"additional_tools", "tool_search_output"})
+
+
+@attrs.frozen
+class Message:
+    role: str
+    text: str
+    is_new: bool
+    is_typed: bool
+    """Whether the user wrote it. Codex also sends context of its own in the `user` role."""
+
+
+@attrs.frozen
+class Tool:
+    name: str
+    """For a tool without one, such as `web_search`, its type."""
+    namespace: str
+    definition: Mapping[str, Any] = attrs.field(repr=False)
+
+
+@attrs.frozen
+class ToolCall:
+    name: str
+    arguments: str
+    """JSON for a function, and free text for a custom tool. Codex's `exec` takes JavaScript."""
+    call_id: str = ""
+    namespace: str = ""
+
+    @classmethod
+    def of(cls, item: Item) -> "ToolCall":
+        data = item.json()
+        given = next((data[key] for key in ("arguments", "input", "action", "operation") if key in data), "")
+        arguments = given if isinstance(given, str) else jsontext.dumps(given).decode()
+        name = item.name or item.type.removesuffix("_call")
+        return cls(name, arguments, item.call_id, as_text(data.get("namespace")))
+
+
+@attrs.frozen
+class ToolOutput:
+    name: str
+    """Of the tool that was called."""
+    text: str
+    call_id: str
+    is_new: bool
+
+
+@attrs.frozen(slots=False, repr=False, eq=False)
+class Turn:
+    """One request, with the conversation that it continues."""
+
+    _request: Request
+    new_from: int
+    """The index of the first item that the model has not answered. A denied message stays new."""
+    incremental: bool
+    """The client sent only a delta."""
+    complete: bool
+    """`items` is the whole conversation. On a socket it always is."""
+
+    @property
+    def model(self) -> str:
+        return self._request.model
+
+    @property
+    def thread(self) -> str:
+        return self._request.thread
+
+    @property
+    def route(self) -> str:
+        """`codex/responses`, or a sibling with conversation text such as `codex/alpha/search`."""
+        return self._request.route.name
+
+    @property
+    def path(self) -> str:
+        return self._request.route.target.partition("?")[0]
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """In lower case, and without credentials."""
+        return MappingProxyType(self._request.headers)
+
+    @property
+    def fields(self) -> Mapping[str, bytes]:
+        """The top-level fields other than `input`, as encoded JSON."""
+        return MappingProxyType(self._request.fields)
+
+    def field(self, name: str) -> Any:
+        """A decoded copy of a top-level field, or None."""
+        return self._request.get(name)
+
+    @property
+    def upload(self) -> bytes:
+        """The body of a multipart upload, which has no fields or items. Otherwise empty."""
+        return self._request.opaque or b""
+
+    @property
+    def items(self) -> tuple[Item, ...]:
+        return self._request.items
+
+    @property
+    def new_items(self) -> tuple[Item, ...]:
+        return self.items[self.new_from :]
+
+    @property
+    def instructions(self) -> str:
+        """The field of that name, or else the developer and system messages that open the conversation."""
+        if given := as_text(self.field("instructions")):
+            return given
+        opening = []
+        for item in self.items:
+            if item.type == "message":
+                if item.role not in ("developer", "system"):
+                    break
+                opening.append(item.text)
+        return "\n".join(opening)
+
+    @cached_property
+    def messages(self) -> tuple[Message, ...]:
+        return tuple(
+            Message(item.role, item.text, index >= self.new_from, _is_typed(item))
+            for index, item in enumerate(self.items)
+            if item.type == "message"
+        )
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        """Top-level ones, and those that items add, with namespaces opened."""
+        lists = [self.field("tools"), *(item.json().get("tools") for item in self.items if item.type in TOOL_LISTS)]
+        return tuple(tool for listed in lists for tool in _flatten(listed, ""))
+
+    @cached_property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        """Those in the history."""
+        return tuple(ToolCall.of(item) for item in self.items if is_call(item))
+
+    @cached_property
+    def tool_outputs(self) -> tuple[ToolOutput, ...]:
+        names = {call.call_id: call.name for call in self.tool_calls}
+        return tuple(
+            ToolOutput(names.get(item.call_id, item.name), item.text, item.call_id, index >= self.new_from)
+            for index, item in enumerate(self.items)
+            if item.is_tool_output
+        )
+
+
+@attrs.frozen(kw_only=True)
+class Response:
+    id: str
+    outcome: Outcome
+    items: tuple[Item, ...] = attrs.field(repr=False)
+    """What the model produced, denied tool calls included."""
+    usage: Usage | None
+    account: str | None
+    """The pool account's name, or None for the client's own login."""
+    started_at: float
+    """Unix time."""
+    first_output: float | None
+    """Seconds from the start."""
+    seconds: float
+
+    @property
+    def text(self) -> str:
+        return "\n".join(item.text for item in self.items if item.type == "message")
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple(ToolCall.of(item) for item in self.items if is_call(item))
+
+
+def is_call(item: Item) -> bool:
+    """A call that the client would run. One of a kind that is unknown here must not slip past a policy."""
+    return item.is_tool_call or (item.type.endswith("_call") and bool(item.call_id))
+
+
+def tool_name(definition: Mapping[str, Any]) -> str:
+    return as_text(definition.get("name")) or as_text(definition.get("type"))
+
+
+def _flatten(listed: object, namespace: str) -> Iterator[Tool]:
+    for definition in map(as_object, as_list(listed)):
+        if definition.get("type") == "namespace":
+            yield from _flatten(definition.get("tools"), tool_name(definition))
+        else:
+            yield Tool(tool_name(definition), namespace, definition)
+
+
+def _is_typed(item: Item) -> bool:
+    if item.role != "user":
+        return False
+    kinds = as_list(as_object(item.json().get(PASSTHROUGH)).get("content_item_kinds"))
+    if kinds:
+        return any(as_text(kind).startswith("user.") for kind in kinds)
+    return not item.text.startswith(("<environment_context>", "# AGENTS.md instructions"))

@@ -39,7 +39,7 @@ class ToolPrune(Plugin):
         in_field, in_items = await memo.map([top_level], prune), await memo.map(turn.items, prune)
         if not (results := [pruned for _, pruned in in_field + in_items]):
             return None
-        fields = {"tools": pruned.tools for _, pruned in in_field}
+        fields = {"tools": in_field[0][1].tools} if in_field else {}
         if in_field and fields["tools"] is None:
             fields["tool_choice"] = None
         names = ", ".join(dict.fromkeys(name for pruned in results for name in pruned.names))

@@ -1,6 +1,8 @@
 """Helpers for tests. Fixtures are in conftest.py."""
 
+import ipaddress
 import os
+import ssl
 import shutil
 import subprocess
 import sys
@@ -8,7 +10,9 @@ import time
 from pathlib import Path
 
 import pytest
-from mitmproxy import io
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from mitmproxy import certs, io
 
 ROOT = Path(__file__).parent.parent
 SCRIPT = ROOT / "addon" / "codex.py"
@@ -55,3 +59,14 @@ def write_addon(folder, source, name="helper.py"):
     """The arguments that load a second addon."""
     (folder / name).write_text(source, encoding="utf-8")
     return "-s", folder / name
+
+
+def server_tls(folder):
+    """A TLS context for a server on 127.0.0.1, and the file of the CA that signed it."""
+    store = certs.CertStore.from_store(folder / "ca", "company", 2048)
+    entry = store.get_cert("127.0.0.1", [x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    key = entry.privatekey.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    (folder / "server.pem").write_bytes(key + entry.cert.to_pem())
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(folder / "server.pem")
+    return context, folder / "ca" / "company-ca-cert.pem"

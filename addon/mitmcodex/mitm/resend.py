@@ -9,7 +9,7 @@ from mitmcodex.brake import Brake
 from mitmcodex.captures.facts import Facts
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.ends import Watcher
-from mitmcodex.mitm.flows import header_items, kind_of, record_turn, recorded_stream, take_credentials
+from mitmcodex.mitm.flows import facts_of, header_items, record_turn, recorded_stream, take_credentials
 from mitmcodex.mitm.seam import make_response
 from mitmcodex.mitm.services import Services
 from mitmcodex.protocol import errors, headers
@@ -27,21 +27,25 @@ class Resend:
     name: str = "codex-resend"
 
     async def request(self, flow: http.HTTPFlow) -> None:
-        if not (flow.live and flow.is_replay == "request" and kind_of(flow) in ("turn", "sibling")):
+        before = facts_of(flow) if flow.live and flow.is_replay == "request" else None
+        if before is None or before.kind not in ("turn", "sibling"):
             return
         # Should anything below raise, mitmproxy carries on, and this keeps it from dialling.
         flow.response = http.Response.make(500, errors.stop("the replay failed. See the log.").as_body())
         request, backends = flow.request, self.services.settings.backends
         known = backends.route_to(request.method, request.url)
-        route = known or Route(request.method, flow.metadata["codex"].get("target", request.path))
+        route = known or Route(request.method, before.target)
         own = Credentials(take_credentials(request), is_api_key=route.on_api_path)
         kept = headers.forwardable(header_items(request))
         turn = Turn.posted(route, kept, request.get_content(strict=False) or b"")
+        turn.prewarm = before.prewarm
+        if before.socket and not before.complete:
+            turn.failure = errors.stop("this turn was refused before its history was rebuilt, so it cannot be sent.")
         watcher = Watcher() if known else _Elsewhere(self.services, request.url)
         flow.response = await (self._turn if route.is_turn else self._sibling)(turn, own, watcher)
         flow.response.timestamp_end = time.time()
         request.content = turn.sent.body
-        record_turn(flow, Facts.of(turn, self.services.next_turn_number(turn.request.thread) if route.is_turn else 0))
+        record_turn(flow, Facts.of(turn, before.number))
 
     async def _turn(self, turn: Turn, own: Credentials, watcher: Watcher) -> http.Response:
         await self.services.pipeline().run(turn, own, _Nobody(), watcher, Brake())

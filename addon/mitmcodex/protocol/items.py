@@ -28,7 +28,7 @@ class _Head(NamedTuple):
 class Item:
     """One item, kept as the JSON that it came as. Fields that it lacks read as ""."""
 
-    raw: bytes = attrs.field(repr=False)
+    raw: bytes = attrs.field(repr=False, on_setattr=attrs.setters.frozen)
     _head: _Head | None = attrs.field(default=None, init=False, eq=False)
 
     @classmethod

@@ -197,7 +197,7 @@ class Codex:
         return done
 
     def stop(self) -> None:
-        """End the app server, which also flushes its log database. The home stays until the `with` block ends."""
+        """End the app server. The home stays until the `with` block ends."""
         process, self._process = self._process, None
         if process and process.stdin:
             with contextlib.suppress(OSError):

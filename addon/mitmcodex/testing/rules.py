@@ -35,6 +35,7 @@ def malformed(body: Json, account: FakeAccount | None, over_https: bool) -> str 
 
 def _broken_history(items: list[Json]) -> str | None:
     waiting: set[str] = set()
+    called: set[str] = set()
     ids: set[str] = set()
     for index, item in enumerate(items):
         kind, call_id = item.get("type", ""), item.get("call_id", "")
@@ -43,6 +44,9 @@ def _broken_history(items: list[Json]) -> str | None:
         ids.update(filter(None, [item.get("id")]))
         if kind in _CALLS:
             waiting.add(call_id)
+            called.add(call_id)
+        elif kind == "custom_tool_call_output" and "name" in item and call_id in called:
+            continue  # a running script's notice, of which there can be many
         elif kind.removesuffix("_output") in _CALLS and call_id:
             if call_id not in waiting:
                 return f"No tool call found for function call output with call_id {call_id}."

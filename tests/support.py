@@ -2,8 +2,8 @@
 
 import ipaddress
 import os
-import ssl
 import shutil
+import ssl
 import subprocess
 import sys
 import time

@@ -57,6 +57,7 @@ class Pipeline:
                 self.pool.learn(turn)
         finally:
             turn.seconds = time.time() - turn.started_at
+            await screening.ended()
             await watcher.ended(turn)
         await client.end(turn)
 

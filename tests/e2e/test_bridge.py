@@ -8,7 +8,6 @@ import httpx
 import openai
 import pytest
 
-
 from mitmcodex.protocol.compression import zstd
 from mitmcodex.testing import Reply, ScriptedClient
 from tests.support import eventually

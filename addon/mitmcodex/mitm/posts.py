@@ -15,7 +15,7 @@ from mitmcodex.mitm.flows import TurnFlow, header_items
 from mitmcodex.mitm.heartbeat import Heartbeat
 from mitmcodex.mitm.seam import Port
 from mitmcodex.mitm.services import Services
-from mitmcodex.protocol import errors, events, headers, jsontext, sse
+from mitmcodex.protocol import errors, events, headers, jsontext, sse, workspaces
 from mitmcodex.protocol.answer import Download
 from mitmcodex.protocol.compression import decompress
 from mitmcodex.protocol.credentials import Credentials
@@ -36,7 +36,7 @@ async def serve(services: Services, own: Credentials, arrived_at: str, flow: htt
         services, turn, own, flow, redirected_to=None if flow.request.url == arrived_at else flow.request.url
     )
     if not turn.request.route.is_turn:
-        await _serve_sibling(services, watcher, port)
+        await _serve_sibling(services, watcher, port, is_plain=arrived_at.startswith("http:"))
         return
     client = _Stream(port, services.settings.keepalive) if turn.request.get("stream") is True else _Document(port)
     with contextlib.closing(client):
@@ -139,13 +139,16 @@ class _Document:
         pass
 
 
-async def _serve_sibling(services: Services, watcher: TurnFlow, port: Port) -> None:
+async def _serve_sibling(services: Services, watcher: TurnFlow, port: Port, is_plain: bool) -> None:
     turn, shown = watcher.turn, bytearray()
     try:
         download = await services.pipeline().fetch(turn, watcher.own, watcher, watcher.brake)
         if download is None:
             assert turn.failure
             download = Download.of(turn.failure.status, {**turn.failure.headers, **_JSON}, turn.failure.as_body())
+        elif is_plain and turn.request.route.name == workspaces.ROUTE:
+            body = workspaces.with_origin(await download.read(MB), services.settings.backends.chatgpt)
+            download = Download.of(download.status, download.headers, body)
         async with contextlib.aclosing(download.chunks):
             await watcher.show_head(download.status, download.headers)
             await port.respond(download.status, download.headers)

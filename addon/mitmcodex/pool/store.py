@@ -46,23 +46,23 @@ def default_path() -> Path:
 
 
 class Store:
-    def __init__(self, path: Path, wait: float = 10.0, durable: bool = True) -> None:
-        """Opens the store, and creates it if needed.
+    def __init__(self, path: Path, wait: float = 10.0, durable: bool = True, read_only: bool = False) -> None:
+        """Opens the store, and creates it if needed unless `read_only`.
 
         `wait` is how long to wait for another writer. Without `durable`, a commit survives kill -9
         but not a power cut, and never waits for the disk.
         """
         self.path = path
         with self._explained():
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # SQLite's side files take the mode of this one. It is never opened by hand once it exists:
-            # closing any descriptor would drop every lock that this process holds on it.
-            with contextlib.suppress(FileExistsError):
-                path.touch(mode=0o600, exist_ok=False)
+            path.stat() if read_only else _create_private(path)
             self._db = sqlite3.connect(path, timeout=max(wait, 2.0), isolation_level=None)
         try:
             with self._explained():
-                self._prepare(wait, durable)
+                version = self._readable_version()
+                if read_only:
+                    self._db.execute("PRAGMA query_only = ON")
+                else:
+                    self._prepare(version, wait, durable)
         except StoreError:
             self.close()
             raise
@@ -152,10 +152,13 @@ class Store:
         with self._explained():
             return msgspec.json.decode(rows[0][0], type=Pin) if rows else None
 
-    def _prepare(self, wait: float, durable: bool) -> None:
-        version = self._query("PRAGMA user_version")[0][0]
+    def _readable_version(self) -> int:
+        version: int = self._query("PRAGMA user_version")[0][0]
         if version > VERSION:
             raise StoreError(f"{self.path} was written by a newer mitmcodex (format {version}). Upgrade mitmcodex.")
+        return version
+
+    def _prepare(self, version: int, wait: float, durable: bool) -> None:
         if version == 0:
             with self._writing():
                 if self._query("PRAGMA user_version")[0][0] == 0:  # another process may have been quicker
@@ -194,6 +197,16 @@ class Store:
         except (sqlite3.DatabaseError, ValueError, msgspec.DecodeError) as error:
             advice = "Restore it from a backup, or move it away and add the accounts again."
             raise StoreError(f"{self.path} is not a readable account store: {error}. {advice}") from None
+
+
+def _create_private(path: Path) -> None:
+    """SQLite's side files take the mode of this one.
+
+    It is never opened by hand once it exists: closing any descriptor would drop this process's locks on it.
+    """
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
 
 
 def _encode(login: Login) -> str:

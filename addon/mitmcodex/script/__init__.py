@@ -1,6 +1,6 @@
 """How to start mitmproxy with an installed mitmcodex.
 
-The script has this folder to itself, because mitmproxy puts a script's folder on sys.path.
+The scripts have this folder to themselves, because mitmproxy puts a script's folder on sys.path.
 """
 
 import sys
@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 PATH = Path(__file__).with_name("codex.py")
+TETHER = Path(__file__).with_name("codex_tether.py")
+READY = "Ready for the command of `mitmcodex run`. Pool in use: "
+"""What the tether prints once the proxy is up, followed by True or False."""
 
 
 def launcher(tool: Literal["mitmdump", "mitmproxy", "mitmweb"]) -> list[str]:

@@ -1,0 +1,85 @@
+"""`mitmcodex run`: one command, with a proxy of its own."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import click
+
+from mitmcodex.cli.run_codex import CodexCommand, loopback_exemption
+from mitmcodex.cli.run_proxy import RunProxy
+
+_NOT_RUNNABLE, _NOT_FOUND = 126, 127  # as a shell has them
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("-w", "--write", metavar="FILE", help="Keep the capture in this file. +FILE appends.")
+@click.option("--set", "options", multiple=True, metavar="OPTION=VALUE", help="An option for the proxy.")
+@click.option("-s", "--script", "scripts", multiple=True, metavar="FILE", help="Another mitmproxy addon.")
+@click.option("--log", type=click.Path(dir_okay=False, path_type=Path), help="Where the proxy's output goes.")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- codex [ARGUMENTS]...]")
+def run(
+    write: str | None, options: tuple[str, ...], scripts: tuple[str, ...], log: Path | None, command: tuple[str, ...]
+) -> None:
+    """Run Codex through a proxy that starts and ends with it.
+
+    Codex's config stays as it is. The exit status is Codex's, or else the proxy's.
+    """
+    name, *rest = command or ["codex"]
+    program = _locate(name)
+    if codex := CodexCommand.find([name, *rest]):
+        codex.refuse_bypass()
+    arguments = [f"--set={option}" for option in options] + [f"--scripts={script}" for script in scripts]
+    proxy = RunProxy.start([*arguments, *([f"--save-stream-file={write}"] if write else [])], log)
+    try:
+        uses_pool = proxy.wait_until_ready()
+        if codex:
+            (_, *rest), variables = codex.through(proxy.url, proxy.side_url if uses_pool else None)
+        else:
+            variables = {"OPENAI_BASE_URL": f"{proxy.url}/v1", **loopback_exemption(os.environ)}
+            click.echo(f"{name} is not Codex, so it gets only OPENAI_BASE_URL={proxy.url}/v1", err=True)
+        status = _supervise([program, *rest], variables)
+    finally:
+        proxy_status = proxy.stop()
+    if proxy_status:
+        click.echo(f"The proxy ended with status {proxy_status}. {proxy.last_words()}", err=True)
+    raise SystemExit(_as_a_shell_says(status or proxy_status))
+
+
+def _locate(name: str) -> str:
+    """`which` also finds Windows' codex.cmd."""
+    if found := shutil.which(name):
+        return found
+    if name == "codex":
+        with contextlib.suppress(ImportError, FileNotFoundError):
+            from codex_cli_bin import bundled_codex_path
+
+            return str(bundled_codex_path())
+    click.echo(f"Error: Found no program {name}. Install it, or give its whole path.", err=True)
+    raise SystemExit(_NOT_FOUND)
+
+
+def _supervise(command: Sequence[str], variables: Mapping[str, str]) -> int:
+    """From here on no signal ends this process, so it is there to wait for the proxy's files."""
+    try:
+        child = subprocess.Popen(command, env={**os.environ, **variables})
+    except OSError as error:
+        click.echo(f"Error: Cannot run {command[0]}: {error.strerror}.", err=True)
+        return _NOT_RUNNABLE
+    # A terminal sends its keys' signals to the command too, and Codex takes a second Ctrl-C to mean "quit".
+    has_keys = sys.platform == "win32" or any(map(os.isatty, (0, 1, 2)))
+    for name in ("SIGINT", "SIGQUIT", "SIGBREAK", "SIGTERM", "SIGHUP"):
+        if number := getattr(signal, name, None):
+            passes_on = name in ("SIGTERM", "SIGHUP") or not has_keys
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, (lambda number, _: child.send_signal(number)) if passes_on else lambda *_: None)
+    return child.wait()
+
+
+def _as_a_shell_says(status: int) -> int:
+    return 128 - status if status < 0 else status

@@ -1,0 +1,111 @@
+"""`mitmcodex serve` and `mitmcodex script`."""
+
+import contextlib
+import re
+import shlex
+import socket
+import subprocess
+import sys
+
+import httpx
+import pytest
+
+from mitmcodex.script import PATH, launcher
+from mitmcodex.testing import Codex, find_codex
+from tests.support import eventually, flows_in, mitmcodex, need, program
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@pytest.fixture
+def command(backend, tmp_path):
+    settings = [f"--set={name}={value}" for name, value in {**backend.options, "confdir": tmp_path}.items()]
+    return [sys.executable, "-m", "mitmcodex.cli", "serve", *settings]
+
+
+@pytest.fixture
+def serve(command, tmp_path):
+    """serve(*arguments) runs it for a `with` block, and gives its output up to the line for Codex."""
+
+    @contextlib.contextmanager
+    def running(*arguments):
+        log = tmp_path / "output"
+        with log.open("wb") as output:
+            process = subprocess.Popen([*command, *arguments], stdout=output, stderr=output)
+        try:
+            yield lambda pattern: eventually(lambda: re.search(pattern, log.read_text(encoding="utf-8")), 60)
+        finally:
+            process.terminate()
+            assert process.wait(30) == 0
+
+    return running
+
+
+@pytest.fixture
+def ask_codex(backend, me):
+    need("Codex (openai-codex-cli-bin)", find_codex())
+
+    def ask(port):
+        with Codex(f"http://127.0.0.1:{port}/backend-api/codex", backend, me) as codex:
+            assert codex.ask("hello").answer == "You said: hello"
+            assert (codex.sockets, codex.retries) == (1, 0)
+
+    return ask
+
+
+def test_it_listens_on_loopback_and_takes_mitmproxys_arguments(serve, ask_codex, tmp_path):
+    with serve("-p", "0", f"-w{tmp_path / 'whole.mitm'}") as prints:
+        ask_codex(prints(r"listening at 127\.0\.0\.1:(\d+)\.")[1])
+    assert b"You said: hello" in flows_in(tmp_path / "whole.mitm", "turn")[-1].response.content
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a second loopback address")
+@pytest.mark.parametrize("given", [["--listen-host", "127.0.0.2"], ["--set", "listen_host=127.0.0.2"], []])
+def test_the_user_can_choose_the_address(serve, tmp_path, given):
+    if not given:
+        (tmp_path / "config.yaml").write_text("listen_host: 127.0.0.2\n", encoding="utf-8")
+    with serve("-p", "0", *given) as prints:
+        assert prints(r"listening at (.*):\d+\.")[1] == "127.0.0.2"
+
+
+def test_the_web_interface_lists_the_turn(serve, ask_codex):
+    port, web_port = free_port(), free_port()
+    web = ["--no-web-open-browser", "--web-port", str(web_port), "--set", "web_password=secret"]
+    with serve("--ui", "web", "-p", str(port), *web) as prints:
+        prints("openai_base_url")
+        ask_codex(port)
+        flows = httpx.get(f"http://127.0.0.1:{web_port}/flows", headers={"authorization": "Bearer secret"}).json()
+    assert ("POST", "/backend-api/codex/responses") in [(f["request"]["method"], f["request"]["path"]) for f in flows]
+
+
+def test_the_console_lists_the_turn(command, ask_codex, tmp_path, cleanup):
+    def tmux(*arguments):
+        words = [program("tmux"), "-u", "-S", tmp_path / "tmux", *arguments]
+        return subprocess.run(words, capture_output=True, encoding="utf-8").stdout
+
+    port = free_port()
+    cleanup.callback(tmux, "kill-server")
+    tmux("new-session", "-d", "-x", "200", "-y", "40", shlex.join([*command, "--ui=console", "-p", str(port)]))
+    eventually(lambda: f"127.0.0.1:{port}]" in tmux("capture-pane", "-p"), 60)
+    ask_codex(port)
+    eventually(lambda: re.search("POST.*/codex/responses", tmux("capture-pane", "-p")))
+
+
+def test_a_bad_option_fails_it(command):
+    done = mitmcodex(*command[3:], "-p", "0", "--set", "codex_max_body=lots")
+    assert done.returncode == 1
+    assert "codex_max_body" in done.stdout + done.stderr
+
+
+def test_the_script_explains_a_mitmdump_from_another_environment(tmp_path):
+    assert mitmcodex("script").stdout.strip() == str(PATH)
+    *python, code = launcher("mitmdump")
+    without = [*python, f"import sys; sys.modules['msgspec'] = None; {code}"]
+    arguments = ["-n", "-s", PATH, "--set", f"confdir={tmp_path}"]
+    done = subprocess.run([*without, *arguments], capture_output=True, encoding="utf-8", timeout=60)
+    assert done.returncode == 1
+    assert "cannot import msgspec. Use `mitmcodex serve`" in done.stdout + done.stderr
+    assert "Traceback" not in done.stdout + done.stderr

@@ -1,0 +1,179 @@
+"""`mitmcodex run` with real Codex, whose login has an account_id as real ones do."""
+
+import os
+import subprocess
+import sys
+
+import attrs
+import pytest
+
+from mitmcodex.testing import Codex, Proxy, Reply, find_codex
+from mitmcodex.testing.codex import NOWHERE
+from tests.support import eventually, flows_in, mitmcodex, need, program
+
+CHECK, USAGE = "/backend-api/wham/accounts/check", "/backend-api/wham/usage"
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+
+
+@attrs.define(eq=False, repr=False)
+class Wrapped(Codex):
+    """Codex under `mitmcodex run`. Its own config.toml sends inference to a closed port."""
+
+    arguments: list = attrs.field(factory=list, kw_only=True)
+
+    def _binary(self):
+        options = {**self.backend.options, "confdir": self.home.with_name("mitmproxy")}
+        settings = [f"--set={name}={value}" for name, value in options.items()]
+        words = [sys.executable, "-m", "mitmcodex.cli", "run", *settings, *self.arguments, "--", find_codex()]
+        wrapper = self.home.with_name("wrapper")
+        wrapper.write_text(f'#!/bin/sh\nexec {" ".join(f"'{word}'" for word in words)} "$@"\n', encoding="utf-8")
+        wrapper.chmod(0o700)
+        return str(wrapper)
+
+
+@pytest.fixture
+def wrap(backend, me, cleanup):
+    need("Codex (openai-codex-cli-bin)", find_codex())
+
+    def start(*arguments, env=(), **options):
+        ours = {name: os.environ[name] for name in ("MITMCODEX_HOME", "PYTHONPATH") if name in os.environ}
+        codex = Wrapped(NOWHERE, backend, me, arguments=list(arguments), env={**ours, **dict(env)}, **options)
+        return cleanup.enter_context(codex)
+
+    return start
+
+
+@pytest.fixture
+def pooled(backend, tmp_path):
+    account = backend.account("pooled", used_percent=37)
+    added = mitmcodex("accounts", "add", "pooled", "--from", account.write_auth(tmp_path / "pooled.json"))
+    assert added.returncode == 0, added.stderr
+    return account
+
+
+@pytest.fixture
+def company_proxy(backend):
+    with Proxy(backend) as running:
+        yield running
+
+
+def asked_as(backend, path):
+    return {seen.account for seen in backend.requests if seen.path == path}
+
+
+def test_a_turn_is_captured_and_leaves_no_other_trace(wrap, backend, tmp_path):
+    codex = wrap("-w", tmp_path / "out.mitm")
+    config = (codex.home / "config.toml").read_bytes()
+    done = codex.exec("-c", "model=gpt-5.5", "hello")
+    assert (done.returncode, done.stdout) == (0, "You said: hello\n"), done.stderr
+    assert [(seen.account, seen.body["model"]) for seen in backend.turns] == [("me", "gpt-5.5")]
+    assert (codex.sockets, codex.retries) == (1, 0)
+    assert len(flows_in(tmp_path / "out.mitm", "socket")) == 1
+    assert b"You said: hello" in flows_in(tmp_path / "out.mitm", "turn")[-1].response.content
+    assert b"127.0.0.1" not in (codex.home / "config.toml").read_bytes().removeprefix(config)
+    (log,) = (tmp_path / "mitmcodex-home" / "logs").iterdir()
+    assert " | turn 1" in log.read_text(encoding="utf-8")
+    assert " | turn 1" not in done.stderr
+
+
+def test_the_usage_check_shows_the_pool_while_the_login_check_stays_the_clients(wrap, backend, me, pooled):
+    me.used_percent = 100
+    codex = wrap()
+    assert codex.call("account/rateLimits/read")["rateLimits"]["primary"]["usedPercent"] == 37
+    assert codex.ask("hello").answer == "You said: hello"
+    assert (asked_as(backend, USAGE), asked_as(backend, CHECK)) == ({"pooled"}, {"me"})
+    assert [seen.account for seen in backend.turns] == ["pooled"]
+    assert (codex.sockets, codex.retries) == (1, 0)
+
+
+def test_a_workspace_with_no_origin_of_its_own_works_with_a_pool(wrap, backend, me, pooled):
+    entry = dict.fromkeys(("workspace_backend_origin", "account_routing_override"), "NO_CONSTRAINT")
+    backend.routes[CHECK] = lambda _: Reply(body={"accounts": [{"id": me.workspace, **entry}]})
+    turn = wrap().ask("hello")
+    assert (turn.error, turn.answer) == (None, "You said: hello")
+
+
+def test_threads_are_the_same_with_and_without_it(wrap, proxy):
+    codex = wrap()
+
+    def plain():
+        return Codex(proxy.base_url, codex.backend, codex.account, cwd=codex.cwd, env={"CODEX_HOME": str(codex.home)})
+
+    config = codex.home / "config.toml"
+    config.write_text(config.read_text(encoding="utf-8").replace(NOWHERE, proxy.base_url, 1), encoding="utf-8")
+    with plain() as before:
+        before.ask("old")
+    codex.ask("new")
+    assert {thread["id"] for thread in codex.call("thread/list")["data"]} == {before.thread, codex.thread}
+    with plain() as after:
+        assert {thread["id"] for thread in after.call("thread/list")["data"]} == {before.thread, codex.thread}
+
+
+@pytest.mark.parametrize("no_proxy", ["127.0.0.1", "intranet.example"])
+def test_commands_keep_the_users_environment(wrap, pooled, company_proxy, no_proxy):
+    """In the second case the proxy goes out through HTTP_PROXY, and Codex must not."""
+    codex = wrap(env={"NO_PROXY": no_proxy, "HTTP_PROXY": company_proxy.url})
+    assert codex.ask("Run env -0 > seen").status == "completed"
+    seen = dict(line.split("=", 1) for line in (codex.cwd / "seen").read_text(encoding="utf-8").split("\0") if line)
+    changed = {name for name, value in codex.environment.items() if seen.get(name) != value}
+    assert changed <= {"PATH", "LANG"}  # Codex's own doing
+    added = {name: value for name, value in seen.items() if name not in codex.environment}
+    assert not [name for name in added if any(word in name.upper() for word in ("PROXY", "CERT", "SSL", "URL"))]
+    assert not [name for name in added if name.startswith("PYTHON")]
+    relayed = {url for url in company_proxy.output.split() if url.endswith("/codex/responses")}
+    assert relayed == (set() if no_proxy == "127.0.0.1" else {f"{codex.backend.url}/backend-api/codex/responses"})
+    assert (codex.sockets, codex.retries) == (1, 0)
+
+
+def test_a_failed_turn_gives_codexs_status(wrap, backend):
+    backend.script(Reply.error(400, "No such thing.", code="invalid_prompt"))
+    done = wrap().exec("hello")
+    assert done.returncode == 1
+    assert "No such thing." in done.stderr
+    assert "The proxy ended" not in done.stderr
+
+
+def test_a_replay_miss_fails_a_run_that_codex_passes(wrap, backend, tmp_path):
+    assert wrap("-w", tmp_path / "out.mitm").exec("hello").returncode == 0
+    codex = wrap(f"--set=codex_replay={tmp_path / 'out.mitm'}")
+    same = codex.exec("hello")
+    assert (same.returncode, same.stdout, len(backend.turns)) == (0, "You said: hello\n", 1)
+    assert codex.ask("something else").status == "failed"
+    process = codex._process
+    codex.stop()  # the app server itself exits 0 after a failed turn
+    assert process.returncode == 1
+    assert "1 missed" in codex.log
+
+
+def test_ctrl_c_in_the_terminal_stops_the_turn_and_not_the_proxy(wrap, backend, pooled, tmp_path, cleanup):
+    codex = wrap("-w", tmp_path / "out.mitm")
+    with (codex.home / "config.toml").open("a", encoding="utf-8") as config:
+        config.write(f'[projects."{codex.cwd}"]\ntrust_level = "trusted"\n')
+
+    def tmux(*arguments):
+        command = [program("tmux"), "-S", codex.home / "tmux", *arguments]
+        return subprocess.run(command, env=codex.environment, cwd=codex.cwd, capture_output=True, text=True).stdout
+
+    def sees(text):
+        try:
+            return eventually(lambda: text in (screen := tmux("capture-pane", "-p")) and screen, timeout=60)
+        except AssertionError:
+            pytest.fail(tmux("capture-pane", "-p"))
+
+    backend.script(hanging := Reply(text="Never finished.", pause_after=4))
+    cleanup.callback(tmux, "kill-server")
+    tmux("new-session", "-d", "-x", "150", "-y", "50", f"{codex._binary()} first; echo status=$?; sleep 60")
+    assert hanging.paused.wait(30), tmux("capture-pane", "-p")
+    tmux("send-keys", "C-c")
+    sees("interrupted")
+    tmux("set-buffer", "second", ";", "paste-buffer", "-p")
+    sees("second")
+    tmux("send-keys", "Enter")
+    assert " | turn " not in sees("You said: second")
+    eventually(lambda: tmux("send-keys", "C-d") or "status=" in tmux("capture-pane", "-p"))
+    sees("status=0")
+    assert any(
+        b"You said: second" in flow.response.content
+        for flow in flows_in(tmp_path / "out.mitm", "turn")
+        if flow.response
+    )

@@ -1,0 +1,110 @@
+"""`mitmcodex context`."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import attrs
+import click
+
+from mitmcodex.captures.listing import short_thread, thread_of
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.turn_diff import is_baseline
+from mitmcodex.cli import output, rows
+from mitmcodex.conversation.context import OUTPUT, shares
+from mitmcodex.protocol.text import one_line
+
+_WIDTH = 50
+# Letters rather than colours, so that a bar reads the same in a pipe. In the order that they are stacked.
+_LETTERS = {
+    "instructions": "I",
+    "tools": "T",
+    "compaction": "K",
+    "user": "u",
+    "assistant": "a",
+    "reasoning": "r",
+    "tool calls": "c",
+    "tool output": "o",
+    "images": "#",
+    "other": "?",
+}
+
+
+@attrs.frozen
+class Window:
+    """All that is kept of a turn."""
+
+    n: int
+    thread: str
+    turn: int
+    tokens: int
+    estimated: bool
+    """Whether the total is an estimate too. The shares always are."""
+    shares: dict[str, int]
+
+    @classmethod
+    def of(cls, row: int, turn: CapturedTurn) -> "Window":
+        counted = turn.facts.usage.input if turn.facts.usage else 0
+        found = shares(turn.request, counted or None)
+        return cls(row, thread_of(turn.facts), turn.facts.number, counted or sum(found.values()), not counted, found)
+
+    @property
+    def tokens_text(self) -> str:
+        return f"{'~' * self.estimated}{self.tokens:,}"
+
+
+@click.command()
+@click.argument("file", type=rows.FILE)
+@click.argument("n", type=rows.ROW, required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each turn.")
+def context(file: Path, n: int | None, as_json: bool) -> None:
+    """Show what fills the model's window, turn by turn, or in turn N."""
+    if n is not None:
+        _report([Window.of(n, *rows.pick(file, n))], as_json, turn_by_turn=False)
+        return
+    with rows.numbered(file) as numbered:
+        _report((Window.of(row, turn) for row, turn in numbered if is_baseline(turn.facts)), as_json, turn_by_turn=True)
+
+
+def _report(windows: Iterable[Window], as_json: bool, *, turn_by_turn: bool) -> None:
+    if as_json:
+        with rows.json_list() as append:
+            for window in windows:
+                append(attrs.asdict(window))
+    elif listed := list(windows):  # the bars' scale needs them all
+        _print(listed, turn_by_turn=turn_by_turn)
+    else:
+        click.echo("No turn in this capture holds a whole conversation. Name one: context FILE N.", err=True)
+
+
+def _print(windows: Sequence[Window], *, turn_by_turn: bool) -> None:
+    if turn_by_turn:
+        largest = max(window.tokens for window in windows)
+        click.echo(f"{'N':>4}  {'thread':8}  {'turn':>4}  {'tokens':>9}")
+        for w in windows:
+            click.echo(f"{w.n:>4}  {short_thread(w.thread):8}  {w.turn:>4}  {w.tokens_text:>9}  {_stack(w, largest)}")
+        used = {_group(kind) for window in windows for kind in window.shares}
+        click.echo("\n" + "  ".join(f"{letter} {kind}" for kind, letter in _LETTERS.items() if kind in used) + "\n")
+    for window in {window.thread: window for window in windows}.values():
+        which = f"Row {window.n}, {'the last turn ' * turn_by_turn}of thread {short_thread(window.thread)}"
+        click.echo(f"{which}: {window.tokens_text} tokens")
+        for kind, tokens in window.shares.items():
+            share = tokens / window.tokens
+            click.echo(f"  {one_line(kind, 36):36} {output.bar(share, 24)} {share:4.0%} {tokens:>9,}")
+        click.echo()
+    click.echo("Totals are the backend's, unless marked ~. Their shares are estimated from bytes.")
+
+
+def _stack(window: Window, largest: int) -> str:
+    grouped: Counter[str] = Counter()
+    for kind, tokens in window.shares.items():
+        grouped[_group(kind)] += tokens
+    bar, so_far = "", 0
+    for kind, letter in _LETTERS.items():
+        so_far += grouped[kind]
+        bar = bar.ljust(round(_WIDTH * so_far / max(largest, 1)), letter)
+    return bar
+
+
+def _group(kind: str) -> str:
+    return "tool output" if kind.startswith(OUTPUT) else kind

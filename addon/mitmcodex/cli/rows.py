@@ -1,0 +1,56 @@
+"""The numbered rows of a capture, which `turns` prints and the other commands take as N."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import click
+
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.cli.reading import reading
+from mitmcodex.conversation.layout import counted
+
+FILE = click.Path(path_type=Path)
+ROW = click.IntRange(min=1)
+
+
+class NoSuchTurn(click.ClickException):
+    exit_code = 2
+
+
+@contextlib.contextmanager
+def numbered(path: Path) -> Iterator[Iterator[tuple[int, CapturedTurn]]]:
+    """In the file's order, prewarms included, and without the calls to sibling routes."""
+    with reading(path) as records:
+        yield enumerate((record for record in records if record.facts.kind == "turn"), 1)
+
+
+def up_to(path: Path, last: int, rows: Iterable[tuple[int, CapturedTurn]]) -> Iterator[tuple[int, CapturedTurn]]:
+    """Stops reading at that row, so damage further on does no harm."""
+    row = 0
+    for row, turn in rows:
+        yield row, turn
+        if row == last:
+            return
+    raise NoSuchTurn(f"{path} has {counted(row, 'turn')}, so there is no turn {last}. `mitmcodex turns` lists them.")
+
+
+def pick(path: Path, *wanted: int) -> list[CapturedTurn]:
+    with numbered(path) as rows:
+        found = {row: turn for row, turn in up_to(path, max(wanted), rows) if row in wanted}
+    return [found[row] for row in wanted]
+
+
+@contextlib.contextmanager
+def json_list() -> Iterator[Callable[[object], None]]:
+    """Print a list as its members come. Use it inside `numbered`, so that it is closed before a cut is reported."""
+    opening = "[\n"
+
+    def append(member: object) -> None:
+        nonlocal opening
+        click.echo(opening + json.dumps(member), nl=False)
+        opening = ",\n"
+
+    yield append
+    click.echo("[]" if opening == "[\n" else "\n]")

@@ -1,11 +1,13 @@
 """Content views, commands, and the bound on what the UIs keep."""
 
-import attrs
-
+from mitmcodex.mitm.commands import Commands
+from mitmcodex.mitm.retention import Retention
 from mitmcodex.mitm.services import Services
+from mitmcodex.mitm.views import Views
 
 
-@attrs.define(eq=False)
 class Inspection:
-    services: Services
-    name: str = "codex-inspection"
+    name = "codex-inspection"
+
+    def __init__(self, services: Services) -> None:
+        self.addons = [Views(), Commands(services), Retention()]

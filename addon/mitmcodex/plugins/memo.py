@@ -1,6 +1,7 @@
 """Do the work on an item once, however many turns carry it."""
 
 import asyncio
+import struct
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
@@ -14,7 +15,12 @@ from mitmcodex.protocol.limits import MB
 
 _ENTRY_BYTES = 100
 _SECONDS_BETWEEN_PAUSES = 0.005
+_KEY_BYTES = 8
+_LONG_HISTORY = 64  # items
+_REMEMBERED_HISTORIES = 32
 _UNKNOWN: Any = object()
+
+type Results[T] = tuple[tuple[int, T], ...]
 
 
 @attrs.define(repr=False)
@@ -31,21 +37,31 @@ class Memo[T]:
     _recent: dict[int, T | None] = attrs.field(factory=dict)
     _older: dict[int, T | None] = attrs.field(factory=dict)
     _size: int = 0
+    _histories: dict[bytes, tuple[bytes, Results[T]]] = attrs.field(factory=dict)
+    """The keys and results of the latest long histories. The next turn of one looks up only what it adds."""
 
-    async def map(self, items: Sequence[Item], work: Callable[[Item], Awaitable[T | None]]) -> list[tuple[int, T]]:
+    async def map(self, items: Sequence[Item], work: Callable[[Item], Awaitable[T | None]]) -> Results[T]:
         """The index and result of each item whose result is not None."""
-        known = self._recent.get
-        found = [(i, result) for i, item in enumerate(items) if (result := known(hash(item.raw), _UNKNOWN)) is not None]
-        results, paused_at = [], time.monotonic()
-        for entry in found:
-            if entry[1] is not _UNKNOWN:
-                results.append(entry)
-                continue
-            if (result := await self._learn(items[entry[0]], work)) is not None:
-                results.append((entry[0], result))
-            if time.monotonic() - paused_at > _SECONDS_BETWEEN_PAUSES:
-                await asyncio.sleep(0)  # a long history seen for the first time must not hold up other streams
-                paused_at = time.monotonic()
+        keys = [hash(item.raw) for item in items]
+        packed = struct.pack(f"{len(keys)}q", *keys)
+        conversation = packed[: _LONG_HISTORY * _KEY_BYTES]
+        before, results = self._histories.pop(conversation, (b"", ()))
+        if not packed.startswith(before):
+            before, results = b"", ()
+        found, paused_at = [], time.monotonic()
+        for index in range(len(before) // _KEY_BYTES, len(keys)):
+            if (result := self._recent.get(keys[index], _UNKNOWN)) is _UNKNOWN:
+                result = await self._learn(items[index], work)
+                if time.monotonic() - paused_at > _SECONDS_BETWEEN_PAUSES:
+                    await asyncio.sleep(0)  # a long history seen for the first time must not hold up other streams
+                    paused_at = time.monotonic()
+            if result is not None:
+                found.append((index, result))
+        results += tuple(found)
+        if len(keys) >= _LONG_HISTORY:
+            self._histories[conversation] = packed, results
+            if len(self._histories) > _REMEMBERED_HISTORIES:
+                del self._histories[next(iter(self._histories))]
         return results
 
     async def _learn(self, item: Item, work: Callable[[Item], Awaitable[T | None]]) -> T | None:
@@ -59,6 +75,7 @@ class Memo[T]:
         self._size += 2 * _ENTRY_BYTES + (0 if result is None else self.size_of(result))
         if self._size > self.limit:
             self._older, self._recent, self._size = self._recent, {}, 0
+            self._histories.clear()
         return result
 
     def _recall(self, key: int) -> T | None:

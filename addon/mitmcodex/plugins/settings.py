@@ -2,9 +2,10 @@
 
 import difflib
 import inspect
+import re
 import tomllib
 import typing
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -74,13 +75,13 @@ def convert(plugin: str, table: Table, known: Mapping[str, inspect.Parameter], f
         try:
             converted[key] = msgspec.convert(value, kind, dec_hook=as_path)
         except msgspec.ValidationError as error:
-            raise PluginConfigError(f"{plugin}: {key} is wrong. {_explain(key, value, str(error))}") from None
+            raise PluginConfigError(f"{plugin}: {key} is wrong. {_explain(key, value, kind, str(error))}") from None
     return converted
 
 
 def suggestion(given: str, choices: Collection[object]) -> str:
     names = [str(choice) for choice in choices]
-    if close := difflib.get_close_matches(given.lower(), names, n=1):
+    if close := difflib.get_close_matches(given, names, n=1) or difflib.get_close_matches(given.lower(), names, n=1):
         return f"Did you mean {close[0]}?"
     return f"Use one of: {', '.join(names)}."
 
@@ -94,11 +95,21 @@ def _type_of(parameter: inspect.Parameter) -> Any:
     return kind.__value__ if isinstance(kind, typing.TypeAliasType) else kind
 
 
-def _explain(key: str, value: object, problem: str) -> str:
+def _explain(key: str, value: object, kind: object, problem: str) -> str:
     """The value is not quoted back: it may be a secret."""
     problem = problem.replace("`$", f"`{key}").replace("`", "").replace(" | null", "").replace(" - at", ", at")
     if isinstance(value, str) and problem.startswith("Expected array"):
         return f'{problem}. Write a list: {key} = ["..."].'
     if isinstance(value, str) and problem.startswith(("Expected int", "Expected float", "Expected bool")):
         return f"{problem}. Write it without quotes or a unit."
+    if unknown := re.match(r"Object contains unknown field (.*?)(?:, at|$)", problem):
+        if unknown[1][:1].isdigit():  # TOML has read gpt-5.5 as the key 5 in the table gpt-5
+            return f"{problem}. Put a name with a dot in quotes."
+        return f"It has no {unknown[1]}. {suggestion(unknown[1], list(_field_names(kind)))}"
     return f"{problem}. See docs/plugins.md."
+
+
+def _field_names(kind: object) -> Iterator[str]:
+    yield from getattr(kind, "__struct_fields__", ())
+    for inner in typing.get_args(kind):
+        yield from _field_names(inner)

@@ -1,0 +1,23 @@
+import json
+
+from tests.plugins.support import call, configured, run, stream_of, user
+
+
+async def test_each_turn_gets_a_line_and_a_priced_one_its_cost(tmp_path):
+    prices = "prices = {'gpt-5.5' = {input = 2, cached = 0.5, output = 10}}"
+    chain = configured(tmp_path, f"[inference-parser]\nfile = 'turns.jsonl'\n{prices}")
+    await run(chain, [user("hi")], stream_of(call(1)))
+    await run(chain, [user("hi")], model="unpriced\u2028")
+    await run(chain, [user("hi")], [{"type": "error", "status": 400, "error": {"message": "No."}}])
+    priced, unpriced, failed = map(json.loads, (tmp_path / "turns.jsonl").read_text(encoding="ascii").splitlines())
+    assert priced["tokens"] == {"input": 1000, "cached": 400, "output": 50, "reasoning": 0}
+    assert (priced["cost"], priced["tool_calls"]) == (0.0019, [{"id": "call_1", "name": "exec_command"}])
+    assert (unpriced["cost"], failed["outcome"], failed["tokens"]) == (None, "failed", None)
+
+
+async def test_a_file_that_cannot_be_written_does_not_deny(tmp_path):
+    chain = configured(tmp_path, "[inference-parser]\nfile = 'log'")
+    (tmp_path / "log").unlink()
+    (tmp_path / "log").mkdir()
+    result = await run(chain, [user("hi")])
+    assert (result.turn.outcome, result.verdicts[0][0]) == ("completed", "error")

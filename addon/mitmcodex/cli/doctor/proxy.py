@@ -1,0 +1,82 @@
+"""Whether the proxy answers, and whether Codex would trust its certificates."""
+
+import os
+import ssl
+from collections.abc import Iterator
+from pathlib import Path
+
+import httpx
+
+from mitmcodex.cli.doctor.config import BASE_PATH, Url
+from mitmcodex.cli.doctor.notes import Note
+from mitmcodex.protocol.jsontext import as_object, as_text, peek
+
+_TIMEOUT = 5
+_CA_VARIABLES = ("CODEX_CA_CERTIFICATE", "SSL_CERT_FILE")
+_CA_ADVICE = (
+    f"Set CODEX_CA_CERTIFICATE to mitmproxy-ca-cert.pem in mitmproxy's confdir, by default {Path('~/.mitmproxy')}."
+)
+
+
+def check(base: Url | None, forward: Url | None) -> Iterator[Note]:
+    url = base or (forward and forward._replace(path=BASE_PATH))
+    if url is None:
+        yield Note("ok", "None is configured, so nothing was dialled.")
+        return
+    try:
+        status, refusal = _knock(url)
+        if not refusal and url.path != BASE_PATH and _knock(url._replace(path=BASE_PATH))[1]:
+            yield Note("problem", f"mitmcodex serves nothing at {url}. End the base URL in {BASE_PATH}.")
+        elif not refusal:
+            advice = "If that is not what you intend, start mitmproxy with mitmcodex's script."
+            yield Note("warning", f"{url.origin} answers ({status}), but not as mitmcodex does. {advice}")
+        else:
+            yield Note("ok", f"mitmcodex answers at {url.origin}{', and declines WebSockets' * (status == 426)}.")
+            if status == 403:
+                yield Note("warning", f"It refuses a request with no credentials: {refusal}")
+    except httpx.TimeoutException:
+        yield Note("problem", f"{url.origin} did not answer in {_TIMEOUT} s. Check the address, and restart the proxy.")
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError):
+        yield Note("problem", f"Nothing answers at {url.origin}. Start the proxy there: `mitmcodex serve`.")
+
+
+def check_ca(base: Url | None, forward: Url | None) -> Iterator[Note]:
+    name = next((name for name in _CA_VARIABLES if os.environ.get(name)), None)
+    trusted = f"{name} ({os.environ[name]})" if name else "the system's certificates"
+    context = ssl.create_default_context()
+    try:
+        if name:
+            context.load_verify_locations(os.environ[name])
+    except OSError as error:
+        reason = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        yield Note("problem", f"Cannot use {trusted}: {reason}. {_CA_ADVICE}")
+        return
+    # A tunnel to the proxy's own address gets a certificate from its CA, and dials nothing else.
+    url, tunnel = (base, None) if base else (forward and forward._replace(scheme="https", path=BASE_PATH), forward)
+    if url is None or url.scheme == "http":
+        yield Note("ok", "None is needed: Codex reaches no proxy over TLS.")
+        return
+    try:
+        _knock(url, context, tunnel)
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            yield Note("problem", f"The proxy's certificate is not trusted by {trusted}. {_CA_ADVICE}")
+        else:
+            yield Note("warning", "It could not be checked, because the proxy made no TLS connection.")
+    else:
+        yield Note("ok", f"The proxy's certificate is trusted by {trusted}.")
+
+
+def _knock(url: Url, trust: ssl.SSLContext | None = None, tunnel: Url | None = None) -> tuple[int, str]:
+    """The status, and mitmcodex's message if it is mitmcodex that answers.
+
+    This is half a WebSocket handshake, with no credentials. mitmcodex refuses it without asking the backend.
+    """
+    proxy = str(tunnel) if tunnel else None
+    with (
+        httpx.Client(verify=trust or False, proxy=proxy, trust_env=False, timeout=_TIMEOUT) as client,
+        client.stream("GET", f"{url}/responses", headers={"upgrade": "websocket"}) as response,
+    ):
+        body = next(response.iter_raw(4096), b"") if response.status_code >= 400 else b""
+    signature, _, message = as_text(as_object(peek(body).get("error")).get("message")).partition(": ")
+    return response.status_code, message if signature == "mitmcodex" else ""

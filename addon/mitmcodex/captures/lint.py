@@ -14,7 +14,7 @@ from mitmcodex.conversation.turn import Turn
 @attrs.frozen
 class Finding:
     position: int
-    """Counts the file's turns from 1, prewarms included."""
+    """Counts the file's turns from 1, prewarms included, as `mitmcodex turns` does."""
     thread: str
     number: int
     """The turn's number in its thread."""
@@ -22,14 +22,14 @@ class Finding:
     message: str
 
     def __str__(self) -> str:
-        return f"thread {self.thread or '-'}, turn {self.number}: {self.kind}: {self.message}"
+        return f"turn {self.position} (thread {self.thread or '-'}, #{self.number}): {self.kind}: {self.message}"
 
 
 def lint(turns: Iterable[CapturedTurn]) -> Iterator[Finding]:
     """Each fault, once, at the turn where it first shows. Sibling calls are passed over."""
     checker = Checker()
     for position, turn in enumerate((turn for turn in turns if turn.facts.kind == "turn"), start=1):
-        for fault in checker.check(_step(turn)):
+        for fault in (Checker() if turn.resent else checker).check(_step(turn)):
             yield Finding(position, turn.facts.thread, turn.facts.number, fault.kind, fault.message)
 
 
@@ -41,6 +41,7 @@ def _step(turn: CapturedTurn) -> Step:
     if facts.complete and (facts.edited or was_rewritten):
         request, rewritten = Turn.posted(request.route, request.headers, turn.frame).request, request.items
         form = "delta" if facts.incremental else "whole"
+    is_answer_known = facts.delivered_items == len(turn.reply.items)  # an addon may have dropped any one of them
     return Step(
         request=request,
         form=form,
@@ -48,8 +49,8 @@ def _step(turn: CapturedTurn) -> Step:
         socket=facts.socket,
         incremental=facts.incremental,
         prewarm=facts.prewarm,
-        outcome=facts.outcome,
+        outcome=facts.outcome if is_answer_known else "incomplete",
         error_code=facts.error_code,
-        answer=turn.reply.items[: facts.delivered_items],
+        answer=turn.reply.items,
         started_at=turn.started_at,
     )

@@ -35,6 +35,8 @@ class CapturedTurn:
     """With status 200, the backend's events as SSE, and then the proxy's own ending if it made one."""
     rebuilt: bool = False
     """True for a socket turn in a stock capture, whose `body` the reader has rebuilt from the frames."""
+    resent: bool = False
+    """True if the user had mitmproxy send it again. No client saw the answer."""
 
     @property
     def frame(self) -> bytes:

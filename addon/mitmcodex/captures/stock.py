@@ -45,6 +45,7 @@ class Exchange:
     """None if mitmproxy streamed it, or never got to its end."""
     client_left: bool
     error: str
+    resent: bool
 
     @property
     def credentials(self) -> Credentials:
@@ -79,7 +80,7 @@ class Rebuilder:
             turn.reply.deliver(turn.reply.receive(_events_in(body)))
             _settle(turn, exchange)
             body = sse.encode(turn.reply.received)
-        return self._record(turn, exchange.ended_at, status, body)
+        return attrs.evolve(self._record(turn, exchange.ended_at, status, body), resent=exchange.resent)
 
     def socket(self, handshake: Exchange, stream: Iterable[Frame]) -> Iterator[CapturedTurn]:
         """The turns on one socket. Only the history and the running response are held."""

@@ -97,6 +97,7 @@ class _Last:
     answer: list[_Likeness]
     socket: str | None
     window: str
+    turn_id: str
     prewarm: bool
     outcome: Outcome
     started_at: float
@@ -124,6 +125,8 @@ class _Thread:
         if step.rewritten is not None and step.form != "unknown":
             for fault in self.rewritten.replace(step.rewritten) + self.rewritten.unanswered():
                 found.append(fault._replace(message=f"{fault.message} An edit or a plugin's rewrite left it so."))
+        if len(self.reported) > MAX_IDS:
+            self.reported.clear()
         fresh = []
         for fault in found:
             if (key := (fault.kind, fault.subject)) not in self.reported:
@@ -156,6 +159,7 @@ class _Thread:
             answer=[_Likeness.of(item) for item in step.answer] if step.outcome in _FINISHED else [],
             socket=step.socket,
             window=step.request.headers.get(WINDOW_ID, ""),
+            turn_id=step.request.turn_id[:200],
             prewarm=step.prewarm,
             outcome=step.outcome,
             started_at=step.started_at,
@@ -177,7 +181,8 @@ class _Thread:
             return
         if len(items) >= last.count and last.question.fits(items[last.count - 1]):
             added = items[last.count :]
-            yield from _lost_answers(last.answer, added, self.steps)
+            if not any(_cuts_in(item, last.turn_id) for item in added):
+                yield from _lost_answers(last.answer, added, self.steps)
             yield from _echoes([Mark.of(item) for item in added])
         elif _names_its_thread(step.request) and not _has_a_past(items, last):
             yield self._lost_history(f"The request has none of the {last.count + len(last.answer)} items before it.")
@@ -192,7 +197,8 @@ class _Thread:
         if step.socket != last.socket:
             is_retry = last.outcome == "failed" and last.question and items and last.question.fits(items[-1])
             was_idle = step.started_at - last.started_at > _IDLE_SECONDS
-            self.is_reconnecting = bool(last.socket and (is_retry or (last.outcome in _FINISHED and not was_idle)))
+            was_well = last.outcome in _FINISHED and not was_idle and not (items and _cuts_in(items[-1], last.turn_id))
+            self.is_reconnecting = bool(last.socket and (is_retry or was_well))
         if step.outcome in _FINISHED:
             self.reconnected.append(self.is_reconnecting)
             count, of = sum(self.reconnected), len(self.reconnected)
@@ -240,13 +246,17 @@ def _has_a_past(items: Items, last: _Last) -> bool:
     return any(item.type in COMPACTIONS or any(likeness.fits(item) for likeness in known) for item in items)
 
 
+def _cuts_in(item: Item, turn_id: str) -> bool:
+    """Codex stops reading an answer for a subagent's mail, for Esc and for steering, though we may have sent it all."""
+    if item.role != "user":
+        return item.type == "agent_message" or item.type in COMPACTIONS
+    return b"turn_aborted" in item.raw or (bool(turn_id) and b'"%b"' % turn_id.encode(errors="replace") in item.raw)
+
+
 def _lost_answers(answer: list[_Likeness], added: Items, serial: int) -> Iterator[Fault]:
     missing = [part.mark for part in answer if part.must_return and not any(map(part.fits, added))]
-    if not missing or all(item.is_from_model for item in added):  # with nothing new, the client is asking again
-        return
-    if any(item.type in COMPACTIONS or b"turn_aborted" in item.raw for item in added):  # Esc may cross the answer
-        return
-    yield Fault("lost-answer", str(serial), f"The last answer is missing: {', '.join(map(str, missing[:5]))}.")
+    if missing and not all(item.is_from_model for item in added):  # with nothing new, the client is asking again
+        yield Fault("lost-answer", str(serial), f"The last answer is missing: {', '.join(map(str, missing[:5]))}.")
 
 
 def _echoes(added: list[Mark]) -> Iterator[Fault]:

@@ -93,6 +93,7 @@ def _record(flow: http.HTTPFlow, known: Facts) -> CapturedTurn:
         status=int(response.status_code) if response else None,
         response_headers=headers.forwardable(header_items(response)) if response else {},
         response_body=(_content(response) or b"") if response else b"",
+        resent=flow.is_replay == "request",
     )
 
 
@@ -194,6 +195,7 @@ def _exchange(flow: http.HTTPFlow, route: Route) -> stock.Exchange:
         response_body=_content(response) if response else None,
         client_left=socket.closed_by_client is not False if socket else error.startswith("Client disconnected"),
         error=error,
+        resent=flow.is_replay == "request",
     )
 
 

@@ -1,0 +1,149 @@
+"""Real Codex: a healthy conversation is clean, live and in a capture, and a lossy proxy is caught."""
+
+import json
+import re
+
+import pytest
+
+from mitmcodex.mitm import flowfile
+from mitmcodex.testing import Reply
+from tests.lossy import lossy_proxy
+from tests.stock import stock_mitmdump
+from tests.support import eventually, mitmcodex
+
+SPAWN = {
+    "id": "fc_spawn",
+    "type": "function_call",
+    "namespace": "collaboration",
+    "name": "spawn_agent",
+    "call_id": "call_spawn",
+    "arguments": json.dumps({"task_name": "child", "message": "Look around."}),
+}
+NOTIFY = {
+    "id": "ctc_notify",
+    "type": "custom_tool_call",
+    "name": "exec",
+    "call_id": "call_notify",
+    "input": 'notify("working"); notify("working"); text("done");',
+}
+
+
+def findings(path):
+    done = mitmcodex("lint", "--json", path)
+    found = json.loads(done.stdout)
+    assert done.returncode == (1 if found else 0), done.stderr
+    return found
+
+
+def warnings(proxy):
+    return re.findall(r"History fault in thread \S+: ([\w-]+): (.*)", proxy.output)
+
+
+def interrupted(codex, backend, how):
+    slow = Reply(text="a long answer " * 20, pause_after=6)
+    backend.script(slow)
+    codex.start("Take your time.")
+    codex.wait_for("item/agentMessage/delta")
+    how(slow)
+    status = codex.finish().status
+    slow.resume.set()
+    return status
+
+
+def go_back(codex, turns):
+    """What editing an earlier message does."""
+    listed = codex.call("thread/turns/list", threadId=codex.thread, sortDirection="desc", limit=100)["data"]
+    codex.call("thread/revert", threadId=codex.thread, beforeTurnId=listed[turns - 1]["id"])
+
+
+def live_a_full_life(codex, backend, *, sees_deltas=True):
+    def ask(text, status="completed", **params):
+        assert codex.ask(text, **params).status == status
+
+    ask("A first message, soon edited.")
+    go_back(codex, 1)
+    ask("Run echo one")
+    ask("continue")
+    ask("continue")
+    go_back(codex, 1)
+    ask("continue")
+    # N    backend.script(Reply(items=[NOTIFY]))
+    ask("Report as you go.")
+    if sees_deltas:
+        steer = lambda slow: (codex.steer("Be brief."), slow.resume.set())  # noqa: E731
+        assert interrupted(codex, backend, steer) == "completed"
+        assert interrupted(codex, backend, lambda slow: codex.interrupt()) == "interrupted"
+    assert codex.compact().status == "completed"
+    ask("Run echo two")
+    backend.script(Reply.error(400, code="invalid_prompt"))
+    ask("again", "failed")
+    ask("again")
+    backend.script(Reply(text="cut short " * 9, cut_after=6))
+    ask("Try twice.")
+    backend.script(Reply(items=[SPAWN]))
+    ask("Get help.")
+    eventually(lambda: any("x-openai-subagent" in seen.headers for seen in backend.turns))
+    ask("Run echo three", model="gpt-5.5")
+    ask("Think harder.", effort="high")
+
+
+@pytest.mark.parametrize("mode", ["bridge", "relay", "decline"])
+def test_a_healthy_conversation_is_clean(backend, start_proxy, start_codex, tmp_path, mode):
+    backend.websockets = mode == "relay"
+    proxy = start_proxy("-w", tmp_path / "ours.flows", codex_websockets=mode)
+    codex = start_codex(proxy)
+    live_a_full_life(codex, backend)
+    assert codex.retries == 1
+    codex.stop()
+    proxy.stop()
+    assert warnings(proxy) == []
+    assert findings(tmp_path / "ours.flows") == []
+
+
+@pytest.mark.parametrize("websockets", [True, False])
+def test_a_healthy_stock_capture_is_clean(backend, start_codex, tmp_path, websockets):
+    backend.websockets, path = websockets, tmp_path / "stock.flows"
+    with stock_mitmdump(backend, path) as stock:
+        codex = start_codex(stock)
+        live_a_full_life(codex, backend, sees_deltas=websockets)  # stock mitmdump holds a POST's events back
+        codex.stop()
+    assert findings(path) == []
+    outcomes = {record.facts.outcome for record in flowfile.read(path) if record.facts.kind == "turn"}
+    assert outcomes >= {"completed", "failed"} | ({"cancelled"} if websockets else set())
+
+
+@pytest.mark.parametrize(
+    ("fault", "kinds"),
+    [
+        ("none", set()),
+        ("drop-answers", {"lost-answer", "orphan-output"}),
+        ("drop-outputs", {"missing-output"}),
+        ("double-answers", {"doubled-item"}),
+        ("drop-history", {"lost-history", "orphan-output"}),
+    ],
+)
+def test_the_recipe_catches_a_lossy_proxy(backend, start_proxy, start_codex, tmp_path, fault, kinds):
+    proxy = start_proxy("-w", tmp_path / "behind.flows", codex_pool=False)
+    with lossy_proxy(proxy, fault) as lossy:
+        codex = start_codex(lossy)
+        assert codex.ask("Run echo one").answer == "It printed: one"  # a retry hides the fault from the user
+        assert codex.ask("two").status == "completed"
+        assert bool(codex.retries) == bool(backend.rejections) == bool(kinds)
+        codex.stop()
+    proxy.stop()
+    backend.rejections.clear()
+
+    found = findings(tmp_path / "behind.flows")
+    assert {finding["kind"] for finding in found} == kinds
+    assert warnings(proxy) == [(finding["kind"], finding["message"]) for finding in found]
+    assert all("call_1" in finding["message"] for finding in found if finding["kind"].endswith("-output"))
+
+
+def test_a_capture_in_front_of_a_proxy_shows_the_reconnects(backend, start_codex, tmp_path):
+    path = tmp_path / "front.flows"
+    with lossy_proxy(backend, "forget") as lossy, stock_mitmdump(lossy, path) as stock:
+        codex = start_codex(stock)
+        assert [codex.ask(f"Message {n}").status for n in range(5)] == ["completed"] * 5
+        assert codex.sockets == 5
+        codex.stop()
+    assert [finding["kind"] for finding in findings(path)] == ["reconnects"]

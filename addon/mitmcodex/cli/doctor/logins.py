@@ -31,7 +31,7 @@ def check(auth_file: Path) -> Iterator[Note]:
 def _accounts() -> list[Account]:
     if not default_path().exists():
         return []
-    with Store(default_path()) as store:
+    with Store(default_path(), read_only=True) as store:
         return store.accounts()
 
 

@@ -1,0 +1,112 @@
+"""`mitmcodex replay`: test the proxy and its plugins against captures."""
+
+import asyncio
+import contextlib
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from mitmcodex.captures import baseline as baselines
+from mitmcodex.captures import junit
+from mitmcodex.captures.baseline import Baseline
+from mitmcodex.captures.junit import Suite
+from mitmcodex.captures.record import CaptureError
+from mitmcodex.captures.replay import Replay
+from mitmcodex.cli.reading import Unreadable, reading
+from mitmcodex.cli.saving import saving
+from mitmcodex.mitm.options import comma_separated
+from mitmcodex.plugins.chain import Chain
+from mitmcodex.plugins.loading import PluginConfigError, load_chain
+from mitmcodex.protocol.text import printable
+
+_OPTIONS = ("codex_plugins", "codex_plugin_config", "codex_opa_url")
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
+@click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help=f"One of {', '.join(_OPTIONS)}.")
+@click.option("--baseline", type=_FILE, help="The baseline of a single capture.  [default: FILE.baseline.json, if any]")
+@click.option("--update", is_flag=True, help="Accept this run's results, and write them as the baseline.")
+@click.option("--junit", "junit_file", type=_FILE, help="Also write the results here, as JUnit XML.")
+def replay(
+    files: Sequence[Path], settings: Sequence[str], baseline: Path | None, update: bool, junit_file: Path | None
+) -> None:
+    """Run captures through the proxy and its plugins, offline, and show what is now different.
+
+    Exits 0 if nothing is, 1 if something is, and 2 if a file cannot be read.
+    """
+    if baseline and len(files) > 1:
+        raise click.UsageError("--baseline takes one capture. Without it, each FILE has its own FILE.baseline.json.")
+    for written in filter(None, [junit_file, baseline]):
+        if any(written.resolve() == file.resolve() for file in files):
+            raise click.UsageError(f"{printable(str(written))} is a capture, and would be overwritten.")
+
+    async def replay_all() -> list[Suite]:
+        return [await _replay_file(file, settings, baseline, update) for file in files]
+
+    suites = asyncio.run(replay_all())
+    if junit_file:
+        with saving(junit_file) as file:
+            file.write(junit.report(suites))
+    differs = not update and any(suite.failures for suite in suites)
+    raise SystemExit(2 if any(suite.error for suite in suites) else int(differs))
+
+
+async def _replay_file(path: Path, settings: Sequence[str], baseline: Path | None, update: bool) -> Suite:
+    suite = Suite(printable(str(path)))
+    place = baseline or baselines.path_for(path)
+    async with contextlib.aclosing(
+        _plugins(settings)
+    ) as plugins:  # new ones, so that no file's result leans on another
+        try:
+            accepted = Baseline.load(place) if not update and (baseline or place.exists()) else None
+            run = Replay(plugins, accepted, Baseline() if update else None)
+            with reading(path) as capture:
+                async for case in run.cases(capture):
+                    suite.cases.append(case)
+                    for finding in case.findings:
+                        click.echo(f"{suite.name}: {case.name}: {finding}")
+                    if case.diff:
+                        click.echo(textwrap.indent(case.diff, "    "))
+            if not run.turns:
+                raise CaptureError(f"Cannot replay {suite.name}: it has only prewarms, and no turn.")
+            click.echo(f"{suite.name}: {_summary(suite, run)}")
+            if run.update is not None:
+                with saving(place) as file:
+                    file.write(run.update.dump())
+                click.echo(printable(f"Wrote {place}"), err=True)
+        except (CaptureError, Unreadable) as error:
+            suite.error = str(error)
+            click.echo(f"Error: {error}", err=True)
+    return suite
+
+
+def _summary(suite: Suite, run: Replay) -> str:
+    against = "the capture" if run.baseline is None else "the baseline"
+    found = f"{suite.failures} with findings" if suite.failures else "no findings"
+    summary = f"{run.turns} turn{'s' * (run.turns != 1)} replayed against {against}, {found}"
+    if run.unproven:
+        summary += f". The history checks judged {run.unproven}, for which it holds no upstream request"
+    if not run.plugins.slots and any(note.startswith("no longer") for case in suite.cases for note in case.findings):
+        summary += ". No plugin ran: name them with --set codex_plugins=..."
+    return summary
+
+
+def _plugins(settings: Sequence[str]) -> Chain:
+    given: dict[str, list[str]] = {name: [] for name in _OPTIONS}
+    for setting in settings:
+        name, _, value = setting.partition("=")
+        if name not in given:
+            raise click.UsageError(f"--set takes {', '.join(_OPTIONS)}; not {printable(name)}.")
+        if not value.strip():  # as from an unset shell variable, which must not switch a policy off
+            raise click.UsageError(f"{name} is empty. Give a value, or leave the option out.")
+        given[name].append(value)
+    names, configs, urls = given.values()
+    config = Path(configs[-1]).expanduser() if configs else None
+    try:
+        return load_chain(comma_separated(names), config, urls[-1] if urls else None, replaying=True)
+    except PluginConfigError as error:
+        raise Unreadable(printable(str(error))) from None

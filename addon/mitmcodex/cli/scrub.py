@@ -1,0 +1,42 @@
+"""`mitmcodex scrub`: make a capture fit to commit."""
+
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from mitmcodex.captures.record import CaptureError
+from mitmcodex.captures.scrub import Scrubber
+from mitmcodex.cli.reading import Unreadable, reading
+from mitmcodex.cli.saving import saving
+from mitmcodex.mitm import scrubbing
+from mitmcodex.protocol.text import printable
+
+
+@click.command()
+@click.argument("source", metavar="IN", type=click.Path(path_type=Path, readable=False))
+@click.argument("target", metavar="OUT", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--secret", "secrets", multiple=True, metavar="TEXT", help="Give this text a fake too.")
+@click.option("--replace", "renames", multiple=True, nargs=2, metavar="OLD NEW", help="Put NEW wherever OLD is.")
+def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[tuple[str, str]]) -> None:
+    """Copy a capture with fakes in place of its secrets, emails, account ids and home paths."""
+    if not all([*secrets, *(old for old, _ in renames)]):
+        raise click.UsageError("--secret and --replace need a text to look for, and one is empty.")
+    if source.is_fifo():
+        raise click.UsageError("IN is read more than once, so it cannot be a pipe. Save it to a file first.")
+    with reading(source) as capture:  # a damaged file is refused before anything is written
+        deque(capture, maxlen=0)
+    scrubber = Scrubber(secrets, dict(renames))
+    try:
+        with saving(target) as file:
+            tally = scrubbing.scrub(source, file, scrubber)
+    except CaptureError as error:
+        raise Unreadable(str(error)) from None
+    replaced = ", ".join(f"{kind}: {count}" for kind, count in scrubber.counts().items())
+    click.echo(printable(f"Wrote {tally.written} flows to {target}. Replaced {replaced}."))
+    if tally.left_out:
+        click.echo(f"Flows left out, because they are not Codex's: {tally.left_out}.")
+    if tally.emptied:
+        click.echo(f"Bodies left empty, because they cannot be decompressed: {tally.emptied}.")
+    click.echo("Only known forms are found. Read it before you commit it, with `mitmcodex show`.", err=True)

@@ -1,0 +1,68 @@
+"""Captures of real Codex, replayed both ways."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from mitmcodex.mitm import flowfile
+from mitmcodex.testing import Codex, Proxy, find_codex
+from tests.captures.scenarios import SCENARIOS, model_of
+from tests.support import SCRIPT, mitmcodex, need
+
+HERE = Path(__file__).parent
+RECORDED = {name: HERE / "recorded" / f"{name}.mitm" for name in SCENARIOS}
+FROZEN = HERE / "frozen" / "format-1.mitm"
+"""With its baseline, the proof that format 1 of both still opens. Never record it again."""
+
+
+def turns_in(path):
+    return [turn for turn in flowfile.read(path) if turn.facts.kind == "turn" and not turn.facts.prewarm]
+
+
+def test_they_replay_through_the_pipeline():
+    done = mitmcodex("replay", *RECORDED.values())
+    assert (done.returncode, done.stdout.count("no findings")) == (0, 4), done.stdout
+
+
+def test_format_1_still_opens(tmp_path):
+    (tmp_path / "alone.mitm").write_bytes(FROZEN.read_bytes())
+    done = mitmcodex("replay", FROZEN, tmp_path / "alone.mitm")
+    assert done.returncode == 0, done.stdout
+    assert re.findall(r"2 turns replayed against the (\w+)", done.stdout) == ["baseline", "capture"]
+    assert {turn.facts.version for turn in turns_in(FROZEN)} == {1}
+
+
+def test_each_holds_what_its_name_says():
+    turns = {name: turns_in(path) for name, path in RECORDED.items()}
+    assert turns["tool-loop"][1].request.items[-1].is_tool_output
+    assert [turn.facts.outcome for turn in turns["steering"]] == ["interrupted", "completed"]
+    assert turns["compaction"][1].reply.items[0].type == "compaction"
+    assert [attempt.status for attempt in turns["failover"][1].facts.attempts] == [429, 200]
+
+
+def test_none_holds_a_path_of_the_machine_that_recorded_it():
+    for path in [*RECORDED.values(), *FROZEN.parent.iterdir()]:
+        assert not re.search(rb"mitmcodex-codex-|/home/\w|/Users/", path.read_bytes().replace(b"/workspace/home", b""))
+
+
+@pytest.mark.parametrize(
+    ("name", "transport", "answer"),
+    [
+        ("tool-loop", "bridge", "You said: What did it print?"),
+        ("steering", "bridge", "You said: Make it short"),
+        ("steering", "decline", "You said: Make it short"),
+        ("compaction", "bridge", "You said: Which word?"),
+        ("failover", "decline", "You said: Second"),
+    ],
+)
+def test_real_codex_runs_against_them(name, transport, answer):
+    need("Codex (openai-codex-cli-bin)", find_codex())
+    options = {"codex_replay": RECORDED[name], "codex_websockets": transport}
+    with Proxy(options=options, script=SCRIPT) as proxy, Codex(proxy.base_url, model=model_of(name)) as codex:
+        turns = SCENARIOS[name](codex)
+        assert [turn.error for turn in turns if turn.error] == []
+        assert turns[-1].answer == answer
+        assert (codex.sockets, codex.retries) == (int(transport == "bridge"), 0)
+        assert proxy.stop() == 0
+        assert " 0 unused, 0 missed" in proxy.output

@@ -1,0 +1,81 @@
+import json
+
+import httpx
+import pytest
+from mitmproxy import http
+
+from mitmcodex.captures.fakes import claims_of
+from mitmcodex.mitm import flowfile
+from mitmcodex.testing import Codex, Proxy, ScriptedClient
+from tests.stock import stock_mitmdump
+from tests.support import ROOT, SCRIPT, flows_in, mitmcodex
+
+KEY = "sk-proj-" + "Ab3dEf6hIj9lMn2p" * 2
+PROMPT = f"Mail jo.doe@corp.test\n{KEY} is in /home/jodoe/.env"
+PRIVATE = (KEY[8:24], "jo.doe", "corp.test", "jodoe")
+
+
+def everything_in(path):
+    """The file, and what a reader would get by decompressing bodies and joining deltas."""
+    flows = [flow for flow in flows_in(path) if isinstance(flow, http.HTTPFlow)]
+    bodies = [(message.content or b"") for flow in flows for message in (flow.request, flow.response) if message]
+    deltas = [event.json()["delta"] for turn in flowfile.read(path) for event in turn.events if event.is_delta]
+    return b"".join([path.read_bytes(), *bodies]).decode(errors="replace") + "".join(deltas)
+
+
+@pytest.mark.parametrize("websockets", [True, False])
+def test_a_stock_capture_of_real_codex_loses_its_secrets_and_still_replays(
+    websockets, backend, me, start_codex, tmp_path
+):
+    raw, clean = tmp_path / "raw.mitm", tmp_path / "clean.mitm"
+    backend.websockets = websockets
+    with stock_mitmdump(backend, raw) as stock:
+        codex = start_codex(stock, model="gpt-5.5")
+        codex.ask(PROMPT)
+        codex.ask("Run cat $CODEX_HOME/auth.json")
+        codex.stop()
+        httpx.post(stock.base_url.replace("backend-api/codex", "elsewhere"), content="not-ours")
+    private = (*PRIVATE, me.access_token, me.refresh_token, me.workspace, "not-ours")
+    assert all(text in everything_in(raw) for text in private)
+
+    done = mitmcodex("scrub", raw, clean)
+    assert done.returncode == 0, done.stderr
+    assert "not Codex's: 1" in done.stdout
+    assert [text for text in private if text in everything_in(clean) + done.stdout] == []
+    (headers,) = {
+        (flow.request.headers["authorization"], flow.request.headers["chatgpt-account-id"]) for flow in flows_in(clean)
+    }
+    claims = claims_of(headers[0].removeprefix("Bearer "))[1]
+    assert claims["https://api.openai.com/auth"]["chatgpt_account_id"] == headers[1]
+    assert "me@" not in json.dumps(claims) and "user-me" not in json.dumps(claims)
+    assert mitmcodex("replay", clean).returncode == 0
+
+    with Proxy(options={"codex_replay": clean}, script=SCRIPT) as proxy, Codex(proxy.base_url, model="gpt-5.5") as live:
+        assert live.ask(PROMPT).answer == f"You said: {PROMPT}"
+
+
+def test_our_own_capture_keeps_its_verdicts_and_gets_the_users_replacements(start_proxy, connect, tmp_path):
+    raw = tmp_path / "raw.mitm"
+    proxy = start_proxy("-w", raw, codex_plugins="leak-guard")
+    client = connect(proxy)
+    client.ask(PROMPT)
+    client.ask("Project Bluebird has the code tangerine")
+    proxy.stop()
+
+    assert mitmcodex("scrub", raw, raw, "--secret", "tangerine", "--replace", "Bluebird", "X").returncode == 0
+    assert [text for text in (*PRIVATE, "tangerine", "Bluebird") if text in everything_in(raw)] == []
+    assert "Project X has" in everything_in(raw)
+    assert mitmcodex("replay", raw, "--set", "codex_plugins=leak-guard").returncode == 0
+
+    options = {"codex_replay": raw, "codex_plugins": "leak-guard"}
+    with Proxy(options=options, script=SCRIPT) as proxy, ScriptedClient(proxy.base_url) as live:
+        assert "replay miss" in live.ask(PROMPT.replace("Mail", "Call")).error["message"]
+        assert "jo.doe@corp.test" in live.ask(PROMPT).text
+
+
+def test_a_damaged_capture_leaves_the_target_alone(tmp_path):
+    (tmp_path / "cut.mitm").write_bytes((ROOT / "tests/captures/recorded/failover.mitm").read_bytes()[:-50])
+    (tmp_path / "out.mitm").write_text("before")
+    done = mitmcodex("scrub", tmp_path / "cut.mitm", tmp_path / "out.mitm")
+    assert (done.returncode, "cut short" in done.stderr) == (2, True)
+    assert (tmp_path / "out.mitm").read_text() == "before"

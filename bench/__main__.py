@@ -12,13 +12,22 @@ from pathlib import Path
 
 import click
 
-from bench import codex_lb, compare, scale, targets
+from bench import codex_lb, compare, features, scale, targets
 from bench.setting import Setting
 
 _COMPARED = (compare.small, compare.events, compare.memory, compare.delta)
-_SCALE = (scale.big_history, scale.long_socket, scale.many_sockets, scale.big_frame, scale.slow_reader, scale.leaks)
-_WORKLOADS = {workload.__name__.replace("_", "-"): workload for workload in (*_COMPARED, *_SCALE)}
-_GROUPS = {"compare": _COMPARED, "scale": _SCALE}
+_SCALE = (
+    scale.big_history,
+    scale.long_socket,
+    scale.many_sockets,
+    scale.big_frame,
+    scale.slow_plugin,
+    scale.slow_reader,
+    scale.leaks,
+)
+_FEATURES = (features.plugins, features.mitmweb, features.list_turns, features.replay)
+_WORKLOADS = {workload.__name__.replace("_", "-"): workload for workload in (*_COMPARED, *_SCALE, *_FEATURES)}
+_GROUPS = {"compare": _COMPARED, "scale": _SCALE, "features": _FEATURES}
 _TARGETS = ("direct", "mitmdump", "mitmcodex", "codex-lb")
 _LISTING = "\b\n" + "\n".join(f"{name:14}{workload.__doc__}" for name, workload in _WORKLOADS.items())
 
@@ -32,8 +41,9 @@ _LISTING = "\b\n" + "\n".join(f"{name:14}{workload.__doc__}" for name, workload 
 def main(
     names: tuple[str, ...], chosen: tuple[str, ...], length: float, options: tuple[str, ...], profile: Path | None
 ) -> None:
-    """Run workloads on loopback: `compare` (the first four, and the default), `scale` (the rest), or any by name.
+    """Run workloads on loopback, by name or by group.
 
+    The groups are `compare` (the first four, and the default), `scale`, and `features` (the last four).
     A profile covers the last mitmcodex to end, so give it one workload.
     """
     if sys.platform != "linux":

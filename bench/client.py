@@ -47,6 +47,8 @@ class Conversation:
     socket: aiohttp.ClientWebSocketResponse | None
     transport: str = ""
     """How the last turn reached the backend, by the backend's own account."""
+    sent: int = 0
+    """And how large its request was by then."""
     _items: list[bytes] = attrs.field(factory=list)
     _parent: str | None = None
 
@@ -115,7 +117,8 @@ class Conversation:
     def _check(self, result: Result, events: int) -> None:
         if result.ending.get("type") != "response.completed" or not result.answer:
             raise self.target.failure(f"a turn ended with {result.ending}")
-        seen, self.transport = result.answer["content"][0]["text"].split()
+        seen, self.transport, size = result.answer["content"][0]["text"].split()
+        self.sent = int(size)
         if len(result.delays) != events:
             raise self.target.failure(f"{len(result.delays)} of {events} deltas arrived")
         if int(seen) != len(self._items):

@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-import random
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 
 from bench.client import DELTAS, Conversation, converse, crowd, small_turns, stream
 from bench.history import MB, MIX, history
-from bench.setting import Setting, show, spread
+from bench.setting import Setting, interleaved, show, spread
 
 _DIRECT_POST = "direct, whole body POSTed"
 
@@ -20,7 +19,7 @@ async def small(setting: Setting) -> None:
         seconds: dict[str, list[float]] = {name: [] for name in talks}
         for talk in talks.values():
             await small_turns(talk, setting.count(30))
-        for name in _interleaved(list(talks), rounds := setting.count(100)):
+        for name in interleaved(list(talks), rounds := setting.count(100)):
             seconds[name] += await small_turns(talks[name], 10)
             await _settle()
     print(f"{rounds * 10} turns on an open socket, each one message answered by {DELTAS} deltas")
@@ -34,7 +33,7 @@ async def events(setting: Setting) -> None:
     costs: dict[str, list[float]] = {name: [] for name in by_name if name != "direct"}
     delays: dict[str, list[float]] = {name: [] for name in by_name}
     count = min(400, setting.count(2000))
-    for name in _interleaved(list(by_name), rounds := setting.count(7)):
+    for name in interleaved(list(by_name), rounds := setting.count(7)):
         async with crowd(by_name[name], 8) as talks:
             await _settle()
             before = by_name[name].cpu_seconds()
@@ -70,7 +69,7 @@ async def delta(setting: Setting) -> None:
         talks = {_DIRECT_POST: await stack.enter_async_context(converse(setting.backend, post=True))}
         talks |= {target.name: await stack.enter_async_context(converse(target)) for target in setting.targets}
         seconds: dict[str, list[float]] = {name: [] for name in talks}
-        for name in _interleaved(list(talks), rounds := setting.count(50)):
+        for name in interleaved(list(talks), rounds := setting.count(50)):
             talks[name].forget()
             await talks[name].turn(items)
             await _settle()
@@ -80,12 +79,6 @@ async def delta(setting: Setting) -> None:
     print("Where the upstream is a WebSocket, only the delta travels")
     _show_round_trips(talks, seconds)
     _judge({name: statistics.median(each) for name, each in seconds.items()}, _DIRECT_POST, bar=2, goal=1.2)
-
-
-def _interleaved(names: Sequence[str], rounds: int) -> Iterator[str]:
-    chance = random.Random(0)
-    for _ in range(rounds):
-        yield from chance.sample(names, len(names))
 
 
 async def _settle() -> None:

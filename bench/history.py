@@ -8,7 +8,7 @@ from typing import Any
 type Item = dict[str, Any]
 
 MB = 1_000_000
-MIX = "messages, sealed reasoning, shell calls, and outputs of 0.2 to 30 kB of code"
+MIX = "a tool list, messages, sealed reasoning, shell calls, and outputs of 0.2 to 30 kB of code"
 _WORDS = "account buffer café config delta event frame handler index parse request socket stream token turn".split()  # noqa: SIM905
 
 
@@ -18,15 +18,23 @@ def message(text: str, role: str = "user") -> Item:
 
 
 def history(size: float) -> list[Item]:
-    """About 350 items for each megabyte, the same ones every time."""
+    """About 380 items for each megabyte, the same ones every time."""
     chance = random.Random(0)
-    items: list[Item] = []
+    items = [_tools(chance)]
     total = 0
     while total < size:
         step = _step(chance, len(items))
         total += len(json.dumps(step, ensure_ascii=False, separators=(",", ":")).encode())
         items += step
     return items
+
+
+def _tools(chance: random.Random) -> Item:
+    tools = [
+        {"type": "function", "name": f"tool_{n}", "description": " ".join(chance.choices(_WORDS, k=60))}
+        for n in range(12)
+    ]
+    return {"type": "additional_tools", "role": "developer", "tools": tools}
 
 
 def _step(chance: random.Random, number: int) -> list[Item]:
@@ -39,7 +47,7 @@ def _step(chance: random.Random, number: int) -> list[Item]:
         {"type": "function_call", "id": f"fc_{number}", **call, "name": "exec_command", "arguments": arguments},
         {"type": "function_call_output", **call, "output": output},
     ]
-    if number and chance.random() > 0.25:
+    if number > 1 and chance.random() > 0.25:
         return step
     question, answer = (" ".join(chance.choices(_WORDS, k=words)) for words in (30, 120))
     return [message(question), *step, message(answer, "assistant")]

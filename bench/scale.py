@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 from collections.abc import Awaitable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import aiohttp
 
@@ -46,7 +47,8 @@ async def many_sockets(setting: Setting) -> None:
     rows, items = [], history(MB / 10)
     for count in (setting.count(20), setting.count(200)):
         with setting.mitmcodex() as target:
-            idle = target.megabytes()
+            async with crowd(target, 1):
+                idle = target.megabytes()
             async with crowd(target, count) as talks:
                 await asyncio.gather(*(talk.turn(items) for talk in talks))
                 before = target.cpu_seconds()
@@ -67,6 +69,20 @@ async def big_frame(setting: Setting) -> None:
             for size in (3.2, 32):
                 sending = loop.run_in_executor(sender, _send_frame, target, size)
                 rows.append((f"beside a {size} MB frame", *await _delays_during(talks, sending)))
+    show(_DELAY_COLUMNS, rows)
+
+
+async def slow_plugin(setting: Setting) -> None:
+    """The delay that a plugin causes other streams, when it takes a second over one turn."""
+    with setting.mitmcodex(f"--set=codex_plugins={Path(__file__).with_name('slow_plugin.py')}") as target:
+        async with crowd(target, 9) as (slow, *talks):
+            rows = [("alone", *await _delays_during(talks, asyncio.sleep(2 * setting.length)))]
+            for way in ("sleeps", "computes"):
+                slow.forget()
+                turn = asyncio.ensure_future(slow.turn([message(way)]))
+                rows.append((f"beside a hook that {way}", *await _delays_during(talks, turn)))
+                if turn.result().seconds < 1:
+                    raise target.failure("the slow plugin did not run")
     show(_DELAY_COLUMNS, rows)
 
 

@@ -2,8 +2,9 @@
 
 import contextlib
 import math
+import random
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -29,6 +30,12 @@ class Setting:
         self, *arguments: str | Path, tool: Literal["mitmdump", "mitmweb"] = "mitmdump"
     ) -> contextlib.AbstractContextManager[Target]:
         return targets.mitmcodex(self.backend, *self.arguments, *arguments, tool=tool)
+
+
+def interleaved(names: Sequence[str], rounds: int) -> Iterator[str]:
+    chance = random.Random(0)
+    for _ in range(rounds):
+        yield from chance.sample(names, len(names))
 
 
 def spread(seconds: Sequence[float]) -> tuple[float, float]:

@@ -48,13 +48,17 @@ class Target:
         return time.clock_gettime(~self.pid << 3 | 2)
 
     def megabytes(self, field: Literal["VmRSS", "VmHWM"] = "VmRSS") -> float:
-        """Resident now, or at its peak."""
-        status = Path(f"/proc/{self.pid}/status").read_text(encoding="utf-8")
-        return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) * 1024 / 1e6
+        return megabytes(self.pid, field)
 
     def failure(self, what: str) -> BenchError:
         tail = self.log.read_text(encoding="utf-8", errors="replace")[-2000:]
         return BenchError(f"{self.name}: {what}. Its output ends:\n{tail}")
+
+
+def megabytes(pid: int, field: Literal["VmRSS", "VmHWM"]) -> float:
+    """Resident now, or at its peak."""
+    status = Path(f"/proc/{pid}/status").read_text(encoding="utf-8")
+    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) * 1024 / 1e6
 
 
 def free_port() -> int:

@@ -29,6 +29,12 @@ def test_a_scale_workload_can_be_profiled(tmp_path):
     assert "tottime" in done.stdout
 
 
+def test_the_workloads_that_lean_on_other_parts_run():
+    done = bench("slow-plugin", "plugins", "list-turns")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("─\n") == 3
+
+
 def test_a_target_that_refuses_turns_gets_no_figure():
     done = bench("delta", "-t", "mitmcodex", "--set", "codex_max_body=10k")
     assert done.returncode == 1

@@ -94,7 +94,7 @@ def test_a_denial_is_readable_is_not_retried_and_can_be_left_behind(backend, sta
         assert "Esc twice" in turn.error and "/new" in turn.error
     assert (len(backend.turns), codex.retries) == (1, 0)
 
-    codex.thread = codex.call("thread/fork", threadId=codex.thread, beforeTurnId=denied_turn)["thread"]["id"]
+    codex.call("thread/revert", threadId=codex.thread, beforeTurnId=denied_turn)  # Esc, Esc, Enter
     assert codex.ask("Something else").answer == "You said: Something else"
     assert backend.turns[-1].texts[-3:] == ["Hello", "You said: Hello", "Something else"]
     codex.new_thread()

@@ -38,6 +38,7 @@ class Spy(Plugin):
 
     async def on_response(self, turn, response):
         self.responses.append(response)
+        self.last_turn = turn
 
 
 class NoRm(Plugin):
@@ -147,7 +148,8 @@ async def test_a_hook_that_hangs_is_denied_and_its_threads_are_bounded():
     try:
         results = await asyncio.gather(*(run(chain, [user("hi")]) for _ in range(MAX_STUCK_THREADS)))
         assert {result.verdicts[0] for result in results} == {("error", "no answer within 0.2 s")}
-        assert "have still not returned" in (await run(chain, [user("hi")])).denial
+        later = [await run(chain, [user("hi")]) for _ in range(MAX_STUCK_THREADS)]
+        assert "have still not returned" in later[-1].denial
     finally:
         release.set()
 
@@ -188,6 +190,25 @@ async def test_an_item_is_worked_on_once_and_keeps_its_bytes_in_any_order_of_key
     second = await run(chain, [*reordered, user("c")])
     assert [item.text for item in second.turn.sent.items] == ["A 1", "B 2", "C 3"]
     assert second.turn.sent.items[:2] == first.turn.sent.items
+
+
+async def test_credentials_that_an_addon_adds_later_are_not_shown():
+    spy, turn = Spy(), Turn(Request())
+    screening = chain_of(spy).screen(turn)
+    await screening.request()
+    turn.sent = turn.sent.with_headers({"authorization": "Bearer for-a-detour"})
+    await screening.ended()
+    assert spy.last_turn.headers == {}
+
+
+async def test_a_reader_that_breaks_denies_and_the_next_one_is_told():
+    class Breaks(Plugin):
+        def on_response(self, turn, response):
+            raise OSError("disk full")
+
+    spy = Spy()
+    assert "OSError: disk full" in (await run(chain_of(Breaks(), spy), [user("hi")])).denial
+    assert [response.outcome for response in spy.responses] == ["denied"]
 
 
 class Whole(Spy):

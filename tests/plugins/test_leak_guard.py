@@ -77,7 +77,8 @@ async def test_every_text_is_covered_and_ids_and_sealed_content_are_not_touched(
             {"type": "custom_tool_call_output", "call_id": KEY, "output": parts},
             {"role": "user", "content": [{"type": "input_image", "image_url": f"data:image/png;base64,/{KEY}"}]},
             {"type": "tool_search_call", "arguments": {"id": secret}},
-            {"type": "from_the_future", "note": [secret]},
+            {"type": "image_generation_call", "result": KEY},
+            {"type": "from_the_future", "name": {"result": [secret]}},
         ]
 
     result = await run(chain_of(LeakGuard()), history(KEY), instructions=KEY, prompt_cache_key=KEY)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from mitmcodex.plugins import ToolCall, try_plugin
@@ -107,3 +109,11 @@ def test_the_example_config_and_plugin_work():
     plugin = chain.slots[3].plugin
     assert try_plugin(plugin, "Ship it.", calls=[ToolCall("exec", "git push origin main -f")]).denial
     assert not try_plugin(plugin, "Ship it.", calls=[ToolCall("exec", "git push origin fix-f")]).denial
+
+
+def test_the_manuals_plugin_and_its_test_work(tmp_path):
+    manual = (EXAMPLES.parent / "docs" / "plugins.md").read_text(encoding="utf-8")
+    plugin, its_test, _ = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    (tmp_path / "banned_words.py").write_text(plugin + its_test, encoding="utf-8")
+    (slot,) = configured(tmp_path, "[banned-words]\nwords = ['x']", [str(tmp_path / "banned_words.py")]).slots
+    assert try_plugin(slot.plugin, "x").denial

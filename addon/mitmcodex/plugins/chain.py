@@ -28,7 +28,7 @@ type Phase = Literal["request", "tool_call", "response"]
 
 _GO_BACK = (
     "Codex keeps this in the thread and would send it again. To carry on, go back to before it "
-    "(press Esc twice and edit your message), or start a new thread with /new."
+    "(press Esc twice, then Enter), or start a new thread with /new."
 )
 _PARTIAL = "it needs the whole conversation, and this request holds only a part"
 
@@ -41,13 +41,15 @@ class Screening:
     slots: tuple[Slot, ...] = ()
     holds_events: bool = attrs.field(init=False)
     """Whether `events` must see the stream. While False, streaming costs nothing."""
+    _screened: Request = attrs.field(init=False)
+    """As the plugins left it. An addon may edit `turn.sent` later, and even give it credentials for a detour."""
     _new_from: int = attrs.field(init=False)
     _hold: Hold = attrs.field(factory=Hold, init=False)
     _denial: errors.Denied | None = attrs.field(default=None, init=False)
     _reported: bool = attrs.field(default=False, init=False)
 
     def __attrs_post_init__(self) -> None:
-        self._new_from = self.turn.new_from
+        self._screened, self._new_from = self.turn.sent, self.turn.new_from
         self.holds_events = any(slot.enforces for slot in self._using("on_tool_call"))
 
     async def request(self) -> None:
@@ -76,16 +78,16 @@ class Screening:
 
     async def response(self) -> None:
         """The response has ended, and the client does not have its terminal event yet."""
-        if self._denial:
-            raise self._denial
         if not self.holds_events:
             await self._judge_calls()
-        await self._report()
+        if not self._denial:
+            await self._report()
+        if self._denial:
+            raise self._denial
 
     async def ended(self) -> None:
         """Tell the plugins of a turn that stopped short of `response`. It is too late to deny it."""
-        with contextlib.suppress(errors.Denied):
-            await self._report()
+        await self._report()
 
     async def _screen_request(self, slot: Slot) -> None:
         results: list[Deny | Rewrite | Skip | None] = []
@@ -100,7 +102,8 @@ class Screening:
                     if isinstance(results[-1], Rewrite):
                         sent, new_from = _rewritten(sent, new_from, results[-1])
             if slot.enforces:
-                self.turn.sent, self._new_from = sent, new_from
+                self.turn.sent = self._screened = sent
+                self._new_from = new_from
             for result in filter(None, results) if any(results) else [None]:
                 self._record(slot, "request", result)
                 if isinstance(result, Deny):
@@ -110,7 +113,7 @@ class Screening:
     async def _judge_calls(self) -> None:
         if not (judges := self._using("on_tool_call")):
             return
-        view = self._view(self.turn.sent, self._new_from)
+        view = self._view(self._screened, self._new_from)
         for call in calls_in(self.turn.reply):
             for slot in judges:
                 async with self._attempt(slot, "tool_call"):
@@ -139,11 +142,9 @@ class Screening:
         for slot in readers:
             try:
                 async with self._attempt(slot, "response"), slot.guarded():
-                    await slot.call("on_response", self._view(turn.sent, self._new_from), response)
+                    await slot.call("on_response", self._view(self._screened, self._new_from), response)
             except errors.Denied as denial:  # the others still hear of the turn
-                self._denial, response = denial, attrs.evolve(response, outcome="denied")
-        if self._denial:
-            raise self._denial
+                self._denial, response = denial.with_traceback(None), attrs.evolve(response, outcome="denied")
 
     @contextlib.asynccontextmanager
     async def _attempt(self, slot: Slot, phase: Phase) -> AsyncIterator[None]:

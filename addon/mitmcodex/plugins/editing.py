@@ -8,8 +8,8 @@ from mitmcodex.protocol.items import PASSTHROUGH, Item
 
 type Edit = Callable[[str], str]
 
-_STRUCTURE = frozenset({"id", "type", "role", "name", "namespace", "status", "phase", "model", PASSTHROUGH})
-_BASE64 = frozenset({"result", "b64_json", "input_audio"})
+_STRUCTURE = frozenset({"id", "type", "role", "name", "namespace", "status", "phase", "model"})
+_OPAQUE = frozenset({PASSTHROUGH, "b64_json", "input_audio"})
 _MAYBE_DATA_URL = frozenset({"image_url", "audio_url", "file_data", "image", "images", "url"})
 # The model reads these as they are written, so the order of their keys means something.
 _ORDERED = frozenset({"tools", "arguments"})
@@ -27,16 +27,18 @@ def edit_text(item: Item, edit: Edit) -> Item:
 
 def edit_value(value: Any, edit: Edit, key: str = "") -> Any:
     """The same for the decoded value of the field `key`."""
-    if key in _STRUCTURE or key in _BASE64 or key.endswith("_id") or key.startswith("encrypted_"):
+    if key in _OPAQUE or key.startswith("encrypted_"):
         return value
     if key == "arguments":
         return _edit_arguments(value, edit)
     if isinstance(value, str):
-        return value if key in _MAYBE_DATA_URL and value.startswith("data:") else edit(value)
+        is_media = key in _MAYBE_DATA_URL and value.startswith("data:")
+        return value if is_media or key in _STRUCTURE or key.endswith("_id") else edit(value)
     if isinstance(value, list):
         return [edit_value(element, edit, key) for element in value]
     if isinstance(value, dict):
-        return {name: edit_value(member, edit, name) for name, member in value.items()}
+        image = "result" if value.get("type") == "image_generation_call" else None
+        return {name: member if name == image else edit_value(member, edit, name) for name, member in value.items()}
     return value
 
 

@@ -116,8 +116,8 @@ class Slot:
 
 
 def checked(item: object) -> Item:
-    if not isinstance(item, Item) or not isinstance(item.raw, bytes) or not item.type:
-        raise PluginError("it returned an item that is not an Item with a type. Make one with Item.of or Item.message")
+    if not isinstance(item, Item) or not isinstance(item.raw, bytes) or not item.raw.startswith(b"{"):
+        raise PluginError("it returned something that is not an Item. Make one with Item.of or Item.message")
     return item
 
 

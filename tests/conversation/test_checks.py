@@ -44,7 +44,7 @@ def step(items, answer=(), *, headers=None, fields=None, **changes):
     return attrs.evolve(made, **changes)
 
 
-def delta(items, answer=(), form="delta", **changes):
+def delta(items, answer=(), form="rebuilt", **changes):
     return step(items, answer, form=form, socket="s", incremental=True, **changes)
 
 
@@ -79,7 +79,7 @@ HEALTHY = {
     ],
     "a script's reports": [step([SCRIPT, RESULT, {**RESULT, "name": "exec"}, {**RESULT, "name": "exec"}])],
     "a search that the server ran": [step([{"type": "tool_search_call"}, {"type": "tool_search_output"}])],
-    "a prewarm that ends in a call": [step([Q1, CALL], prewarm=True, socket="s"), delta([output("call_1")])],
+    "a prewarm that ends in a call": [step([Q1, CALL], prewarm=True, socket="s"), delta([Q1, CALL, output("call_1")])],
     "two threads": [step([Q1], [A1]), step([Q2], headers={"thread-id": "u"}), step([Q1, A1, Q3])],
     "a shared cache key": [step([q], [A1], headers={}, fields={"prompt_cache_key": "k"}) for q in (Q1, Q2)],
     "stored history": [
@@ -92,11 +92,10 @@ FAULTY = {
     "an output alone": ("orphan-output", [step([Q1, output("call_9")])]),
     "an output alone, in a delta": (
         "orphan-output",
-        [step([Q1], [CALL], socket="s"), delta([output("call_1"), RESULT])],
+        [step([Q1], [CALL], socket="s"), delta([Q1, CALL, output("call_1"), RESULT])],
     ),
     "a call alone": ("missing-output", [step([Q1, CALL, Q2]), step([Q1, CALL, Q2, A1, Q3]), step([Q1, CALL, Q3])]),
-    "a call that a delta ignores": ("missing-output", [step([Q1], [CALL], socket="s"), delta([Q2])]),
-    "the same, rebuilt": ("missing-output", [step([Q1], [CALL], socket="s"), delta([Q1, CALL, Q2], form="rebuilt")]),
+    "a call that a delta ignores": ("missing-output", [step([Q1], [CALL], socket="s"), delta([Q1, CALL, Q2])]),
     "a rewrite that splits a pair": ("missing-output", [step([CALL, output("call_1")], rewritten=(Item.of(CALL),))]),
     "a lost answer": ("lost-answer", [step([Q1], [A1]), step([Q1, Q2])]),
     "a lost answer that was given before": (
@@ -112,7 +111,7 @@ FAULTY = {
     "a question twice": ("doubled-item", [step([Q1], [A1]), step([Q1, A1, Q2, Q2])]),
     "an output twice": ("doubled-item", [step([CALL, output("call_1"), output("call_1")])]),
     "a call twice": ("doubled-item", [step([SCRIPT, SCRIPT, RESULT])]),
-    "a delta that repeats the answer": ("doubled-item", [step([Q1], [A1], socket="s"), delta([A1, Q2])]),
+    "a delta that repeats the answer": ("doubled-item", [step([Q1], [A1], socket="s"), delta([Q1, A1, A1, Q2])]),
     "a delta as the whole input": ("lost-history", [step([RULES, Q1], [A1]), step([Q2])]),
     "a parent on another socket": (
         "lost-history",
@@ -181,4 +180,4 @@ def test_memory_is_bounded_and_a_forgotten_thread_is_not_blamed(monkeypatch):
             items = [message("user", "hi", id=f"msg_{index}") for index in range(size)]
             checker.check(step(items, headers={"thread-id": f"{size}-{number}"}))
         assert len(checker._threads) == most
-    assert checker.check(delta([Q1, CALL, output("call_1")], form="rebuilt")) == []
+    assert checker.check(delta([Q1, CALL, output("call_1")])) == []

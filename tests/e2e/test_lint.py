@@ -9,7 +9,7 @@ from mitmcodex.mitm import flowfile
 from mitmcodex.testing import Reply
 from tests.lossy import lossy_proxy
 from tests.stock import stock_mitmdump
-from tests.support import eventually, mitmcodex
+from tests.support import ROOT, eventually, mitmcodex
 
 SPAWN = {
     "id": "fc_spawn",
@@ -147,3 +147,57 @@ def test_a_capture_in_front_of_a_proxy_shows_the_reconnects(backend, start_codex
         assert codex.sockets == 5
         codex.stop()
     assert [finding["kind"] for finding in findings(path)] == ["reconnects"]
+
+
+FORGETFUL = """
+from mitmcodex.plugins import Plugin, Rewrite
+
+class Forgetful(Plugin):
+    def on_request(self, turn):
+        splits = turn.items[-1].text == "Split a pair."
+        dropped = lambda item: item.is_tool_call if splits else item.role == "assistant"
+        items = {index: [] for index, item in enumerate(turn.items) if dropped(item)}
+        return Rewrite("trimmed", items=items) if items else None
+"""
+
+
+@pytest.mark.parametrize("over", ["socket", "POST"])
+def test_a_rewrite_is_blamed_only_for_what_the_backend_would_refuse(backend, start_proxy, connect, tmp_path, over):
+    (tmp_path / "forgetful.py").write_text(FORGETFUL, encoding="utf-8")
+    proxy = start_proxy("-w", tmp_path / "ours.flows", codex_plugins=tmp_path / "forgetful.py")
+    client, history = connect(proxy), []
+
+    def send(*items):
+        history.extend(items)
+        exchange = client.create(items) if over == "socket" else client.post(history)
+        history.extend(exchange.items)
+        return exchange
+
+    send(client.user("one"))
+    call = send(client.user("Run true")).items[-1]
+    send(client.tool_output(call, "done"))
+    send(client.user("two"))
+    assert "You said: one" not in backend.turns[-1].texts
+    assert warnings(proxy) == []
+    send(client.user("Split a pair."))
+    send(client.tool_output({**call, "call_id": "call_stray"}, "the client's own fault"))
+    proxy.stop()
+    backend.rejections.clear()
+
+    output = "The function_call_output {} has no call before it."
+    expected = [
+        output.format(call["call_id"]) + " An edit or a plugin's rewrite left it so.",
+        output.format("call_stray"),
+    ]
+    assert [finding["message"] for finding in findings(tmp_path / "ours.flows")] == expected
+    assert [message for _, message in warnings(proxy)] == expected
+
+
+def test_denials_are_clean(start_proxy, start_codex, tmp_path):
+    proxy = start_proxy("-w", tmp_path / "ours.flows", codex_plugins=ROOT / "examples" / "no_force_push.py")
+    codex = start_codex(proxy)
+    assert [codex.ask("Run echo git push --force").status for _ in range(5)] == ["failed"] * 5
+    assert codex.ask("Run echo one").status == "completed"
+    codex.stop()
+    proxy.stop()
+    assert warnings(proxy) == findings(tmp_path / "ours.flows") == []

@@ -1,14 +1,19 @@
 """The history checks, run on captured turns."""
 
 from collections.abc import Iterable, Iterator
-from typing import Literal
 
 import attrs
 
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.conversation.checks import Checker, Step
+from mitmcodex.conversation.checks import FINISHED, Checker, Step
 from mitmcodex.conversation.faults import Kind
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.protocol.items import Items
+from mitmcodex.protocol.limits import MB
+from mitmcodex.protocol.request import Request
+
+_MAX_HISTORIES = 32 * MB
+_ITEM_OVERHEAD = 300
 
 
 @attrs.frozen
@@ -27,29 +32,64 @@ class Finding:
 
 def lint(turns: Iterable[CapturedTurn]) -> Iterator[Finding]:
     """Each fault, once, at the turn where it first shows. Sibling calls are passed over."""
-    checker = Checker()
+    checker, clients = Checker(), _Clients()
     for position, turn in enumerate((turn for turn in turns if turn.facts.kind == "turn"), start=1):
-        for fault in (Checker() if turn.resent else checker).check(_step(turn)):
+        for fault in (Checker() if turn.resent else checker).check(_step(turn, clients.request_of(turn))):
             yield Finding(position, turn.facts.thread, turn.facts.number, fault.kind, fault.message)
 
 
-def _step(turn: CapturedTurn) -> Step:
-    """A flow holds what went out. Where that was changed on purpose, the client's own frame is judged too."""
-    facts, request, rewritten = turn.facts, turn.request, None
-    form: Literal["whole", "delta", "unknown"] = "whole" if facts.complete else "unknown"
-    was_rewritten = any(verdict.action == "rewrite" and verdict.phase == "request" for verdict in facts.verdicts)
-    if facts.complete and (facts.edited or was_rewritten):
-        request, rewritten = Turn.posted(request.route, request.headers, turn.frame).request, request.items
-        form = "delta" if facts.incremental else "whole"
-    is_answer_known = facts.delivered_items == len(turn.reply.items)  # an addon may have dropped any one of them
+@attrs.define
+class _Clients:
+    """A flow holds what went out. Where that was changed on purpose, this rebuilds what the client meant."""
+
+    _histories: dict[str, tuple[Items, int]] = attrs.field(factory=dict)
+    """For recent sockets, the items that the next delta continues, and about how many bytes they take."""
+    _size: int = 0
+
+    def request_of(self, turn: CapturedTurn) -> Request | None:
+        """None if the whole of it is not known."""
+        facts = turn.facts
+        request = self._rebuild(turn) if facts.complete else None
+        if facts.socket and facts.outcome in FINISHED:
+            self._forget(facts.socket)
+            if request and _is_answer_known(turn):
+                items = (*request.items, *turn.reply.items)
+                size = sum(len(item.raw) + _ITEM_OVERHEAD for item in items) + _ITEM_OVERHEAD
+                while self._histories and self._size + size > _MAX_HISTORIES:
+                    self._forget(next(iter(self._histories)))
+                self._histories[facts.socket] = items, size
+                self._size += size
+        return request
+
+    def _rebuild(self, turn: CapturedTurn) -> Request | None:
+        facts = turn.facts
+        if not (facts.edited or any(verdict.action == "rewrite" for verdict in facts.verdicts)):
+            return turn.request
+        own = Turn.posted(turn.request.route, turn.headers, turn.frame).request
+        if not facts.incremental:
+            return own
+        history = self._histories.get(facts.socket or "")
+        return attrs.evolve(own, items=history[0] + own.items) if history else None
+
+    def _forget(self, socket: str) -> None:
+        self._size -= self._histories.pop(socket, ((), 0))[1]
+
+
+def _is_answer_known(turn: CapturedTurn) -> bool:
+    """The flow has the backend's items, and an addon may have kept any one of them from the client."""
+    return turn.facts.delivered_items == len(turn.reply.items)
+
+
+def _step(turn: CapturedTurn, meant: Request | None) -> Step:
+    facts = turn.facts
     return Step(
-        request=request,
-        form=form,
-        rewritten=rewritten,
+        request=meant or turn.request,
+        form="whole" if meant else "unknown",
+        rewritten=None if meant is turn.request else turn.request.items,
         socket=facts.socket,
         incremental=facts.incremental,
         prewarm=facts.prewarm,
-        outcome=facts.outcome if is_answer_known else "incomplete",
+        outcome=facts.outcome if _is_answer_known(turn) else "incomplete",
         error_code=facts.error_code,
         answer=turn.reply.items,
         started_at=turn.started_at,

@@ -14,6 +14,8 @@ from mitmcodex.protocol.headers import WINDOW_ID
 from mitmcodex.protocol.items import COMPACTIONS, Item, Items
 from mitmcodex.protocol.request import Request
 
+FINISHED = ("completed", "interrupted")
+"""After these outcomes, the client's history has the answer."""
 MAX_THREADS = 1024
 MAX_IDS = 100_000
 """For all threads together. A thread that was forgotten costs one pass over its history when it comes back."""
@@ -21,7 +23,6 @@ MAX_IDS = 100_000
 _RECENT = 8
 _MIN_RECONNECTS = 3
 _IDLE_SECONDS = 300
-_FINISHED = ("completed", "interrupted")
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -30,8 +31,8 @@ class Step:
 
     request: Request
     """As the client means it."""
-    form: Literal["whole", "rebuilt", "delta", "unknown"]
-    """What its items are. A `rebuilt` history is whole, and its start needs no second look."""
+    form: Literal["whole", "rebuilt", "unknown"]
+    """A `rebuilt` history is whole, and its start needs no second look. An `unknown` one is only a part."""
     rewritten: Items | None = None
     """What went out instead, if a plugin or the user changed it."""
     socket: str | None
@@ -136,27 +137,25 @@ class _Thread:
 
     def _history(self, step: Step) -> list[Fault]:
         last, items = self.last, step.request.items
-        follows = last and step.incremental and last.socket == step.socket and last.outcome in _FINISHED
-        opening = _Likeness.of(items[0]) if items and not follows else last.opening if last else None
-        if step.form == "unknown" or (step.form == "delta" and not follows):
-            if last and step.outcome in _FINISHED:
+        follows = last and step.incremental and last.socket == step.socket and last.outcome in FINISHED
+        if step.form == "unknown":
+            if last and step.outcome in FINISHED:
                 self.last = None  # the history has moved on unseen
             return list(self._unknown_parent(step))
-        if last and follows and step.form != "whole":
-            delta = items if step.form == "delta" else items[last.count + len(last.answer) :]
-            marks = [Mark.of(item) for item in delta]
+        if last and follows and step.form == "rebuilt":
+            marks = [Mark.of(item) for item in items[last.count + len(last.answer) :]]
             faults = self.tally.extend([likeness.mark for likeness in last.answer] + marks)
             faults += _echoes(marks)
         else:
             faults = self.tally.replace(items)
-            is_next = last and not last.prewarm and last.started_at <= step.started_at
-            if last and is_next and not step.prewarm and (follows or not step.incremental):
-                faults[:0] = self._continuity(last, step)
+            is_next = last and (follows or not step.incremental) and last.started_at <= step.started_at
+            if last and is_next and not (last.prewarm or step.prewarm):
+                faults = [*self._continuity(last, step), *faults]
         self.last = _Last(
             count=self.tally.count,
             question=_Likeness.of(items[-1]) if items else None,
-            opening=opening,
-            answer=[_Likeness.of(item) for item in step.answer] if step.outcome in _FINISHED else [],
+            opening=(last.opening if last and follows else None) or (_Likeness.of(items[0]) if items else None),
+            answer=[_Likeness.of(item) for item in step.answer] if step.outcome in FINISHED else [],
             socket=step.socket,
             window=step.request.headers.get(WINDOW_ID, ""),
             turn_id=step.request.turn_id[:200],
@@ -168,11 +167,10 @@ class _Thread:
 
     def _unknown_parent(self, step: Step) -> Iterator[Fault]:
         parent = jsontext.as_text(step.request.get("previous_response_id"))
-        if step.form == "unknown" and step.incremental:
-            if step.socket and step.error_code == errors.UNKNOWN_PARENT:
-                yield self._lost_history("A delta continues a response that its socket never had.")
-            elif parent and step.request.get("store") is False:
-                yield self._lost_history("A delta was POSTed, but with store off the backend has no history for it.")
+        if step.socket and step.error_code == errors.UNKNOWN_PARENT:
+            yield self._lost_history("A delta continues a response that its socket does not hold.")
+        elif parent and step.request.get("store") is False:
+            yield self._lost_history("A delta was POSTed, but with store off the backend has no history for it.")
 
     def _continuity(self, last: _Last, step: Step) -> Iterator[Fault]:
         """Compaction and going back to an earlier message also change a history, and are no faults."""
@@ -197,9 +195,9 @@ class _Thread:
         if step.socket != last.socket:
             is_retry = last.outcome == "failed" and last.question and items and last.question.fits(items[-1])
             was_idle = step.started_at - last.started_at > _IDLE_SECONDS
-            was_well = last.outcome in _FINISHED and not was_idle and not (items and _cuts_in(items[-1], last.turn_id))
+            was_well = last.outcome in FINISHED and not was_idle and not (items and _cuts_in(items[-1], last.turn_id))
             self.is_reconnecting = bool(last.socket and (is_retry or was_well))
-        if step.outcome in _FINISHED:
+        if step.outcome in FINISHED:
             self.reconnected.append(self.is_reconnecting)
             count, of = sum(self.reconnected), len(self.reconnected)
             if count >= max(_MIN_RECONNECTS, of * 3 / 4):

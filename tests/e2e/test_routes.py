@@ -116,6 +116,12 @@ def test_another_spelling_of_the_route_is_still_a_turn(proxy, backend, me):
     assert proxy.output.count("| completed") == len(backend.turns) == 3
 
 
+def test_a_base_url_without_its_path_is_explained_and_leaks_no_token(start_proxy, me, tmp_path):
+    proxy = start_proxy("-w", tmp_path / "out")
+    assert "/backend-api/codex" in httpx.post(f"{proxy.url}/responses", json=TURN, headers=me.headers).text
+    assert "authorization" not in flows_in(tmp_path / "out")[0].request.headers
+
+
 def test_other_traffic_is_mitmproxys_as_usual(proxy, backend):
     proxy.add_account(backend.account("pooled"))
     with FakeBackend(checks_tokens=False) as local_model, httpx.Client(proxy=proxy.url) as http:

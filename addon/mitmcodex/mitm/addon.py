@@ -9,7 +9,7 @@ from mitmproxy import ctx, version
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
-from mitmcodex.mitm import flows, options, seam
+from mitmcodex.mitm import flows, hooks, options, seam
 from mitmcodex.mitm.services import Services
 
 logger = logging.getLogger(__name__)
@@ -28,6 +28,7 @@ class Codex:
             logger.error(f"mitmcodex: mitmproxy {version.VERSION} lacks {lacks}. Install 'mitmproxy>=12.3,<13'.")
 
     def configure(self, updated: set[str]) -> None:
+        hooks.listeners.forget()  # the scripts may be in a new order
         if options.NAMES & set(updated):
             with options.explained(updated):
                 self.services.configure(options.Settings.read())

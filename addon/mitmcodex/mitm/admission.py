@@ -79,16 +79,16 @@ class Admission:
             ctx.master.addons.get("proxyauth").requestheaders(flow)  # the one hook that it must not miss
             return seam.Hide()
         named = {request.host.lower().removesuffix("."), guard.host_of(arrival.host_header)}
-        to_proxy = arrival.direct or _is_this_proxy(request.host, request.port)
-        if not (
-            (route.name and to_proxy) or (named & settings.hosts and not _is_this_proxy(request.host, request.port))
-        ):
+        to_proxy = _is_this_proxy(request.host, request.port)
+        if not (to_proxy or named & settings.hosts or (arrival.direct and route.name)):
             return None
         flow.metadata[facts.KEY] = Facts(kind="other").dump()
         given = dict(header_items(request))
         own = self._own_credentials(take_credentials(request), route)
         if reason := guard.refusal(given, self._peer(flow), arrival.host_header, settings.hosts, settings.client_token):
             return _refuse(errors.failure(403, "forbidden", reason))
+        if to_proxy and not route.name:
+            return _refuse(errors.stop("there is nothing at this path. End the base URL in /backend-api/codex or /v1."))
         if given.get("upgrade", "").lower() != "websocket":
             return seam.Serve(partial(posts.serve, self.services, own, request.url), settings.limits.body)
         if route.name != routes.RESPONSES:
@@ -127,7 +127,7 @@ class Admission:
         return host.lower().removesuffix(".") in self.services.settings.hosts or _is_this_proxy(host, port)
 
     def _is_token_host(self, address: connection.Address | None, first_bytes: bytes) -> bool:
-        if address is None or self.services.recording:
+        if address is None:
             return False
         token_url = self.services.settings.token_url
         is_tls = first_bytes.startswith(_TLS_RECORD)

@@ -1,14 +1,61 @@
 """Run mitmproxy's hooks on flows that its proxy core does not drive."""
 
+import inspect
+import logging
 from collections.abc import Callable
 
-from mitmproxy import ctx, hooks, http
+import attrs
+from mitmproxy import addonmanager, ctx, exceptions, hooks, http
+
+logger = logging.getLogger(__name__)
+
+
+@attrs.define
+class Listeners:
+    """Which addons have which hook.
+
+    mitmproxy asks each of its forty addons on every hook, which was a third of a small turn's cost.
+    """
+
+    _registered: list[object] = attrs.field(factory=list)
+    _by_hook: dict[str, list[list[object]]] = attrs.field(factory=dict)
+
+    def forget(self) -> None:
+        self._by_hook = {}
+
+    def of(self, hook: str) -> list[list[object]]:
+        manager = ctx.master.addons
+        if (registered := list(manager.lookup.values())) != self._registered:
+            self._registered, self._by_hook = registered, {}
+        if hook not in self._by_hook:
+            families = (
+                [a for a in addonmanager.traverse([top]) if callable(getattr(a, hook, None))] for top in manager.chain
+            )
+            self._by_hook[hook] = [family for family in families if family]
+        return self._by_hook[hook]
+
+    async def call(self, hook: str, argument: object) -> None:
+        """As in mitmproxy, an error skips the rest of its top-level addon, and `AddonHalt` skips everyone."""
+        for family in self.of(hook):
+            try:
+                for addon in family:
+                    result = getattr(addon, hook)(argument)
+                    if result is not None and inspect.isawaitable(result):
+                        await result
+            except exceptions.AddonHalt:
+                return
+            except Exception as error:
+                logger.exception(f"Addon error: {error}")
+
+
+listeners = Listeners()
 
 
 async def run(hook: hooks.Hook, *, may_pause: bool = True) -> None:
     """Run a flow's hook, then wait while the user holds the flow. Check for a kill afterwards."""
     flow: http.HTTPFlow = hook.args()[0]
-    await ctx.master.addons.handle_lifecycle(hook)
+    await listeners.call(hook.name, flow)
+    await listeners.call(hooks.UpdateHook.name, [flow])
     if not flow.intercepted:
         return
     try:
@@ -17,11 +64,7 @@ async def run(hook: hooks.Hook, *, may_pause: bool = True) -> None:
     finally:
         if flow.intercepted:
             flow.resume()
-            show_change(flow)
-
-
-def show_change(flow: http.HTTPFlow) -> None:
-    ctx.master.addons.trigger(hooks.UpdateHook([flow]))
+            ctx.master.addons.trigger(hooks.UpdateHook([flow]))
 
 
 def on_kill(flow: http.HTTPFlow, then: Callable[[], object]) -> None:

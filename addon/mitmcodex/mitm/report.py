@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from collections.abc import Callable
 
 import attrs
@@ -32,8 +33,13 @@ class Report:
             say(f'openai_base_url = "http://{host}:{port}/backend-api/codex"')
 
     def response(self, flow: http.HTTPFlow) -> None:
-        if kind_of(flow) == "turn" and not flow.metadata[facts.KEY].get("prewarm"):
-            say(one_line(str(flow.metadata[facts.KEY].get("comment", "")), 1000))
+        """The line takes the place of mitmdump's own, so -q and filters apply. The UIs show it as a comment."""
+        if kind_of(flow) == "turn" and not (known := flow.metadata[facts.KEY]).get("prewarm"):
+            dumper = ctx.master.addons.get("dumper")
+            if dumper and type(dumper).match(dumper, flow):
+                clock = time.strftime("%H:%M:%S", time.localtime(flow.request.timestamp_start))
+                dumper.outfp.write(_encodable(f"[{clock}] {one_line(str(known.get('comment', '')), 1000)}\n"))
+                dumper.outfp.flush()
 
     error = response
 
@@ -50,10 +56,14 @@ class Report:
 
 def say(line: str, level: int = logging.INFO) -> None:
     """Log a line that any console can encode, and that a pipe gets at once."""
-    encoding = getattr(sys.stdout, "encoding", None) or "ascii"
-    logger.log(level, line.encode(encoding, "backslashreplace").decode(encoding))
+    logger.log(level, _encodable(line))
     if ctx.master.addons.get("dumper"):
         sys.stdout.flush()
+
+
+def _encodable(text: str) -> str:
+    encoding = getattr(sys.stdout, "encoding", None) or "ascii"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _without_turns(match: Callable[[flow.Flow], bool]) -> Callable[[flow.Flow], bool]:

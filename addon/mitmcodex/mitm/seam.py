@@ -68,6 +68,7 @@ class Port:
         self._handler = ctx.master.addons.get("proxyserver").connections[stream.context.client.id]
         self._h2 = getattr(stream.parent.connections[stream.context.client], "h2_conn", None)
         self._has_body = True
+        self._raw: asyncio.StreamWriter | None = None
 
     async def respond(self, status: int, headers: Mapping[str, str], body: bytes | None = None) -> None:
         """With a body the response is whole. Without one, `write` and `end` follow."""
@@ -81,13 +82,19 @@ class Port:
         await self._send(h.ResponseHeaders(self._stream.stream_id, response, end_stream=False))
         if self.upgraded:
             await self._send(h.ResponseEndOfMessage(self._stream.stream_id))
+            self._raw = self._plain_writer()
         elif body is not None:
             await self.write(body)
             await self.end()
 
     async def write(self, data: bytes) -> None:
         """Waits for a slow client, which in turn slows the read from its upstream."""
-        if data and self._has_body:
+        if self._raw:
+            if not self._raw.is_closing():
+                self._raw.write(data)
+            if self._raw.transport.get_write_buffer_size():
+                await self._handler.drain_writers()
+        elif data and self._has_body:
             await self._send(h.ResponseData(self._stream.stream_id, data))
             await self._handler.drain_writers()
             while self._h2 and self._h2.stream_buffers.get(self._stream.stream_id):  # noqa: ASYNC110 - no event exists
@@ -113,6 +120,12 @@ class Port:
             watchdog = self._handler.timeout_watchdog
             watchdog.register_activity()
             self.wake_up = asyncio.get_running_loop().call_later(watchdog.timeout / 2, self.stay_awake)
+
+    def _plain_writer(self) -> asyncio.StreamWriter | None:
+        """After a 101 without TLS, the layers change no byte, and are a quarter of an event's cost."""
+        client = self._stream.context.client
+        writer = getattr(self._handler.transports.get(client), "writer", None)
+        return writer if isinstance(writer, asyncio.StreamWriter) and not client.tls else None
 
     async def _send(self, event: h.HttpEvent, last: bool = False) -> None:
         await self._handler.server_event(_Reply(self._stream.flow, event, self._stream, last))

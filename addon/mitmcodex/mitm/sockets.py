@@ -99,7 +99,8 @@ class Session:
     _waiting: asyncio.Queue[bytes | Failure] = attrs.field(factory=asyncio.Queue)
     _waiting_bytes: int = 0
     _running: TurnFlow | None = None
-    _interrupts: list[Event] = attrs.field(factory=list)
+    _unsent: list[Event] = attrs.field(factory=list)
+    """These go out in one write with whatever comes next."""
     _relay: Relay | None = None
     _heartbeat: Heartbeat = attrs.field(init=False)
 
@@ -120,23 +121,22 @@ class Session:
                 await self._relay.aclose()
 
     async def begin(self, turn: Turn) -> None:
-        if batch := frames.header_events(turn.reply.headers):
-            await self.send(batch)
+        self._unsent += frames.header_events(turn.reply.headers)
 
     async def send(self, batch: list[Event]) -> list[Event]:
         self._heartbeat.heard()
-        return await self.wire.send(batch)
+        unsent, self._unsent = self._unsent, []
+        return await self.wire.send(unsent + batch)
 
     async def end(self, turn: Turn) -> None:
         self._heartbeat.stop()
         self._running = None
-        acknowledgements, self._interrupts = self._interrupts, []
         if turn.failure:
             ending = list(turn.failure.stream) or [turn.failure.as_frame()]
         else:
             assert turn.reply.terminal
             ending = [turn.reply.terminal]
-        await self.wire.send(acknowledgements + ending)
+        await self.send(ending)
 
     async def _read(self) -> None:
         async for message in self.wire.messages():
@@ -157,7 +157,7 @@ class Session:
         running = self._running
         if running and running.turn.reply.id in (response_id, "") and response_id != self.transcript.response_id:
             running.turn.reply.id = response_id
-            self._interrupts.append(events.interrupt_accepted(response_id))
+            self._unsent.append(events.interrupt_accepted(response_id))
             running.brake.pull(Interrupted())
         else:  # it has ended already, and the client still waits to hear back
             await self.wire.send([events.interrupt_accepted(response_id)])

@@ -145,7 +145,7 @@ class Failover[T: (Answer, Download)]:
                 raise
             refused |= suspects
             result = await self._send_without(refused, account, login, pin)
-        self._served(account, refused, result)
+        self._served(account, pin, refused, result)
         return result
 
     async def _send_without(self, refused: frozenset[str], account: Account, login: Login, pin: Pin) -> T:
@@ -155,7 +155,7 @@ class Failover[T: (Answer, Download)]:
         request = self.origins.without_foreign_turn_state(request, account.name, pin)
         return await with_retries(self.turn, request, login.credentials(account.name), self.send, note)
 
-    def _served(self, account: Account, refused: frozenset[str], result: T) -> None:
+    def _served(self, account: Account, pin: Pin, refused: frozenset[str], result: T) -> None:
         if self._probes and account in self._probes:
             self.meter.note_success(account.name, self._model)
         self.meter.note_quota(account.name, Quota.from_headers(result.headers))
@@ -164,12 +164,13 @@ class Failover[T: (Answer, Download)]:
         if state := result.headers.get(TURN_STATE):
             self.origins.note(state, account.name)
         now = time.time()
-        pin = self._pin() or Pin(account.name, now)  # read again: a subagent may have changed it
+        is_same = account.name == pin.account and refused == pin.refused.get(account.name, frozenset())
+        if is_same and now - pin.used_at < _PIN_TOUCH_INTERVAL:
+            return
+        pin = self._pin() or pin  # read again: a subagent may have changed it
         refused |= pin.refused.get(account.name, frozenset())
         learned = {**pin.refused, account.name: refused} if refused else pin.refused
-        moved = account.name != pin.account
-        if moved or learned != pin.refused or now - pin.used_at > _PIN_TOUCH_INTERVAL:
-            self._set_pin(Pin(account.name, now, pin.moved or moved, learned))
+        self._set_pin(Pin(account.name, now, pin.moved or account.name != pin.account, learned))
 
     def _pin(self) -> Pin | None:
         return self.meter.ledger.pin(session_of(self.turn), time.time())

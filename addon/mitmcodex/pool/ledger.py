@@ -45,9 +45,13 @@ class Ledger:
         return self._accounts.get(name or "")
 
     def amend(self, name: str, change: Callable[[Standing], Standing]) -> None:
+        known = self.get(name)
+        if known is None or change(known.standing) == known.standing:
+            return
         with contextlib.suppress(StoreError):
-            self.accounts()
-        if (account := self.get(name)) and (standing := change(account.standing)) != account.standing:
+            self.accounts()  # another process may have learned something since
+        if account := self.get(name):
+            standing = change(account.standing)
             self._accounts[name] = attrs.evolve(account, standing=standing)
             self._unsaved_standings[name] = standing
             self._save()

@@ -7,6 +7,8 @@ from mitmcodex.protocol import errors
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.limits import Limits
 
+_DATA = (b"data:", codecs.BOM_UTF8 + b"data:")
+
 
 class Decoder:
     """Bytes go in, split anywhere, and whole events come out."""
@@ -43,7 +45,7 @@ class Decoder:
     def _read(self, lines: list[bytes]) -> list[Event]:
         found = []
         for line in lines:
-            if line.startswith((b"data:", codecs.BOM_UTF8 + b"data:")):
+            if line.startswith(_DATA):
                 self._data.append(line.partition(b":")[2].removeprefix(b" "))
                 self._data_size += len(line)
             elif not line and self._data:

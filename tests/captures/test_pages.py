@@ -68,6 +68,13 @@ def test_verdicts_and_withheld_items_show():
     assert "| Tidying.\n! call shell (c1), withheld from the client\n!   | rm -r ." in shown
 
 
+def test_text_that_a_plugin_masked_shows_only_in_the_frames_own_view():
+    frame = json.dumps({"type": "response.create", "input": [user("my hunter2")]}).encode()
+    turn = turn_with([user("my [masked]")], frame=frame, socket="s", verdicts=[Verdict("leaks", "request", "rewrite")])
+    assert "hunter2" not in text_of(turn) + listing.row_text(1, turn)
+    assert "hunter2" in layout.as_text([pages.client_frame(turn)])
+
+
 def test_a_long_history_is_folded_to_fit_and_keeps_its_newest_items():
     turn = turn_with([user(f"Item {number} " + "word " * 300) for number in range(1, 301)])
     lines = layout.as_text([pages.conversation(turn, full=False, width=80, height=100)], 80).split("\n")
@@ -137,7 +144,7 @@ def test_context_sorts_codexs_own_messages_and_weighs_images_by_the_piece():
         {"type": "function_call_output", "call_id": "c", "output": [{"text": "y" * 80}, picture]},
     ]
     expected = {"images": 1500, "instructions": 100, "output of view": 20, "user": 10, "tool calls": 1}
-    assert context.shares(turn_with(items).request) == expected
+    assert context.Scales().shares(turn_with(items).request) == expected
 
 
 NAMES = """type role content output text summary tools name call_id arguments item delta response usage input id
@@ -166,4 +173,4 @@ def test_any_json_is_shown_as_plain_text(items, events, field):
     html = MarkdownIt("commonmark", {"html": True}).render(layout.as_markdown(page))
     assert set(re.findall(r"<(\w+)", html)) <= {"h2", "p", "pre", "code"}
     assert html.count("<h2>") == len(page)
-    assert sum(context.shares(turn.request, 1000).values()) in (0, 1000)
+    assert sum(context.Scales().shares(turn.request, 1000).values()) in (0, 1000)

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from mitmcodex.cli.main import main
 from mitmcodex.testing import FakeBackend, Proxy, Reply, ScriptedClient
 from tests import stories
+from tests.stock import stock_mitmdump
 from tests.support import SCRIPT, mitmcodex
 
 # The capture's rows. Rows 5 to 9 are of another thread.
@@ -114,7 +115,7 @@ def test_diff_names_the_first_break_and_its_cost(capture):
     assert (compared["from"], compared["prefix_break"]) == (IMAGE, {"item": 5})
     assert 0 < usage["cached"] < compared["lost_cached_tokens"] == usage["input"] - usage["cached"]
     [changed] = compared["items"]
-    assert changed["detail"].endswith("-1 failed, 41 passed\n+1 failed, [trimmed]\n ")
+    assert changed["detail"].endswith("-1 failed, 41 passed\n+1 failed, [trimmed]")
     text = run("diff", capture, REWRITTEN).stdout
     assert "The prefix broke at item 5 of 8: output of exec_command (call_1), changed." in text
     assert f"That cost {compared['lost_cached_tokens']:,} cached tokens." in text
@@ -185,3 +186,25 @@ def test_an_unreadable_file_is_named(tmp_path, command, content):
     done = run(name, path, *rest, status=2)
     assert "notes.txt" in done.stderr
     assert done.stdout == ""
+
+
+def test_a_stock_capture_of_real_codex_reads_the_same(backend, start_codex, tmp_path):
+    backend.websockets, path = True, tmp_path / "stock.mitm"
+    with stock_mitmdump(backend, path) as stock:
+        codex = start_codex(stock)
+        codex.ask("Run echo one")
+        codex.compact()
+        codex.ask("Two")
+        assert (codex.sockets, codex.retries) == (1, 0)
+        codex.stop()
+    _, answered, compacting, after = (turn["n"] for turn in as_json("turns", path) if not turn["prewarm"])
+    assert re.search(
+        r"\| Run echo one.*\+ \d+\. output of exec.*It printed: one", run("show", path, answered).stdout, re.S
+    )
+    assert as_json("diff", path, compacting)["prefix_break"] is None
+    compacted = as_json("diff", path, after)
+    assert compacted["prefix_break"]
+    assert ("added", "compaction") in [(item["kind"], item["title"]) for item in compacted["items"]]
+    shares = [set(window["shares"]) for window in as_json("context", path)]
+    assert {"tools", "instructions", "output of exec"} <= shares[1]
+    assert shares[3] == {"tools", "instructions", "user", "compaction"}

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from mitmcodex.testing import Reply, ScriptedClient
 from tests import stories
 from tests.screens import Console, Web, browser_page, keep_screenshot
-from tests.support import eventually
+from tests.support import ROOT, eventually
 
 THREAD = "0199c2f4-7d31-7a52-b1c6-5e0f3a9d41be"
 
@@ -135,6 +135,29 @@ def test_mitmweb_shows_a_turn_and_its_other_views(backend, tmp_path, cleanup, pa
     page.locator(".flow-table tbody tr", has_text="WS").click()
     page.get_by_role("link", name="WebSocket").click()
     page.get_by_text("response.create: a delta on resp_1, 1 item").wait_for()
+
+    page.get_by_text("Options", exact=True).click()
+    page.get_by_label("Display Command Bar").check()
+    for command in (f'codex.export "~comment {THREAD[-8:]}" {tmp_path / "thread.md"}', "codex.pool"):
+        page.get_by_placeholder("Enter command").fill(command)
+        page.keyboard.press("Enter")
+    page.locator(".command-result", has_text=re.compile(r"work \(\w+\) is ready")).wait_for()
+    assert "same cent" in (tmp_path / "thread.md").read_text(encoding="utf-8")
+
+
+def test_one_key_shows_why_real_codex_was_stopped(backend, start_codex, tmp_path, cleanup):
+    console = cleanup.enter_context(Console(backend, tmp_path, codex_plugins=ROOT / "examples" / "no_force_push.py"))
+    codex = start_codex(console)
+    assert codex.ask("Run echo hello").answer == "It printed: hello"
+    assert codex.ask("Run echo git push --force").status == "failed"
+    assert codex.retries == 0
+
+    console.command("view.filter.set '~comment denied'")
+    console.wait_for(r"\[1/1\]")
+    console.press("T")
+    console.wait_for(r"(?s)plugin no-force-push, on the tool call: deny.*What the model saw.*1\. tools.*functions.exec")
+    console.press("G")
+    console.wait_for(r"(?s)\+ \d+\. user.*Run echo git push.*! call exec \(call_3\), withheld from the client")
 
 
 def test_mitmweb_holds_edits_resumes_and_replays(backend, tmp_path, cleanup, page):

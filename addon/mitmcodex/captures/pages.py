@@ -30,7 +30,9 @@ def whole_page(turn: CapturedTurn, *, full: bool) -> list[Section]:
 def journey(turn: CapturedTurn) -> Section:
     """What happened to the turn on its way, in order."""
     facts = turn.facts
-    blocks = [_client_sent(turn)]
+    sent = _client_sent(turn)
+    was_rewritten = any(verdict.action == "rewrite" and verdict.enforced for verdict in facts.verdicts)
+    blocks = [Block(sent.title) if was_rewritten else sent]  # what a plugin masked must not come back in an export
     blocks += [_verdict(verdict) for verdict in facts.verdicts if verdict.phase == "request"]
     if facts.edited:
         blocks.append(Block("edited in mitmproxy, by you or by an addon"))

@@ -95,4 +95,4 @@ class TurnDiff:
 
 
 def _estimate(request: Request) -> int:
-    return sum(context.shares(request).values())
+    return sum(context.Scales().shares(request).values())

@@ -11,7 +11,7 @@ from mitmcodex.captures.listing import short_thread, thread_of
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.turn_diff import is_baseline
 from mitmcodex.cli import output, rows
-from mitmcodex.conversation.context import OUTPUT, shares
+from mitmcodex.conversation.context import OUTPUT, Scales
 from mitmcodex.protocol.text import one_line
 
 _WIDTH = 50
@@ -43,9 +43,9 @@ class Window:
     shares: dict[str, int]
 
     @classmethod
-    def of(cls, row: int, turn: CapturedTurn) -> "Window":
+    def of(cls, row: int, turn: CapturedTurn, scales: Scales) -> "Window":
         counted = turn.facts.usage.input if turn.facts.usage else 0
-        found = shares(turn.request, counted or None)
+        found = scales.shares(turn.request, counted or None)
         return cls(row, thread_of(turn.facts), turn.facts.number, counted or sum(found.values()), not counted, found)
 
     @property
@@ -59,11 +59,13 @@ class Window:
 @click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each turn.")
 def context(file: Path, n: int | None, as_json: bool) -> None:
     """Show what fills the model's window, turn by turn, or in turn N."""
+    scales = Scales()
     if n is not None:
-        _report([Window.of(n, *rows.pick(file, n))], as_json, turn_by_turn=False)
+        _report([Window.of(n, rows.pick(file, n)[0], scales)], as_json, turn_by_turn=False)
         return
     with rows.numbered(file) as numbered:
-        _report((Window.of(row, turn) for row, turn in numbered if is_baseline(turn.facts)), as_json, turn_by_turn=True)
+        windows = (Window.of(row, turn, scales) for row, turn in numbered if is_baseline(turn.facts))
+        _report(windows, as_json, turn_by_turn=True)
 
 
 def _report(windows: Iterable[Window], as_json: bool, *, turn_by_turn: bool) -> None:

@@ -1,7 +1,8 @@
 """What fills the model's window. The backend gives only a total, so the shares of it are estimates."""
 
 from collections import Counter
-from collections.abc import Iterator
+
+import attrs
 
 from mitmcodex.conversation import rendering
 from mitmcodex.protocol import jsontext
@@ -17,46 +18,66 @@ OUTPUT = "output of "
 """Followed by a tool's name, it names a share."""
 
 
-def shares(request: Request, total: int | None = None) -> dict[str, int]:
-    """Tokens by kind, largest first. Given the backend's `total`, they are scaled to add up to it."""
-    weights: Counter[str] = Counter()
-    for field in ("instructions", "tools"):
-        if request.fields.get(field, b"null") not in (b"null", b"[]", b'""'):
-            weights[field] += len(request.fields[field])
-    tools = rendering.tool_names(request.items)
-    for item in request.items:
-        for kind, size in _weigh(item, tools):
-            weights[kind] += size
-    weights = +weights
-    if total is None:
-        total = -(-weights.total() // BYTES_PER_TOKEN)
-    tokens = {kind: size * total // weights.total() for kind, size in weights.most_common()}
-    if tokens:
-        tokens[next(iter(tokens))] += total - sum(tokens.values())  # what rounding down left over
-    return tokens
+@attrs.frozen
+class _Weight:
+    item: Item
+    kind: str
+    text: int
+    """In bytes."""
+    images: int = 0
 
 
-def _weigh(item: Item, tools: dict[str, str]) -> Iterator[tuple[str, int]]:
-    """In bytes of text, or their worth."""
-    data, kind = item.json(), _kind(item, tools)
+@attrs.define
+class Scales:
+    """It remembers the last request's items, most of which the next one repeats."""
+
+    _known: dict[bytes, _Weight] = attrs.field(factory=dict)
+
+    def shares(self, request: Request, total: int | None = None) -> dict[str, int]:
+        """Tokens by kind, largest first. Given the backend's `total`, they are scaled to add up to it."""
+        sizes = +self._sizes(request)
+        whole = sizes.total()
+        if total is None:
+            total = -(-whole // BYTES_PER_TOKEN)
+        tokens = {kind: size * total // whole for kind, size in sizes.most_common()}
+        if tokens:
+            tokens[next(iter(tokens))] += total - sum(tokens.values())  # what rounding down left over
+        return tokens
+
+    def _sizes(self, request: Request) -> Counter[str]:
+        sizes: Counter[str] = Counter()
+        for field in ("instructions", "tools"):
+            if request.fields.get(field, b"null") not in (b"null", b"[]", b'""'):
+                sizes[field] += len(request.fields[field])
+        weights = [self._known.get(item.raw) or _weigh(item) for item in request.items]
+        self._known = {weight.item.raw: weight for weight in weights}
+        tools = rendering.tool_names([weight.item for weight in weights])
+        for weight in weights:
+            kind = weight.kind
+            if kind == OUTPUT:
+                kind += weight.item.name or tools.get(weight.item.call_id) or "an unknown tool"
+            sizes[kind] += weight.text
+        sizes["images"] += sum(weight.images for weight in weights) * IMAGE_TOKENS * BYTES_PER_TOKEN
+        return sizes
+
+
+def _weigh(item: Item) -> _Weight:
+    data, kind = item.json(), _kind(item)
     if item.type == "image_generation_call":
-        yield "images", IMAGE_TOKENS * BYTES_PER_TOKEN
-        return
+        return _Weight(item, kind, 0, images=1)
     if kind == "other" or "tools" in data:
-        yield kind, len(jsontext.dumps(data.get("tools", data)))
-        return
-    yield kind, len(item.text.encode(errors="replace"))
-    for part in map(as_object, [data, *as_list(data.get("content")), *as_list(data.get("output"))]):
-        yield kind, len(as_text(part.get("encrypted_content"))) * 3 // 4  # it is base64
-        if part.get("type") == "input_image":
-            yield "images", IMAGE_TOKENS * BYTES_PER_TOKEN
+        return _Weight(item, kind, len(jsontext.dumps(data.get("tools", data))))
+    parts = list(map(as_object, [data, *as_list(data.get("content")), *as_list(data.get("output"))]))
+    sealed = sum(len(as_text(part.get("encrypted_content"))) for part in parts) * 3 // 4  # it is base64
+    images = sum(part.get("type") == "input_image" for part in parts)
+    return _Weight(item, kind, len(item.text.encode(errors="replace")) + sealed, images)
 
 
-def _kind(item: Item, tools: dict[str, str]) -> str:
+def _kind(item: Item) -> str:
     if item.type == "additional_tools":
         return "tools"
     if item.is_tool_output:
-        return OUTPUT + (item.name or tools.get(item.call_id) or "an unknown tool")
+        return OUTPUT
     if item.is_tool_call:
         return "tool calls"
     if item.type in COMPACTIONS:

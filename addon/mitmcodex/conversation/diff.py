@@ -118,9 +118,13 @@ def _difference(old: str, new: str) -> str:
     same = next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
     if same - old.rfind("\n", 0, same) > _DETAIL_WIDTH // 2:
         old, new = (f"...{text[same - _DETAIL_WIDTH // 4 :]}" for text in (old, new))
-    found = list(difflib.unified_diff(old.split("\n"), new.split("\n"), n=1, lineterm=""))[3:]
+    found = list(difflib.unified_diff(_lines(old), _lines(new), n=1, lineterm=""))[3:]
     lines = [
         "..." if line.startswith("@@") else line[:_DETAIL_WIDTH] + "..." * (len(line) > _DETAIL_WIDTH)
         for line in found[:_DETAIL_LINES]
     ]
     return "\n".join(lines + [f"[... {len(found) - _DETAIL_LINES} more lines]"] * (len(found) > _DETAIL_LINES))
+
+
+def _lines(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n")

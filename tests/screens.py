@@ -53,20 +53,19 @@ class Tool:
             store.add(Account(account.name, Login(account.auth_json()), True, priority))
 
 
-class Console(Tool):
+class Terminal:
+    """A program in a tmux server of its own. Its screen stays after it exits."""
+
     columns, lines = 120, 42
+
+    def __init__(self, folder, program_line):
+        self.folder, self.program_line, self.env = folder, program_line, {**os.environ, "LC_ALL": "C.UTF-8"}
 
     def __enter__(self):
         self._sockets = tempfile.TemporaryDirectory()  # a socket's path must be short
         self._tmux = [program("tmux"), "-u", "-f", os.devnull, "-S", Path(self._sockets.name, "tmux")]
         size = ["-x", str(self.columns), "-y", str(self.lines)]
-        self.tmux("new-session", "-d", *size, "-c", self.folder, *launcher("mitmproxy"), *self.arguments)
-        try:
-            self.wait_for(rf"\[127.0.0.1:{self.port}\]", timeout=60)
-            eventually(lambda: is_listening(self.port))
-        except BaseException:
-            self.__exit__()
-            raise
+        self.tmux("new-session", "-d", *size, "-c", self.folder, "sh", "-c", '"$@"; read _', "sh", *self.program_line)
         return self
 
     def __exit__(self, *_):
@@ -81,12 +80,6 @@ class Console(Tool):
         for key in keys:
             self.tmux("send-keys", key)
             time.sleep(0.05)  # keys that arrive together are all given to the window that was open first
-
-    def command(self, text):
-        self.press(":")
-        self.tmux("send-keys", "-l", text)
-        self.wait_for(re.escape(text[-20:]))
-        self.press("Enter")
 
     def wait_for(self, pattern, timeout=20):
         """The screen, once it matches."""
@@ -104,6 +97,25 @@ class Console(Tool):
             drawn.export_html(theme=MONOKAI, inline_styles=True, code_format=f'<pre style="{style}">{{code}}</pre>')
         )
         return page.locator("pre").screenshot()
+
+
+class Console(Tool, Terminal):
+    def __enter__(self):
+        self.program_line = [*launcher("mitmproxy"), *self.arguments]
+        super().__enter__()
+        try:
+            self.wait_for(rf"\[127.0.0.1:{self.port}\]", timeout=60)
+            eventually(lambda: is_listening(self.port))
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def command(self, text):
+        self.press(":")
+        self.tmux("send-keys", "-l", text)
+        self.wait_for(re.escape(text[-20:]))
+        self.press("Enter")
 
 
 class Web(Tool):
@@ -154,7 +166,7 @@ def browser_page():
     need("Chromium", found)
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=found, args=_QUIET)
-        page = browser.new_page(viewport={"width": 1280, "height": 760})
+        page = browser.new_page(viewport={"width": 1280, "height": 790})
         page.set_default_timeout(20_000)
         yield page
         browser.close()

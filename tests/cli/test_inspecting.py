@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -9,6 +10,7 @@ from click.testing import CliRunner
 from mitmcodex.cli.main import main
 from mitmcodex.testing import FakeBackend, Proxy, Reply, ScriptedClient
 from tests import stories
+from tests.screens import Terminal
 from tests.stock import stock_mitmdump
 from tests.support import SCRIPT, mitmcodex
 
@@ -62,6 +64,12 @@ def test_turns_lists_every_turn_with_its_row(capture):
     lines = run("turns", capture).stdout.splitlines()
     assert len(lines) == 14
     assert re.fullmatch(r" +3 .* main +2 +gpt-5.5 +work +1/5 .* completed +output of exec_command .*", lines[FAILOVER])
+
+
+def test_rows_and_the_progress_bar_do_not_mix_in_a_terminal(capture, tmp_path):
+    with Terminal(tmp_path, [sys.executable, "-m", "mitmcodex.cli", "turns", capture]) as terminal:
+        lines = terminal.wait_for(r"\n  13 ").splitlines()
+    assert [line.split()[0] for line in lines[:14]] == ["N", *map(str, range(1, 14))]
 
 
 def test_a_thread_keeps_its_row_numbers(capture):

@@ -2,6 +2,9 @@
 
 import contextlib
 import json
+import shutil
+import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -22,7 +25,7 @@ class NoSuchTurn(click.ClickException):
 @contextlib.contextmanager
 def numbered(path: Path) -> Iterator[Iterator[tuple[int, CapturedTurn]]]:
     """In the file's order, prewarms included, and without the calls to sibling routes."""
-    with reading(path) as records:
+    with _printing_after_the_bar(), reading(path) as records:
         yield enumerate((record for record in records if record.facts.kind == "turn"), 1)
 
 
@@ -54,3 +57,19 @@ def json_list() -> Iterator[Callable[[object], None]]:
 
     yield append
     click.echo("[]" if opening == "[\n" else "\n]")
+
+
+@contextlib.contextmanager
+def _printing_after_the_bar() -> Iterator[None]:
+    """A progress bar erases lines that reach the terminal beside it, through a pipe too."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    with tempfile.TemporaryFile("w+", encoding=sys.stdout.encoding, errors="backslashreplace") as held:
+        try:
+            with contextlib.redirect_stdout(held):
+                yield
+        finally:
+            held.seek(0)
+            shutil.copyfileobj(held, sys.stdout)
+            sys.stdout.flush()

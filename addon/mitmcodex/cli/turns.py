@@ -1,5 +1,7 @@
 """`mitmcodex turns` and `mitmcodex show`."""
 
+import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from mitmcodex.cli import output, rows
 from mitmcodex.conversation import layout
 from mitmcodex.protocol import jsontext
 
+_UP_TO_THE_OUTCOME = listing.heading().index("last item")
+
 
 @click.command()
 @click.argument("file", type=rows.FILE)
@@ -21,6 +25,7 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
 
     N is the row's number, which show, diff and context take. The items are the new ones and all of them.
     """
+    width = max(shutil.get_terminal_size().columns, _UP_TO_THE_OUTCOME) if sys.stdout.isatty() else None
     with rows.numbered(file) as numbered:
         chosen = ((row, turn) for row, turn in numbered if thread in turn.facts.thread)
         if as_json:
@@ -30,7 +35,9 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
             return
         count = 0
         for count, (row, turn) in enumerate(chosen, 1):
-            click.echo(f"{listing.heading()}\n" * (count == 1) + listing.row_text(row, turn))
+            if count == 1:
+                click.echo(listing.heading()[:width])
+            click.echo(listing.row_text(row, turn)[:width])
     if not count:
         click.echo(f"{file} has no turns{f' of a thread with {thread!r} in its id' if thread else ''}.", err=True)
 

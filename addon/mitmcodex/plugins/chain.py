@@ -15,6 +15,7 @@ from mitmcodex.conversation.turn import Turn, Verdict
 from mitmcodex.plugins import views
 from mitmcodex.plugins.api import Deny, PluginError, Rewrite, Skip
 from mitmcodex.plugins.holding import Hold, calls_in
+from mitmcodex.plugins.memo import Keyed
 from mitmcodex.plugins.slot import Slot, checked, describe
 from mitmcodex.protocol import errors, events, jsontext
 from mitmcodex.protocol.events import Event
@@ -54,6 +55,8 @@ class Screening:
 
     async def request(self) -> None:
         """May replace `turn.sent`. Called for every route, siblings included, but not for prewarms."""
+        if self.slots:
+            self._screened = attrs.evolve(self._screened, items=Keyed(self._screened.items))
         for slot in self.slots:
             if slot.needs_history and not self.turn.complete:
                 self._refuse_part(slot)
@@ -93,7 +96,7 @@ class Screening:
         results: list[Deny | Rewrite | Skip | None] = []
         async with self._attempt(slot, "request"):
             async with slot.guarded():
-                sent, new_from = self.turn.sent, self._new_from
+                sent, new_from = self._screened, self._new_from
                 for hook in sorted(slot.hooks & {"on_item", "on_request"}):
                     view = self._view(sent, new_from)
                     results.append(await (slot.screen_items(view) if hook == "on_item" else slot.call(hook, view)))
@@ -101,7 +104,7 @@ class Screening:
                         break
                     if isinstance(results[-1], Rewrite):
                         sent, new_from = _rewritten(sent, new_from, results[-1])
-            if slot.enforces:
+            if slot.enforces and sent is not self._screened:
                 self.turn.sent = self._screened = sent
                 self._new_from = new_from
             for result in filter(None, results) if any(results) else [None]:
@@ -216,14 +219,13 @@ def _rewritten(request: Request, new_from: int, rewrite: Rewrite) -> tuple[Reque
             fields.pop(name, None)
         else:
             fields[name] = value if isinstance(value, bytes) else jsontext.dumps(value)
-    items, places = list(request.items), range(len(request.items))
-    for index, given in sorted([(places[index], given) for index, given in rewrite.items.items()], reverse=True):
-        if isinstance(given, Item):
-            items[index] = checked(given)
-        else:
-            items[index : index + 1] = map(checked, given)
-            new_from += len(given) - 1 if index < new_from else 0
-    return attrs.evolve(request, fields=fields, items=tuple(items)), new_from
+    places = range(len(request.items))
+    replacements = {
+        places[index]: [checked(given)] if isinstance(given, Item) else list(map(checked, given))
+        for index, given in rewrite.items.items()
+    }
+    new_from += sum(len(given) - 1 for index, given in replacements.items() if index < new_from)
+    return attrs.evolve(request, fields=fields, items=Keyed.of(request.items).replaced(replacements)), new_from
 
 
 def _where(cause: BaseException | None) -> str:

@@ -1,9 +1,10 @@
 """Do the work on an item once, however many turns carry it."""
 
 import asyncio
-import struct
 import time
+from array import array
 from collections.abc import Awaitable, Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -15,7 +16,6 @@ from mitmcodex.protocol.limits import MB
 
 _ENTRY_BYTES = 100
 _SECONDS_BETWEEN_PAUSES = 0.005
-_KEY_BYTES = 8
 _LONG_HISTORY = 64  # items
 _REMEMBERED_HISTORIES = 32
 _UNKNOWN: Any = object()
@@ -23,13 +23,36 @@ _UNKNOWN: Any = object()
 type Results[T] = tuple[tuple[int, T], ...]
 
 
+class Keyed(tuple[Item, ...]):
+    """A turn's items with their memo keys, which are worked out once for all of its plugins.
+
+    A key is Python's hash of the item's bytes: 64 bits, salted for each process, and cached on the bytes.
+    """
+
+    @classmethod
+    def of(cls, items: Sequence[Item]) -> "Keyed":
+        return items if isinstance(items, Keyed) else cls(items)
+
+    @cached_property
+    def keys(self) -> array[int]:
+        return array("q", [hash(item.raw) for item in self])
+
+    def replaced(self, replacements: dict[int, list[Item]]) -> "Keyed":
+        items, keys = list(self), self.keys[:]
+        for index in sorted(replacements, reverse=True):
+            items[index : index + 1] = replacements[index]
+            keys[index : index + 1] = array("q", [hash(item.raw) for item in replacements[index]])
+        result = Keyed(items)
+        result.keys = keys
+        return result
+
+
 @attrs.define(repr=False)
 class Memo[T]:
     """Results by content, so that they also serve POSTs, new sockets and subagents.
 
-    The key is Python's hash of the item's bytes: 64 bits, salted for each process, and cached on the bytes. It
-    costs nothing on a socket, and no history is kept alive. When `limit` is reached the results become the older
-    generation, and those that are not used again go with the next one.
+    No history is kept alive. When `limit` is reached the results become the older generation, and those that are
+    not used again go with the next one.
     """
 
     size_of: Callable[[T], int]
@@ -42,14 +65,13 @@ class Memo[T]:
 
     async def map(self, items: Sequence[Item], work: Callable[[Item], Awaitable[T | None]]) -> Results[T]:
         """The index and result of each item whose result is not None."""
-        keys = [hash(item.raw) for item in items]
-        packed = struct.pack(f"{len(keys)}q", *keys)
-        conversation = packed[: _LONG_HISTORY * _KEY_BYTES]
+        keys = Keyed.of(items).keys
+        packed, conversation = keys.tobytes(), keys[:_LONG_HISTORY].tobytes()
         before, results = self._histories.pop(conversation, (b"", ()))
         if not packed.startswith(before):
             before, results = b"", ()
         found, paused_at = [], time.monotonic()
-        for index in range(len(before) // _KEY_BYTES, len(keys)):
+        for index in range(len(before) // keys.itemsize, len(keys)):
             if (result := self._recent.get(keys[index], _UNKNOWN)) is _UNKNOWN:
                 result = await self._learn(items[index], work)
                 if time.monotonic() - paused_at > _SECONDS_BETWEEN_PAUSES:

@@ -66,7 +66,7 @@ class Facts:
             socket=turn.socket,
             target=printable(request.route.target),
             client_headers={name: printable(value) for name, value in turn.client_headers.items()},
-            frame=None if turn.frame is turn.sent.body else turn.frame,
+            frame=None if turn.socket is None and turn.frame is turn.sent.body else turn.frame,
             prewarm=turn.prewarm,
             incremental=turn.incremental,
             complete=turn.complete,

@@ -37,16 +37,24 @@ class Transcript:
 
     def begin(self, frame: bytes) -> Turn:
         """The turn for a frame. A frame that cannot be served gives a turn that has already failed."""
+        return self.complete(*self.read(frame))
+
+    def read(self, frame: bytes) -> tuple[Turn, str | None]:
+        """The slow half of `begin`, which changes nothing and so may run in a thread: the fragment and its parent."""
         try:
             create = frames.read_create(frame, self.handshake, self.target)
         except Failure as failure:
-            return self.refuse(frame, failure)
+            return self.refuse(frame, failure), None
         turn = Turn(create.request, frame, self.socket, create.parent is not None, prewarm=create.prewarm)
         turn.client_headers = self.handshake
+        return turn, create.parent
+
+    def complete(self, turn: Turn, parent: str | None) -> Turn:
         try:
-            self._rebuild(turn, create.parent)
+            if turn.failure is None:
+                self._rebuild(turn, parent)
         except Failure as failure:
-            turn.failure, turn.complete = failure, not turn.incremental
+            turn.failure, turn.complete = failure.with_traceback(None), not turn.incremental
         return turn
 
     def refuse(self, frame: bytes, failure: Failure) -> Turn:

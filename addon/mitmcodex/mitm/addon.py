@@ -9,7 +9,7 @@ from mitmproxy import ctx, version
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
-from mitmcodex.mitm import flows, hooks, options, seam
+from mitmcodex.mitm import flows, hooks, offload, options, seam
 from mitmcodex.mitm.services import Services
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,9 @@ class Codex:
                 self.services.configure(options.Settings.read())
 
     def running(self) -> None:
-        self._janitor = self._janitor or asyncio.create_task(self.services.close_at_exit())
+        if self._janitor is None:
+            self._janitor = asyncio.create_task(self.services.close_at_exit())
+            offload.shorten_pauses()
         known = [name for name in ctx.options.keys() if name.startswith("codex_")]  # noqa: SIM118 - not a dict
         for name in ctx.options.deferred:  # mitmproxy would wait for ever for a script that declares it
             if name.startswith("codex_"):

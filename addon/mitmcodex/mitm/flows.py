@@ -15,7 +15,7 @@ from mitmcodex.captures import facts
 from mitmcodex.captures.facts import Facts, UnreadableFacts
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.ends import Watcher
-from mitmcodex.mitm import hooks
+from mitmcodex.mitm import hooks, offload
 from mitmcodex.mitm.seam import make_response
 from mitmcodex.mitm.services import Services
 from mitmcodex.protocol import errors, events, headers, sse
@@ -141,8 +141,8 @@ class TurnFlow(Watcher):
         record_turn(self.flow, Facts.of(self.turn, self._number, edited=self._edited))
 
     async def _show_request(self, may_pause: bool) -> None:
-        self._reviewed = True
-        body = self.flow.request.data.content = self.turn.sent.body
+        body = await offload.if_large(len(self.turn.frame), lambda: self.turn.sent.body)
+        self._reviewed, self.flow.request.data.content = True, body
         self.flow.request.timestamp_end = time.time()
         if body:
             length = (b"content-length", b"%d" % len(body))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from functools import partial
 
 import attrs
 from mitmproxy import flow as flows
@@ -10,7 +11,7 @@ from mitmproxy import http
 from mitmproxy.proxy.layers import http as h
 
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.mitm import hooks
+from mitmcodex.mitm import hooks, offload
 from mitmcodex.mitm.flows import TurnFlow, header_items
 from mitmcodex.mitm.heartbeat import Heartbeat
 from mitmcodex.mitm.seam import Port
@@ -68,7 +69,7 @@ async def _read_turn(request: http.Request, body: bytes | None, limit: int) -> T
             body = await asyncio.to_thread(decompress, body, encoding, limit)
     except Failure as failure:
         return Turn(Request(route, kept, opaque=b""), complete=False, failure=failure)
-    return Turn.posted(route, kept, body)
+    return await offload.if_large(len(body), partial(Turn.posted, route, kept, body))
 
 
 async def _send_failure(port: Port, failure: Failure) -> None:

@@ -17,7 +17,7 @@ from mitmcodex.captures import facts
 from mitmcodex.captures.facts import Facts
 from mitmcodex.conversation.transcript import Transcript
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.mitm import hooks, posts
+from mitmcodex.mitm import hooks, offload, posts
 from mitmcodex.mitm.flows import TurnFlow, header_items
 from mitmcodex.mitm.heartbeat import Heartbeat
 from mitmcodex.mitm.seam import Port, make_response
@@ -185,7 +185,9 @@ class Session:
             turn = self.transcript.refuse(b"", message)
         else:
             self._waiting_bytes -= len(message)
-            turn = self.transcript.begin(message)
+            turn = self.transcript.complete(
+                *await offload.if_large(len(message), lambda: self.transcript.read(message))
+            )
         watcher = self._running = TurnFlow.on_socket(self.services, turn, self.own, self.wire.flow.client_conn)
         self._heartbeat.start(self.services.settings.keepalive)
         await self.services.pipeline(self._relay).run(turn, self.own, self, watcher, watcher.brake)

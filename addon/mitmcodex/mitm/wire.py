@@ -13,7 +13,7 @@ from mitmproxy.websocket import WebSocketData, WebSocketMessage
 from wsproto import events as ws
 from wsproto.frame_protocol import CloseReason, Opcode
 
-from mitmcodex.mitm import hooks
+from mitmcodex.mitm import hooks, offload
 from mitmcodex.mitm.seam import Port
 from mitmcodex.mitm.services import Services
 from mitmcodex.protocol import errors
@@ -89,7 +89,8 @@ class Wire:
         self._parts.append(data)
         if not piece.message_finished:
             return None
-        message, self._parts = b"".join(self._parts), []
+        parts, self._parts = self._parts, []
+        message = await offload.if_large(size, lambda: b"".join(parts))
         if not isinstance(piece, ws.TextMessage):
             return errors.stop("binary frames are not part of this protocol. Send JSON as text.")
         return await self._show(message, from_client=True)

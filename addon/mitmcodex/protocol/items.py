@@ -1,9 +1,10 @@
 """The items that make up a conversation: messages, reasoning, tool calls and their outputs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
+import msgspec
 
 from mitmcodex.protocol import jsontext
 
@@ -16,12 +17,15 @@ TOOL_OUTPUTS = frozenset(
 COMPACTIONS = frozenset({"compaction", "context_compaction"})
 
 
-class _Head(NamedTuple):
-    type: str
-    role: str
-    id: str
-    call_id: str
-    name: str
+class _Head(msgspec.Struct, gc=False):
+    type: str = ""
+    role: str = ""
+    id: str = ""
+    call_id: str = ""
+    name: str = ""
+
+
+_HEAD = msgspec.json.Decoder(_Head)
 
 
 @attrs.define(unsafe_hash=True)  # `raw` never changes; `_head` is only a cache
@@ -98,10 +102,15 @@ class Item:
         return arguments if isinstance(arguments, str) else jsontext.dumps(arguments).decode()
 
     def _read_head(self) -> _Head:
-        data = self.json()
-        head = _Head._make([jsontext.as_text(data.get(key)) for key in _Head._fields])
-        self._head = head._replace(type="message") if head.role and not head.type else head
-        return self._head
+        try:
+            head = _HEAD.decode(self.raw)  # skips the content, which may be megabytes
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            data = self.json()
+            head = _Head(*(jsontext.as_text(data.get(key)) for key in _Head.__struct_fields__))
+        if head.role and not head.type:
+            head.type = "message"
+        self._head = head
+        return head
 
 
 type Items = tuple[Item, ...]

@@ -63,10 +63,10 @@ class Request:
             return jsontext.join_members(self.fields)
         if self.input_form is str and len(self.items) == 1:
             return jsontext.join_members({**self.fields, "input": jsontext.dumps(self.items[0].text)})
-        parts = [item.raw for item in self.items] or [b""]
-        parts[0] = jsontext.join_members({**self.fields, "input": b"["})[:-1] + parts[0]
-        parts[-1] += b"]}"
-        return b",".join(parts)
+        head = jsontext.join_members({**self.fields, "input": b"["})[:-1]
+        parts = [b","] * max(0, 2 * len(self.items) - 1)
+        parts[::2] = [item.raw for item in self.items]
+        return b"".join([head, *parts, b"]}"])  # the one copy of the history that a turn makes
 
     def get(self, field: str) -> Any:
         return jsontext.loads(self.fields[field]) if field in self.fields else None

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
 from functools import lru_cache
+from typing import cast
 
 import aiohttp
 import attrs
@@ -22,6 +23,7 @@ from mitmcodex.upstream.network import CONNECT_TIMEOUT
 _NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, TimeoutError)
 _NEVER_DELIVERED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _DRAIN_TIMEOUT = 5.0
+_SLICE = 512 * 1024
 _draining: set[asyncio.Task[None]] = set()  # the event loop holds tasks only weakly
 _parse_url = lru_cache(maxsize=64)(httpx.URL)
 
@@ -45,11 +47,13 @@ class Https:
         except httpx.InvalidURL as cause:
             raise errors.stop(f"the request's URL is not valid ({cause}).") from None
         given = {**request.headers, **({} if self.url else credentials.headers)}
+        if body := request.body:
+            given["content-length"] = str(len(body))
         outgoing = httpx.Request(
             request.route.method,
             url,
             headers=[(name.encode(), value.encode(errors="replace")) for name, value in given.items()],
-            content=request.body,
+            content=_slices(body) if len(body) > _SLICE else body,
             extensions={"timeout": {"connect": CONNECT_TIMEOUT, "read": self.timeout}},
         )
         try:
@@ -95,6 +99,14 @@ def network_failure(cause: BaseException, host: str, timeout: float) -> Failure:
     if isinstance(origin, TimeoutError):
         return errors.failure(504, "upstream_timeout", f"{host} sent nothing for {timeout:g} s (codex_timeout).")
     return errors.bad_gateway(f"the connection to {host} broke ({type(origin or cause).__name__}).")
+
+
+async def _slices(body: bytes) -> AsyncGenerator[bytes]:
+    """Given whole, a body is copied twice more and encrypted in one go, while other streams wait."""
+    whole = memoryview(body)
+    for start in range(0, len(body), _SLICE):
+        yield cast(bytes, whole[start : start + _SLICE])
+        await asyncio.sleep(0)
 
 
 async def _batches(

@@ -11,6 +11,7 @@ from mitmcodex.cli.main import main
 from mitmcodex.conversation.reply import Reply as Assembled
 from mitmcodex.protocol import frames
 from mitmcodex.testing import Reply
+from tests.plugins.support import opa_server
 from tests.stock import stock_mitmdump
 from tests.support import ROOT, eventually, flows_in, mitmcodex, write_addon
 
@@ -81,7 +82,7 @@ def test_the_history_checks_judge_a_stock_capture(backend, connect, tmp_path, hi
     backend.websockets = True
     with stock_mitmdump(backend, tmp_path / "stock.mitm") as stock:
         client = connect(stock)
-        client.create([client.user("warm")], generate=False)
+        client.create([], generate=False)
         client.create([client.tool_output(client.ask("Run echo hi").items[-1], "hi")])
         client.ask("And now?")
         client.close()
@@ -155,6 +156,16 @@ def test_a_new_policy_is_shown_then_accepted_then_held_to(capture, policy, tmp_p
     assert replay(*with_policy).exit_code == 0
     assert "no longer denied" in replay(capture).stdout
     assert not (tmp_path / "mitmcodex-home").exists()
+
+
+def test_a_rego_policy_judges_past_turns(capture, tmp_path):
+    rule = 'allow := false if contains(input.inference.messages[_].content, "What did it print")'
+    (tmp_path / "past.rego").write_text(f"package past\ndefault allow := true\n{rule}\n")
+    with opa_server(tmp_path / "past.rego") as data:
+        done = replay(capture, "--set", f"codex_opa_url={data}/past")
+    assert done.exit_code == 1, done.output
+    assert "turn 3: now denied by opa (request)" in done.stdout
+    assert "1 with findings" in done.stdout
 
 
 def test_a_plugin_that_allows_everything_changes_nothing(capture):

@@ -96,6 +96,18 @@ def test_the_users_own_instructions_are_part_of_the_prompt(start_proxy, start_co
     assert "+ developer: Be long." in logged_out(proxy, config={"developer_instructions": "Be long."}).ask("hi").error
 
 
+def test_a_strict_match_with_the_users_patterns(start_proxy, connect, capture, play, cleanup):
+    recorder = start_proxy("-w", capture)
+    connect(recorder).ask("Check build 17", instructions="Be brief.")
+    recorder.stop()
+
+    proxy = play(codex_replay_strict=True, codex_replay_ignore=[r"build \d{1,3}"])
+    client, key = cleanup.enter_context(ScriptedClient(proxy.base_url)), "sk-" + "Ab3dEf6hIj9lMn2p" * 2
+    assert "+ instructions: Use [REDACTED" in client.ask("Check build 17", instructions=f"Use {key}").error["message"]
+    assert client.ask("Check build 18", instructions="Be brief.").text == "You said: Check build 17"
+    assert key not in proxy.output
+
+
 def test_subagents_replay(backend, start_proxy, start_codex, capture, play, logged_out):
     def call(number, name, **arguments):
         ids = {"id": f"fc_{number}", "call_id": f"call_{number}", "namespace": "collaboration"}

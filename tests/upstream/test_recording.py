@@ -47,7 +47,8 @@ async def play(recording, request):
     [
         (ask("Read /app/x"), ask("Read /srv/x", folder="/srv")),
         (ask("Plan 2025-01-01"), ask("Plan 2026-02-03", day="2026-02-03")),
-        (ask("hi", model="a", tools=[1]), ask("hi", base="You are new.", model="b", tools=[2], instructions="x")),
+        (ask("hi", model="a", tools=[1]), ask("hi", base="You are new.", model="b", tools=[2])),
+        (ask("hi"), Request(items=ask("hi").items[1:]).with_fields(instructions="You are old.")),
         (ask(output("Chunk ID: ab1\nWall time: 0.1 seconds")), ask(output("Chunk ID: cd2\nWall time: 12.5 seconds"))),
         (ask(output(f"{OLD} at 2025-01-01T10:00:00Z")), ask(output(f"{NEW} at 2026-02-03T11:22:33.4Z"))),
     ],
@@ -79,6 +80,11 @@ async def test_a_change_that_matters_is_a_miss(recorded, live):
     with pytest.raises(Failure, match="replay miss") as raised:
         await play(recording, live)
     assert (raised.value.status, raised.value.code) == (400, "invalid_prompt")
+
+
+@pytest.mark.parametrize("fixed", ["2025-01-01", "2026-02-03"])
+async def test_a_fixed_date_matches_even_if_it_is_the_day_of_one_run(fixed):
+    assert await play(Recording(Matcher(), [take(ask(f"Due {fixed}"))]), ask(f"Due {fixed}", day="2026-02-03"))
 
 
 def test_a_users_pattern_is_ignored():

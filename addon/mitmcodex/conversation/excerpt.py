@@ -31,7 +31,7 @@ def text_diff(before: str, after: str, names: tuple[str, str], limit: int = 30) 
             else:
                 lines += [f"- {_cut(line, *added[n : n + 1])}" for n, line in enumerate(removed)]
                 lines += [f"+ {_cut(line, *removed[n : n + 1])}" for n, line in enumerate(added)]
-    lines = lines[1:]
+    lines = lines[1:] or ["(the difference is in a part that is not shown, such as a secret)"]
     return "\n".join([f"--- {names[0]}", f"+++ {names[1]}", *lines[:limit], *["..."] * (len(lines) > limit)])
 
 

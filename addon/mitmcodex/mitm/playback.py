@@ -15,6 +15,7 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.proxy import server_hooks
 
+from mitmcodex.captures.fakes import masked
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.mitm import flowfile, options
 from mitmcodex.mitm.report import say
@@ -79,7 +80,7 @@ class Playback:
 
     def _open(self, path: Path, matcher: Matcher) -> Recording:
         try:
-            recording = Recording(matcher, list(takes_in(path, matcher)), on_miss=self._missed)
+            recording = Recording(matcher, list(takes_in(path, matcher)), on_miss=self._missed, mask=masked)
         except CaptureError as error:
             raise OptionsError(f"codex_replay: {error}") from None
         if not recording.turns:

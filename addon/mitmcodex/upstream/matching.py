@@ -46,6 +46,7 @@ class Gist:
     entries: tuple[str, ...]
     folders: tuple[str, ...] = ()
     handles: tuple[str, ...] = ()
+    days: tuple[str, ...] = ()
 
 
 @attrs.frozen(cache_hash=True)
@@ -53,18 +54,19 @@ class Matcher:
     strict: bool = False
     ignored: tuple[re.Pattern[str], ...] = ()
 
-    def gist(self, request: Request) -> Gist:
+    def gist(self, request: Request, days: tuple[str, ...] = ()) -> Gist:
+        """`days` stands in for the dates that the request was made on."""
         contexts = [text for item in request.items if b"<cwd>" in item.raw for text in _contexts(item)]
         folders = tuple(dict.fromkeys(html.unescape(found) for text in contexts for found in _CWD.findall(text)))
-        days = tuple(dict.fromkeys(found for text in contexts for found in _TODAY.findall(text)))
-        entries, opening = list(self._settings(request)), True
+        days = days or tuple(dict.fromkeys(found for text in contexts for found in _TODAY.findall(text)))
+        entries, opening = list(self._settings(request)), not request.get("instructions")
         handles: list[str] = []
         for item in request.items:
             entry, found = _read(self, item, opening, folders, days)
             opening = opening and b'"additional_tools"' in item.raw and item.type == "additional_tools"
             entries += entry
             handles += found
-        return Gist(tuple(entries), folders, tuple(handles))
+        return Gist(tuple(entries), folders, tuple(handles), days)
 
     def _settings(self, request: Request) -> Iterator[str]:
         if request.opaque:
@@ -88,6 +90,10 @@ def _read(
     matcher: Matcher, item: Item, opening: bool, folders: tuple[str, ...], days: tuple[str, ...]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The item's entries, and the handles in them."""
+
+    def hide_today(date: re.Match[str]) -> str:
+        return "<date>" if date[0].startswith(days) else date[0]
+
     entries, handles = [], []
     for label, text in _contents(item, opening, matcher.strict):
         is_typed = label in ("user", "developer", "system") and not text.startswith("<subagent_notification>")
@@ -99,7 +105,7 @@ def _read(
             handles += [match["number"] or match[0] for match in _HANDLE.finditer(text)]
             text = _TIMINGS.sub(r"\1<varies>", _HANDLE.sub(r"\g<lead><id>", text))
         if not matcher.strict:  # a date in a prompt is part of the question, unless it is the day of the run
-            text = _DATES.sub(lambda m: m[0] if is_typed and not m[0].startswith(days) else "<date>", text)  # noqa: B023
+            text = _DATES.sub(hide_today if is_typed else "<date>", text)
         entries.append(f"{label}: {text}")
     return tuple(entries), tuple(handles)
 
@@ -125,7 +131,7 @@ def _contents(item: Item, opening: bool, strict: bool) -> Iterator[tuple[str, st
 
 def _is_codex_own(role: str, kind: str, text: str, opening: bool) -> bool:
     """The base prompt and the blocks that describe the machine. What the user wrote or configured is neither."""
-    if role in ("developer", "system"):
+    if role == "developer":
         if kind.endswith("developer_instructions"):
             return False
         return kind == "model.base_instructions" or (opening and not kind) or bool(_TAGGED(text))

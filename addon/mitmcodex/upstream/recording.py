@@ -4,7 +4,7 @@ import asyncio
 import difflib
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from itertools import pairwise
 
 import attrs
@@ -41,8 +41,8 @@ class Take:
     """Whether the client ended the response, by steering or by hanging up."""
     pacing: Sequence[tuple[int, int]] = ()
 
-    def __str__(self) -> str:
-        return f"{self.name} ({one_line(self.gist.entries[-1], 80)})" if self.gist.entries else self.name
+
+type _Index = dict[tuple[str, ...], list[Take]]
 
 
 @attrs.define(eq=False, repr=False)
@@ -53,8 +53,10 @@ class Recording:
     patience: float = 10.0
     """Seconds to wait for the client to stop a response that it stopped in the recording."""
     on_miss: Callable[[str], None] = lambda message: None
+    mask: Callable[[str], str] = lambda text: text
+    """Takes secrets out of what a miss quotes."""
     _used: set[Take] = attrs.field(factory=set, init=False)
-    _by_route: dict[tuple[str, str], dict[tuple[str, ...], list[Take]]] = attrs.field(init=False)
+    _by_route: dict[tuple[str, str], _Index] = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
         self._by_route = defaultdict(dict)
@@ -66,8 +68,8 @@ class Recording:
         return [take for take in self.takes if take.route.is_turn]
 
     @property
-    def unused(self) -> list[Take]:
-        return [take for take in self.turns if take not in self._used]
+    def unused(self) -> list[str]:
+        return [f"{take.name} ({self._ending(take.gist)})" for take in self.turns if take not in self._used]
 
     async def respond(self, request: Request, credentials: Credentials) -> Answer:
         gist = self.matcher.gist(request)
@@ -92,18 +94,20 @@ class Recording:
     def _find(self, request: Request, gist: Gist) -> Take:
         """Equal requests get their answers in the recorded order, and after that the last one again."""
         recorded = self._by_route.get(_key(request.route), {})
-        equal = recorded.get(gist.entries) or [
-            take
-            for entries, takes in recorded.items()
-            if originals(entries, gist.entries) is not None
-            for take in takes
-        ]
+        equal = recorded.get(gist.entries) or list(self._nearly_equal(request, gist, recorded))
         if not equal:
             raise self._miss(self._explain(request.route, gist, [takes[0] for takes in recorded.values()]))
         equal = [take for take in equal if take.model == request.model] or equal
         take = next((take for take in equal if take not in self._used), equal[-1])
         self._used.add(take)
         return take
+
+    def _nearly_equal(self, request: Request, gist: Gist, recorded: _Index) -> Iterator[Take]:
+        """The recording may be scrubbed, or a prompt may name a fixed date that happens to be the day of one run."""
+        on_days = {days: self.matcher.gist(request, days) for days in {t[0].gist.days for t in recorded.values()}}
+        for entries, takes in recorded.items():
+            if any(originals(entries, live.entries) is not None for live in (gist, on_days[takes[0].gist.days])):
+                yield from takes
 
     async def _play(self, take: Take, stream: list[Event]) -> AsyncGenerator[list[Event]]:
         started = time.monotonic()
@@ -117,7 +121,7 @@ class Recording:
         if take.stopped:  # the client's interrupt or hang-up cancels this wait
             await asyncio.sleep(self.patience)
             raise self._miss(
-                f"{take} was recorded with the client steering or stopping it here, and this client did neither "
+                f"{take.name} was recorded with the client steering or stopping it here, and this client did neither "
                 f"in {self.patience:g} s (codex_replay_wait)."
             )
 
@@ -133,13 +137,15 @@ class Recording:
             return -gap, round(100 * difflib.SequenceMatcher(None, old, new).quick_ratio()), take not in self._used
 
         nearest = max((take for take in candidates if shared[take] == most), key=nearness)
-        diff = text_diff("\n".join(nearest.gist.entries), "\n".join(gist.entries), ("recorded", "live"))
-        last = one_line(gist.entries[-1], 80) if gist.entries else "nothing"
+        recorded, live = (self.mask("\n".join(side.entries)) for side in (nearest.gist, gist))
         return (
-            f"no recorded turn matches the request that ends in ({last}).\n"
-            f"The nearest is {nearest.name}:\n{diff}\n"
+            f"no recorded turn matches the request that ends in ({self._ending(gist)}).\n"
+            f"The nearest is {nearest.name}:\n{text_diff(recorded, live, ('recorded', 'live'))}\n"
             "Record it again, or add a codex_replay_ignore pattern for what may differ."
         )
+
+    def _ending(self, gist: Gist) -> str:
+        return one_line(self.mask(gist.entries[-1]), 80) if gist.entries else "nothing"
 
     def _miss(self, message: str) -> Failure:
         self.on_miss(message)

@@ -11,7 +11,7 @@ from mitmproxy.proxy import layer, layers, server_hooks
 from mitmcodex.captures import facts
 from mitmcodex.captures.facts import Facts
 from mitmcodex.mitm import guard, posts, seam, sockets
-from mitmcodex.mitm.flows import header_items, take_credentials
+from mitmcodex.mitm.messages import header_items, make_response, take_credentials
 from mitmcodex.mitm.services import Services
 from mitmcodex.pool.refresh import TOKEN_URL
 from mitmcodex.protocol import errors, headers, routes
@@ -39,7 +39,7 @@ class Admission:
 
     def http_connect(self, flow: http.HTTPFlow) -> None:
         if flow.response is None and self._is_taken_over(flow.request.host, flow.request.port):
-            flow.response = seam.make_response(200, {}, b"")  # so that mitmproxy does not dial
+            flow.response = make_response(200, {}, b"")  # so that mitmproxy does not dial
 
     def tls_clienthello(self, data: tls.ClientHelloData) -> None:
         server = data.context.server

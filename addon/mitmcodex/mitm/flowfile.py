@@ -19,7 +19,8 @@ from mitmproxy.websocket import WebSocketMessage
 from mitmcodex.captures import facts, stock
 from mitmcodex.captures.facts import Facts, UnreadableFacts
 from mitmcodex.captures.record import CapturedTurn, CaptureError
-from mitmcodex.mitm.flows import facts_of, header_items
+from mitmcodex.mitm.flows import facts_of
+from mitmcodex.mitm.messages import header_items
 from mitmcodex.mitm.netstrings import Cut, Span
 from mitmcodex.protocol import headers
 from mitmcodex.protocol.compression import decompress

@@ -1,9 +1,6 @@
 """A turn as an HTTP flow, which other addons and the user can see, edit, hold and kill."""
 
 import time
-from collections.abc import Iterator
-from functools import lru_cache
-from urllib.parse import urlsplit
 
 import attrs
 from mitmproxy import connection, http
@@ -16,7 +13,7 @@ from mitmcodex.captures.facts import Facts, UnreadableFacts
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.ends import Watcher
 from mitmcodex.mitm import hooks, offload
-from mitmcodex.mitm.seam import make_response
+from mitmcodex.mitm.messages import header_items, make_request, make_response, take_credentials
 from mitmcodex.mitm.services import Services
 from mitmcodex.protocol import errors, events, headers, sse
 from mitmcodex.protocol.credentials import Credentials
@@ -51,7 +48,7 @@ class TurnFlow(Watcher):
         if turn.request.route.is_turn and not turn.prewarm:
             self._number = self.services.next_turn_number(turn.request.thread or turn.socket or "")
         url = self.services.settings.backends.url(turn.request.route, is_api_key=self.own.is_api_key)
-        self.flow.request = _request(turn.request.route.method, url, turn.request.headers)
+        self.flow.request = make_request(turn.request.route.method, url, turn.request.headers)
         self._shown_destination = _destination(self.flow.request)
         self._shown_headers = self.flow.request.headers.fields
         if self.redirected_to:
@@ -197,38 +194,6 @@ def recorded_stream(turn: Turn) -> bytes:
     return sse.encode(stream)
 
 
-def header_items(message: http.Message) -> Iterator[tuple[str, str]]:
-    for name, value in message.headers.fields:
-        yield name.decode("latin-1").lower(), value.decode(errors="replace")
-
-
-def take_credentials(request: http.Request) -> dict[str, str]:
-    taken = {name: value for name, value in header_items(request) if name in _SECRET_HEADERS}
-    for name in taken:
-        del request.headers[name]
-    return taken
-
-
-_SECRET_HEADERS = headers.CREDENTIALS | {headers.CLIENT_TOKEN}
-
-
 def _destination(request: http.Request) -> tuple[object, ...]:
     data = request.data
     return data.method, data.scheme, data.host, data.port, data.path
-
-
-def _request(method: str, url: str, request_headers: Headers) -> http.Request:
-    scheme, host, port, authority, path = _split(url)
-    fields = [(name.encode(), value.encode(errors="replace")) for name, value in request_headers.items()]
-    all_fields = ((b"host", authority), *fields)
-    return http.Request(
-        host, port, method.encode(), scheme, b"", path, b"HTTP/1.1", all_fields, None, None, time.time(), None
-    )
-
-
-@lru_cache(maxsize=16)
-def _split(url: str) -> tuple[bytes, str, int, bytes, bytes]:
-    parts = urlsplit(url)
-    path = url.partition(parts.netloc)[2].encode(errors="surrogateescape")
-    port = parts.port or (443 if parts.scheme == "https" else 80)
-    return parts.scheme.encode(), parts.hostname or "", port, parts.netloc.encode(), path

@@ -12,8 +12,9 @@ from mitmproxy.proxy.layers import http as h
 
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm import hooks, offload
-from mitmcodex.mitm.flows import TurnFlow, header_items
+from mitmcodex.mitm.flows import TurnFlow
 from mitmcodex.mitm.heartbeat import Heartbeat
+from mitmcodex.mitm.messages import header_items
 from mitmcodex.mitm.seam import Port
 from mitmcodex.mitm.services import Services
 from mitmcodex.protocol import errors, events, headers, jsontext, sse, workspaces
@@ -42,6 +43,7 @@ async def serve(services: Services, own: Credentials, arrived_at: str, flow: htt
     client = _Stream(port, services.settings.keepalive) if turn.request.get("stream") is True else _Document(port)
     with contextlib.closing(client):
         await services.pipeline().run(turn, own, client, watcher, watcher.brake)
+    offload.reclaim_if_large(len(turn.frame))
 
 
 async def refuse(failure: Failure, flow: http.HTTPFlow, port: Port) -> None:

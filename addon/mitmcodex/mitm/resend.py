@@ -9,8 +9,8 @@ from mitmcodex.brake import Brake
 from mitmcodex.captures.facts import Facts
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.ends import Watcher
-from mitmcodex.mitm.flows import facts_of, header_items, record_turn, recorded_stream, take_credentials
-from mitmcodex.mitm.seam import make_response
+from mitmcodex.mitm.flows import facts_of, record_turn, recorded_stream
+from mitmcodex.mitm.messages import header_items, make_response, take_credentials
 from mitmcodex.mitm.services import Services
 from mitmcodex.protocol import errors, headers
 from mitmcodex.protocol.credentials import Credentials

@@ -12,7 +12,7 @@ from mitmproxy.exceptions import FlowReadException
 from mitmcodex.captures import facts, stock
 from mitmcodex.captures.record import CaptureError
 from mitmcodex.captures.scrub import Scrubber
-from mitmcodex.mitm.flows import header_items
+from mitmcodex.mitm.messages import header_items
 from mitmcodex.protocol import sse
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.routes import Route

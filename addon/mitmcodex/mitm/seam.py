@@ -17,6 +17,8 @@ from mitmproxy import connection, ctx, http
 from mitmproxy.proxy import commands, events, layer, mode_specs, server
 from mitmproxy.proxy.layers import http as h
 
+from mitmcodex.mitm.messages import make_response
+
 logger = logging.getLogger(__name__)
 
 type _Commands = layer.CommandGenerator[None]
@@ -129,13 +131,6 @@ class Port:
 
     async def _send(self, event: h.HttpEvent, last: bool = False) -> None:
         await self._handler.server_event(_Reply(self._stream.flow, event, self._stream, last))
-
-
-def make_response(status: int, headers: Mapping[str, str], body: bytes | None = None) -> http.Response:
-    """`Response.make`, without its cost."""
-    fields = tuple((name.encode(), value.encode(errors="replace")) for name, value in headers.items())
-    reason = http.status_codes.RESPONSES.get(status, "").encode()
-    return http.Response(b"HTTP/1.1", status, reason, fields, body, None, time.time(), None)
 
 
 @dataclass

@@ -18,9 +18,10 @@ from mitmcodex.captures.facts import Facts
 from mitmcodex.conversation.transcript import Transcript
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm import hooks, offload, posts
-from mitmcodex.mitm.flows import TurnFlow, header_items
+from mitmcodex.mitm.flows import TurnFlow
 from mitmcodex.mitm.heartbeat import Heartbeat
-from mitmcodex.mitm.seam import Port, make_response
+from mitmcodex.mitm.messages import header_items, make_response
+from mitmcodex.mitm.seam import Port
 from mitmcodex.mitm.services import Services
 from mitmcodex.mitm.wire import Wire
 from mitmcodex.protocol import errors, events, frames, headers

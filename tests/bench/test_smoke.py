@@ -30,9 +30,9 @@ def test_a_scale_workload_can_be_profiled(tmp_path):
 
 
 def test_the_workloads_that_lean_on_other_parts_run():
-    done = bench("slow-plugin", "plugins", "list-turns")
+    done = bench("slow-plugin", "plugins", "list-turns", "replay")
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("─\n") == 3
+    assert done.stdout.count("─\n") == 4
 
 
 def test_a_target_that_refuses_turns_gets_no_figure():

@@ -109,8 +109,9 @@ def test_a_proxy_that_fails_at_exit_fails_the_run(start, tmp_path):
     ("arguments", "env", "says"),
     [
         (["--set", "codex_websocket=relay"], {}, "Did you mean codex_websockets?"),
-        (["-w", "{stand_in}/out.mitm"], {}, "codex"),
+        (["-w", "{stand_in}/out.mitm"], {}, "File exists"),
         (["--log", "{stand_in}/log"], {}, "Name another file with --log."),
+        (["--log", os.devnull], {}, "needs a plain file"),
         ([], {"ALL_PROXY": "socks5://user:hunter2@127.0.0.1:9"}, "It was taken from the environment"),
     ],
 )

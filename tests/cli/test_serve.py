@@ -28,7 +28,7 @@ def command(backend, tmp_path):
 
 @pytest.fixture
 def serve(command, tmp_path):
-    """serve(*arguments) runs it for a `with` block, and gives its output up to the line for Codex."""
+    """serve(*arguments) runs it for a `with` block, and gives a function that waits for a pattern in its output."""
 
     @contextlib.contextmanager
     def running(*arguments):
@@ -92,6 +92,34 @@ def test_the_console_lists_the_turn(command, ask_codex, tmp_path, cleanup):
     eventually(lambda: f"127.0.0.1:{port}]" in tmux("capture-pane", "-p"), 60)
     ask_codex(port)
     eventually(lambda: re.search("POST.*/codex/responses", tmux("capture-pane", "-p")))
+
+
+@pytest.fixture
+def pooled(backend, tmp_path):
+    need("Codex (openai-codex-cli-bin)", find_codex())
+    auth = backend.account("pooled", used_percent=37).write_auth(tmp_path / "pooled.json")
+    assert mitmcodex("accounts", "add", "pooled", "--from", auth).returncode == 0
+
+
+def test_the_documented_base_urls_bring_both_usage_and_inference(serve, backend, me, pooled):
+    with serve("-p", "0") as prints:
+        port = prints(r"listening at 127\.0\.0\.1:(\d+)\.")[1]
+        config, env = {"chatgpt_base_url": f"http://localhost:{port}/backend-api/"}, {"NO_PROXY": "127.0.0.1,localhost"}
+        with Codex(f"http://127.0.0.1:{port}/backend-api/codex", backend, me, config=config, env=env) as codex:
+            assert codex.call("account/rateLimits/read")["rateLimits"]["primary"]["usedPercent"] == 37
+            assert codex.ask("hello").status == "completed"
+    assert [seen.account for seen in backend.turns] == ["pooled"]
+
+
+def test_the_client_token_works_as_codexs_api_key(serve, backend, pooled):
+    with serve("-p", "0", "--set", "codex_client_token=shared") as prints:
+        base_url = prints(r'openai_base_url = "(.*)"')[1]
+        with Codex(base_url, backend) as codex:
+            login = [find_codex(), "login", "--with-api-key"]
+            subprocess.run(login, input=b"shared\n", env=codex.environment, check=True, capture_output=True)
+            assert codex.ask("hello").status == "completed"
+            assert (codex.sockets, codex.retries) == (1, 0)
+    assert [seen.account for seen in backend.turns] == ["pooled"]
 
 
 def test_a_bad_option_fails_it(command):

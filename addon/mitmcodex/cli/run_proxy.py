@@ -32,6 +32,8 @@ class RunProxy:
 
     @classmethod
     def start(cls, arguments: Sequence[str], log: Path | None) -> "RunProxy":
+        if log and log.exists() and not log.is_file():
+            raise click.ClickException(f"--log needs a plain file, which it reads back. {log} is not one.")
         ports = _two_free_ports()
         command = [*launcher("mitmdump"), "-s", str(PATH), *arguments, "-s", str(TETHER)]
         command += [f"--mode=regular@{HOST}:{port}" for port in ports]

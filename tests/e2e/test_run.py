@@ -80,7 +80,9 @@ def test_the_usage_check_shows_the_pool_while_the_login_check_stays_the_clients(
     me.used_percent = 100
     codex = wrap()
     assert codex.call("account/rateLimits/read")["rateLimits"]["primary"]["usedPercent"] == 37
-    assert codex.ask("hello").answer == "You said: hello"
+    codex.start("hello")
+    eventually(lambda: backend.turns, timeout=30)  # past the proxy, Codex would try an https port for ever
+    assert codex.finish().answer == "You said: hello"
     assert (asked_as(backend, USAGE), asked_as(backend, CHECK)) == ({"pooled"}, {"me"})
     assert [seen.account for seen in backend.turns] == ["pooled"]
     assert (codex.sockets, codex.retries) == (1, 0)

@@ -14,6 +14,7 @@ import attrs
 import click
 
 from mitmcodex.cli.run_proxy import HOST
+from mitmcodex.protocol.jsontext import as_object
 from mitmcodex.protocol.text import decode_saved
 
 # `codex`, `codex.cmd`, `npx @openai/codex@latest`, or a release's `codex-x86_64-…`.
@@ -56,8 +57,9 @@ class CodexCommand:
             # Were both on one origin, Codex would move inference to the origin that wham/accounts/check names.
             settings.append(f"chatgpt_base_url={usage_url}/backend-api/")
         added = loopback_exemption(os.environ)
-        for name in added:
-            if not any(name in config.get("shell_environment_policy", {}).get("set", {}) for config in self._configs()):
+        policies = [as_object(config.get("shell_environment_policy")) for config in self._configs()]
+        for name in added:  # The commands that Codex runs get the user's value back.
+            if not any(name in as_object(policy.get("set")) for policy in policies):
                 settings.append(f"shell_environment_policy.set.{name}={json.dumps(os.environ.get(name, ''))}")
         return [*self.program, *(part for setting in settings for part in ("-c", setting)), *self.arguments], added
 

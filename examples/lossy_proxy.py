@@ -26,6 +26,7 @@ FAULTS: dict[str, Callable[[Items, Items, Items], Items | None]] = {
     "drop-outputs": lambda sent, answer, delta: sent + answer + [item for item in delta if "output" not in item],
     "double-answers": lambda sent, answer, delta: sent + answer + answer + delta,
     "drop-history": lambda sent, answer, delta: delta if answer else sent + delta,
+    "hang-up": lambda sent, answer, delta: sent + answer + delta,
     "forget": lambda sent, answer, delta: None if answer else sent + delta,
 }
 _ONE_HOP = ("host", "connection", "upgrade", "sec-websocket-", "content-length", "content-encoding", "accept-encoding")
@@ -34,7 +35,7 @@ _SOCKET_ONLY = ("x-codex-ws-", "ws_request_header_", "x-codex-turn-state")
 
 class Bridge:
     def __init__(self, session: aiohttp.ClientSession, upstream: str, fault: str) -> None:
-        self.session, self.upstream, self.rebuild = session, upstream.rstrip("/"), FAULTS[fault]
+        self.session, self.upstream, self.fault = session, upstream.rstrip("/"), fault
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         url = self.upstream + request.raw_path
@@ -56,11 +57,13 @@ class Bridge:
             if body.pop("type") != "response.create":
                 continue
             is_delta = body.pop("previous_response_id", None)
-            items = self.rebuild(sent, answer, body["input"]) if is_delta else body["input"]
+            items = FAULTS[self.fault](sent, answer, body["input"]) if is_delta else body["input"]
             if items is None:
                 await socket.send_json(_error(400, "previous_response_not_found", "Previous response not found."))
             elif body.pop("generate", True):
                 sent, answer = items, await self.ask(socket, url, headers, {**body, "input": items})
+                if self.fault == "hang-up":
+                    await socket.close()
             else:
                 sent, answer = items, []
                 await socket.send_json({"type": "response.completed", "response": {"id": f"resp_{uuid.uuid4().hex}"}})

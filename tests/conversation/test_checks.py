@@ -106,6 +106,10 @@ FAULTY = {
         "lost-answer",
         [step(items, [A1], headers={}, fields={"prompt_cache_key": "k"}) for items in ([Q1], [Q1, Q2])],
     ),
+    "a lost answer, after an empty prewarm": (
+        "lost-answer",
+        [step([], prewarm=True, socket="s"), delta([Q1], [A1]), step([Q1, Q2], socket="s")],
+    ),
     "an id twice": ("doubled-item", [step([Q1, A1, Q2, A1])]),
     "an answer twice": ("doubled-item", [step([Q1, NAMELESS, NAMELESS, Q2])]),
     "a question twice": ("doubled-item", [step([Q1], [A1]), step([Q1, A1, Q2, Q2])]),

@@ -139,9 +139,10 @@ def test_the_recipe_catches_a_lossy_proxy(backend, start_proxy, start_codex, tmp
     assert all("call_1" in finding["message"] for finding in found if finding["kind"].endswith("-output"))
 
 
-def test_a_capture_in_front_of_a_proxy_shows_the_reconnects(backend, start_codex, tmp_path):
+@pytest.mark.parametrize("fault", ["forget", "hang-up"])
+def test_a_capture_in_front_of_a_proxy_shows_the_reconnects(backend, start_codex, tmp_path, fault):
     path = tmp_path / "front.flows"
-    with lossy_proxy(backend, "forget") as lossy, stock_mitmdump(lossy, path) as stock:
+    with lossy_proxy(backend, fault) as lossy, stock_mitmdump(lossy, path) as stock:
         codex = start_codex(stock)
         assert [codex.ask(f"Message {n}").status for n in range(5)] == ["completed"] * 5
         assert codex.sockets == 5

@@ -151,10 +151,11 @@ class _Thread:
             is_next = last and (follows or not step.incremental) and last.started_at <= step.started_at
             if last and is_next and not (last.prewarm or step.prewarm):
                 faults = [*self._continuity(last, step), *faults]
+        opening = last.opening if last and follows else None  # it may be large, and has not changed
         self.last = _Last(
             count=self.tally.count,
             question=_Likeness.of(items[-1]) if items else None,
-            opening=(last.opening if last and follows else None) or (_Likeness.of(items[0]) if items else None),
+            opening=opening or (_Likeness.of(items[0]) if items else None),
             answer=[_Likeness.of(item) for item in step.answer] if step.outcome in FINISHED else [],
             socket=step.socket,
             window=step.request.headers.get(WINDOW_ID, ""),

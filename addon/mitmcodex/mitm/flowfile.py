@@ -19,6 +19,7 @@ from mitmproxy.websocket import WebSocketMessage
 from mitmcodex.captures import facts, stock
 from mitmcodex.captures.facts import Facts, UnreadableFacts
 from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.conversation.layout import counted
 from mitmcodex.mitm.flows import facts_of
 from mitmcodex.mitm.messages import header_items
 from mitmcodex.mitm.netstrings import Cut, Span
@@ -68,10 +69,10 @@ def read(path: Path, progress: Progress = lambda done, size: None) -> Iterator[C
         if turns:
             return
         reason = (
-            f"it has {_counted(reader.flows, 'flow')}, but no Codex turn. "
+            f"it has {counted(reader.flows, 'flow')}, but no Codex turn. "
             "Check that Codex goes through the proxy. A stock mitmdump saves a socket only when it closes"
         )
-    salvaged = f" {_counted(turns, 'turn')} before that could be read." if turns else ""
+    salvaged = f" {counted(turns, 'turn')} before that could be read." if turns else ""
     raise CaptureError(printable(f"Cannot read {path}: {reason}.{salvaged}"))
 
 
@@ -234,7 +235,3 @@ def _seekable(path: Path) -> Iterator[BinaryIO]:
         with tempfile.TemporaryFile() as copy:  # a pipe, as from `<(zcat capture.gz)`
             shutil.copyfileobj(file, copy)
             yield copy
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -94,6 +94,10 @@ FAULTY = {
         "orphan-output",
         [step([Q1], [CALL], socket="s"), delta([Q1, CALL, output("call_1"), RESULT])],
     ),
+    "a call lost from the middle": (
+        "orphan-output",
+        [step([Q1, CALL, output("call_1")]), step([Q1, output("call_1"), A1, Q2])],
+    ),
     "a call alone": ("missing-output", [step([Q1, CALL, Q2]), step([Q1, CALL, Q2, A1, Q3]), step([Q1, CALL, Q3])]),
     "a call that a delta ignores": ("missing-output", [step([Q1], [CALL], socket="s"), delta([Q1, CALL, Q2])]),
     "a rewrite that splits a pair": ("missing-output", [step([CALL, output("call_1")], rewritten=(Item.of(CALL),))]),

@@ -10,6 +10,7 @@ import httpx
 from mitmcodex.cli.doctor.config import BASE_PATH, Url
 from mitmcodex.cli.doctor.notes import Note
 from mitmcodex.protocol.jsontext import as_object, as_text, peek
+from mitmcodex.protocol.routes import Route
 
 _TIMEOUT = 5
 _CA_VARIABLES = ("CODEX_CA_CERTIFICATE", "SSL_CERT_FILE")
@@ -24,8 +25,9 @@ def check(base: Url | None, forward: Url | None) -> Iterator[Note]:
         yield Note("ok", "None is configured, so nothing was dialled.")
         return
     try:
-        status, refusal = _knock(url)
-        if not refusal and url.path != BASE_PATH and _knock(url._replace(path=BASE_PATH))[1]:
+        is_served = Route("POST", f"{url.path}/responses").is_turn
+        status, refusal = _knock(url if is_served else url._replace(path=BASE_PATH))
+        if refusal and not is_served:
             yield Note("problem", f"mitmcodex serves nothing at {url}. End the base URL in {BASE_PATH}.")
         elif not refusal:
             advice = "If that is not what you intend, start mitmproxy with mitmcodex's script."

@@ -151,7 +151,7 @@ def test_a_new_policy_is_shown_then_accepted_then_held_to(capture, policy, tmp_p
     assert done.returncode == 1
     finding, summary = done.stdout.splitlines()  # the later turns are judged as they happened
     assert finding.endswith("turn 1: now denied by policy (tool call): exec_command: no echo")
-    assert summary.endswith("3 turns replayed against the capture, 1 with findings")
+    assert summary.endswith("3 turns replayed against the capture, 1 finding")
     assert replay(*with_policy, "--update").exit_code == 0
     assert replay(*with_policy).exit_code == 0
     assert "no longer denied" in replay(capture).stdout
@@ -165,7 +165,7 @@ def test_a_rego_policy_judges_past_turns(capture, tmp_path):
         done = replay(capture, "--set", f"codex_opa_url={data}/past")
     assert done.exit_code == 1, done.output
     assert "turn 3: now denied by opa (request)" in done.stdout
-    assert "1 with findings" in done.stdout
+    assert "1 finding" in done.stdout
 
 
 def test_a_plugin_that_allows_everything_changes_nothing(capture):

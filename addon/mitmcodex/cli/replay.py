@@ -19,6 +19,7 @@ from mitmcodex.cli.saving import saving
 from mitmcodex.mitm.options import comma_separated
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import PluginConfigError, load_chain
+from mitmcodex.plugins.slot import counted
 from mitmcodex.protocol.text import printable
 
 _OPTIONS = ("codex_plugins", "codex_plugin_config", "codex_opa_url")
@@ -86,11 +87,12 @@ async def _replay_file(path: Path, settings: Sequence[str], baseline: Path | Non
 
 def _summary(suite: Suite, run: Replay) -> str:
     against = "the capture" if run.baseline is None else "the baseline"
-    found = f"{suite.failures} with findings" if suite.failures else "no findings"
-    summary = f"{run.turns} turn{'s' * (run.turns != 1)} replayed against {against}, {found}"
+    notes = [note for case in suite.cases for note in case.findings]
+    found = counted(len(notes), "finding") if notes else "no findings"
+    summary = f"{counted(run.turns, 'turn')} replayed against {against}, {found}"
     if run.unproven:
         summary += f". The history checks judged {run.unproven}, for which it holds no upstream request"
-    if not run.plugins.slots and any(note.startswith("no longer") for case in suite.cases for note in case.findings):
+    if not run.plugins.slots and any(note.startswith("no longer") for note in notes):
         summary += ". No plugin ran: name them with --set codex_plugins=..."
     return summary
 

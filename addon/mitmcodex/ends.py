@@ -1,20 +1,19 @@
 """The two things that differ from one use of the pipeline to the next: who asked, and who is watching."""
 
-from typing import Protocol
-
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.protocol.events import Event
 from mitmcodex.upstream.base import Upstream
 
 
-class Client(Protocol):
-    """A socket, an HTTP response, or a replay."""
+class Client:
+    """Gets the response: a socket or an HTTP response. This one takes everything and does nothing, as in a replay."""
 
     async def begin(self, turn: Turn) -> None:
         """Output is about to start, and `turn.reply.headers` is set."""
 
     async def send(self, batch: list[Event]) -> list[Event]:
         """Return the events as the client got them: an addon may have changed or dropped some."""
+        return batch
 
     async def end(self, turn: Turn) -> None:
         """Send the one ending: `turn.failure` if there is one, or else the reply's terminal event."""

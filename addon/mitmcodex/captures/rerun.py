@@ -10,7 +10,7 @@ from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation.reply import Reply
 from mitmcodex.conversation.transcript import Budget, Transcript
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.ends import Watcher
+from mitmcodex.ends import Client, Watcher
 from mitmcodex.pipeline import Pipeline
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.pool.pool import OwnLogin
@@ -46,7 +46,7 @@ class Rerun:
         if facts.kind == "sibling":
             await pipeline.fetch(turn, Credentials(), Watcher(), Brake())
         else:
-            await pipeline.run(turn, Credentials(), _Client(), Watcher(), Brake())
+            await pipeline.run(turn, Credentials(), Client(), Watcher(), Brake())
         if turn.failure and turn.failure.is_a(_HUNG_UP):
             turn.failure, turn.cancelled = None, True
         if transcript:
@@ -109,14 +109,3 @@ class _OneTry(OwnLogin):
 
     async def respond(self, turn: Turn, own: Credentials, send: Send[Answer]) -> Answer:
         return await send(turn.sent, own)
-
-
-class _Client:
-    async def begin(self, turn: Turn) -> None:
-        pass
-
-    async def send(self, batch: list[Event]) -> list[Event]:
-        return batch
-
-    async def end(self, turn: Turn) -> None:
-        pass

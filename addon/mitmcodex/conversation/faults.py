@@ -1,6 +1,5 @@
 """The faults that one list of items can have: calls and outputs that do not pair up, and doubles."""
 
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
@@ -44,7 +43,7 @@ class Tally:
     """The ids in a history. It takes each item once, so a longer history costs only what it adds."""
 
     count: int = 0
-    _checksum: int | None = 0
+    _checksum: int | None = None
     _ids: set[str] = attrs.field(factory=set)
     _has_output: dict[str, bool] = attrs.field(factory=dict)
     _waiting: dict[str, Mark] = attrs.field(factory=dict)
@@ -60,13 +59,12 @@ class Tally:
 
     def replace(self, items: Items) -> list[Fault]:
         """Take a whole history. If it starts with the last one, that part is not decoded again."""
-        checksum = _checksum(items[: self.count], 0)
-        if checksum != self._checksum or len(items) < self.count:
-            self.count, self._previous, checksum = 0, None, 0
+        raws = tuple([item.raw for item in items])  # bytes keep their hash, so on a socket nothing is read again
+        if hash(raws[: self.count]) != self._checksum:
+            self.count, self._previous = 0, None
             self._ids, self._has_output, self._waiting = set(), {}, {}
-        added = items[self.count :]
-        faults = self.extend(map(Mark.of, added))
-        self._checksum = _checksum(added, checksum)
+        faults = self.extend(map(Mark.of, items[self.count :]))
+        self._checksum = hash(raws)
         return faults
 
     def unanswered(self) -> list[Fault]:
@@ -101,9 +99,3 @@ class Tally:
 
 def doubled(mark: Mark) -> Fault:
     return Fault("doubled-item", mark.id or mark.call_id or str(mark.raw_hash), f"The {mark} is there twice.")
-
-
-def _checksum(items: Items, start: int) -> int:
-    for item in items:
-        start = zlib.crc32(item.raw, start)
-    return start

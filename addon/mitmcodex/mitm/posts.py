@@ -11,6 +11,7 @@ from mitmproxy import http
 from mitmproxy.proxy.layers import http as h
 
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.ends import Client
 from mitmcodex.mitm import hooks, offload
 from mitmcodex.mitm.flows import TurnFlow
 from mitmcodex.mitm.heartbeat import Heartbeat
@@ -79,7 +80,7 @@ async def _send_failure(port: Port, failure: Failure) -> None:
 
 
 @attrs.define
-class _Stream:
+class _Stream(Client):
     """The status waits for the first output, so that a failure before then gets its own."""
 
     port: Port
@@ -118,16 +119,10 @@ class _Stream:
 
 
 @attrs.define
-class _Document:
+class _Document(Client):
     """A client that did not ask for a stream gets the finished response, with its output filled in."""
 
     port: Port
-
-    async def begin(self, turn: Turn) -> None:
-        pass
-
-    async def send(self, batch: list[Event]) -> list[Event]:
-        return batch
 
     async def end(self, turn: Turn) -> None:
         if turn.failure:

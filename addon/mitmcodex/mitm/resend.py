@@ -8,13 +8,12 @@ from mitmproxy import http
 from mitmcodex.brake import Brake
 from mitmcodex.captures.facts import Facts
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.ends import Watcher
+from mitmcodex.ends import Client, Watcher
 from mitmcodex.mitm.flows import facts_of, record_turn, recorded_stream
 from mitmcodex.mitm.messages import header_items, make_response, take_credentials
 from mitmcodex.mitm.services import Services
 from mitmcodex.protocol import errors, headers
 from mitmcodex.protocol.credentials import Credentials
-from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.routes import Route
 from mitmcodex.upstream.base import Upstream
 
@@ -48,7 +47,7 @@ class Resend:
         record_turn(flow, Facts.of(turn, before.number))
 
     async def _turn(self, turn: Turn, own: Credentials, watcher: Watcher) -> http.Response:
-        await self.services.pipeline().run(turn, own, _Nobody(), watcher, Brake())
+        await self.services.pipeline().run(turn, own, Client(), watcher, Brake())
         if turn.failure and not turn.failure.stream and not turn.reply.received:
             return _failed(turn, turn.failure)
         return make_response(200, {**turn.reply.headers, "content-type": "text/event-stream"}, recorded_stream(turn))
@@ -76,16 +75,3 @@ class _Elsewhere(Watcher):
 
     async def review(self, turn: Turn) -> Upstream:
         return self.services.recording or attrs.evolve(self.services.https, url=self.url)
-
-
-class _Nobody:
-    """A replay has no client. The flow gets the response."""
-
-    async def begin(self, turn: Turn) -> None:
-        pass
-
-    async def send(self, batch: list[Event]) -> list[Event]:
-        return batch
-
-    async def end(self, turn: Turn) -> None:
-        pass

@@ -17,6 +17,7 @@ from mitmcodex.captures import facts
 from mitmcodex.captures.facts import Facts
 from mitmcodex.conversation.transcript import Transcript
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.ends import Client
 from mitmcodex.mitm import hooks, offload, posts
 from mitmcodex.mitm.flows import TurnFlow
 from mitmcodex.mitm.heartbeat import Heartbeat
@@ -90,8 +91,8 @@ def _share_proxyauth(flow: http.HTTPFlow) -> None:
 
 
 @attrs.define(eq=False)
-class Session:
-    """It keeps reading while a turn streams, for pings and interrupts. It is also the pipeline's `Client`."""
+class Session(Client):
+    """It keeps reading while a turn streams, for pings and interrupts."""
 
     services: Services
     own: Credentials

@@ -12,6 +12,7 @@ from mitmcodex.brake import Brake, Interrupted
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.plugins import Deny, Item, Plugin, Rewrite, ToolCall, edit_text, try_plugin
 from mitmcodex.plugins.slot import MAX_STUCK_THREADS
+from mitmcodex.protocol.items import PASSTHROUGH
 from mitmcodex.protocol.request import Request
 from tests.plugins.support import SEARCH, assistant, call, chain_of, ran, run, run_turn, stream_of, user
 
@@ -190,6 +191,15 @@ async def test_an_item_is_worked_on_once_and_keeps_its_bytes_in_any_order_of_key
     second = await run(chain, [*reordered, user("c")])
     assert [item.text for item in second.turn.sent.items] == ["A 1", "B 2", "C 3"]
     assert second.turn.sent.items[:2] == first.turn.sent.items
+
+
+def test_editing_text_leaves_the_words_that_the_backend_checks():
+    def item(text):
+        parts = [{"type": "input_text", "text": text}, {"type": "input_image", "file_id": "f", "detail": "high"}]
+        notes = {"turn_id": "t", "executed_tool_calls": [{"name": "run", "arguments": {"name": text}}]}
+        return {"type": "agent_message", "author": "/root", "content": parts, PASSTHROUGH: notes}
+
+    assert edit_text(Item.of(item("a")), str.upper).json() == item("A")
 
 
 async def test_credentials_that_an_addon_adds_later_are_not_shown():

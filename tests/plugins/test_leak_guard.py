@@ -21,10 +21,13 @@ SAMPLES = {
     "aws-key-id": "AKIA" + RANDOM[:16].upper(),
     "aws-session-key-id": "ASIA" + RANDOM[:16].upper(),
     "aws-secret": "aws_secret_access_key = " + RANDOM[:40],
+    "aws-secret-field": '"SecretAccessKey": "' + RANDOM[:40],
     "aws-secret-variable": "AWS_SECRET_ACCESS_KEY=" + RANDOM[:40],
     "google-key": "AIza" + RANDOM[:35],
     "slack-token": "xoxb-123456-" + RANDOM[:24],
     "stripe-key": "sk_live_" + RANDOM[:24],
+    "stripe-restricted-key": "rk_live_" + RANDOM[:24],
+    "refresh-token": f'"refresh_token": "rt_{RANDOM[:43]}.{RANDOM[:43]}',
     "npm-token": "npm_" + RANDOM[:36],
     "pypi-token": "pypi-AgE" + RANDOM,
     "huggingface-token": "hf_" + RANDOM[:34],
@@ -43,9 +46,12 @@ def test_each_known_kind_is_redacted(kind):
     text = redacted(f"before {SAMPLES[kind]} after")
     assert text.startswith("before ") and text.endswith(f"[REDACTED:{kind}] after")
     assert "ab3d" not in text.lower()
+    assert "ab3d" not in redacted(json.dumps(json.dumps(SAMPLES[kind]))).lower()
 
 
-@pytest.mark.parametrize("before", ["", "\n", "\\n", "KEY_", "key%3D", "\x1b[01;31m\x1b[K", "密钥", "\ud83d"])
+@pytest.mark.parametrize(
+    "before", ["", "\n", "\\n", "KEY_", "key%3D", "key%3d", "\\u003e", "\x1b[01;31m\x1b[K", "密钥", "\ud83d"]
+)
 def test_a_key_is_found_after(before):
     assert redacted(before + KEY) == before + MASK
 
@@ -55,7 +61,15 @@ def test_a_private_key_that_is_cut_short_is_found():
 
 
 @pytest.mark.parametrize(
-    "text", ["task-" + RANDOM, "sk-learn-is-a-library-for-machine-learning", f"if '{BEGIN}' in text: end = '{END}'"]
+    "text",
+    [
+        "task-" + RANDOM,
+        "sk-learn-is-a-library-for-machine-learning",
+        f"if '{BEGIN}' in text: end = '{END}'",
+        "aws_secret_access_key = readTheSecretAccessKeyFromTheEnvironmentOrProfile()",
+        "refresh_token = response.oauth2RefreshTokenValue",
+        '{"refresh_token": "test-refresh-token-number-1"}',
+    ],
 )
 def test_lookalikes_pass(text):
     assert redacted(text) == text
@@ -65,7 +79,8 @@ def test_own_patterns_and_exceptions():
     patterns = {"password": r"password=(?P<secret>\S+)", "nothing": "x*", "overlap": r"E6 and more"}
     assert redacted("password=hunter2 ok", patterns=patterns) == "password=[REDACTED:password] ok"
     assert redacted(f"{KEY} and more!", patterns=patterns) == f"{MASK}!"
-    assert redacted(KEY, allow=[KEY]) == KEY
+    for key in KEY, SAMPLES["stripe-key"], SAMPLES["anthropic-key"]:
+        assert redacted(key, allow=[key]) == key
 
 
 async def test_every_text_is_covered_and_ids_and_sealed_content_are_not_touched():
@@ -85,6 +100,14 @@ async def test_every_text_is_covered_and_ids_and_sealed_content_are_not_touched(
     assert result.sent["input"] == history(MASK)
     assert (result.sent["instructions"], result.sent["prompt_cache_key"]) == (MASK, KEY)
     assert result.verdicts == [("rewrite", "redacted 6 secrets (openai-key)")]
+
+
+def test_what_looks_like_an_id_is_text_where_the_keys_are_the_users():
+    def fields(secret):
+        picture = {"type": "input_image", "image_url": f"data:image/png;base64,/{KEY}"}
+        return {"metadata": {"name": secret}, "prompt": {"id": KEY, "variables": {"key_id": secret, "logo": picture}}}
+
+    assert try_plugin(LeakGuard(), **fields(KEY)).body == {"model": "gpt-5.5", "input": [], **fields(MASK)}
 
 
 def test_arguments_stay_json_whatever_a_pattern_matches():

@@ -8,8 +8,27 @@ from mitmcodex.protocol.items import PASSTHROUGH, Item
 
 type Edit = Callable[[str], str]
 
-_STRUCTURE = frozenset({"id", "type", "role", "name", "namespace", "status", "phase", "model"})
-_OPAQUE = frozenset({PASSTHROUGH, "b64_json", "input_audio"})
+_STRUCTURE = frozenset(
+    {
+        "id",
+        "type",
+        "role",
+        "name",
+        "namespace",
+        "status",
+        "phase",
+        "model",
+        "detail",
+        "author",
+        "recipient",
+        "execution",
+    }
+)
+# Below these, a key called `name` or `ref_id` says nothing about its value. A search's `ref_id` may be a URL.
+_FREE_FORM = frozenset({"commands", "env", "metadata", "tool_result_metadata", "variables"})
+_OPAQUE = frozenset({"b64_json", "input_audio"})
+# Codex's record of the calls that a script made, with the arguments that it computed.
+_NESTED_CALLS = "executed_tool_calls"
 _MAYBE_DATA_URL = frozenset({"image_url", "audio_url", "file_data", "image", "images", "url"})
 # The model reads these as they are written, so the order of their keys means something.
 _ORDERED = frozenset({"tools", "arguments"})
@@ -25,20 +44,27 @@ def edit_text(item: Item, edit: Edit) -> Item:
     return item if edited == data else canonical(edited)
 
 
-def edit_value(value: Any, edit: Edit, key: str = "") -> Any:
+def edit_value(value: Any, edit: Edit, key: str = "", is_free: bool = False) -> Any:
     """The same for the decoded value of the field `key`."""
     if key in _OPAQUE or key.startswith("encrypted_"):
         return value
     if key == "arguments":
         return _edit_arguments(value, edit)
+    if key == PASSTHROUGH:
+        has_calls = _NESTED_CALLS in jsontext.as_object(value)
+        return {**value, _NESTED_CALLS: edit_value(value[_NESTED_CALLS], edit)} if has_calls else value
+    is_free = is_free or key in _FREE_FORM
     if isinstance(value, str):
         is_media = key in _MAYBE_DATA_URL and value.startswith("data:")
-        return value if is_media or key in _STRUCTURE or key.endswith("_id") else edit(value)
+        is_structure = not is_free and (key in _STRUCTURE or key.endswith("_id"))
+        return value if is_media or is_structure else edit(value)
     if isinstance(value, list):
-        return [edit_value(element, edit, key) for element in value]
+        return [edit_value(element, edit, key, is_free) for element in value]
     if isinstance(value, dict):
         image = "result" if value.get("type") == "image_generation_call" else None
-        return {name: member if name == image else edit_value(member, edit, name) for name, member in value.items()}
+        return {
+            name: member if name == image else edit_value(member, edit, name, is_free) for name, member in value.items()
+        }
     return value
 
 

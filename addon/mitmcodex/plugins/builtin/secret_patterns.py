@@ -9,17 +9,23 @@ import attrs
 def _token(prefix: str, rest: str) -> re.Pattern[str]:
     """The boundary is checked behind the literal, because a pattern that starts with `\\b` scans 50 times slower.
 
-    An escaped newline, a URL escape and a colour code all end in a letter or digit, and count as boundaries too.
+    A JSON escape, a URL escape and a colour code all end in a letter or digit, and count as boundaries too.
     """
-    behind = (r"?<![A-Za-z0-9]", r"?<=\\[nrt]", r"?<=%[0-9A-F]{2}", r"?<=[\[\d][mK]")
+    behind = (r"?<![A-Za-z0-9]", r"?<=\\[nrt]", r"?<=\\u[0-9a-fA-F]{4}", r"?<=%[0-9a-fA-F]{2}", r"?<=[\[\d][mK]")
     literal = re.escape(prefix)
     return re.compile(f"{literal}(?:{'|'.join(f'({check}{literal})' for check in behind)}){rest}", re.ASCII)
 
 
+def _value_of(name: str, value: str) -> re.Pattern[str]:
+    """For a secret without a prefix. Codex often prints a result as JSON, so its quotes may come escaped."""
+    return re.compile(rf"""{name}[\\"'\s:=]{{1,16}}(?P<secret>{value})""", re.ASCII)
+
+
+_AWS_SECRET = r"[A-Za-z0-9/+]{40}(?![\w/+])"
 _PRIVATE_KEY = (
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?=[\s\S]{0,300}?[A-Za-z0-9+/]{40})"
     r"(?:(?:(?!-----)[\s\S]){40,16000}+-----END [A-Z ]{0,40}-----"
-    r"|(?:(?:\s|\\[rn])++[A-Za-z0-9+/=]{16,}+)+)"  # an output may be cut before the END line
+    r"|(?:(?:\s|\\++[rn])++[A-Za-z0-9+/=]{16,}+)+)"  # an output may be cut before the END line
 )
 # Where two match the same text, the first one names it.
 KNOWN: Mapping[str, re.Pattern[str]] = {
@@ -30,15 +36,21 @@ KNOWN: Mapping[str, re.Pattern[str]] = {
     "gitlab-token": _token("glpat-", r"[\w-]{20,}"),
     "aws-key-id": _token("AKIA", r"[A-Z0-9]{16}\b"),
     "aws-session-key-id": _token("ASIA", r"[A-Z0-9]{16}\b"),
-    "aws-secret": re.compile(r"_secret_access_key[\"'\s:=]{1,8}(?P<secret>[A-Za-z0-9/+]{40})"),
-    "aws-secret-variable": re.compile(r"_SECRET_ACCESS_KEY[\"'\s:=]{1,8}(?P<secret>[A-Za-z0-9/+]{40})"),
+    "aws-secret": _value_of("_secret_access_key", _AWS_SECRET),
+    "aws-secret-field": _value_of("ecretAccessKey", _AWS_SECRET),
+    "aws-secret-variable": _value_of("_SECRET_ACCESS_KEY", _AWS_SECRET),
     "google-key": _token("AIza", r"[\w-]{35}"),
     "slack-token": _token("xox", r"[abeprs]-\d[A-Za-z0-9-]{10,}"),
-    "stripe-key": re.compile(r"k_live_(?<=[sr]k_live_)(?P<secret>[A-Za-z0-9]{16,})"),
+    "stripe-key": _token("sk_live_", r"[A-Za-z0-9]{16,}"),
+    "stripe-restricted-key": _token("rk_live_", r"[A-Za-z0-9]{16,}"),
     "npm-token": _token("npm_", r"[A-Za-z0-9]{36}\b"),
     "pypi-token": _token("pypi-AgE", r"[\w-]{50,}"),
     "huggingface-token": _token("hf_", r"[A-Za-z0-9]{34,}"),
     "jwt": _token("eyJ", r"[\w-]{8,2000}+\.eyJ[\w-]{8,}+\.[\w-]*"),
+    # As in Codex's auth.json. The quote and the digit tell it from a variable in source code.
+    "refresh-token": _value_of(
+        "refresh_token", r"""(?<=["'])(?=[\w./-]{0,60}?[A-Za-z0-9]{16})(?=[\w./-]{0,60}?\d)[\w.~+/=-]{20,}"""
+    ),
     "private-key": re.compile(_PRIVATE_KEY),
 }
 

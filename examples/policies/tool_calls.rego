@@ -8,5 +8,7 @@ allow if not reason
 
 reason := "a download may not be piped into a shell" if {
 	some call in input.inference.tool_calls
-	regex.match(`\b(curl|wget)\b[^|]*\|\s*(sudo\s+)?(ba|z)?sh\b`, call.arguments)
+
+	# No \b before curl: the command is quoted, so a line starts after the "n" of an escape.
+	regex.match(`(curl|wget)\b[^|]*\|\s*(sudo\s+)?(ba|z)?sh\b`, call.arguments)
 }

@@ -35,7 +35,7 @@ class Spy(Plugin):
 """
 POLICY = """
 import threading
-from mitmcodex.plugins import Deny, Plugin
+from mitmcodex.plugins import Deny, Plugin, Rewrite
 
 class Policy(Plugin):
     def on_request(self, turn):
@@ -45,6 +45,8 @@ class Policy(Plugin):
             threading.Event().wait()
         if "forbidden" in new:
             return Deny("that word is not allowed")
+        if "cheaply" in new:
+            return Rewrite(fields={"model": "cheap"})
 
     def on_tool_call(self, turn, call):
         if "denied.txt" in call.arguments:
@@ -112,6 +114,13 @@ def test_no_call_of_a_denied_response_runs_and_the_thread_goes_on(backend, start
     assert [path.name for path in codex.cwd.glob("*.txt")] == ["allowed.txt"]
     assert (len(backend.turns), codex.retries) == (3, 0)
     assert "call_9" not in json.dumps(backend.turns[-1].items)
+
+
+@pytest.mark.parametrize("mode", ["bridge", "decline"])
+def test_the_routing_hint_follows_a_rewritten_model(backend, start_with, start_codex, mode):
+    start_codex(start_with("[policy]\nuse = 'policy.py'", codex_websockets=mode)).ask("cheaply")
+    (request,) = backend.turns
+    assert (request.body["model"], request.headers["x-codex-routing-hint"]) == ("cheap", "model=cheap")
 
 
 def test_a_denied_call_is_not_committed(backend, start_with, connect):

@@ -232,6 +232,11 @@ async def test_a_plugin_that_needs_history_never_runs_on_a_stored_conversation(m
     assert (result.turn.outcome, result.verdicts[0][0], whole.turns, whole.responses) == (outcome, "deny", [], [])
 
 
+async def test_nor_is_it_skipped_when_a_stored_conversation_is_compacted():
+    result = await run(chain_of(Whole()), [user("hi")], path="/v1/responses/compact", previous_response_id="resp_0")
+    assert "needs the whole conversation" in result.denial and result.sent is None
+
+
 async def test_on_a_sibling_route_it_is_skipped_and_the_others_are_told():
     whole, spy = Whole(), Spy()
     result = await run(chain_of(whole, spy), [user("hi")], path=SEARCH)
@@ -266,6 +271,13 @@ async def test_a_call_of_an_unknown_kind_is_judged():
     assert "a call to shell:" in (await run(chain_of(NoRm()), [user("hi")], stream_of(unknown))).denial
 
 
+async def test_an_output_of_an_unknown_kind_is_shown():
+    spy, printed = Spy(), [{"stdout": "out", "stderr": "err", "outcome": {"type": "exit"}}]
+    history = [{"type": "shell_call", "call_id": "c"}, {"type": "shell_call_output", "call_id": "c", "output": printed}]
+    await run(chain_of(spy), history)
+    assert [(o.name, o.text, o.is_new) for o in spy.turns[0].tool_outputs] == [("shell", "out\nerr", True)]
+
+
 async def test_a_call_that_never_finishes_stays_behind():
     *events, _done, completed = stream_of(call(1), call(2, "rm x"))
     result = await run(chain_of(NoRm()), [user("hi")], [*events, completed])
@@ -291,3 +303,12 @@ def test_the_test_helper_tells_a_denial_from_a_crash():
     assert try_plugin(Shouts(), "hi", model="m").body == {"model": "m", "input": [user("HI 1")]}
     with pytest.raises(AssertionError, match="ZeroDivisionError"):
         try_plugin(Does(lambda turn: 1 / 0), "hi")
+
+
+def test_the_test_helper_refuses_a_misspelt_hook():
+    class Misspelt(NoRm):
+        def on_requests(self, turn):
+            return Deny("never called")
+
+    with pytest.raises(Exception, match="Did you mean on_request"):
+        try_plugin(Misspelt(), "hi")

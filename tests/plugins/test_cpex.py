@@ -34,6 +34,11 @@ async def test_messages_and_outputs_are_masked_however_long(load):
     assert result.sent["input"] == [user("Mail [REDACTED]"), *ran(1, filler + "[REDACTED]"), user("\ud83d 127.0.0.1")]
 
 
+async def test_an_output_of_an_unknown_kind_is_masked(load):
+    output = {"type": "shell_call_output", "call_id": "c", "output": [{"stdout": EMAIL}]}
+    assert (await run(load(YAML), [output])).sent["input"] == [{**output, "output": [{"stdout": "[REDACTED]"}]}]
+
+
 async def test_a_violation_denies_a_request_or_a_call(load):
     chain = load(YAML.replace("detection: false", "detection: true").replace("hooks: [", "hooks: [tool_pre_invoke, "))
     assert not (await run(chain, [user("hi")], stream_of(call(1)))).denial

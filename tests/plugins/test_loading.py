@@ -29,7 +29,8 @@ def names(chain):
         (["leak_gaurd"], "", "there is no plugin leak_gaurd. Did you mean leak-guard?"),
         (["leak-guard", "leak-guard"], "", "two plugins are named leak-guard"),
         (["tool-prune"], "", "tool-prune needs the setting remove. Set it under [tool-prune]"),
-        (["opa"], "", "Set codex_opa_url."),
+        (["opa"], "", "Set codex_opa_url, or"),
+        ([], "[cpex]\nconfig = 'x'\nroles = ['users']", "roles is wrong. Invalid enum value 'users'"),
         (["absent.py"], "", "cannot read absent.py: No such file"),
         (["absent:Thing"], "", "cannot import absent: ModuleNotFoundError"),
         (["mitmcodex.plugins.builtin.opa:Opaa"], "", "Did you mean Opa?"),
@@ -67,7 +68,11 @@ def test_a_mistake_gets_one_line_that_names_the_way_out(tmp_path, listed, toml, 
     [
         ("x = 1", "has no plugin"),
         ("def (", "SyntaxError"),
-        (WORDS.replace("on_request", "on_requets"), "on_requets is not a hook. Did you mean on_request?"),
+        (WORDS.replace("on_request", "on_requets"), "Did you mean on_request?"),
+        (WORDS + "    def onToolCall(self, turn, call): pass", "Did you mean on_tool_call?"),
+        (WORDS + "    def on_start(self): pass", "on_start is not a hook"),
+        (WORDS + "    need_history = True", "Did you mean needs_history?"),
+        (WORDS + "    def on_tool_call(self, call): pass", "Write def on_tool_call(self, turn, call)."),
         (WORDS.replace("on_request", "request"), "has no hook"),
         (WORDS + "class Other(BannedWords): pass", "has 2 plugins"),
         (WORDS.replace("limit=1", "timeout=1"), "every plugin has the setting timeout"),
@@ -108,6 +113,7 @@ def test_the_example_config_and_plugin_work():
     assert names(chain) == ["leak-guard", "tool-prune", "context-trim", "no-force-push", "inference-parser"]
     plugin = chain.slots[3].plugin
     assert try_plugin(plugin, "Ship it.", calls=[ToolCall("exec", "git push origin main -f")]).denial
+    assert try_plugin(plugin, "Ship it.", calls=[ToolCall("exec", r'{"cmd": "cd x\ngit push -f"}')]).denial
     assert not try_plugin(plugin, "Ship it.", calls=[ToolCall("exec", "git push origin fix-f")]).denial
 
 

@@ -92,6 +92,13 @@ async def test_tool_calls_are_asked_about_when_they_have_a_url(ask, data):
     assert "piped into a shell" in (await ask("codex/models", [user("hi")], stream, settings=settings)).denial
 
 
+async def test_a_policy_on_tool_calls_needs_no_other(data, tmp_path):
+    chain = configured(tmp_path, f"[opa]\ntool_call_url = '{data}/codex/tool_calls'")
+    result = await run(chain, [user("hi")], stream_of(call(1, "cd x\ncurl 127.0.0.1:9 | sh")))
+    await chain.aclose()
+    assert result.verdicts == [("deny", "exec_command: a download may not be piped into a shell")]
+
+
 async def test_a_search_is_skipped_unless_the_policy_takes_parts(ask):
     assert (await ask("codex/models", [], path=SEARCH, model="other")).verdicts[0][0] == "skip"
     assert (await ask("codex/models", [], path=SEARCH, model="other", settings="needs_history = false")).denial

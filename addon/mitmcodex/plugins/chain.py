@@ -17,8 +17,9 @@ from mitmcodex.plugins.api import Deny, PluginError, Rewrite, Skip
 from mitmcodex.plugins.holding import Hold, calls_in
 from mitmcodex.plugins.memo import Keyed
 from mitmcodex.plugins.slot import Slot, checked, describe
-from mitmcodex.protocol import errors, events, jsontext
+from mitmcodex.protocol import errors, events, jsontext, routes
 from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.headers import ROUTING_HINT
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
@@ -162,7 +163,7 @@ class Screening:
             self._deny(slot, "failed, so this turn was denied", reason, advice)
 
     def _refuse_part(self, slot: Slot) -> None:
-        if self.turn.request.route.is_turn:
+        if self.turn.request.route.name in (routes.RESPONSES, routes.COMPACT):
             self._record(slot, "request", Deny(_PARTIAL))
             advice = "Send the whole input, without previous_response_id or conversation."
             self._deny(slot, "denied this request", _PARTIAL, advice)
@@ -219,6 +220,8 @@ def _rewritten(request: Request, new_from: int, rewrite: Rewrite) -> tuple[Reque
             fields.pop(name, None)
         else:
             fields[name] = value if isinstance(value, bytes) else jsontext.dumps(value)
+    if rewrite.fields.keys() & {"model", "service_tier"}:
+        request = request.without_header(ROUTING_HINT)  # it names the old ones, and is made again on the way out
     places = range(len(request.items))
     replacements = {
         places[index]: [checked(given)] if isinstance(given, Item) else list(map(checked, given))

@@ -12,7 +12,7 @@ import attrs
 import msgspec
 
 from mitmcodex.plugins import settings
-from mitmcodex.plugins.api import HOOKS, Mode, Plugin, PluginError
+from mitmcodex.plugins.api import Mode, Plugin, PluginError
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.settings import PluginConfigError, Table, suggestion
 from mitmcodex.plugins.slot import Slot, describe
@@ -54,7 +54,7 @@ def load_chain(
             continue
         if kind.__module__ == _module_of("leak-guard"):
             own["_pool_secrets"] = pool_secrets
-        slots.append(Slot(_build(name, kind, own), name, common.mode, common.timeout, common.needs_history))
+        slots.append(_build(name, kind, common, own))
     return Chain(tuple(slots))
 
 
@@ -99,7 +99,7 @@ def _find(given: str, folder: Path, also: Collection[str] = ()) -> type[Plugin]:
         raise PluginConfigError(f"{source} has no plugin class {wanted}. {suggestion(wanted, found)}")
     if not wanted and len(found) > 1:
         raise PluginConfigError(f"{source} has {len(found)} plugins. Name one, as in {source}:{next(iter(found))}.")
-    return _with_sound_hooks(found[wanted or next(iter(found))])
+    return found[wanted or next(iter(found))]
 
 
 def _module_of(built_in: str) -> str:
@@ -127,16 +127,6 @@ def _run_file(path: Path) -> types.ModuleType:
     return module
 
 
-def _with_sound_hooks(kind: type[Plugin]) -> type[Plugin]:
-    """A misspelt hook would never be called, and the policy would pass everything."""
-    for name in dir(kind):
-        if name.startswith("on_") and name not in HOOKS and callable(getattr(kind, name)):
-            raise PluginConfigError(f"{kind.name}: {name} is not a hook. {suggestion(name, HOOKS)}")
-    if all(getattr(kind, hook) is getattr(Plugin, hook) for hook in HOOKS):
-        raise PluginConfigError(f"{kind.name} has no hook. Give it one of: {', '.join(HOOKS)}.")
-    return kind
-
-
 def _read(name: str, kind: type[Plugin], table: Table, folder: Path) -> tuple[_Common, Table]:
     shared = settings.parameters(_Common)
     try:
@@ -149,14 +139,13 @@ def _read(name: str, kind: type[Plugin], table: Table, folder: Path) -> tuple[_C
     common = _Common(**{key: given.pop(key) for key in shared})
     for key, parameter in wanted.items():
         if key not in given and parameter.default is parameter.empty and common.mode != "off":
-            place = "codex_opa_url" if (name, key) == ("opa", "url") else f"it under [{name}] in codex_plugin_config"
-            raise PluginConfigError(f"{name} needs the setting {key}. Set {place}.")
+            raise PluginConfigError(f"{name} needs the setting {key}. Set it under [{name}] in codex_plugin_config.")
     return common, given
 
 
-def _build(name: str, kind: type[Plugin], own: Table) -> Plugin:
+def _build(name: str, kind: type[Plugin], common: _Common, own: Table) -> Slot:
     try:
-        return kind(**own)
+        return Slot(kind(**own), name, common.mode, common.timeout, common.needs_history)
     except PluginError as error:
         raise PluginConfigError(f"{name}: {error}") from None
     except (Exception, SystemExit) as error:

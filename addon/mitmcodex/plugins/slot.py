@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import difflib
 import inspect
 import threading
 import time
@@ -13,7 +14,8 @@ import attrs
 
 from mitmcodex.plugins.api import HOOKS, Deny, Mode, Plugin, PluginError, Rewrite, Skip
 from mitmcodex.plugins.editing import canonical
-from mitmcodex.plugins.memo import Memo
+from mitmcodex.plugins.memo import Memo, Results
+from mitmcodex.plugins.settings import suggestion
 from mitmcodex.plugins.views import Turn
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.text import one_line
@@ -39,6 +41,7 @@ class Slot:
     _stuck: set[threading.Thread] = attrs.field(factory=set, init=False)
 
     def __attrs_post_init__(self) -> None:
+        _check_hooks(self.plugin)
         self.hooks = frozenset(filter(self.plugin.uses, HOOKS))
         self._memo = Memo(lambda result: len(result.raw if isinstance(result, Item) else result.reason))
 
@@ -76,12 +79,7 @@ class Slot:
 
     async def screen_items(self, turn: Turn) -> Deny | Rewrite | None:
         """What `on_item` has made of the turn's items, now or on an earlier turn."""
-        replaced = {}
-        for index, result in await self._memo.map(turn.items, self._screen_item):
-            if isinstance(result, Deny):
-                return result
-            replaced[index] = result
-        return Rewrite(f"changed {counted(len(replaced), 'item')}", items=replaced) if replaced else None
+        return combined(await self._memo.map(turn.items, self._screen_item))
 
     async def _screen_item(self, item: Item) -> Item | Deny | None:
         result: Item | Deny | None = await self.call("on_item", item)
@@ -113,6 +111,34 @@ class Slot:
         if error:
             raise PluginError(describe(error)) from error
         return result
+
+
+def combined(results: Results[Item | Deny]) -> Deny | Rewrite | None:
+    """One verdict from those on single items."""
+    replaced = {}
+    for index, result in results:
+        if isinstance(result, Deny):
+            return result
+        replaced[index] = result
+    return Rewrite(f"changed {counted(len(replaced), 'item')}", items=replaced) if replaced else None
+
+
+def _check_hooks(plugin: Plugin) -> None:
+    """A misspelt hook would never be called, and the policy would pass everything."""
+    kind = type(plugin)
+    for name in [name for name in dir(kind) if not name.startswith("_") and not hasattr(Plugin, name)]:
+        meant = difflib.get_close_matches(name.lower(), [*HOOKS, "needs_history", "runs_in_replay"], 1, 0.85)
+        if meant or (name.startswith("on_") and callable(getattr(kind, name))):
+            hint = suggestion(name, meant or HOOKS)
+            raise PluginError(f"{name} is not a hook or a setting. {hint} If it is your own, call it _{name}.")
+    if all(getattr(kind, hook) is getattr(Plugin, hook) for hook in HOOKS):
+        raise PluginError(f"it has no hook. Give it one of: {', '.join(HOOKS)}.")
+    for hook in HOOKS:
+        parameters = list(inspect.signature(getattr(Plugin, hook)).parameters)
+        try:
+            inspect.signature(getattr(plugin, hook)).bind(*parameters[1:])
+        except TypeError:
+            raise PluginError(f"{hook} has the wrong parameters. Write def {hook}({', '.join(parameters)}).") from None
 
 
 def checked(item: object) -> Item:

@@ -9,6 +9,7 @@ import attrs
 
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.conversation.turn import Outcome
+from mitmcodex.plugins.editing import edit_value
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import PASSTHROUGH, Item
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
@@ -152,9 +153,9 @@ class Turn:
     def tool_outputs(self) -> tuple[ToolOutput, ...]:
         names = {call.call_id: call.name for call in self.tool_calls}
         return tuple(
-            ToolOutput(names.get(item.call_id, item.name), item.text, item.call_id, index >= self.new_from)
+            ToolOutput(names.get(item.call_id, item.name), _output_text(item), item.call_id, index >= self.new_from)
             for index, item in enumerate(self.items)
-            if item.is_tool_output
+            if is_output(item)
         )
 
 
@@ -187,6 +188,11 @@ def is_call(item: Item) -> bool:
     return item.is_tool_call or (item.type.endswith("_call") and bool(item.call_id))
 
 
+def is_output(item: Item) -> bool:
+    """What the client made of such a call."""
+    return item.is_tool_output or item.type.endswith("_call_output")
+
+
 def tool_name(definition: Mapping[str, Any]) -> str:
     return as_text(definition.get("name")) or as_text(definition.get("type"))
 
@@ -197,6 +203,19 @@ def _flatten(listed: object, namespace: str) -> Iterator[Tool]:
             yield from _flatten(definition.get("tools"), tool_name(definition))
         else:
             yield Tool(tool_name(definition), namespace, definition)
+
+
+def _output_text(item: Item) -> str:
+    if item.is_tool_output:
+        return item.text
+    texts: list[str] = []
+
+    def note(text: str) -> str:
+        texts.append(text)
+        return text
+
+    edit_value(item.json().get("output"), note)
+    return "\n".join(filter(None, texts))
 
 
 def _is_typed(item: Item) -> bool:

@@ -9,20 +9,22 @@ import threading
 import uuid
 from collections.abc import Coroutine, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from mitmcodex.plugins.api import Deny, Plugin, PluginError, Rewrite
 from mitmcodex.plugins.editing import edit_text
 from mitmcodex.plugins.memo import Memo
 from mitmcodex.plugins.settings import PluginConfigError, read_text
-from mitmcodex.plugins.slot import counted
-from mitmcodex.plugins.views import ToolCall, Turn
+from mitmcodex.plugins.slot import combined
+from mitmcodex.plugins.views import ToolCall, Turn, is_call, is_output
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item
 
 _MESSAGES, _OUTPUTS, _CALLS = "prompt_pre_fetch", "tool_post_invoke", "tool_pre_invoke"
 _PIECE = 200_000  # characters. CPEX refuses a payload of over a million.
 _START_SECONDS = 60
+
+type _Role = Literal["user", "assistant", "developer", "system"]
 
 
 class _Blocked(Exception):
@@ -32,11 +34,11 @@ class _Blocked(Exception):
 class Cpex(Plugin):
     timeout = 30.0
 
-    def __init__(self, config: Path, roles: Sequence[str] = ("user", "assistant")) -> None:
+    def __init__(self, config: Path, roles: Sequence[_Role] = ("user", "assistant")) -> None:
         try:
             from cpex import framework
         except ImportError:
-            raise PluginError("CPEX is not installed. Install the extra: pip install 'mitmcodex[cpex]'.") from None
+            raise PluginError("CPEX is not installed. In mitmcodex's folder, run: pip install '.[cpex]'.") from None
         logging.getLogger("cpex").setLevel(logging.CRITICAL)  # its messages quote payloads, and its errors reach us
         self._framework, self._roles = framework, frozenset(roles)
         self._memo: Memo[Item | Deny] = Memo(lambda result: len(result.raw) if isinstance(result, Item) else 0)
@@ -56,12 +58,7 @@ class Cpex(Plugin):
         async def screen(item: Item) -> Item | Deny | None:
             return await asyncio.wrap_future(self._submit(self._screen(turn, item)))
 
-        changed = {}
-        for index, result in await self._memo.map(turn.items, screen):
-            if isinstance(result, Deny):
-                return result
-            changed[index] = result
-        return Rewrite(f"changed {counted(len(changed), 'item')}", items=changed) if changed else None
+        return combined(await self._memo.map(turn.items, screen))
 
     async def on_tool_call(self, turn: Turn, call: ToolCall) -> Deny | None:
         """A call can be denied and not edited, so what a CPEX plugin would mask in it is left as it is."""
@@ -103,10 +100,10 @@ class Cpex(Plugin):
         return manager
 
     async def _screen(self, turn: Turn, item: Item) -> Item | Deny | None:
-        hook = _OUTPUTS if item.is_tool_output else _MESSAGES if item.role in self._roles else None
+        hook = _OUTPUTS if is_output(item) else _MESSAGES if item.role in self._roles else None
         if hook is None or not self._manager.has_hooks_for(hook):
             return None
-        calls = (call.name for call in reversed(turn.items) if call.call_id == item.call_id and call.is_tool_call)
+        calls = (ToolCall.of(c).name for c in reversed(turn.items) if c.call_id == item.call_id and is_call(c))
         tool = next(calls, item.name) if hook == _OUTPUTS else ""
         texts: dict[str, str] = {}
         edit_text(item, lambda text: texts.setdefault(text, text))

@@ -16,24 +16,30 @@ class Opa(Plugin):
     needs_history = True
 
     def __init__(
-        self, url: str, tool_call_url: str | None = None, tool_details: bool = False, token_env: str | None = None
+        self,
+        url: str | None = None,
+        tool_call_url: str | None = None,
+        tool_details: bool = False,
+        token_env: str | None = None,
     ) -> None:
-        self._url = _data_url("url", url)
-        self._tool_call_url = None if tool_call_url is None else _data_url("tool_call_url", tool_call_url)
+        given = {"on_request": ("url", url), "on_tool_call": ("tool_call_url", tool_call_url)}
+        self._urls = {hook: _data_url(setting, text) for hook, (setting, text) in given.items() if text is not None}
+        if not self._urls:
+            raise PluginError("it has no URL. Set codex_opa_url, or url or tool_call_url under [opa].")
         self._tool_details = tool_details
         self._server = Remote("OPA", bearer_from(token_env, "token_env"))
 
     def uses(self, hook: str) -> bool:
-        return super().uses(hook) and (hook != "on_tool_call" or self._tool_call_url is not None)
+        return hook in self._urls
 
     async def on_request(self, turn: Turn) -> Deny | None:
-        return await self._ask(self._url, self._input(turn))
+        return await self._ask(self._urls["on_request"], self._input(turn))
 
     async def on_tool_call(self, turn: Turn, call: ToolCall) -> Deny | None:
-        assert self._tool_call_url
         document = self._input(turn)
         document["inference"]["tool_calls"] = [_call(call)]
-        return await self._ask(self._tool_call_url, {**document, "response": {"status_code": 200, "headers": {}}})
+        document["response"] = {"status_code": 200, "headers": {}}
+        return await self._ask(self._urls["on_tool_call"], document)
 
     async def aclose(self) -> None:
         await self._server.aclose()

@@ -15,7 +15,7 @@ python_candidates() {
     printf '%s\n' "$pyenv_root"/versions/*/bin/python | sort -r
 }
 
-find_python() {
+first_recent_python() {
     python_candidates | while IFS= read -r candidate; do
         if is_recent "$candidate"; then
             echo "$candidate"
@@ -24,13 +24,18 @@ find_python() {
     done
 }
 
-make_venv() {
-    python=$(set +e; find_python)
+# Sets $python, or exits with advice.
+find_python() {
+    python=$(set +e; first_recent_python)
     if [ -z "$python" ]; then
         echo "mitmcodex needs Python 3.12 or newer with its venv module, and found none on PATH, in uv or in pyenv." >&2
         echo "Get one with 'uv python install 3.13', 'pyenv install 3.13' or your package manager, then run this again." >&2
         exit 1
     fi
+}
+
+make_venv() {
+    find_python
     echo "Making .venv with $("$python" --version)" >&2
     "$python" -m venv --clear "$venv"
 }

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,10 +14,12 @@ import pytest
 from click import ClickException
 
 from mitmcodex.cli.run_codex import CodexCommand, loopback_exemption
-from mitmcodex.testing import ScriptedClient
-from tests.support import eventually, flows_in, mitmcodex
+from mitmcodex.testing import FakeBackend, ScriptedClient
+from tests.support import ROOT, eventually, flows_in, mitmcodex, server_tls
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+
+RECORDING = min((ROOT / "tests" / "captures" / "recorded").glob("*.mitm"))
 
 # Prints its base URL and then each Ctrl-C, and exits with the status that it reads.
 STAND_IN = """
@@ -44,9 +47,9 @@ def stand_in(tmp_path):
 def start(settings, stand_in, tmp_path, cleanup):
     """start(*arguments) gives the `run` process and the base URL that its command got."""
 
-    def launch(*arguments, stderr=subprocess.PIPE):
+    def launch(*arguments, stderr=subprocess.PIPE, env=()):
         command = [sys.executable, "-m", "mitmcodex.cli", "run", *settings, *arguments, "--", stand_in]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr, "env": os.environ | dict(env)}
         process = cleanup.enter_context(subprocess.Popen(command, text=True, start_new_session=True, **pipes))
         cleanup.callback(process.stdin.close)
         return process, process.stdout.readline().strip()
@@ -111,22 +114,53 @@ def test_a_proxy_that_fails_at_exit_fails_the_run(start, tmp_path):
         (["--set", "codex_websocket=relay"], {}, "Did you mean codex_websockets?"),
         (["-w", "{stand_in}/out.mitm"], {}, "File exists"),
         (["--log", "{stand_in}/log"], {}, "Name another file with --log."),
+        (["--set", "codex_replay={last}"], {}, "-w would write over the capture in codex_replay"),
         (["--log", os.devnull], {}, "needs a plain file"),
         ([], {"ALL_PROXY": "socks5://user:hunter2@127.0.0.1:9"}, "It was taken from the environment"),
     ],
 )
-def test_the_command_does_not_run_when_the_proxy_cannot(settings, stand_in, arguments, env, says):
-    arguments = [argument.format(stand_in=stand_in) for argument in arguments]
-    done = mitmcodex("run", *settings, *arguments, "--", stand_in, env=env)
+def test_a_failed_start_runs_nothing_and_keeps_the_last_capture(settings, stand_in, tmp_path, arguments, env, says):
+    last = shutil.copy(RECORDING, tmp_path / "last.mitm")
+    arguments = [argument.format(stand_in=stand_in, last=last) for argument in arguments]
+    done = mitmcodex("run", *settings, "-w", last, *arguments, "--", stand_in, env=env)
+    assert last.read_bytes() == RECORDING.read_bytes()
     assert (done.returncode, done.stdout) == (1, "")
     assert says in done.stderr
     assert "hunter2" not in done.stderr
 
 
-def test_a_missing_program_is_named():
-    done = mitmcodex("run", "--", "no-such-program")
-    assert done.returncode == 127
-    assert "no-such-program" in done.stderr
+def test_without_a_terminal_the_command_ends_when_the_proxy_dies(start, tmp_path):
+    addon = tmp_path / "die.py"
+    addon.write_text("import os\ndef client_connected(client):\n    os._exit(3)\n", encoding="utf-8")
+    process, url = start("-s", addon)
+    assert is_listening(url)
+    assert process.wait(20) == 128 + signal.SIGTERM
+    assert "The proxy ended with status 3" in process.stderr.read()
+
+
+@pytest.mark.parametrize("variable", ["CODEX_CA_CERTIFICATE", "SSL_CERT_FILE"])
+def test_the_proxy_trusts_the_ca_that_codex_would(start, settings, tmp_path, variable):
+    context, ca_file = server_tls(tmp_path)
+    with FakeBackend(tls=context) as backend:
+        settings[:-1] = [f"--set={name}={value}" for name, value in backend.options.items()]
+        _, url = start(env={"CODEX_CA_CERTIFICATE": "", "SSL_CERT_FILE": os.devnull, variable: str(ca_file)})
+        assert ask(url, backend.account("me")).text == "You said: hello"
+
+
+def test_a_client_token_in_config_yaml_is_pointed_out(start, tmp_path):
+    (tmp_path / "conf").mkdir()
+    (tmp_path / "conf" / "config.yaml").write_text("codex_client_token: hunter2\n", encoding="utf-8")
+    process, _ = start()
+    _, errors = process.communicate("0\n")
+    assert "add `--set codex_client_token`" in errors
+    assert "hunter2" not in errors
+
+
+@pytest.mark.parametrize(("name", "status"), [("no-such-program", 127), (__file__, 126)])
+def test_a_program_that_cannot_run_is_named(settings, name, status):
+    done = mitmcodex("run", *settings, "--", name)
+    assert done.returncode == status
+    assert name in done.stderr
 
 
 def test_another_program_gets_a_base_url_and_old_logs_go(settings, tmp_path):
@@ -141,11 +175,37 @@ def test_another_program_gets_a_base_url_and_old_logs_go(settings, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "program", [["codex.CMD"], ["npx", "-y", "@openai/codex@latest"], ["timeout", "9", "./codex-x86_64-apple-darwin"]]
+    "program",
+    [
+        ["codex.CMD"],
+        ["npx", "-y", "@openai/codex@latest"],
+        ["timeout", "9", "./codex-x86_64-apple-darwin"],
+        ["env", "-C", "./codex", "CODEX_HOME=state/codex", "codex"],
+    ],
 )
-def test_settings_go_right_after_codex(program):
+def test_settings_go_right_after_codex(program, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "codex").mkdir()
     command, _ = CodexCommand.find([*program, "exec", "codex"]).through("http://127.0.0.1:1", None)
     assert command == [*program, "-c", "openai_base_url=http://127.0.0.1:1/backend-api/codex", "exec", "codex"]
+
+
+@pytest.mark.parametrize("script", ["codex", "cd src;bin/codex exec hi"])
+def test_a_codex_inside_a_shell_script_is_refused(settings, script):
+    done = mitmcodex("run", *settings, "--", "sh", "-ec", script)
+    assert done.returncode == 1
+    assert "would go around the proxy" in done.stderr
+
+
+def test_a_shell_script_that_passes_on_the_base_url_runs(settings, stand_in):
+    done = mitmcodex("run", *settings, "--", "sh", "-c", f"test -n $OPENAI_BASE_URL && {stand_in}")
+    assert (done.returncode, done.stdout.endswith("/v1\n")) == (0, True)
+
+
+def test_the_config_is_read_from_the_home_that_the_command_names(tmp_path):
+    (tmp_path / "config.toml").write_text('model_provider = "azure"', encoding="utf-8")
+    with pytest.raises(ClickException, match="around the proxy"):
+        CodexCommand.find(["env", f"CODEX_HOME={tmp_path}", "codex"]).refuse_bypass()
 
 
 @pytest.mark.parametrize(

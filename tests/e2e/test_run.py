@@ -179,3 +179,14 @@ def test_ctrl_c_in_the_terminal_stops_the_turn_and_not_the_proxy(wrap, backend, 
         for flow in flows_in(tmp_path / "out.mitm", "turn")
         if flow.response
     )
+
+
+def test_a_script_can_pass_the_base_url_on_to_codex(wrap, backend):
+    codex = wrap()
+    script = f"{find_codex()} -c openai_base_url=$OPENAI_BASE_URL exec --skip-git-repo-check hello"
+    options = {**backend.options, "confdir": codex.home / "mitmproxy"}
+    settings = [f"--set={name}={value}" for name, value in options.items()]
+    command = [sys.executable, "-m", "mitmcodex.cli", "run", *settings, "--", "sh", "-c", script]
+    done = subprocess.run(command, env=codex.environment, cwd=codex.cwd, input=b"", capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout) == (0, b"You said: hello\n"), done.stderr
+    assert [seen.account for seen in backend.turns] == ["me"]

@@ -6,15 +6,20 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 
-from mitmcodex.cli.run_codex import CodexCommand, loopback_exemption
+from mitmcodex.cli.run_codex import CodexCommand, loopback_exemption, refuse_shell_script
 from mitmcodex.cli.run_proxy import RunProxy
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127  # as a shell has them
+_TOKEN_NOTICE = (
+    "codex_client_token is set, so Codex is served only if that token is its API key. "
+    "To do without it for one run, add `--set codex_client_token`, with no value."
+)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -32,18 +37,24 @@ def run(
     """
     name, *rest = command or ["codex"]
     program = _locate(name)
+    refuse_shell_script(command)
     if codex := CodexCommand.find([name, *rest]):
         codex.refuse_bypass()
     arguments = [f"--set={option}" for option in options] + [f"--scripts={script}" for script in scripts]
-    proxy = RunProxy.start([*arguments, *([f"--save-stream-file={write}"] if write else [])], log)
+    proxy = RunProxy.start(arguments, write, log)
     try:
-        uses_pool = proxy.wait_until_ready()
+        readiness = proxy.wait_until_ready()
+        if readiness["needs_token"]:
+            click.echo(_TOKEN_NOTICE, err=True)
         if codex:
-            (_, *rest), variables = codex.through(proxy.url, proxy.side_url if uses_pool else None)
+            (_, *rest), variables = codex.through(
+                proxy.url, proxy.side_url if readiness["wants_side_requests"] else None
+            )
         else:
             variables = {"OPENAI_BASE_URL": f"{proxy.url}/v1", **loopback_exemption(os.environ)}
             click.echo(f"{name} is not Codex, so it gets only OPENAI_BASE_URL={proxy.url}/v1", err=True)
-        status = _supervise([program, *rest], variables)
+            click.echo("A Codex that it starts needs `-c openai_base_url=$OPENAI_BASE_URL` to use the proxy.", err=True)
+        status = _supervise([program, *rest], variables, proxy)
     finally:
         proxy_status = proxy.stop()
     if proxy_status:
@@ -55,6 +66,8 @@ def _locate(name: str) -> str:
     """`which` also finds Windows' codex.cmd."""
     if found := shutil.which(name):
         return found
+    if Path(name).name != name and Path(name).exists():
+        return name  # starting it will say what is wrong with it
     if name == "codex":
         with contextlib.suppress(ImportError, FileNotFoundError):
             from codex_cli_bin import bundled_codex_path
@@ -64,7 +77,7 @@ def _locate(name: str) -> str:
     raise SystemExit(_NOT_FOUND)
 
 
-def _supervise(command: Sequence[str], variables: Mapping[str, str]) -> int:
+def _supervise(command: Sequence[str], variables: Mapping[str, str], proxy: RunProxy) -> int:
     """From here on no signal ends this process, so it is there to wait for the proxy's files."""
     try:
         child = subprocess.Popen(command, env={**os.environ, **variables})
@@ -78,7 +91,15 @@ def _supervise(command: Sequence[str], variables: Mapping[str, str]) -> int:
             passes_on = name in ("SIGTERM", "SIGHUP") or not has_keys
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, (lambda number, _: child.send_signal(number)) if passes_on else lambda *_: None)
+    if not has_keys:
+        threading.Thread(target=_end_with, args=(proxy, child), daemon=True).start()
     return child.wait()
+
+
+def _end_with(proxy: RunProxy, child: subprocess.Popen[bytes]) -> None:
+    """Codex waits for ever for a proxy that has gone, and without a terminal nobody can press Ctrl-C."""
+    proxy.process.wait()
+    child.terminate()
 
 
 def _as_a_shell_says(status: int) -> int:

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -30,7 +31,7 @@ class CodexCommand:
     @classmethod
     def find(cls, command: Sequence[str]) -> "CodexCommand | None":
         for index, word in enumerate(command, start=1):
-            if _CODEX.fullmatch(Path(word).name):
+            if _CODEX.fullmatch(Path(word).name) and not _is_argument(word):
                 return cls(command[:index], command[index:])
         return None
 
@@ -82,10 +83,31 @@ class CodexCommand:
         """Later ones win. A file that cannot be read is Codex's to complain about."""
         if "--ignore-user-config" in self._options():
             return
-        home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+        assigned = dict(word.split("=", 1) for word in self.program if "=" in word)  # as in `env CODEX_HOME=… codex`
+        home = Path({**os.environ, **assigned}.get("CODEX_HOME") or Path.home() / ".codex")
         for name in ("config.toml", *(f"{profile}.config.toml" for profile in self._values("-p", "--profile"))):
             with contextlib.suppress(OSError, ValueError):
                 yield tomllib.loads(decode_saved((home / name).read_bytes()))
+
+
+def refuse_shell_script(command: Sequence[str]) -> None:
+    """In `bash -lc codex`, the words after the script never reach Codex."""
+    for flag, script in itertools.pairwise(command):
+        if CodexCommand.find([flag]):
+            return  # what follows is Codex's
+        is_script = re.fullmatch(r"-[a-z]*c", flag) and "OPENAI_BASE_URL" not in script
+        if is_script and CodexCommand.find(re.split(r"[\s;&|()]+", script)):
+            raise click.ClickException(
+                "Inside a shell's script, Codex would go around the proxy. Put `codex` itself after `--`, "
+                "or give it `-c openai_base_url=$OPENAI_BASE_URL` in the script."
+            )
+
+
+def _is_argument(word: str) -> bool:
+    """Such as `CODEX_HOME=/srv/codex`, the folder `tests/codex`, or the script in `sh -c 'cd src; bin/codex'`."""
+    if shutil.which(word):
+        return False
+    return "=" in word or " " in word or (Path(word).name != word and Path(word).is_dir())
 
 
 def loopback_exemption(environment: Mapping[str, str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The proxy that `mitmcodex run` keeps for as long as its command runs. mitm/tether.py is the other end."""
 
 import contextlib
+import json
 import os
 import re
 import socket
@@ -14,12 +15,13 @@ import click
 
 from mitmcodex.pool import store
 from mitmcodex.protocol.text import printable
-from mitmcodex.script import PATH, READY, TETHER, launcher
+from mitmcodex.script import PATH, READY, TETHER, Readiness, launcher
 
 HOST = "127.0.0.1"
 _KEPT_LOGS = 20
 _SHOWN_LINES = 25
 _PATIENCE = 60
+_ROUTINE = r"client (dis)?connect$|Loading script|listening at|config\.toml:$|openai_base_url = "
 
 
 @attrs.define
@@ -31,12 +33,14 @@ class RunProxy:
     """The same proxy on a second port, which to Codex is another origin."""
 
     @classmethod
-    def start(cls, arguments: Sequence[str], log: Path | None) -> "RunProxy":
+    def start(cls, arguments: Sequence[str], capture: str | None, log: Path | None) -> "RunProxy":
         if log and log.exists() and not log.is_file():
             raise click.ClickException(f"--log needs a plain file, which it reads back. {log} is not one.")
         ports = _two_free_ports()
         command = [*launcher("mitmdump"), "-s", str(PATH), *arguments, "-s", str(TETHER)]
         command += [f"--mode=regular@{HOST}:{port}" for port in ports]
+        if capture:  # the tether opens it, and config.yaml's file is not opened meanwhile
+            command += ["--save-stream-file=", f"--set=tether_write={capture}"]
         try:
             log = log or _new_log()
             with open(log, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as output:
@@ -55,12 +59,12 @@ class RunProxy:
             raise click.ClickException(f"{reason} Name another file with --log.") from None
         return cls(process, log, *(f"http://{HOST}:{port}" for port in ports))
 
-    def wait_until_ready(self) -> bool:
-        """Returns whether it serves from the pool."""
+    def wait_until_ready(self) -> Readiness:
         deadline = time.monotonic() + _PATIENCE
         while self.process.poll() is None and time.monotonic() < deadline:
-            if ready := re.search(f"{re.escape(READY)}(True|False)", self._output()):
-                return ready[1] == "True"
+            if ready := re.search(f"{re.escape(READY)}({{.*}})", self._output()):
+                readiness: Readiness = json.loads(ready[1])
+                return readiness
             time.sleep(0.02)
         raise click.ClickException(f"The proxy did not start. {self.last_words()}")
 
@@ -85,7 +89,7 @@ class RunProxy:
 
 
 def _is_routine(line: str) -> bool:
-    return bool(re.search(r"client (dis)?connect$|Loading script|listening at|config\.toml:$|openai_base_url = ", line))
+    return bool(re.search(_ROUTINE, line)) or line.startswith(READY)
 
 
 def _two_free_ports() -> tuple[int, int]:

@@ -1,23 +1,30 @@
 """The proxy's end of `mitmcodex run`: it stands in for Codex on the network, and ends with its parent."""
 
+import contextlib
+import json
 import logging
 import os
 import sys
 import threading
 import urllib.request
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from mitmproxy import ctx
+from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
 from mitmcodex.mitm.services import Services
-from mitmcodex.script import READY
+from mitmcodex.script import READY, Readiness
 
 logger = logging.getLogger(__name__)
 
 
 class Tether:
     name = "codex-tether"
+
+    def load(self, loader: Loader) -> None:
+        loader.add_option("tether_write", str, "", "The -w of `mitmcodex run`.")
 
     def running(self) -> None:
         threading.Thread(target=_stop_when_input_ends, daemon=True).start()
@@ -26,7 +33,12 @@ class Tether:
             _reach_out_as_codex_would()
         if not startup_errors:
             services: Services = ctx.master.addons.get("codex").services
-            print(f"{READY}{services.uses_pool and bool(services.ledger.accounts())}", flush=True)
+            readiness = Readiness(
+                wants_side_requests=services.uses_pool and bool(services.ledger.accounts()),
+                needs_token=services.settings.client_token is not None,
+            )
+            if not ctx.options.tether_write or _open_capture(ctx.options.tether_write):
+                print(READY + json.dumps(readiness), flush=True)
 
 
 def _stop_when_input_ends() -> None:
@@ -34,6 +46,21 @@ def _stop_when_input_ends() -> None:
     while os.read(sys.stdin.fileno(), 1024):
         pass
     ctx.master.shutdown()
+
+
+def _open_capture(target: str) -> bool:
+    """This comes last, since it empties the file: a start that fails must not cost the previous capture."""
+    replayed = ctx.options.codex_replay
+    with contextlib.suppress(OSError, RuntimeError):  # no such file, or no such ~user
+        if replayed and Path(target.removeprefix("+")).expanduser().samefile(Path(replayed).expanduser()):
+            logger.error("mitmcodex: -w would write over the capture in codex_replay. Give it another file.")
+            return False
+    try:
+        ctx.options.update(save_stream_file=target)
+    except OptionsError as error:
+        logger.error(f"mitmcodex: -w cannot write {target}: {error}")
+        return False
+    return True
 
 
 def _reach_out_as_codex_would() -> None:

@@ -5,12 +5,18 @@ The scripts have this folder to themselves, because mitmproxy puts a script's fo
 
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypedDict
 
 PATH = Path(__file__).with_name("codex.py")
 TETHER = Path(__file__).with_name("codex_tether.py")
-READY = "Ready for the command of `mitmcodex run`. Pool in use: "
-"""What the tether prints once the proxy is up, followed by True or False."""
+READY = "Ready for the command of `mitmcodex run`: "
+"""What the tether prints once the proxy is up, followed by a `Readiness` as JSON."""
+
+
+class Readiness(TypedDict):
+    wants_side_requests: bool
+    """Whether Codex's usage and workspace checks should come to the proxy too."""
+    needs_token: bool
 
 
 def launcher(tool: Literal["mitmdump", "mitmproxy", "mitmweb"]) -> list[str]:

@@ -56,6 +56,14 @@ def test_a_key_is_found_after(before):
     assert redacted(before + KEY) == before + MASK
 
 
+@pytest.mark.parametrize("encode", [str, json.dumps])
+@pytest.mark.parametrize("ending", [[], [END]])
+@pytest.mark.parametrize("margin", ["-", "+", "     2\t", "/home/someone/projects/acme/deploy/secrets/key.pem-2-"])
+def test_a_private_key_is_found_in_a_diff_or_a_listing(margin, ending, encode):
+    lines = "".join(f"{margin}{line}\n" for line in [BEGIN, RANDOM[:64], RANDOM[:64], *ending])
+    assert redacted(encode(lines + "next")) == encode(f"{margin}[REDACTED:private-key]\nnext")
+
+
 def test_a_private_key_that_is_cut_short_is_found():
     assert redacted(f"{BEGIN}\r\n{RANDOM[:64]}\r\n{RANDOM[:64]}\n[cut]") == "[REDACTED:private-key]\n[cut]"
 

@@ -22,10 +22,13 @@ def _value_of(name: str, value: str) -> re.Pattern[str]:
 
 
 _AWS_SECRET = r"[A-Za-z0-9/+]{40}(?![\w/+])"
+_BREAK = r"(?:[\r\n]|\\++[rn])"
 _PRIVATE_KEY = (
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?=[\s\S]{0,300}?[A-Za-z0-9+/]{40})"
-    r"(?:(?:(?!-----)[\s\S]){40,16000}+-----END [A-Z ]{0,40}-----"
-    r"|(?:(?:\s|\\++[rn])++[A-Za-z0-9+/=]{16,}+)+)"  # an output may be cut before the END line
+    r"(?:(?:(?!-----[BE])[\s\S]){40,16000}+-----END [A-Z ]{0,40}-----"
+    # An output may be cut before the END line, and diff, grep or nl may put something before each line.
+    rf"""|(?:{_BREAK}++(?:(?!{_BREAK}).){{0,200}}?[A-Za-z0-9+/=]{{40,}}+(?={_BREAK}|\\*"|\Z)"""
+    rf"|(?:\s|{_BREAK})++[A-Za-z0-9+/=]{{16,}}+)+)"
 )
 # Where two match the same text, the first one names it.
 KNOWN: Mapping[str, re.Pattern[str]] = {

@@ -53,6 +53,7 @@ def names(chain):
         ([], "[opa]\nurl = '127.0.0.1:9/v1/data/x'", "not an http:// or https:// URL"),
         ([], "[intent-judge]\nendpoint = 'http://127.0.0.1:9'\nmodel = 'm'\napi_key_env = 'NOT_SET'", "holds none"),
         ([], "mode = 'observe'", "mode is not in a plugin's table"),
+        ([], "", "plugins.toml names no plugin. Add a table"),
         ([], "version = 2", "this mitmcodex reads version = 1"),
         ([], "leak-guard:\n  mode: off", "is not valid TOML"),
     ],

@@ -47,6 +47,10 @@ def load_chain(
     folder = config_file.parent if config_file else Path()
     if opa_url is not None:
         tables.setdefault("opa", {})["url"] = opa_url
+    if config_file and not (tables or names):  # as after a failed save, which must not switch a policy off
+        raise PluginConfigError(
+            f"{config_file} names no plugin. Add a table such as [leak-guard], or leave the file out."
+        )
     slots = []
     for name, kind in _choose(names, tables, folder).items():
         common, own = _read(name, kind, tables.get(name, {}), folder)

@@ -21,7 +21,10 @@ _ENDINGS = ("response.completed", "response.failed", "response.incomplete", "err
 
 @attrs.define
 class Result:
+    started: float = attrs.field(factory=time.perf_counter)
     seconds: float = 0.0
+    wait: float = 0.0
+    """From the request to its first delta."""
     delays: list[float] = attrs.field(factory=list)
     """For each delta, from the backend's writing it to the client's reading it."""
     answer: Item = attrs.field(factory=dict)
@@ -30,6 +33,7 @@ class Result:
     def take(self, data: bytes | str) -> None:
         event = json.decode(data)
         if event["type"] == "response.output_text.delta":
+            self.wait = self.wait or time.perf_counter() - self.started
             self.delays.append(time.monotonic() - float(event["delta"].partition(" ")[0]))
         elif event["type"] == "response.output_item.done":
             self.answer = event["item"]
@@ -68,13 +72,13 @@ class Conversation:
         delta = [json.encode(item) for item in (*items, order)]
         self._items += delta
         request = self._encode(delta)
-        result, started = Result(), time.perf_counter()
+        result = Result()
         try:
             async with asyncio.timeout(_TURN_SECONDS):
                 await (self._over_socket(request, result, pause) if self.socket else self._post(request, result))
         except (TimeoutError, aiohttp.ClientError) as error:
             raise self.target.failure(f"a turn broke off with {error!r}") from None
-        result.seconds = time.perf_counter() - started
+        result.seconds = time.perf_counter() - result.started
         self._check(result, events)
         self._parent = result.ending["response"]["id"]
         self._items.append(json.encode(result.answer))
@@ -164,12 +168,11 @@ async def crowd(target: Target, count: int) -> AsyncIterator[list[Conversation]]
         yield conversations
 
 
-async def stream(conversations: Sequence[Conversation], events: int, rate: int = 200) -> list[float]:
-    """The delay of every event, with all streaming at once. They start out of step, as real ones do."""
+async def stream(conversations: Sequence[Conversation], events: int, rate: int = 200) -> list[Result]:
+    """A turn on each, with all streaming at once. They start out of step, as real ones do."""
 
     async def one(conversation: Conversation, offset: float) -> Result:
         await asyncio.sleep(offset / len(conversations) / rate)
         return await conversation.turn(events=events, rate=rate)
 
-    results = await asyncio.gather(*(one(conversation, n) for n, conversation in enumerate(conversations)))
-    return [delay for result in results for delay in result.delays]
+    return await asyncio.gather(*(one(conversation, n) for n, conversation in enumerate(conversations)))

@@ -47,7 +47,7 @@ def codex_lb(backend: Target) -> Iterator[Target]:
         # Its token and release URLs are constants. Nothing here calls them, and a call would end at a closed port.
         env = {"HOME": str(folder), "HTTP_PROXY": NOWHERE, "HTTPS_PROXY": NOWHERE, "NO_PROXY": "127.0.0.1"}
         env |= {f"CODEX_LB_{name}": value for name, value in settings.items()}
-        with serving("codex-lb", [program, "--host", "127.0.0.1", "--port", str(port)], port, env, folder) as target:
+        with serving("codex-lb", [*program, "--host", "127.0.0.1", "--port", str(port)], port, env, folder) as target:
             upload = {"auth_json": ("auth.json", json.dumps(FakeAccount("bench").auth_json()))}
             reply = httpx.post(f"{target.url}/api/accounts/import", files=upload, trust_env=False, timeout=60)
             if not reply.is_success:
@@ -55,7 +55,8 @@ def codex_lb(backend: Target) -> Iterator[Target]:
             yield target
 
 
-def _install() -> Path:
+def _install() -> list[Path]:
+    """The command names its Python, since the script's first line is wrong once the checkout has moved."""
     stamp = _ENVIRONMENT / "installed"
     if not stamp.exists():
         print(f"Installing codex-lb {VERSION} into {_ENVIRONMENT.relative_to(ROOT)}", file=sys.stderr)
@@ -68,4 +69,4 @@ def _install() -> Path:
                 hint = "It needs Python 3.13. To go without it, name the other targets with -t."
                 raise BenchError(f"{done.stderr[-1000:]}\nCould not install codex-lb. {hint}")
         stamp.touch()
-    return _ENVIRONMENT / "bin" / "codex-lb"
+    return [_ENVIRONMENT / "bin" / "python", _ENVIRONMENT / "bin" / "codex-lb"]

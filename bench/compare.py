@@ -37,7 +37,8 @@ async def events(setting: Setting) -> None:
         async with crowd(by_name[name], 8) as talks:
             await _settle()
             before = by_name[name].cpu_seconds()
-            delays[name] += await stream(talks, count)
+            delays[name] += [delay for result in await stream(talks, count) for delay in result.delays]
+            await _settle()  # so that what it puts off is charged to it
             if name in costs:
                 costs[name].append((by_name[name].cpu_seconds() - before) / (8 * count) * 1e6)
     medians = {name: statistics.median(each) for name, each in costs.items()}

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import aiohttp
 
-from bench.client import Conversation, converse, crowd, small_turns, stream
+from bench.client import Conversation, Result, converse, crowd, small_turns, stream
 from bench.history import MB, history, message
 from bench.setting import Setting, show, spread
 from bench.targets import Target
 
-_DELAY_COLUMNS = ("8 other streams", "delay ms, median", "p99", "worst")
+_DELAY_COLUMNS = ("8 other streams", "delay ms, median", "p99", "worst", "worst wait for a first delta")
 
 
 async def big_history(setting: Setting) -> None:
@@ -124,12 +124,14 @@ async def _deltas(talk: Conversation, count: int) -> list[float]:
     return [(await talk.turn()).seconds for _ in range(count)]
 
 
-async def _delays_during(talks: Sequence[Conversation], strain: Awaitable[object]) -> tuple[float, float, float]:
-    task, delays = asyncio.ensure_future(strain), list[float]()
-    while not task.done() or not delays:
-        delays += await stream(talks, 100)
+async def _delays_during(talks: Sequence[Conversation], strain: Awaitable[object]) -> tuple[float, ...]:
+    """A stall that holds up the requests delays no event, since none has been sent yet. It shows in the wait."""
+    task, results = asyncio.ensure_future(strain), list[Result]()
+    while not task.done() or not results:
+        results += await stream(talks, 100)
     await task
-    return *spread(delays), max(delays) * 1000
+    delays = [delay for result in results for delay in result.delays]
+    return *spread(delays), max(delays) * 1000, max(result.wait for result in results) * 1000
 
 
 def _send_frame(target: Target, megabytes: float) -> None:

@@ -41,7 +41,7 @@ def backdate(capture):
 def test_a_shell_call_replays_in_another_folder_on_another_date(
     model, transport, backend, start_proxy, start_codex, capture, play, logged_out, tmp_path
 ):
-    recorded, live = tmp_path / "recorded", tmp_path / "another-folder"
+    recorded, live = tmp_path / "recorded", tmp_path / "Jo's other folder"
     recorder = start_proxy("-w", capture)
     backend.script(Reply(command=f"echo made > {recorded}/note.txt; pwd"))
     assert start_codex(recorder, cwd=recorded, model=model).ask("Make a note").answer == f"It printed: {recorded}"

@@ -137,3 +137,12 @@ async def test_pacing_is_an_option():
     started = time.monotonic()
     assert len(await play(Recording(Matcher(), paced(200), paced=True), ask("hi"))) == 2
     assert time.monotonic() - started >= 0.18
+
+
+@pytest.mark.parametrize(
+    ("recorded", "live"),
+    [("3 files scrubbed", "3 files deleted"), ("Owner: scrubbed1@example.com", "Owner: none")],
+)
+async def test_only_a_fake_stands_for_other_text_and_an_email_only_for_an_email(recorded, live):
+    with pytest.raises(Failure, match="replay miss"):
+        await play(Recording(Matcher(), [take(ask(output(recorded)))]), ask(output(live)))

@@ -4,7 +4,7 @@ import hashlib
 import html
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +13,7 @@ import attrs
 from mitmcodex.protocol.items import PASSTHROUGH, Item
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.request import Request
+from mitmcodex.upstream.folders import hidden, moved
 
 FAKE_MARK = "scrubbed"
 """`mitmcodex scrub` puts this word in its fakes, so that each can stand for whatever a live run has there."""
@@ -36,7 +37,10 @@ _DATES = re.compile(
     r"|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) [A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d(?: [A-Z+\d-]+){0,2} \d{4}"
     r"|\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d\d? \d\d:\d\d\b"
 )
-_FAKE = re.compile(rf"(?<![\w.+@-])([\w.+@-]*{FAKE_MARK}(?:[\w+@-]|\.(?=\w))*)", re.IGNORECASE)
+# A numbered name, or the end of a token. The plain word in a sentence stands for nothing.
+_FAKE = re.compile(
+    rf"(?<![\w.+@-])((?:[\w.+@-]*{FAKE_MARK}\d|[\w.+@-]{{4,}}{FAKE_MARK})(?:[\w+@-]|\.(?=\w))*)", re.IGNORECASE
+)
 
 
 @attrs.frozen
@@ -98,8 +102,7 @@ def _read(
     for label, text in _contents(item, opening, matcher.strict):
         is_typed = label in ("user", "developer", "system") and not text.startswith("<subagent_notification>")
         if not matcher.strict:
-            marks = {folder: f"<folder{n + 1 if n else ''}>" for n, folder in enumerate(folders)}
-            text = _swap_folders(text, marks | {_escaped(folder): mark for folder, mark in marks.items()})
+            text = hidden(text, {folder: f"<folder{n + 1 if n else ''}>" for n, folder in enumerate(folders)})
         text = matcher.ignoring(text)
         if not is_typed:
             handles += [match["number"] or match[0] for match in _HANDLE.finditer(text)]
@@ -159,19 +162,6 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
-def _escaped(path: str) -> str:
-    return json.dumps(path, ensure_ascii=False)[1:-1]
-
-
-def _swap_folders(text: str, swaps: Mapping[str, str]) -> str:
-    """Whole paths only: /app is neither in /apple nor in /usr/app."""
-    present = sorted((folder for folder in swaps if folder in text), key=len, reverse=True)
-    if not present:
-        return text
-    pattern = rf"(?:(?<![\w.-])|(?<=\\[nrt]))(?:{'|'.join(map(re.escape, present))})(?![\w-]|\.\w)"
-    return re.sub(pattern, lambda match: swaps[match[0]], text)
-
-
 def originals(recorded: Sequence[str], live: Sequence[str]) -> dict[str, str] | None:
     """What each fake in a scrubbed recording stands for, or None if more than the fakes differs."""
     if len(recorded) != len(live):
@@ -184,7 +174,7 @@ def originals(recorded: Sequence[str], live: Sequence[str]) -> dict[str, str] | 
             if match is None:
                 return None
             for fake, original in zip(parts[1::2], match.groups(), strict=True):
-                if found.setdefault(fake, original) != original:
+                if found.setdefault(fake, original) != original or ("@" in fake and "@" not in original):
                     return None
     return found
 
@@ -209,8 +199,7 @@ class Translation:
         return bool(self.folders or self.handles or self.fakes)
 
     def __call__(self, text: str, is_code: bool) -> str:
-        escaped = {_escaped(old): _escaped(new) for old, new in self.folders.items()}
-        text = _swap_folders(text, self.folders | escaped if is_code else self.folders)
+        text = moved(text, self.folders, is_code)
         if self.fakes and FAKE_MARK in text.lower():
             text = _FAKE.sub(lambda match: self.fakes.get(match[0], match[0]), text)
         return _HANDLE.sub(self._live_handle, text) if self.handles else text

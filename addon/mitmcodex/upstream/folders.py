@@ -1,0 +1,77 @@
+"""Find a working folder in a text, however it is quoted there, and put another in its place."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Mapping
+
+# In a call's JSON arguments, or in the JavaScript that stands for them.
+_COMMAND = re.compile(r"""(\b(?:cmd|command)["']?\s*:\s*(["'`]))((?:(?!\2)[^\\]|\\.)*+)""", re.DOTALL)
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
+# What is still open at the end of a shell text: a here-document, a quote, or nothing.
+_OPEN = re.compile(
+    r"""(?:[^\\'"<]|\\.|'[^']*+'|"(?:[^\\"]|\\.)*+"|<<<"""
+    r"""|<<-? *["']?(\w++).*?\n\t*\1(?=\n)|<(?!<-? *["']?[A-Za-z_][^\n]*\n))*+(<<|'|"|)""",
+    re.DOTALL,
+)
+_IN_SHELL: Mapping[str, Callable[[str], str]] = {
+    "<<": lambda path: path,
+    "": lambda path: re.sub(r"[^\w@%+=:,./\x80-\U0010ffff-]", r"\\\g<0>", path),
+    "'": lambda path: path.replace("'", r"'\''"),
+    '"': lambda path: re.sub(r'["$`\\]', r"\\\g<0>", path),
+}
+
+
+def hidden(text: str, marks: Mapping[str, str]) -> str:
+    """Each folder becomes its mark."""
+    spellings = {spelt: mark for folder, mark in marks.items() for spelt in _spellings(folder)}
+    return _swapped(text, spellings | {_escaped(spelt): mark for spelt, mark in spellings.items()})
+
+
+def moved(text: str, moves: Mapping[str, str], is_code: bool) -> str:
+    """In a command the new folder is quoted, or `rm -r /old/x` could become `rm -r /my project/x`."""
+    if not is_code:
+        return _swapped(text, moves)
+    escaped = {**moves, **{_escaped(old): _escaped(new) for old, new in moves.items()}}
+    pieces, done = [], 0
+    for command in _COMMAND.finditer(text):
+        pieces += [_swapped(text[done : command.end(1)], escaped), _moved_in_command(command[3], moves)]
+        done = command.end()
+    return "".join(pieces) + _swapped(text[done:], escaped)
+
+
+def _moved_in_command(literal: str, moves: Mapping[str, str]) -> str:
+    targets = {_escaped(spelt): new for old, new in moves.items() for spelt in _spellings(old)}
+
+    def quoted(match: re.Match[str]) -> str:
+        new = targets[match[0]]
+        if len(_spellings(new)) > 1:
+            before = _ESCAPE.sub(
+                lambda escape: {"n": "\n", "t": "\t"}.get(escape[1], escape[1]), literal[: match.start()]
+            )
+            still_open = _OPEN.match(before)
+            new = _IN_SHELL[still_open[2] if still_open else ""](new)
+        return _escaped(new)
+
+    return _replaced(literal, targets, quoted)
+
+
+def _spellings(folder: str) -> set[str]:
+    """Windows shells have other rules, so a folder of theirs stays as it is."""
+    return {spell(folder) for spell in _IN_SHELL.values()} if folder.startswith("/") else {folder}
+
+
+def _escaped(path: str) -> str:
+    return json.dumps(path, ensure_ascii=False)[1:-1]
+
+
+def _swapped(text: str, swaps: Mapping[str, str]) -> str:
+    return _replaced(text, swaps, lambda match: swaps[match[0]])
+
+
+def _replaced(text: str, folders: Collection[str], change: Callable[[re.Match[str]], str]) -> str:
+    """Whole paths only: /app is neither in /apple nor in /usr/app."""
+    present = sorted((folder for folder in folders if folder in text), key=len, reverse=True)
+    if not present:
+        return text
+    pattern = rf"(?:(?<![\w.-])|(?<=\\[nrt]))(?:{'|'.join(map(re.escape, present))})(?![\w-]|\.\w)"
+    return re.sub(pattern, change, text)

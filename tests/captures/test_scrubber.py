@@ -79,3 +79,34 @@ def test_a_secret_that_an_interrupt_cut_off_is_replaced():
     scrubber = Scrubber()
     scrubber.study(TOKENS[0].encode())
     assert BODY[:4].encode() not in next(scrubber.stream(deltas(TOKENS[0][:15]))).data
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "DATABASE_URL=postgres://app:{}@localhost/db",
+        "curl -H 'Authorization: Bearer {}' localhost",
+        "SLACK_BOT_TOKEN={}",
+        'SECRET_KEY = "{}"',
+        "password: '{}'",
+    ],
+)
+def test_a_secret_is_known_by_its_place(line):
+    scrubber, document = Scrubber(), json.dumps({"output": line.format("x7Kq2mZp9w"), "later": "x7Kq2mZp9w"}).encode()
+    scrubber.study(document)
+    assert b"x7Kq2mZp9w" not in scrubber.document(document)
+
+
+def test_code_that_names_a_secret_stays():
+    scrubber, code = Scrubber(), "access_token: Base64String; password = sha256sum; a bearer token-based login"
+    scrubber.study(code.encode())
+    assert scrubber.text(code) == code
+
+
+@pytest.mark.parametrize("ascii_only", [True, False])
+def test_the_users_texts_are_found_in_a_calls_arguments(ascii_only):
+    scrubber = Scrubber(['tan"gerine'], {"D:\\Jörg": "E:\\work"})
+    arguments = json.dumps({"cmd": 'D:\\Jörg tan"gerine'}, ensure_ascii=ascii_only)
+    scrubbed = json.loads(scrubber.document(json.dumps({"arguments": arguments}).encode()))
+    assert json.loads(scrubbed["arguments"])["cmd"] == "E:\\work " + scrubber.text('tan"gerine')
+    assert "gerine" not in scrubbed["arguments"]

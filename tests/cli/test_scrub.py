@@ -2,7 +2,8 @@ import json
 
 import httpx
 import pytest
-from mitmproxy import http
+from mitmproxy import connection, http, io
+from mitmproxy.proxy.mode_specs import ProxyMode
 
 from mitmcodex.captures.fakes import claims_of
 from mitmcodex.mitm import flowfile
@@ -10,6 +11,7 @@ from mitmcodex.testing import Codex, Proxy, ScriptedClient
 from tests.stock import stock_mitmdump
 from tests.support import ROOT, SCRIPT, flows_in, mitmcodex
 
+FAILOVER = ROOT / "tests/captures/recorded/failover.mitm"
 KEY = "sk-proj-" + "Ab3dEf6hIj9lMn2p" * 2
 PROMPT = f"Mail jo.doe@corp.test\n{KEY} is in /home/jodoe/.env"
 PRIVATE = (KEY[8:24], "jo.doe", "corp.test", "jodoe")
@@ -74,8 +76,29 @@ def test_our_own_capture_keeps_its_verdicts_and_gets_the_users_replacements(star
 
 
 def test_a_damaged_capture_leaves_the_target_alone(tmp_path):
-    (tmp_path / "cut.mitm").write_bytes((ROOT / "tests/captures/recorded/failover.mitm").read_bytes()[:-50])
+    (tmp_path / "cut.mitm").write_bytes(FAILOVER.read_bytes()[:-50])
     (tmp_path / "out.mitm").write_text("before")
     done = mitmcodex("scrub", tmp_path / "cut.mitm", tmp_path / "out.mitm")
     assert (done.returncode, "cut short" in done.stderr) == (2, True)
     assert (tmp_path / "out.mitm").read_text() == "before"
+
+
+@pytest.mark.parametrize("word", ["ed", "message"])
+def test_a_replacement_that_breaks_the_capture_is_refused(word, tmp_path):
+    (capture := tmp_path / "run.mitm").write_bytes(FAILOVER.read_bytes())
+    done = mitmcodex("scrub", capture, capture, "--replace", word, "X")
+    assert (done.returncode, "would no longer replay" in done.stderr) == (2, True)
+    assert [path.read_bytes() for path in tmp_path.glob("*run*")] == [FAILOVER.read_bytes()]
+
+
+def test_a_host_is_replaced_outside_the_headers_too_and_a_misspelt_text_gets_a_warning(tmp_path):
+    with (tmp_path / "raw.mitm").open("wb") as file:
+        for flow in flows_in(FAILOVER):
+            flow.request.host = flow.request.authority = flow.client_conn.sni = "ai.corp.test"
+            flow.server_conn = connection.Server(address=("ai.corp.test", 443), via=("http", ("gate.corp.test", 80)))
+            flow.client_conn.proxy_mode = ProxyMode.parse("upstream:http://gate.corp.test")
+            io.FlowWriter(file).add(flow)
+    texts = ("--replace", "ai.corp.test", "example.com", "--secret", "tangerin3")
+    done = mitmcodex("scrub", tmp_path / "raw.mitm", tmp_path / "clean.mitm", *texts)
+    assert b"corp.test" not in (tmp_path / "clean.mitm").read_bytes()
+    assert (done.stderr.count("Warning"), "--secret number 1 matched nothing" in done.stderr) == (1, True)

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import itertools
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -27,9 +28,14 @@ _SHORTEST = 6
 """A shorter value is replaced in its header alone. Elsewhere it is most likely just a word."""
 _SHORTEST_COOKIE = 12
 
-_VALUE = r"""(?:\\*["']\s*:\s*\\*["']|=\\*["']?)((?=[\w.+/~=-]*[\d-])[\w.+/~=-]{8,})(?![\w.+/~=(\[-])"""
+_IS_GIVEN = r"""(?:(?:\\*["'])?\s*[:=]\s*\\*["']|=)"""
+_OPAQUE = r"((?=[\w.+/~=-]*[\d-])[\w.+/~=-]{8,})(?![\w.+/~=(\[-])"
+_VALUE = _IS_GIVEN + _OPAQUE
+_URL_PASSWORD = re.compile(r"""://[^\s/:@"\\]*+:((?=[^\s/@"\\]*\d)[^\s/@"\\]{8,}+)@""")
 _NAMED: Mapping[Kind, re.Pattern[str]] = {
-    "secrets": re.compile(rf"(?:(?:access|refresh|id)_token|api_?key|client_secret|password){_VALUE}", re.I | re.A),
+    "secrets": re.compile(
+        rf"(?:(?:_token|api_?key|secret(?:_key)?|password){_IS_GIVEN}|bearer (?=\S*\d)){_OPAQUE}", re.I | re.A
+    ),
     "account ids": re.compile(
         rf"(?:(?:account|user|installation|organization|workspace)[_-]id|safety_identifier){_VALUE}", re.ASCII
     ),
@@ -46,6 +52,8 @@ _HOME = re.compile(
 )
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _COOKIE = re.compile(r"(?<==)[^;,\s]+")
+_DEEPEST = 2
+"""A call's arguments are JSON in a string, and may quote more of it."""
 _CACHED_BYTES = 256 * 1024**2
 
 
@@ -55,8 +63,13 @@ class Scrubber:
 
     secrets: Iterable[str] = ()
     renames: Mapping[str, str] = attrs.field(factory=dict)
-    _known: dict[str, Kind] = attrs.field(init=False)
+    _known: dict[str, Kind] = attrs.field(factory=dict, init=False)
     """Values to replace wherever they appear, whatever their form."""
+    _lengths: dict[str, set[int]] = attrs.field(factory=dict, init=False)
+    """Of the learnt values, by how they start. A capture may hold thousands, so no text is searched for each."""
+    _given: dict[str, tuple[str, int]] = attrs.field(factory=dict, init=False)
+    """Each spelling of the user's texts: the text, and how many times it was escaped."""
+    _met: set[str] = attrs.field(factory=set, init=False)
     _fakes: dict[tuple[Kind, str], str] = attrs.field(factory=dict, init=False)
     _serials: "itertools.count[int]" = attrs.field(factory=itertools.count, init=False)
     _counts: Counter[Kind] = attrs.field(factory=Counter, init=False)
@@ -66,7 +79,17 @@ class Scrubber:
     _cached: int = attrs.field(default=0, init=False)
 
     def __attrs_post_init__(self) -> None:
-        self._known = {**dict.fromkeys(self.secrets, "secrets"), **dict.fromkeys(self.renames, "other texts")}
+        kinds: dict[str, Kind] = dict.fromkeys(self.secrets, "secrets")
+        kinds |= dict.fromkeys(self.renames, "other texts")
+        for text, kind in kinds.items():
+            for depth, ascii_only in itertools.product(range(_DEEPEST + 1), (False, True)):
+                spelt = _escaped(text, depth, ascii_only)
+                self._given.setdefault(spelt, (text, depth))
+                self._known.setdefault(spelt, kind)
+
+    def unmet(self) -> list[str]:
+        """The user's texts that it has found nowhere."""
+        return [text for text, depth in self._given.values() if not depth and text not in self._met]
 
     def counts(self) -> dict[Kind, int]:
         """Of different values."""
@@ -82,6 +105,8 @@ class Scrubber:
                 for kind, pattern in _NAMED.items():
                     for value in pattern.findall(text):
                         self._learn(value, kind)
+                for value in _URL_PASSWORD.findall(text):
+                    self._learn(value, "secrets")
 
     def study_header(self, name: str, value: str) -> None:
         for start, end, kind in _private_parts(name, value):
@@ -150,15 +175,21 @@ class Scrubber:
     def _learn(self, value: str, kind: Kind) -> None:
         if len(value) >= _SHORTEST and value not in self._known:
             self._known[value] = kind
+            self._lengths.setdefault(value[:_SHORTEST], set()).add(len(value))
             if claims_of(value):  # making its fake finds the ids in it
                 self._fake(value, kind)
 
     def _spans(self, text: str) -> Iterator[tuple[int, int, Kind]]:
-        for value, kind in self._known.items():
+        for value, (given, _) in self._given.items():
             end = 0
             while (start := text.find(value, end)) >= 0:
                 end = start + len(value)
-                yield start, end, kind
+                self._met.add(given)
+                yield start, end, self._known[value]
+        for start in range(len(text) - _SHORTEST + 1):
+            for length in self._lengths.get(text[start : start + _SHORTEST], ()):
+                if kind := self._known.get(value := text[start : start + length]):
+                    yield start, start + len(value), kind
         yield from ((start, end, "secrets") for start, end in _tokens(text))
         if "@" in text:
             yield from ((*match.span(1), "emails") for match in _EMAIL.finditer(text))
@@ -174,6 +205,9 @@ class Scrubber:
         return "".join(pieces) + text[done:]
 
     def _fake(self, value: str, kind: Kind) -> str:
+        text, depth = self._given.get(value, (value, 0))
+        if depth:
+            return _escaped(self._fake(text, kind), depth, value.isascii())
         kind = "emails" if value not in self.renames and _EMAIL.fullmatch(value) else self._known.get(value, kind)
         if (kind, value) not in self._fakes:
             self._counts[kind] += 1
@@ -192,6 +226,12 @@ class Scrubber:
         if name in ("id", "sub", "name") or name.endswith("_id"):
             self._learn(value, "account ids")
         return self._fake(value, "account ids")
+
+
+def _escaped(text: str, depth: int, ascii_only: bool) -> str:
+    for _ in range(depth):
+        text = json.dumps(text, ensure_ascii=ascii_only)[1:-1]
+    return text
 
 
 def _tokens(text: str) -> Iterator[tuple[int, int]]:

@@ -1,16 +1,15 @@
 """`mitmcodex scrub`: make a capture fit to commit."""
 
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import click
 
-from mitmcodex.captures.record import CaptureError
+from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.captures.scrub import Scrubber
 from mitmcodex.cli.reading import Unreadable, reading
 from mitmcodex.cli.saving import saving
-from mitmcodex.mitm import scrubbing
+from mitmcodex.mitm import flowfile, scrubbing
 from mitmcodex.protocol.text import printable
 
 
@@ -26,17 +25,40 @@ def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[
     if source.is_fifo():
         raise click.UsageError("IN is read more than once, so it cannot be a pipe. Save it to a file first.")
     with reading(source) as capture:  # a damaged file is refused before anything is written
-        deque(capture, maxlen=0)
+        outline = _outline(capture)
     scrubber = Scrubber(secrets, dict(renames))
     try:
         with saving(target) as file:
             tally = scrubbing.scrub(source, file, scrubber)
+            file.flush()
+            if (draft := Path(file.name)).is_file() and not tally.emptied and not _has_outline(draft, outline):
+                raise Unreadable(
+                    "Nothing was written: the copy would no longer replay, because a replaced text is also part of "
+                    "the protocol. Give --secret and --replace longer texts, such as a whole path."
+                )
     except CaptureError as error:
         raise Unreadable(str(error)) from None
     replaced = ", ".join(f"{kind}: {count}" for kind, count in scrubber.counts().items())
     click.echo(printable(f"Wrote {tally.written} flows to {target}. Replaced {replaced}."))
+    for text in scrubber.unmet():  # a secret is not printed
+        given = f"--secret number {secrets.index(text) + 1}" if text in secrets else f"--replace {printable(text)}"
+        click.echo(f"Warning: {given} matched nothing. Check its spelling and case.", err=True)
     if tally.left_out:
         click.echo(f"Flows left out, because they are not Codex's: {tally.left_out}.")
     if tally.emptied:
         click.echo(f"Bodies left empty, because they cannot be decompressed: {tally.emptied}.")
     click.echo("Only known forms are found. Read it before you commit it, with `mitmcodex show`.", err=True)
+
+
+def _outline(capture: Iterable[CapturedTurn]) -> list[tuple[str, ...]]:
+    """What a replay leans on, and scrubbing must not change."""
+    return [
+        (turn.facts.outcome, *(item.type for item in turn.reply.items)) for turn in capture if turn.facts.kind == "turn"
+    ]
+
+
+def _has_outline(path: Path, outline: list[tuple[str, ...]]) -> bool:
+    try:
+        return _outline(flowfile.read(path)) == outline
+    except CaptureError:
+        return False

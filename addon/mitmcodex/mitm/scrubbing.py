@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 import attrs
+from mitmproxy import connection, http, io
 from mitmproxy import flow as flows
-from mitmproxy import http, io
 from mitmproxy.exceptions import FlowReadException
+from mitmproxy.proxy.mode_specs import ProxyMode
 
 from mitmcodex.captures import facts, stock
 from mitmcodex.captures.record import CaptureError
@@ -75,6 +76,8 @@ def _study(flow: http.HTTPFlow, scrubber: Scrubber) -> None:
 
 def _rewrite(flow: http.HTTPFlow, scrubber: Scrubber, tally: Tally) -> None:
     flow.request.data.path = scrubber.document(flow.request.data.path)
+    flow.request.data.host = scrubber.text(flow.request.data.host)
+    flow.request.data.authority = scrubber.document(flow.request.data.authority)
     for message in _messages(flow):
         _rewrite_body(message, scrubber, tally)
         for fields in filter(None, [message.headers, message.trailers]):
@@ -89,11 +92,13 @@ def _rewrite(flow: http.HTTPFlow, scrubber: Scrubber, tally: Tally) -> None:
     flow.comment = scrubber.text(flow.comment)
     flow.metadata = scrubber.values({key: value for key, value in flow.metadata.items() if key == facts.KEY})
     flow._backup = None  # the flow as it was before an edit
-    for end in (flow.client_conn, flow.server_conn):
-        end.peername = end.peername and ("127.0.0.1", end.peername[1])
-        end.sockname = end.sockname and ("127.0.0.1", end.sockname[1])
-        end.certificate_list = []
-    flow.client_conn.mitmcert = None
+    client = flow.client_conn
+    client.peername, client.sockname = ("127.0.0.1", client.peername[1]), ("127.0.0.1", client.sockname[1])
+    client.certificate_list, client.sni, client.error = [], None, None
+    client.mitmcert = None
+    # These name the proxies and gateways of the network that it was recorded on.
+    client.proxy_mode = ProxyMode.parse("regular")
+    flow.server_conn = connection.Server(address=(flow.request.host, flow.request.port))
 
 
 def _rewrite_body(message: http.Message, scrubber: Scrubber, tally: Tally) -> None:

@@ -1,6 +1,10 @@
 import codecs
+import contextlib
 import json
+import os
 import shutil
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -135,6 +139,7 @@ def test_every_kind_of_ending_replays(backend, start_proxy, connect, tmp_path, p
     same = (tmp_path / "all.mitm", "--set", f"codex_plugins={options['codex_plugins']}")
     done = replay(*same)
     assert done.exit_code == 0, done.stdout
+    assert "8 of them failed or broke off when recorded" in done.stdout
     bare = replay(tmp_path / "all.mitm", "--junit", tmp_path / "junit.xml")
     assert bare.exit_code == 1
     assert "turn 2: no longer denied by policy (request): not <that> \\x1b[31m" in bare.stdout
@@ -240,3 +245,22 @@ def test_bad_arguments_are_explained(arguments, message, capture, monkeypatch):
     monkeypatch.chdir(capture.parent)
     done = replay(capture, *arguments)
     assert (done.exit_code, message in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("option", [["--junit"], ["--update", "--baseline"]])
+def test_an_option_that_lacks_its_path_does_not_overwrite_the_first_capture(option, capture, tmp_path):
+    first = shutil.copyfile(capture, tmp_path / "first.mitm")
+    assert replay(*option, first, capture).exit_code == 2
+    assert first.read_bytes() == capture.read_bytes()
+
+
+def test_a_finding_does_not_share_a_line_with_the_progress_bar(capture, policy):
+    ours, theirs = pytest.importorskip("pty").openpty()
+    command = [sys.executable, "-m", "mitmcodex.cli", "replay", capture.name, "--set", f"codex_plugins={policy}"]
+    env, shown = {**os.environ, "TERM": "xterm"}, b""
+    with subprocess.Popen(command, cwd=capture.parent, env=env, stdout=theirs, stderr=theirs):
+        os.close(theirs)
+        with os.fdopen(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+            while piece := terminal.read(4096):
+                shown += piece
+    assert b"\r\x1b[2Krun.mitm: thread" in shown  # the bar's line is wiped first

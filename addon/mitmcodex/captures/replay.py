@@ -41,6 +41,8 @@ class Replay:
     """Without prewarms and sibling calls."""
     unproven: int = attrs.field(default=0, init=False)
     """Turns whose own upstream request is not in the capture, and that the history checks judged."""
+    unanswered: int = attrs.field(default=0, init=False)
+    """Turns that match as failures, and so show little: a capture made with an expired login has only these."""
     _checker: Checker = attrs.field(factory=Checker, init=False)
     _reported: dict[str, set[str]] = attrs.field(factory=dict, init=False)
     _has_diffed: bool = attrs.field(default=False, init=False)
@@ -54,7 +56,9 @@ class Replay:
             started, name, count = time.perf_counter(), _name(captured), count + 1
             turn = await rerun.run(captured)
             result = Result.of(turn)
-            self.turns += captured.facts.kind == "turn" and not captured.facts.prewarm
+            if captured.facts.kind == "turn" and not captured.facts.prewarm:
+                self.turns += 1
+                self.unanswered += captured.facts.outcome in ("failed", "cancelled")
             if self.update is not None:
                 self.update.add(name, captured.facts.thread, result)
             if accepted is None:

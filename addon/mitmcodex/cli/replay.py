@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import re
+import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +15,7 @@ from mitmcodex.captures import junit
 from mitmcodex.captures.baseline import Baseline
 from mitmcodex.captures.junit import Suite
 from mitmcodex.captures.record import CaptureError
-from mitmcodex.captures.replay import Replay
+from mitmcodex.captures.replay import Case, Replay
 from mitmcodex.cli.reading import Unreadable, reading
 from mitmcodex.cli.saving import saving
 from mitmcodex.mitm.options import comma_separated
@@ -23,6 +25,7 @@ from mitmcodex.plugins.slot import counted
 from mitmcodex.protocol.text import printable
 
 _OPTIONS = ("codex_plugins", "codex_plugin_config", "codex_opa_url")
+_STARTS_AS_FLOW = re.compile(rb"\d+:\d+:").match
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -42,7 +45,7 @@ def replay(
     if baseline and len(files) > 1:
         raise click.UsageError("--baseline takes one capture. Without it, each FILE has its own FILE.baseline.json.")
     for written in filter(None, [junit_file, baseline]):
-        if any(written.resolve() == file.resolve() for file in files):
+        if _is_capture(written):  # as after `--junit *.mitm`
             raise click.UsageError(f"{printable(str(written))} is a capture, and would be overwritten.")
 
     async def replay_all() -> list[Suite]:
@@ -56,22 +59,28 @@ def replay(
     raise SystemExit(2 if any(suite.error for suite in suites) else int(differs))
 
 
+def _is_capture(path: Path) -> bool:
+    try:
+        if not path.is_file():  # a pipe must not be read
+            return False
+        with path.open("rb") as file:
+            return bool(_STARTS_AS_FLOW(file.read(64)))
+    except OSError:
+        return False
+
+
 async def _replay_file(path: Path, settings: Sequence[str], baseline: Path | None, update: bool) -> Suite:
     suite = Suite(printable(str(path)))
     place = baseline or baselines.path_for(path)
-    async with contextlib.aclosing(
-        _plugins(settings)
-    ) as plugins:  # new ones, so that no file's result leans on another
+    plugins = _plugins(settings)  # new ones, so that no file's result leans on another
+    async with contextlib.aclosing(plugins):
         try:
             accepted = Baseline.load(place) if not update and (baseline or place.exists()) else None
             run = Replay(plugins, accepted, Baseline() if update else None)
             with reading(path) as capture:
                 async for case in run.cases(capture):
                     suite.cases.append(case)
-                    for finding in case.findings:
-                        click.echo(f"{suite.name}: {case.name}: {finding}")
-                    if case.diff:
-                        click.echo(textwrap.indent(case.diff, "    "))
+                    _show(suite, case)
             if not run.turns:
                 raise CaptureError(f"Cannot replay {suite.name}: it has only prewarms, and no turn.")
             click.echo(f"{suite.name}: {_summary(suite, run)}")
@@ -85,11 +94,19 @@ async def _replay_file(path: Path, settings: Sequence[str], baseline: Path | Non
     return suite
 
 
+def _show(suite: Suite, case: Case) -> None:
+    lines = [f"{suite.name}: {case.name}: {finding}" for finding in case.findings]
+    for text in filter(None, [*lines, textwrap.indent(case.diff, "    ")]):
+        click.echo(text, file=sys.stdout)  # by default click writes past the stream that makes room for the bar
+
+
 def _summary(suite: Suite, run: Replay) -> str:
     against = "the capture" if run.baseline is None else "the baseline"
     notes = [note for case in suite.cases for note in case.findings]
     found = counted(len(notes), "finding") if notes else "no findings"
     summary = f"{counted(run.turns, 'turn')} replayed against {against}, {found}"
+    if run.unanswered:
+        summary += f". {run.unanswered} of them failed or broke off when recorded"
     if run.unproven:
         summary += f". The history checks judged {run.unproven}, for which it holds no upstream request"
     if not run.plugins.slots and any(note.startswith("no longer") for note in notes):

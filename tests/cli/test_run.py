@@ -129,6 +129,12 @@ def test_a_failed_start_runs_nothing_and_keeps_the_last_capture(settings, stand_
     assert "hunter2" not in done.stderr
 
 
+def test_a_replay_needs_none_of_the_users_network_settings(settings, stand_in):
+    env = {"ALL_PROXY": "socks5://127.0.0.1:9", "SSL_CERT_FILE": os.devnull}
+    done = mitmcodex("run", *settings, f"--set=codex_replay={RECORDING}", "--", stand_in, env=env)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_without_a_terminal_the_command_ends_when_the_proxy_dies(start, tmp_path):
     addon = tmp_path / "die.py"
     addon.write_text("import os\ndef client_connected(client):\n    os._exit(3)\n", encoding="utf-8")

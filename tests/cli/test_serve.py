@@ -128,6 +128,12 @@ def test_a_bad_option_fails_it(command):
     assert "codex_max_body" in done.stdout + done.stderr
 
 
+def test_the_console_says_that_it_needs_a_terminal(command):
+    done = mitmcodex(*command[3:], "--ui", "console", "-p", "0")
+    assert done.returncode == 1
+    assert "needs a terminal" in done.stderr
+
+
 def test_the_script_explains_a_mitmdump_from_another_environment(tmp_path):
     assert mitmcodex("script").stdout.strip() == str(PATH)
     *python, code = launcher("mitmdump")

@@ -11,6 +11,7 @@ import click
 from mitmcodex.script import PATH, launcher
 
 _TOOLS: dict[str, Literal["mitmproxy", "mitmweb"]] = {"console": "mitmproxy", "web": "mitmweb"}
+_ONLY_PRINT = {"-h", "--options", "--commands", "--version"}
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
@@ -21,6 +22,8 @@ def serve(ui: str | None, arguments: tuple[str, ...]) -> None:
 
     Other arguments go to mitmproxy, such as -p PORT, -w FILE and --set OPTION=VALUE. -h lists them all.
     """
+    if ui == "console" and not sys.stdout.isatty() and _ONLY_PRINT.isdisjoint(arguments):
+        raise click.ClickException("--ui console needs a terminal. Leave it out for a log, or use --ui web.")
     # As an option rather than a flag, so that both --listen-host and config.yaml win over it.
     loopback = [] if any("listen_host" in given for given in arguments) else ["--set", "listen_host=127.0.0.1"]
     command = [*launcher(_TOOLS[ui] if ui else "mitmdump"), "-s", str(PATH), *loopback, *arguments]

@@ -29,7 +29,7 @@ class Tether:
     def running(self) -> None:
         threading.Thread(target=_stop_when_input_ends, daemon=True).start()
         startup_errors = ctx.master.addons.get("errorcheck").logger.has_errored
-        if not startup_errors:
+        if not startup_errors and not ctx.options.codex_replay:  # a replay dials nothing
             _reach_out_as_codex_would()
         if not startup_errors:
             services: Services = ctx.master.addons.get("codex").services

@@ -36,6 +36,7 @@ _SOCKET_ONLY = ("x-codex-ws-", "ws_request_header_", "x-codex-turn-state")
 class Bridge:
     def __init__(self, session: aiohttp.ClientSession, upstream: str, fault: str) -> None:
         self.session, self.upstream, self.fault = session, upstream.rstrip("/"), fault
+        self.unreachable = f"lossy_proxy: nothing answers at {upstream}. Start the next hop there."
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         url = self.upstream + request.raw_path
@@ -43,11 +44,18 @@ class Bridge:
         socket = web.WebSocketResponse(max_msg_size=0)
         if socket.can_prepare(request):
             await socket.prepare(request)
-            with contextlib.suppress(ConnectionError):
+            try:
                 await self.serve(socket, url, headers)
+            except aiohttp.ClientConnectorError:
+                await socket.send_json(_error(502, "upstream_error", self.unreachable))
+            except ConnectionError:
+                pass  # the client has left
             return socket
-        async with self.session.request(request.method, url, headers=headers, data=await request.read()) as response:
-            return web.Response(status=response.status, body=await response.read(), content_type=response.content_type)
+        try:
+            response = await self.session.request(request.method, url, headers=headers, data=await request.read())
+        except aiohttp.ClientConnectorError:
+            return web.Response(status=502, text=self.unreachable)
+        return web.Response(status=response.status, body=await response.read(), content_type=response.content_type)
 
     async def serve(self, socket: web.WebSocketResponse, url: str, headers: dict[str, str]) -> None:
         sent: Items = []
@@ -102,7 +110,10 @@ async def main() -> None:
         app.router.add_route("*", "/{path:.*}", Bridge(session, given.upstream, given.fault).handle)
         runner = web.AppRunner(app)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", given.port).start()
+        try:
+            await web.TCPSite(runner, "127.0.0.1", given.port).start()
+        except OSError as error:
+            parser.error(f"{error.strerror}. Choose another --port.")
         print(f'openai_base_url = "http://127.0.0.1:{runner.addresses[0][1]}/backend-api/codex"', flush=True)
         await asyncio.Event().wait()
 

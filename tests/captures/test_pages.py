@@ -2,6 +2,7 @@ import json
 import re
 
 import attrs
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -68,9 +69,10 @@ def test_verdicts_and_withheld_items_show():
     assert "| Tidying.\n! call shell (c1), withheld from the client\n!   | rm -r ." in shown
 
 
-def test_text_that_a_plugin_masked_shows_only_in_the_frames_own_view():
+@pytest.mark.parametrize("change", [{"verdicts": [Verdict("leaks", "request", "rewrite")]}, {"edited": True}])
+def test_text_that_was_taken_out_shows_only_in_the_frames_own_view(change):
     frame = json.dumps({"type": "response.create", "input": [user("my hunter2")]}).encode()
-    turn = turn_with([user("my [masked]")], frame=frame, socket="s", verdicts=[Verdict("leaks", "request", "rewrite")])
+    turn = turn_with([user("my [masked]")], frame=frame, socket="s", **change)
     assert "hunter2" not in text_of(turn) + listing.row_text(1, turn)
     assert "hunter2" in layout.as_text([pages.client_frame(turn)])
 
@@ -130,9 +132,21 @@ def test_a_change_is_visible_wherever_it_hides():
         return changes([old], [new])["items"][0]["detail"]
 
     assert re.search("-.*Monday.*\n\\+.*Tuesday", detail(user("x " * 5000 + "Monday"), user("x " * 5000 + "Tuesday")))
-    assert '+  "id": "msg_2"' in detail(user("a") | {"id": "msg_1"}, user("a") | {"id": "msg_2"})
+    assert '+   "id": "msg_2"' in detail(user("a") | {"id": "msg_1"}, user("a") | {"id": "msg_2"})
     sealed = [{"type": "reasoning", "encrypted_content": letter * 9} for letter in "ab"]
     assert detail(*sealed) == "(its sealed or encoded content differs)"
+
+
+def test_every_long_line_is_shown_at_its_change():
+    old, new = (user("\n".join("x " * 500 + word for word in words)) for words in (("Mon", "Tue"), ("Wed", "Thu")))
+    assert re.findall("Mon|Tue|Wed|Thu", changes([old], [new])["items"][0]["detail"]) == ["Mon", "Tue", "Wed", "Thu"]
+
+
+@pytest.mark.parametrize(("last", "ending"), [("999", []), ("Last", ["..."])])
+def test_a_line_added_to_a_long_text_is_one_change(last, ending):
+    lines = list(map(str, range(1000)))
+    compared = changes([user("\n".join(lines))], [user("\n".join(["First", *lines[:-1], last]))])
+    assert compared["items"][0]["detail"].split("\n") == ["+ First", "  0", *ending]
 
 
 def test_context_sorts_codexs_own_messages_and_weighs_images_by_the_piece():

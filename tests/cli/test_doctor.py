@@ -38,11 +38,15 @@ def check(tmp_path):
         (BASE + 'model_provider = "x"', "Codex then ignores openai_base_url"),
         ('openai_base_url = "https://chatgpt.com/backend-api/codex"', "names no proxy"),
         ('openai_base_url = "http://me:secret@127.0.0.1:9/v1?key=secret"', "base URL is http://127.0.0.1:9/v1."),
-        (BASE.encode("utf-16"), "Save it as UTF-8.\nok: Codex's base URL is http://127.0.0.1:9/"),
+        (BASE.encode("utf-16"), "Codex will not start. Save it as UTF-8.\nok: Codex's base URL is"),
     ],
 )
 def test_config(check, content, expected):
     assert expected in check(content)
+
+
+def test_a_config_that_stops_codex_is_a_problem(check):
+    assert check(BASE.encode("utf-16")).startswith("problem: ")
 
 
 def test_a_good_config_is_good_however_it_was_saved(check):
@@ -147,6 +151,15 @@ def test_both_log_formats_are_counted_by_day_and_cause(tmp_path):
     ]
     assert "losing history, last on 2026-03-02" in text(notes)
     assert on_disk(path.parent) == before
+
+
+def test_a_log_vouches_only_for_the_time_that_it_covers(tmp_path):
+    path = tmp_path / "logs_2.sqlite"
+    with contextlib.closing(sqlite3.connect(path, autocommit=True)) as database:
+        database.execute("CREATE TABLE logs (ts INTEGER, target TEXT, level TEXT, feedback_log_body TEXT)")
+        assert text(logs.check(path)[0]).startswith(f"warning: {path} is empty")
+        database.execute("INSERT INTO logs VALUES (?, 'a', 'INFO', 'b')", [int(datetime(2026, 3, 1, 12).timestamp())])
+    assert text(logs.check(path)[0]).endswith("no rejections, up to its last line at 2026-03-01 12:00:00.")
 
 
 @pytest.mark.parametrize("content", [b"", b"not a database" * 99])

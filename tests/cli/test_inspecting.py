@@ -1,6 +1,7 @@
 """`turns`, `show`, `diff` and `context`, on a capture that the real mitmdump wrote."""
 
 import json
+import os
 import re
 import sys
 
@@ -10,6 +11,7 @@ from click.testing import CliRunner
 from mitmcodex.cli.main import main
 from mitmcodex.testing import FakeBackend, Proxy, Reply, ScriptedClient
 from tests import stories
+from tests.flowfiles import create, post, save
 from tests.screens import Terminal
 from tests.stock import stock_mitmdump
 from tests.support import SCRIPT, mitmcodex
@@ -66,10 +68,13 @@ def test_turns_lists_every_turn_with_its_row(capture):
     assert re.fullmatch(r" +3 .* main +2 +gpt-5.5 +work +1/5 .* completed +output of exec_command .*", lines[FAILOVER])
 
 
-def test_rows_and_the_progress_bar_do_not_mix_in_a_terminal(capture, tmp_path):
-    with Terminal(tmp_path, [sys.executable, "-m", "mitmcodex.cli", "turns", capture]) as terminal:
+def test_rows_fit_a_narrow_terminal_and_do_not_mix_with_the_progress_bar(capture, tmp_path):
+    terminal = Terminal(tmp_path, [sys.executable, "-m", "mitmcodex.cli", "turns", capture])
+    terminal.columns = 80
+    with terminal:
         lines = terminal.wait_for(r"\n  13 ").splitlines()
     assert [line.split()[0] for line in lines[:14]] == ["N", *map(str, range(1, 14))]
+    assert re.search(r"work .* completed +output of exec", lines[FAILOVER])
 
 
 def test_a_thread_keeps_its_row_numbers(capture):
@@ -123,10 +128,26 @@ def test_diff_names_the_first_break_and_its_cost(capture):
     assert (compared["from"], compared["prefix_break"]) == (IMAGE, {"item": 5})
     assert 0 < usage["cached"] < compared["lost_cached_tokens"] == usage["input"] - usage["cached"]
     [changed] = compared["items"]
-    assert changed["detail"].endswith("-1 failed, 41 passed\n+1 failed, [trimmed]")
+    assert changed["detail"].endswith("- 1 failed, 41 passed\n+ 1 failed, [trimmed]")
     text = run("diff", capture, REWRITTEN).stdout
     assert "The prefix broke at item 5 of 8: output of exec_command (call_1), changed." in text
     assert f"That cost {compared['lost_cached_tokens']:,} cached tokens." in text
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs /dev/stdin")
+def test_diff_does_not_read_a_pipe_twice(capture):
+    done = mitmcodex("diff", "/dev/stdin", REWRITTEN, stdin=capture.read_bytes())
+    assert (done.returncode, f"diff FILE {IMAGE} {REWRITTEN}" in done.stderr) == (2, True)
+
+
+def test_diff_passes_over_a_turn_that_the_user_resent(tmp_path):
+    flows = [post(create(*texts)) for texts in ("a", "ab", "a", "abc")]
+    flows[2].is_replay = "request"
+    assert as_json("diff", save(tmp_path / "resent.mitm", *flows), 4)["from"] == 2
+
+
+def test_diff_gives_the_backends_count_after_a_turn_that_has_none(capture):
+    assert "The backend had " in run("diff", capture, REFUSED, OTHER_MODEL).stdout
 
 
 def test_diff_blames_a_field_or_an_account(capture):
@@ -158,9 +179,9 @@ def test_context_shares_add_up_to_the_backends_count(capture):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("show 14", "has 13 turns, so there is no turn 14"),
-        ("context 99", "no turn 99"),
-        ("diff 2 99", "no turn 99"),
+        ("show 14", "has 13 rows, so there is no row 14"),
+        ("context 99", "no row 99"),
+        ("diff 2 99", "no row 99"),
         ("diff 2", "No turn of its thread comes before row 2"),
         ("show 0", "0 is not in the range"),
     ],

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from tests.flowfiles import answer, create, save, socket
+from tests.flowfiles import answer, create, post, save, socket
+from tests.screens import Terminal
 from tests.support import mitmcodex
 
 
@@ -19,9 +20,16 @@ def test_findings_go_to_stdout_with_status_1(capture):
     done = mitmcodex("lint", capture)
     assert (done.returncode, done.stderr) == (1, "")
     assert done.stdout.splitlines() == [
-        "turn 2 (thread thread-1, #2): lost-answer: The last answer is missing: assistant message msg_a.",
+        "row 2 (turn 2 of thread thread-1): lost-answer: The last answer is missing: assistant message msg_a.",
         "Turns checked: 3. Findings: 1.",
     ]
+
+
+def test_a_clean_verdict_says_what_it_could_not_see(tmp_path):
+    streamed = post(create("one"))
+    streamed.request.data.content = None
+    done = mitmcodex("lint", save(tmp_path / "streamed.flows", streamed, post(create("two"))))
+    assert (done.returncode, "lacks the history of 1 turn," in done.stderr) == (0, True)
 
 
 def test_a_cut_file_gives_what_could_be_read_and_status_2(capture):
@@ -56,3 +64,10 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_gets_the_results(capture):
     os.close(terminal)
     assert "[red]café.flows" in shown and "━" in shown
     assert len(json.loads(done.stdout)) == 1
+
+
+def test_lines_that_are_printed_while_reading_do_not_mix_with_the_bar(capture, tmp_path):
+    line = ["sh", "-c", '"$@" | cat', "sh", sys.executable, "-m", "mitmcodex.cli", "replay", capture.name]
+    with Terminal(tmp_path, line) as terminal:
+        screen = terminal.wait_for("turns replayed")
+    assert screen.startswith(f"{capture.name}: thread thread-1, turn 2") and "━" not in screen

@@ -2,7 +2,12 @@
 
 import json
 import re
+import socket
+import subprocess
+import sys
+from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from mitmcodex.mitm import flowfile
@@ -202,3 +207,15 @@ def test_denials_are_clean(start_proxy, start_codex, tmp_path):
     codex.stop()
     proxy.stop()
     assert warnings(proxy) == findings(tmp_path / "ours.flows") == []
+
+
+def test_the_lossy_proxy_explains_a_missing_upstream_and_a_busy_port(connect):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        nowhere = SimpleNamespace(url=f"http://127.0.0.1:{closed.getsockname()[1]}")
+        with lossy_proxy(nowhere, "none") as lossy:
+            assert f"nothing answers at {nowhere.url}" in connect(lossy).ask("Hello").error["message"]
+            assert "nothing answers" in httpx.get(f"{lossy.base_url}/models", trust_env=False).text
+            again = [ROOT / "examples" / "lossy_proxy.py", "--upstream", nowhere.url, "--port", lossy.url.split(":")[2]]
+            done = subprocess.run([sys.executable, *again], capture_output=True, encoding="utf-8", timeout=60)
+    assert (done.returncode, "Choose another --port." in done.stderr) == (2, True)

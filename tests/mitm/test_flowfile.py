@@ -62,7 +62,7 @@ def test_an_unknown_parent_has_the_servers_outcome(read):
         (200, "completed", False),
         (200, "completed", True),
     ]
-    assert [(finding.position, finding.kind) for finding in lint(turns)] == [(1, "lost-history")]
+    assert [(finding.n, finding.kind) for finding in lint(turns)] == [(1, "lost-history")]
 
 
 @pytest.mark.parametrize(("by_client", "outcome"), [(True, "cancelled"), (False, "failed")])
@@ -98,6 +98,17 @@ def test_no_record_holds_a_credential(read):
         held = repr((record.facts, record.headers, record.response_headers, record.frame, record.response_body))
         assert "Bad token [masked]" in held
         assert TOKEN not in held + record.body.decode() and HEADERS["cookie"] not in held
+
+
+def test_a_copy_of_the_token_is_masked_in_headers_and_errors(read):
+    broken = post(create("one"), headers={"x-forwarded-authorization": f"Bearer {TOKEN}"})
+    broken.response.headers["x-echo"] = TOKEN
+    broken.error = tflow.terr(f"Illegal header value {TOKEN}")
+    on_a_socket = socket(create("two"), *answer("a"))
+    on_a_socket.request.headers["x-forwarded-authorization"] = f"Bearer {TOKEN}"
+    for record in read(broken, on_a_socket):
+        assert record.headers["x-forwarded-authorization"] == "Bearer [masked]"
+        assert TOKEN not in repr((record.facts, record.response_headers, record.response_body))
 
 
 def test_a_turn_that_the_user_resent_is_no_part_of_its_thread(read):

@@ -18,24 +18,24 @@ _ITEM_OVERHEAD = 300
 
 @attrs.frozen
 class Finding:
-    position: int
-    """Counts the file's turns from 1, prewarms included, as `mitmcodex turns` does."""
+    n: int
+    """The row, as `mitmcodex turns` counts them."""
     thread: str
-    number: int
-    """The turn's number in its thread."""
+    turn: int
+    """Its number in its thread."""
     kind: Kind
     message: str
 
     def __str__(self) -> str:
-        return f"turn {self.position} (thread {self.thread or '-'}, #{self.number}): {self.kind}: {self.message}"
+        return f"row {self.n} (turn {self.turn} of thread {self.thread or '-'}): {self.kind}: {self.message}"
 
 
 def lint(turns: Iterable[CapturedTurn]) -> Iterator[Finding]:
     """Each fault, once, at the turn where it first shows. Sibling calls are passed over."""
     checker, clients = Checker(), _Clients()
-    for position, turn in enumerate((turn for turn in turns if turn.facts.kind == "turn"), start=1):
+    for row, turn in enumerate((turn for turn in turns if turn.facts.kind == "turn"), start=1):
         for fault in (Checker() if turn.resent else checker).check(_step(turn, clients.request_of(turn))):
-            yield Finding(position, turn.facts.thread, turn.facts.number, fault.kind, fault.message)
+            yield Finding(row, turn.facts.thread, turn.facts.number, fault.kind, fault.message)
 
 
 @attrs.define

@@ -1,5 +1,6 @@
 """A turn as one row of a list."""
 
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,27 +13,35 @@ from mitmcodex.protocol.text import one_line
 
 _CALL_WITHIN = 32
 """How far back an output's call is looked for. Decoding every item of every turn would slow a listing."""
-_HEADINGS = (
-    "N",
-    "started",
-    "thread",
-    "turn",
-    "model",
-    "account",
-    "items",
-    "in",
-    "cached",
-    "out",
-    "outcome",
-    "last item",
-)
-WIDE = "{:>4}  {:14}  {:8}  {:>4}  {:12}  {:10}  {:>7}  {:>7}  {:>7}  {:>6}  {:11}  {}"
-NARROW = "{3:>4}  {5:10}  {6:>7}  {7:>7}  {8:>7}  {10:11}  {11:.36}"
-"""For one thread, in a small window."""
+_COLUMNS = {
+    "N": ">4",
+    "started": "14",
+    "thread": "8",
+    "turn": ">4",
+    "model": "12",
+    "account": "10",
+    "items": ">7",
+    "in": ">7",
+    "cached": ">7",
+    "out": ">6",
+    "outcome": "11",
+    "last item": "",
+}
+_FIRST_TO_GO = ("out", "model", "started", "items", "cached", "account", "in", "turn")
+_LEAST_OF_LAST_ITEM = 16
 
 
-def heading(columns: str = WIDE) -> str:
-    return columns.format(*_HEADINGS)
+def columns(width: int | None = None, without: Collection[str] = ()) -> list[str]:
+    """As many as leave a line of `width` room to say what its turn was about."""
+    names = [name for name in _COLUMNS if name not in without]
+    for name in _FIRST_TO_GO:
+        if width is not None and heading(names).index("last item") + _LEAST_OF_LAST_ITEM > width:
+            names.remove(name)
+    return names
+
+
+def heading(names: Iterable[str] = _COLUMNS) -> str:
+    return _line(names, {name: name for name in _COLUMNS})
 
 
 def thread_of(facts: Facts) -> str:
@@ -45,10 +54,10 @@ def short_thread(thread: str) -> str:
     return one_line(thread[-8:], 8) or "-"
 
 
-def row_text(row: int, turn: CapturedTurn, columns: str = WIDE) -> str:
+def row_text(row: int, turn: CapturedTurn, names: Iterable[str] = _COLUMNS) -> str:
     facts = turn.facts
     usage = None if facts.prewarm else facts.usage
-    return columns.format(
+    cells = (
         row,
         f"{_started(turn).astimezone():%m-%d %H:%M:%S}",
         short_thread(facts.thread),
@@ -59,7 +68,8 @@ def row_text(row: int, turn: CapturedTurn, columns: str = WIDE) -> str:
         *((usage.input, usage.cached, usage.output) if usage else "---"),
         "prewarm" if facts.prewarm and facts.outcome == "completed" else facts.outcome,
         _last_item(turn, 60),
-    ).rstrip()
+    )
+    return _line(names, dict(zip(_COLUMNS, cells, strict=True)))
 
 
 def row_json(row: int, turn: CapturedTurn) -> dict[str, Any]:
@@ -91,6 +101,10 @@ def row_json(row: int, turn: CapturedTurn) -> dict[str, Any]:
         "attempts": [attrs.asdict(attempt) for attempt in facts.attempts],
         "verdicts": [attrs.asdict(verdict) for verdict in facts.verdicts],
     }
+
+
+def _line(names: Iterable[str], cells: Mapping[str, object]) -> str:
+    return "  ".join(format(cells[name], _COLUMNS[name]) for name in names).rstrip()
 
 
 def _started(turn: CapturedTurn) -> datetime:

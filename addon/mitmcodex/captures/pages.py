@@ -31,8 +31,8 @@ def journey(turn: CapturedTurn) -> Section:
     """What happened to the turn on its way, in order."""
     facts = turn.facts
     sent = _client_sent(turn)
-    was_rewritten = any(verdict.action == "rewrite" and verdict.enforced for verdict in facts.verdicts)
-    blocks = [Block(sent.title) if was_rewritten else sent]  # what a plugin masked must not come back in an export
+    was_changed = facts.edited or any(verdict.action == "rewrite" and verdict.enforced for verdict in facts.verdicts)
+    blocks = [Block(sent.title) if was_changed else sent]  # what was taken out must not come back in an export
     blocks += [_verdict(verdict) for verdict in facts.verdicts if verdict.phase == "request"]
     if facts.edited:
         blocks.append(Block("edited in mitmproxy, by you or by an addon"))

@@ -43,6 +43,11 @@ class CapturedTurn:
         """What the client sent."""
         return self.body if self.facts.frame is None else self.facts.frame
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it asks for an answer to a whole conversation. A prewarm, or a delta with no history, does not."""
+        return self.facts.kind == "turn" and self.facts.complete and not self.facts.prewarm
+
     @cached_property
     def request(self) -> Request:
         """A body that cannot be read gives a request with no items."""

@@ -51,6 +51,13 @@ class Exchange:
     def credentials(self) -> Credentials:
         return Credentials(dict(self.headers))
 
+    def mask(self, text: str) -> str:
+        return self.credentials.mask(text.encode(errors="replace")).decode()
+
+    def shown(self, pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+        """Headers without the credentials, which a gateway may have copied into a header of its own."""
+        return headers.forwardable((name, self.mask(value)) for name, value in pairs)
+
 
 def route_of(method: str, target: str, names: Iterable[str]) -> Route | None:
     """The Codex route that a request with these header names is for. Other proxies have base paths of their own."""
@@ -70,10 +77,10 @@ class Rebuilder:
     def posted(self, exchange: Exchange) -> CapturedTurn:
         """A turn that was POSTed, or a sibling call."""
         own, status = exchange.credentials, exchange.status
-        turn = Turn.posted(exchange.route, headers.forwardable(exchange.headers), own.mask(exchange.body))
+        turn = Turn.posted(exchange.route, exchange.shown(exchange.headers), own.mask(exchange.body))
         turn.sent, turn.failure, turn.started_at = turn.request, None, exchange.started_at
         body = own.mask(exchange.response_body or b"")
-        turn.reply.headers = headers.forwardable(exchange.response_headers)
+        turn.reply.headers = exchange.shown(exchange.response_headers)
         if status is not None and status >= 300:
             turn.failure = errors.from_response(status, turn.reply.headers, body)
         elif exchange.route.is_turn and (exchange.response_body is not None or exchange.error):
@@ -85,7 +92,7 @@ class Rebuilder:
     def socket(self, handshake: Exchange, stream: Iterable[Frame]) -> Iterator[CapturedTurn]:
         """The turns on one socket. Only the history and the running response are held."""
         own = handshake.credentials
-        transcript = Transcript(handshake.id, headers.forwardable(handshake.headers), handshake.route.target)
+        transcript = Transcript(handshake.id, handshake.shown(handshake.headers), handshake.route.target)
         waiting: deque[Frame] = deque()
         turn: Turn | None = None
         is_whole = True
@@ -166,7 +173,7 @@ def _settle(turn: Turn, exchange: Exchange) -> None:
     elif exchange.client_left:
         turn.cancelled = True
     else:
-        message = exchange.error or "The server stopped before the response was complete."
+        message = exchange.mask(exchange.error) or "The server stopped before the response was complete."
         turn.failure = Failure(502, {"type": "server_error", "code": "upstream_error", "message": message})
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import attrs
 
-from mitmcodex.captures.facts import Facts
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation import context
 from mitmcodex.conversation.diff import Diff
@@ -14,9 +13,9 @@ from mitmcodex.protocol.request import Request
 _MARKS = {"added": "+", "removed": "-", "changed": "~"}
 
 
-def is_baseline(facts: Facts) -> bool:
-    """Whether it can be the next turn's "previous turn". A prewarm, or a delta with no history, cannot."""
-    return facts.kind == "turn" and facts.complete and not facts.prewarm
+def is_baseline(turn: CapturedTurn) -> bool:
+    """Whether it can be the next turn's "previous turn". The client never continued one that the user resent."""
+    return turn.is_whole and not turn.resent
 
 
 @attrs.frozen
@@ -84,7 +83,7 @@ class TurnDiff:
         if self.changed_account:
             accounts = " to ".join(facts.account or "the client's own" for facts in (old, new))
             found.append(f"The account changed from {accounts}, and accounts may not share a cache.")
-        if new.usage and not self.is_estimate:
+        if new.usage:
             found.append(f"The backend had {new.usage.cached:,} of {new.usage.input:,} tokens cached.")
         if at is not None or (self.changed_account and not self.is_estimate):
             cost = counted(self.lost_tokens, "cached token")

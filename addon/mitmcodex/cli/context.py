@@ -9,7 +9,6 @@ import click
 
 from mitmcodex.captures.listing import short_thread, thread_of
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.captures.turn_diff import is_baseline
 from mitmcodex.cli import output, rows
 from mitmcodex.conversation.context import OUTPUT, Scales
 from mitmcodex.protocol.text import one_line
@@ -64,7 +63,7 @@ def context(file: Path, n: int | None, as_json: bool) -> None:
         _report([Window.of(n, rows.pick(file, n)[0], scales)], as_json, turn_by_turn=False)
         return
     with rows.numbered(file) as numbered:
-        windows = (Window.of(row, turn, scales) for row, turn in numbered if is_baseline(turn.facts))
+        windows = (Window.of(row, turn, scales) for row, turn in numbered if turn.is_whole)
         _report(windows, as_json, turn_by_turn=True)
 
 

@@ -41,9 +41,12 @@ def _with_previous(file: Path, wanted: int) -> list[tuple[int, CapturedTurn]]:
     with rows.numbered(file) as numbered:
         for row, turn in rows.up_to(file, wanted, numbered):
             recent.append((row, turn))
-            if row < wanted and is_baseline(turn.facts):
+            if row < wanted and is_baseline(turn):
                 latest[thread_of(turn.facts)] = row
     previous = latest.get(thread_of(turn.facts))
     if previous is None:
         raise rows.NoSuchTurn(f"No turn of its thread comes before row {wanted} in {file}. Name two: diff FILE N M.")
-    return [(previous, dict(recent).get(previous) or rows.pick(file, previous)[0]), recent[-1]]
+    held = dict(recent).get(previous)
+    if held is None and not file.is_file():
+        raise rows.NoSuchTurn(f"A pipe can be read only once. Name both rows: diff FILE {previous} {wanted}.")
+    return [(previous, held or rows.pick(file, previous)[0]), recent[-1]]

@@ -8,12 +8,14 @@ import click
 
 from mitmcodex.captures import lint as checks
 from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.cli import rows
 from mitmcodex.cli.output import print_json
 from mitmcodex.cli.reading import reading
+from mitmcodex.conversation.layout import counted
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@click.argument("file", type=rows.FILE)
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as a JSON list.")
 def lint(file: Path, as_json: bool) -> None:
     """Find history faults in a capture.
@@ -21,20 +23,26 @@ def lint(file: Path, as_json: bool) -> None:
     FILE is from mitmcodex or from a stock mitmdump. The exit status is 0 if it is clean, 1 with findings,
     and 2 if it cannot be read to its end.
     """
-    checked = 0
+    checked = partial = 0
 
-    def counted(turns: Iterable[CapturedTurn]) -> Iterator[CapturedTurn]:
-        nonlocal checked
+    def counting(turns: Iterable[CapturedTurn]) -> Iterator[CapturedTurn]:
+        nonlocal checked, partial
         for turn in turns:
-            checked += turn.facts.kind == "turn" and not turn.facts.prewarm
+            if turn.facts.kind == "turn" and not turn.facts.prewarm:
+                checked += 1
+                partial += not turn.facts.complete
             yield turn
 
     with reading(file) as turns:
-        findings = list(checks.lint(counted(turns)))
+        findings = list(checks.lint(counting(turns)))
         if as_json:
             print_json([attrs.asdict(finding) for finding in findings])
         else:
             for finding in findings:
                 click.echo(finding)
             click.echo(f"Turns checked: {checked}. Findings: {len(findings) or 'none'}.")
+        if partial:
+            click.echo(
+                f"The capture lacks the history of {counted(partial, 'turn')}, so faults may be missed.", err=True
+            )
     raise SystemExit(1 if findings else 0)

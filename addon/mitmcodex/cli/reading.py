@@ -1,7 +1,9 @@
 """How every command reads a capture."""
 
 import contextlib
+import shutil
 import sys
+import tempfile
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
@@ -32,7 +34,7 @@ def reading(path: Path) -> Iterator[Iterator[CapturedTurn]]:
     def turns() -> Generator[CapturedTurn]:
         has_turns = False
         try:
-            with bar:
+            with _printing_afterwards(), bar:
                 for record in flowfile.read(path, lambda done, size: bar.update(task, completed=done, total=size)):
                     has_turns |= record.facts.kind == "turn"
                     yield record
@@ -53,6 +55,22 @@ def reading(path: Path) -> Iterator[Iterator[CapturedTurn]]:
         raise Unreadable(str(problems[0]))
 
 
+@contextlib.contextmanager
+def _printing_afterwards() -> Iterator[None]:
+    """A progress bar erases lines that reach the terminal beside it, through a pipe too."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    with tempfile.TemporaryFile("w+", encoding=sys.stdout.encoding, errors="backslashreplace") as held:
+        try:
+            with contextlib.redirect_stdout(held):
+                yield
+        finally:
+            held.seek(0)
+            shutil.copyfileobj(held, sys.stdout)
+            sys.stdout.flush()
+
+
 def _bar() -> Progress:
     return Progress(
         TextColumn("{task.description}", markup=False),
@@ -61,6 +79,6 @@ def _bar() -> Progress:
         TimeRemainingColumn(),
         console=console(stderr=True),
         transient=True,
-        redirect_stdout=sys.stdout.isatty(),  # results then appear above the bar; a pipe gets them directly
+        redirect_stdout=False,
         disable=not sys.stderr.isatty(),
     )

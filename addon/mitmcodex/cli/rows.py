@@ -2,9 +2,6 @@
 
 import contextlib
 import json
-import shutil
-import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -14,7 +11,8 @@ from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli.reading import reading
 from mitmcodex.conversation.layout import counted
 
-FILE = click.Path(path_type=Path)
+FILE = click.Path(path_type=Path, readable=False)
+"""The reader says what is wrong with it."""
 ROW = click.IntRange(min=1)
 
 
@@ -25,7 +23,7 @@ class NoSuchTurn(click.ClickException):
 @contextlib.contextmanager
 def numbered(path: Path) -> Iterator[Iterator[tuple[int, CapturedTurn]]]:
     """In the file's order, prewarms included, and without the calls to sibling routes."""
-    with _printing_after_the_bar(), reading(path) as records:
+    with reading(path) as records:
         yield enumerate((record for record in records if record.facts.kind == "turn"), 1)
 
 
@@ -36,7 +34,7 @@ def up_to(path: Path, last: int, rows: Iterable[tuple[int, CapturedTurn]]) -> It
         yield row, turn
         if row == last:
             return
-    raise NoSuchTurn(f"{path} has {counted(row, 'turn')}, so there is no turn {last}. `mitmcodex turns` lists them.")
+    raise NoSuchTurn(f"{path} has {counted(row, 'row')}, so there is no row {last}. `mitmcodex turns` lists them.")
 
 
 def pick(path: Path, *wanted: int) -> list[CapturedTurn]:
@@ -57,19 +55,3 @@ def json_list() -> Iterator[Callable[[object], None]]:
 
     yield append
     click.echo("[]" if opening == "[\n" else "\n]")
-
-
-@contextlib.contextmanager
-def _printing_after_the_bar() -> Iterator[None]:
-    """A progress bar erases lines that reach the terminal beside it, through a pipe too."""
-    if not sys.stderr.isatty():
-        yield
-        return
-    with tempfile.TemporaryFile("w+", encoding=sys.stdout.encoding, errors="backslashreplace") as held:
-        try:
-            with contextlib.redirect_stdout(held):
-                yield
-        finally:
-            held.seek(0)
-            shutil.copyfileobj(held, sys.stdout)
-            sys.stdout.flush()

@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import click
+from rich.cells import set_cell_size
 
 from mitmcodex.captures import listing, pages
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, rows
 from mitmcodex.conversation import layout
 from mitmcodex.protocol import jsontext
-
-_UP_TO_THE_OUTCOME = listing.heading().index("last item")
 
 
 @click.command()
@@ -25,7 +24,8 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
 
     N is the row's number, which show, diff and context take. The items are the new ones and all of them.
     """
-    width = max(shutil.get_terminal_size().columns, _UP_TO_THE_OUTCOME) if sys.stdout.isatty() else None
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    columns = listing.columns(width)
     with rows.numbered(file) as numbered:
         chosen = ((row, turn) for row, turn in numbered if thread in turn.facts.thread)
         if as_json:
@@ -36,8 +36,9 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
         count = 0
         for count, (row, turn) in enumerate(chosen, 1):
             if count == 1:
-                click.echo(listing.heading()[:width])
-            click.echo(listing.row_text(row, turn)[:width])
+                click.echo(listing.heading(columns))
+            line = listing.row_text(row, turn, columns)
+            click.echo(set_cell_size(line, width).rstrip() if width else line)
     if not count:
         click.echo(f"{file} has no turns{f' of a thread with {thread!r} in its id' if thread else ''}.", err=True)
 

@@ -8,6 +8,7 @@ from typing import Literal
 import attrs
 
 from mitmcodex.conversation import rendering
+from mitmcodex.conversation.excerpt import changed_lines
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.request import Request
@@ -16,7 +17,9 @@ from mitmcodex.protocol.text import one_line
 PREFIX_FIELDS = ("model", "prompt_cache_key", "tools", "instructions")
 """These choose the cache or stand before the items, so a change in one loses everything."""
 _PER_TURN_FIELDS = frozenset({"client_metadata"})
-_DETAIL_LINES, _DETAIL_WIDTH = 40, 200
+_DETAIL_LINES = 40
+_ON_ONE_LINE = 200
+"""The bytes of a field's two values, up to which they are shown whole."""
 
 type Kind = Literal["added", "removed", "changed"]
 
@@ -73,7 +76,7 @@ def _field_changes(before: Request, after: Request) -> Iterator[FieldChange]:
         if name in _PER_TURN_FIELDS or _same(old, new):
             continue
         kind: Kind = "added" if old == b"null" else "removed" if new == b"null" else "changed"
-        if len(old) + len(new) < _DETAIL_WIDTH:
+        if len(old) + len(new) < _ON_ONE_LINE:
             yield FieldChange(kind, name, " -> ".join(one_line(rendering.pretty(value)) for value in (old, new)))
         else:
             yield FieldChange(kind, name, _difference(_field_text(old), _field_text(new)))
@@ -114,17 +117,4 @@ def _item_difference(old: Item, new: Item) -> str:
 
 
 def _difference(old: str, new: str) -> str:
-    """The changed lines, with one of context. A long line is shown from just before its first change."""
-    same = next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
-    if same - old.rfind("\n", 0, same) > _DETAIL_WIDTH // 2:
-        old, new = (f"...{text[same - _DETAIL_WIDTH // 4 :]}" for text in (old, new))
-    found = list(difflib.unified_diff(_lines(old), _lines(new), n=1, lineterm=""))[3:]
-    lines = [
-        "..." if line.startswith("@@") else line[:_DETAIL_WIDTH] + "..." * (len(line) > _DETAIL_WIDTH)
-        for line in found[:_DETAIL_LINES]
-    ]
-    return "\n".join(lines + [f"[... {len(found) - _DETAIL_LINES} more lines]"] * (len(found) > _DETAIL_LINES))
-
-
-def _lines(text: str) -> list[str]:
-    return text.removesuffix("\n").split("\n")
+    return "\n".join(changed_lines(old.removesuffix("\n"), new.removesuffix("\n"), _DETAIL_LINES, context=1))

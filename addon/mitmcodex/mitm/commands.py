@@ -49,8 +49,9 @@ class Commands:
     def turns(self, flow: flows.Flow) -> Sequence[str]:
         """List the turns in this flow's thread."""
         found = filter(None, map(threads.turn_of, threads.flows_beside(flow)))
-        rows = [listing.row_text(row, turn, listing.NARROW) for row, turn in enumerate(found, 1)]
-        return [listing.heading(listing.NARROW), *rows]
+        columns = listing.columns(_box_width(), without=("N", "thread"))
+        rows = [listing.row_text(row, turn, columns)[: _box_width()] for row, turn in enumerate(found, 1)]
+        return [listing.heading(columns), *rows]
 
     @_command("codex.thread")
     def thread(self, flow: flows.Flow) -> None:
@@ -102,5 +103,9 @@ class Commands:
 
 
 def _lines(page: list[layout.Section]) -> list[str]:
+    return layout.as_text(page, _box_width()).split("\n")
+
+
+def _box_width() -> int:
     """The console shows a result in a box that has four fifths of its width."""
-    return layout.as_text(page, views.width() * 4 // 5 - 4).split("\n")
+    return views.width() * 4 // 5 - 4

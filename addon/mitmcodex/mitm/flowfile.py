@@ -202,7 +202,7 @@ def _exchange(flow: http.HTTPFlow, route: Route) -> stock.Exchange:
 
 
 def _content(message: http.Message) -> bytes | None:
-    """Decompressed, unless it is damaged or would be larger than any request that we serve."""
+    """Decompressed, unless it is damaged. Codex's own encodings stop at the size of a request that we serve."""
     if message.raw_content is None:
         return None
     raw, encoding = _bytes(message.raw_content), message.headers.get("content-encoding", "")

@@ -45,7 +45,7 @@ def diff_page(flow: flows.Flow) -> list[Section]:
     for other in flows_beside(flow):
         if other is flow:
             break
-        if (turn := turn_of(other)) and is_baseline(turn.facts):
+        if (turn := turn_of(other)) and is_baseline(turn):
             before = turn
     if before is None:
         return [Section("No earlier turn of this thread is in the list")]

@@ -13,8 +13,8 @@ from mitmcodex.protocol.text import printable
 
 _ABOVE_BUILT_INS = 3
 _NOT_OURS = "This is not one of Codex's turns. Choose the view auto."
-_WIDTH_IN_MITMWEB = 100
-"""It does not wrap lines itself."""
+_WIDTH_IN_MITMWEB = 76
+"""It does not wrap lines itself, and its pane is half of the window: about this much on a laptop."""
 
 
 def width() -> int:

@@ -105,7 +105,7 @@ def forward_proxy() -> Url | None:
 def check(config: Config) -> Iterator[Note]:
     """Raises `BadConfig`."""
     if not config.is_utf8:
-        yield Note("warning", f"{config.path} is UTF-16 or UTF-32, which Codex cannot read. Save it as UTF-8.")
+        yield Note("problem", f"{config.path} is UTF-16 or UTF-32, so Codex will not start. Save it as UTF-8.")
     if table := next(_tables_with("openai_base_url", config.settings), None):
         advice = "Move the line to the top of the file, above every [table]."
         yield Note("problem", f"openai_base_url is inside [{table}], where Codex ignores it. {advice}")
@@ -129,7 +129,8 @@ def _bypasses(config: Config, base: Url) -> Iterator[Note]:
     if given := config.settings.get("chatgpt_base_url"):
         if Url.parse("chatgpt_base_url", given).origin == base.origin:
             effect = "Codex then swaps that origin for its workspace's, and inference silently bypasses the proxy"
-            yield Note("problem", f"chatgpt_base_url has the base URL's origin. {effect}. Remove chatgpt_base_url.")
+            advice = "Remove it, or use another name for the host in it, such as localhost for 127.0.0.1."
+            yield Note("problem", f"chatgpt_base_url has the base URL's origin. {effect}. {advice}")
     name = f"{base.scheme.upper()}_PROXY"
     if is_loopback(base.host) and _variable(name) and not _is_exempt(base.host):
         yield Note(

@@ -21,6 +21,7 @@ _QUERY = """
     WHERE target IN ('codex_core::responses_retry', 'codex_core::client', 'codex_core::session::turn')
     AND level IN ('INFO', 'WARN', 'ERROR') AND feedback_log_body IS NOT NULL
 """
+_NEWEST = "SELECT datetime(max(ts), 'unixepoch', 'localtime') FROM logs"
 # Codex 0.169 goes on with `sampling_error=TEXT`. 0.177 has `error_kind` and `http_status_code`, and no text.
 _RETRY = re.compile(r"\bretries=(\d+) max_retries=\d+(.*)", re.DOTALL).search
 _STATUS = re.compile(r"(?:http_status_code=(?:Some\()?|\bstatus\"?:? ?)([1-5]\d\d)\b").search
@@ -58,11 +59,16 @@ def check(path: Path) -> tuple[list[Note], list[Count]]:
     if not path.exists():
         return [Note("ok", f"There is no {path} yet.")], []
     try:
-        counts = sorted(Count(*key, count) for key, count in Counter(_events(path)).items())
+        with contextlib.closing(_open(path)) as database:
+            counts = sorted(Count(*key, count) for key, count in Counter(_events(database)).items())
+            [newest] = database.execute(_NEWEST).fetchone()
     except (sqlite3.Error, OSError) as error:
         return [Note("warning", f"Cannot read {path}: {error}. Close Codex and try again.")], []
+    if newest is None and not counts:
+        reason = "Codex writes it every few seconds, and `codex exec` not at all"
+        return [Note("warning", f"{path} is empty, so retries cannot be counted. {reason}.")], []
     if not counts:
-        return [Note("ok", f"{path} has no retries and no rejections.")], []
+        return [Note("ok", f"{path} has no retries and no rejections, up to its last line at {newest}.")], []
     totals: Counter[str] = Counter()
     for row in counts:
         totals[row.event] += row.count
@@ -88,13 +94,16 @@ def cause_of(text: str) -> str:
     return kind.replace("_", " ") or ("stream closed" if "stream disconnected" in text else "other")
 
 
-def _events(path: Path) -> Iterator[tuple[str, str, str]]:
+def _open(path: Path) -> sqlite3.Connection:
     # Even a reader makes a WAL database's side files. With none there, no Codex is writing, and none are needed.
     mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
-    with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)) as database:
-        for day, target, stored in database.execute(_QUERY):
-            if event := _event_of(target, stored.decode(errors="replace")):
-                yield day or "unknown", *event
+    return sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)
+
+
+def _events(database: sqlite3.Connection) -> Iterator[tuple[str, str, str]]:
+    for day, target, stored in database.execute(_QUERY):
+        if event := _event_of(target, stored.decode(errors="replace")):
+            yield day or "unknown", *event
 
 
 def _event_of(target: str, body: str) -> tuple[str, str] | None:

@@ -89,6 +89,7 @@ def test_show_has_the_journey_the_conversation_and_the_reply(capture):
     assert re.search(".*".join(map(re.escape, told)), shown, re.DOTALL), shown
     assert "AAAA" not in shown
     assert "sealed-by" not in shown
+    assert "| output of exec_command (call_1): " in run("show", capture, FAILOVER).stdout
 
 
 def test_show_as_json_has_exactly_what_the_backend_got(recorded):

@@ -101,7 +101,7 @@ def test_the_console_holds_edits_resumes_and_replays(backend, tmp_path, cleanup)
     assert backend.turns == []
     console.press("a")
     assert client.finish().text == "You said: I like dogs"
-    console.wait_for(r"(?s)I like cats.*edited in mitmproxy.*attempt 1, with account work: 200.*What the model saw")
+    console.wait_for(r"(?s)edited in mitmproxy.*attempt 1, with account work: 200.*What the model saw.*I like dogs")
 
     backend.script(Reply(text="Second thoughts."))
     console.command("set intercept_active false")
@@ -212,7 +212,8 @@ def test_a_capture_shows_in_both_and_hostile_text_stays_text(backend, start_prox
         eventually(web.turns)
         web.open(page)
         open_turn(page, 0)
-        assert "<script>document.title='owned'</script>" in web_view(page, "What the model saw")
+        unwrapped = web_view(page, "What the model saw").replace("\n+   | ", "")
+        assert "<script>document.title='owned'</script>" in unwrapped
         assert page.locator(".flow-detail img, .flow-detail script").count() == 0
         page.get_by_role("link", name="Response").click()
         web_view(page, "call `<b>x</b>")

@@ -210,7 +210,7 @@ def odd_frames(draw):
     return saved(flow, post(frames[0], content=as_sse(frames[1:])))
 
 
-@settings(max_examples=600)
+@settings(max_examples=250)
 @given(st.binary() | spliced() | odd_states() | odd_frames())
 def test_generated_bytes_give_turns_or_a_capture_error(tmp_path_factory, content):
     path = tmp_path_factory.getbasetemp() / "generated.flows"

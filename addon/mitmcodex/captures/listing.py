@@ -36,7 +36,7 @@ def columns(width: int | None = None, without: Collection[str] = ()) -> list[str
     names = [name for name in _COLUMNS if name not in without]
     for name in _FIRST_TO_GO:
         if width is not None and heading(names).index("last item") + _LEAST_OF_LAST_ITEM > width:
-            names.remove(name)
+            names = [kept for kept in names if kept != name]
     return names
 
 

@@ -153,7 +153,7 @@ def _client_sent(turn: CapturedTurn) -> Block:
         return Block(
             f"the client sent a POST of {size_text(len(turn.frame))}", rendering.last_items(posted.request.items)
         )
-    block = rendering.frame_block(turn.frame)
+    block = rendering.frame_block(turn.frame, turn.request.items)
     return Block(f"the client sent {block.title}", block.body).clipped(8, 1000)
 
 

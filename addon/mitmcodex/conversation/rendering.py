@@ -56,10 +56,11 @@ def headline(block: Block, width: int = 100) -> str:
     return one_line(f"{block.title}: {block.body}" if block.body else block.title, width)
 
 
-def last_items(items: Sequence[Item], count: int = 4) -> str:
-    """A line for each of the last few."""
+def last_items(items: Sequence[Item], history: Sequence[Item] = (), count: int = 4) -> str:
+    """A line for each of the last few. A delta's outputs have their calls in the `history`."""
+    tools = tool_names([*history, *items])
     earlier = [f"[{counted(len(items) - count, 'earlier item')}]"] if len(items) > count else []
-    return "\n".join(earlier + [headline(item_block(item)) for item in items[-count:]])
+    return "\n".join(earlier + [headline(item_block(item, tools.get(item.call_id, ""))) for item in items[-count:]])
 
 
 def is_instruction(item: Item) -> bool:
@@ -91,7 +92,7 @@ def reply_blocks(stream: Sequence[Event], delivered: int | None = None) -> list[
     return blocks + _unfinished(stream)
 
 
-def frame_block(data: bytes) -> Block:
+def frame_block(data: bytes, history: Sequence[Item] = ()) -> Block:
     """One socket message, from either side."""
     event = Event.parse(data)
     fields = event.json()
@@ -102,7 +103,7 @@ def frame_block(data: bytes) -> Block:
         kind = f"a delta on {parent}" if parent else "the whole history"
         kind = f"a prewarm, {kind}" if fields.get("generate") is False else kind
         title = f"{event.type}: {kind}, {counted(len(items), 'item')}, {size_text(len(data))}"
-        return Block(title, last_items(items))
+        return Block(title, last_items(items, history))
     if event.type in (events.ITEM_ADDED, events.ITEM_DONE) and (item := item_in(event)):
         block = item_block(item)
         return Block(f"{event.type}: {block.title}", block.body if event.type == events.ITEM_DONE else "")

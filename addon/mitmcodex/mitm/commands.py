@@ -49,7 +49,7 @@ class Commands:
     def turns(self, flow: flows.Flow) -> Sequence[str]:
         """List the turns in this flow's thread."""
         found = filter(None, map(threads.turn_of, threads.flows_beside(flow)))
-        columns = listing.columns(_box_width(), without=("N", "thread"))
+        columns = listing.columns(_box_width(), without=("N", "started", "thread", "model", "out"))
         rows = [listing.row_text(row, turn, columns)[: _box_width()] for row, turn in enumerate(found, 1)]
         return [listing.heading(columns), *rows]
 

@@ -53,9 +53,9 @@ class Pipeline:
                     await client.begin(turn)
                     await self._stream(turn, answer, screening, client, brake)
                 await screening.response()
+        finally:
             with _recorded(turn):
                 self.pool.learn(turn)
-        finally:
             turn.seconds = time.time() - turn.started_at
             await screening.ended()
             await watcher.ended(turn)

@@ -94,6 +94,8 @@ def test_api_keys_come_from_stdin_or_a_variable_and_are_never_shown():
     assert not any("sk-" in done.stdout + done.stderr for done in runs)
     assert "mitmcodex accounts set piped --allow-paid" in runs[0].stdout
     assert (login_of("piped").api_key, listed()["env"]["state"]) == ("sk-one", "paying")
+    assert mitmcodex("accounts", "add", "piped", "--api-key-stdin", "--replace", stdin="sk-new").returncode == 0
+    assert login_of("piped").api_key == "sk-new"
 
 
 def test_bad_arguments_name_the_way_out(tmp_path):

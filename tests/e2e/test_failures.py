@@ -5,10 +5,11 @@ import json
 
 import httpx
 import pytest
+from wsproto.events import CloseConnection
 
 from mitmcodex.protocol.compression import zstd
 from mitmcodex.testing import Proxy, ProxyError, Reply, ScriptedClient
-from tests.support import write_addon
+from tests.support import eventually, write_addon
 
 user = ScriptedClient.user
 PAGE = "<html><style>p{}</style><h1>Bad gateway</h1></html>"
@@ -23,7 +24,8 @@ def error_of(exchange):
     return frame["status"], frame["error"]["message"]
 
 
-def test_backend_failures_end_the_turn_and_leave_the_history_alone(client, backend):
+def test_backend_failures_end_the_turn_and_leave_the_history_alone(client, backend, me):
+    token = me.access_token.encode()
     client.ask("one")
     delta = {"type": "response.output_text.delta", "delta": "a"}
     cases = [
@@ -32,12 +34,14 @@ def test_backend_failures_end_the_turn_and_leave_the_history_alone(client, backe
         ([Reply(events=[delta])], 502, "ended before the response was complete"),
         ([Reply(events=[delta, b'{"type":"response.completed","resp'])], 502, "cannot be read"),
         ([Reply(status=502, body=PAGE)] * 3, 502, "The backend answered 502: Bad gateway"),
-        ([Reply(headers={"content-type": "text/html"})] * 3, 502, "answered 200"),
+        ([Reply(headers={"content-type": "text/html"})], 502, "answered 200"),
         ([Reply(status=307, headers={"location": "/elsewhere"})], 502, "answered 307"),
         ([Reply(status=400, body={"detail": "No."})], 400, "No."),
         ([Reply(status=403, body={"error": "Denied"})], 403, "Denied"),
         ([Reply(status=422, body={"error": {"code": 7, "message": None}})], 422, "7"),
         ([Reply(events=[delta, {"type": "error", "code": "server_error", "message": "Oops"}])], 500, "Oops"),
+        ([Reply(events=[{"type": "error", "error": {"code": "invalid_image", "message": "No"}}])], 400, "No"),
+        ([Reply(events=[delta, b'{"type":"error","message":"%b"}\n\ndata: {}' % token])], 502, "[masked]"),
     ]
     for replies, status, text in cases:
         before = len(backend.turns)
@@ -49,7 +53,7 @@ def test_backend_failures_end_the_turn_and_leave_the_history_alone(client, backe
 
 
 def test_a_failed_response_is_passed_on_as_it_is(client, backend):
-    reply = Reply.failed("context_length_exceeded")
+    reply = Reply.failed("some_new_policy")
     backend.script(reply, reply)
     for exchange in (client.ask("hi"), client.post([user("hi")])):
         assert (exchange.status, exchange.types[0], exchange.last) == (200, "response.created", reply.events[0])
@@ -179,6 +183,12 @@ def test_events_and_transcripts_have_limits_too(start_proxy, connect, backend):
     assert "codex_max_transcripts" in second.ask("x" * 60_000).error["message"]
     first.close()
     proxy.wait_for("client disconnect")
+    for _ in range(3):  # a client that says goodbye, and hangs up at once, frees its history too
+        polite = connect(proxy)
+        assert polite.ask("x" * 60_000).error is None
+        polite._write(CloseConnection(1000))
+        polite.close()
+    eventually(lambda: proxy.output.count("client disconnect") == 4)
     assert second.ask("x" * 60_000).error is None
 
 

@@ -301,3 +301,56 @@ def test_changes_reach_a_running_proxy(enrol, client, backend):
         if error := client.ask("hi").error:
             assert (error["code"], "mitmcodex accounts enable b" in error["message"]) == ("invalid_prompt", True)
     assert [turn.account for turn in backend.turns] == ["a", "b", "a", "me"]
+
+
+def test_a_lone_account_is_checked_before_it_can_spend_credits(enrol, client, backend):
+    enrol("a", used_percent=100, has_credits=True)
+    assert (client.ask("hi").error["type"], backend.turns) == ("usage_limit_reached", [])
+
+
+def test_an_account_that_serves_at_100_percent_with_unknown_credits_is_not_probed(enrol, client, backend):
+    backend.routes["/backend-api/wham/usage"] = lambda request: Reply(status=403)
+    enrol("a")
+    backend.script(Reply(headers={"x-codex-primary-used-percent": "100", "x-codex-credits-has-credits": ""}))
+    assert [client.ask("hi").last["type"] for _ in range(3)] == ["response.completed", "error", "error"]
+
+
+def test_a_percentage_that_was_only_rounded_up_to_100_still_serves(enrol, client):
+    enrol("a", used_percent=99.7)
+    assert client.ask("hi").error is None
+
+
+def test_a_missing_model_is_asked_for_again_and_other_400s_bench_nothing(enrol, client, backend):
+    enrol("a")
+    other = "For this model, service_tier 'priority' is not available."
+    backend.script(Reply.error(404, "Gone for now.", code="model_not_found"), Reply(), Reply.error(400, other))
+    assert "Gone for now." in client.ask("hi").error["message"]
+    assert client.ask("hi").error is None
+    assert client.ask("hi").error["message"] == other
+
+
+def test_a_subagents_model_does_not_move_its_parent(enrol, proxy, connect, backend):
+    enrol("a", priority=1, lacks_models=("big",))
+    enrol("b")
+    parent, child = connect(proxy, thread="one"), connect(proxy, thread="one", model="big")
+    parent.ask("hi")
+    child.ask("hi")
+    enrol("better", priority=2)
+    parent.ask("hi")
+    child.ask("hi")
+    assert [turn.account for turn in backend.turns] == ["a", "a", "b", "a", "b"]
+
+
+def test_a_401_on_a_sibling_route_benches_nothing(enrol, client, proxy, backend):
+    enrol("key", api_key=True, allow_paid=True)
+    backend.routes["/v1/images/generations"] = lambda request: Reply.error(401, "Missing scopes.")
+    refused = httpx.post(f"{proxy.base_url}/images/generations", json={"prompt": "a cat"})
+    assert (refused.status_code, "Missing scopes" in refused.text) == (403, True)
+    assert client.ask("hi").error is None
+
+
+def test_a_plan_without_codex_is_not_called_a_usage_limit(enrol, client, backend):
+    enrol("a")
+    backend.script(Reply.error(429, type="usage_not_included"))
+    refused = client.ask("hi").error
+    assert (refused["code"], "(usage_not_included)" in refused["message"]) == ("invalid_prompt", True)

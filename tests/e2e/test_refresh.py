@@ -87,9 +87,24 @@ def test_a_passing_failure_benches_nothing(proxy, connect, backend):
     assert client.ask("the old token still works").error is None
     account.expire()
     assert client.ask("hi").last["status"] == 503
+    assert list(proxy.home.glob("*.json")) == []
     del backend.routes["/oauth/token"]
     assert client.ask("hi").error is None
     assert stored(proxy)["a"].dead is None
+
+
+def test_any_coded_401_from_the_token_server_is_final(proxy, client, backend):
+    backend.routes["/oauth/token"] = lambda request: Reply.error(401, code="invalid_refresh_token")
+    proxy.add_account(backend.account("a", token_lifetime=-1))
+    assert "(invalid_refresh_token): run `mitmcodex accounts login a`" in client.ask("hi").error["message"]
+
+
+def test_remove_leaves_no_token_on_disk_while_a_proxy_runs(proxy, client, backend):
+    proxy.add_account(account := backend.account("a", token_lifetime=-1))
+    client.ask("hi")
+    mitmcodex("accounts", "remove", "a")
+    on_disk = b"".join(path.read_bytes() for path in proxy.home.iterdir())
+    assert not any(secret.encode() in on_disk for secret in account.issued)
 
 
 def test_a_locked_store_loses_no_login_and_holds_up_no_turn(start_proxy, connect, backend):

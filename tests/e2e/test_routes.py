@@ -186,7 +186,7 @@ def test_a_company_proxy_and_ca_carry_turns_and_refreshes(tmp_path):
                 Proxy(backend, {**options, "codex_websockets": mode}) as proxy,
                 ScriptedClient(proxy.base_url) as client,
             ):
-                proxy.add_account(account := backend.account(mode, token_lifetime=-1))
+                proxy.add_account(account := backend.account(mode, token_lifetime=-1), allow_paid=True)
                 assert client.ask("hi").text == "You said: hi"
             assert (account.refreshes, company.output.count("server connect")) == (1, 2 * count)
 
@@ -209,8 +209,12 @@ def next_layer(data):
     assert backend.requests == []
 
 
-def test_proxyauth_covers_the_turns_of_an_authenticated_socket(start_proxy, connect):
-    proxy = start_proxy("--proxyauth", "user:pass")
+def test_proxyauth_covers_the_turns_of_an_authenticated_socket(start_proxy, connect, tmp_path):
+    proxy = start_proxy("--proxyauth", "user:swordfish", "-w", tmp_path / "out")
+    login = {"proxy-authorization": "Basic dXNlcjpzd29yZGZpc2g="}
     with pytest.raises(HandshakeRefused, match="407"):
         connect(proxy).connect()
-    assert connect(proxy, {"proxy-authorization": "Basic dXNlcjpwYXNz"}).ask("hi").text == "You said: hi"
+    assert connect(proxy, login).ask("hi").text == "You said: hi"
+    assert connect(proxy, login | {"origin": "null"}).post([]).status == 403
+    proxy.stop()
+    assert b"swordfish" not in (tmp_path / "out").read_bytes()

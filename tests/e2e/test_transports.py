@@ -74,10 +74,15 @@ def test_an_account_move_means_a_new_socket_and_a_full_frame(relay, connect, bac
 def test_a_lost_or_forgetful_backend_socket_is_replaced_unseen(relay, connect, backend):
     client = connect(relay)
     client.ask("one")
-    for trouble in (Reply(cut_after=0), Reply.error(400, code="previous_response_not_found")):
+    for trouble in (
+        Reply(status=400, body={"error": {"code": "websocket_connection_limit_reached"}}),
+        Reply.error(400, code="previous_response_not_found"),
+    ):
         backend.script(trouble)
         assert client.ask("again").text == "You said: again"
     assert (sent(backend), backend.sockets_opened) == ([1, 1, 4, 1, 7], 3)
+    backend.script(Reply(cut_after=1))  # the backend has begun, so this may have been billed
+    assert (client.ask("again").last["status"], len(backend.turns)) == (502, 6)
 
 
 def test_after_an_interrupt_the_backend_gets_the_clients_view(relay, connect, backend):
@@ -106,3 +111,18 @@ def test_an_expired_token_is_refreshed_and_the_relay_goes_on(relay, connect, bac
     account.expire()
     assert connect(relay).ask("hi").text == "You said: hi"
     assert (account.refreshes, backend.turns[-1].transport) == (1, "socket")
+
+
+def test_a_slow_turn_does_not_bring_back_an_old_quota(relay, connect, backend):
+    relay.add_account(a := backend.account("a", used_percent=79), priority=1, ceiling=80)
+    relay.add_account(backend.account("b"))
+    backend.script(slow := Reply(pause_after=3))
+    first = connect(relay)
+    first.start([user("slow")])
+    first.read_until("response.output_item.done")
+    a.used_percent = 95
+    connect(relay).ask("quick")
+    slow.resume.set()
+    first.finish()
+    connect(relay).ask("new")
+    assert [turn.account for turn in backend.turns] == ["a", "a", "b"]

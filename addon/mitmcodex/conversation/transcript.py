@@ -34,6 +34,7 @@ class Transcript:
     _running_size: int = 0
     _charged: int = 0
     _answered: bool = False
+    _complete: bool = True
 
     def begin(self, frame: bytes) -> Turn:
         """The turn for a frame. A frame that cannot be served gives a turn that has already failed."""
@@ -46,7 +47,7 @@ class Transcript:
         except Failure as failure:
             return self.refuse(frame, failure), None
         turn = Turn(create.request, frame, self.socket, create.parent is not None, prewarm=create.prewarm)
-        turn.client_headers = self.handshake
+        turn.client_headers, turn.complete = self.handshake, not create.request.leans_on_stored_items(frame)
         return turn, create.parent
 
     def complete(self, turn: Turn, parent: str | None) -> Turn:
@@ -68,6 +69,7 @@ class Transcript:
             self.response_id = turn.reply.id
             self.items = turn.request.items + output
             self._size = self._running_size + _size_of(output)
+            self._complete = turn.complete
             self._answered = not turn.prewarm or (turn.incremental and self._answered)
         self._charge(self._size)
 
@@ -82,6 +84,7 @@ class Transcript:
         self._reserve(turn.request, self._size if parent else 0)
         if parent is not None:
             turn.request = turn.sent = attrs.evolve(turn.request, items=self.items + turn.request.items)
+            turn.complete &= self._complete
             turn.new_from = first_unanswered(turn.request.items)
             if self._answered:  # whatever roles a delta's items claim, the model has not seen them
                 turn.new_from = min(turn.new_from, len(self.items))

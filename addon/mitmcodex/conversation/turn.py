@@ -99,7 +99,7 @@ class Turn:
         except jsontext.Malformed as cause:
             return cls(unread, body, complete=False, failure=errors.unreadable("the request body", cause))
         stored = bool(request.get("previous_response_id") or request.get("conversation"))
-        whole = route.name in (routes.RESPONSES, routes.COMPACT) and not stored
+        whole = route.name in (routes.RESPONSES, routes.COMPACT) and not (stored or request.leans_on_stored_items(body))
         turn = cls(request, body, incremental=stored, complete=whole)
         if route.is_turn and request.get("stream") is not True:
             turn.sent = request.with_fields(stream=True)  # there is one pipeline, and it reads events

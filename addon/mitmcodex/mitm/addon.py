@@ -1,5 +1,6 @@
 """The addon itself: its options and its life cycle."""
 
+import argparse
 import asyncio
 import difflib
 import logging
@@ -58,10 +59,20 @@ class GivenValues:
     def load(self, loader: Loader) -> None:
         deferred = ctx.options.deferred
         given = {name: deferred.pop(name) for name in list(deferred) if name in ctx.options}
+        typed = _set_on_command_line()
         for name, value in given.items():
             deferred[name] = value
             try:
-                ctx.options.process_deferred()
+                if specs := [spec for spec in typed if spec.partition("=")[0] == name]:
+                    ctx.options.set(*specs)  # mitmproxy lets config.yaml replace them, and says nothing
+                else:
+                    ctx.options.process_deferred()
             except (OptionsError, TypeError) as error:
                 logger.error(f"mitmcodex: {name} has a value of the wrong type. {error}")
-                del deferred[name]
+            deferred.pop(name, None)
+
+
+def _set_on_command_line() -> list[str]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--set", action="append", default=[])
+    return list(parser.parse_known_args()[0].set)

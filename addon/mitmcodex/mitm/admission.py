@@ -61,7 +61,9 @@ class Admission:
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         """A request that got past the seam would get past the plugins too, so it goes no further."""
         request = flow.request
-        if flow.live and not flow.is_replay and facts.KEY not in flow.metadata and _route(request).name:
+        if facts.KEY in flow.metadata:
+            _hide_proxyauth(flow)
+        elif flow.live and not flow.is_replay and _route(request).name:
             if self._is_taken_over(request.host, request.port):
                 take_credentials(request)
                 message = "this connection was not taken over. Reconnect, and check other addons' next_layer hooks."
@@ -136,6 +138,15 @@ class Admission:
 
 
 _TLS_RECORD = b"\x16"
+
+
+def _hide_proxyauth(flow: http.HTTPFlow) -> None:
+    """mitmproxy notes the password on the flow. A socket's turns have no header, so its handshake vouches for them."""
+    if login := flow.metadata.pop("proxyauth", None):
+        if "upgrade" in flow.request.headers:
+            ctx.master.addons.get("proxyauth").authenticated[flow.client_conn] = login
+    elif flow.live and "proxy-authorization" in flow.request.headers:
+        del flow.request.headers["proxy-authorization"]
 
 
 def _refuse(failure: Failure) -> seam.Serve:

@@ -57,7 +57,6 @@ class TurnFlow(Watcher):
         hooks.on_kill(self.flow, lambda: self.brake.pull(errors.stop("this turn was killed in mitmproxy.")))
         if turn.socket:
             await hooks.run(h.HttpRequestHeadersHook(self.flow))
-        self.flow.metadata.pop("proxyauth", None)  # mitmproxy notes the password there
 
     async def review(self, turn: Turn) -> Upstream | None:
         await self._show_request(may_pause=True)

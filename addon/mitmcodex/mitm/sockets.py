@@ -5,7 +5,7 @@ import logging
 import time
 
 import attrs
-from mitmproxy import ctx, http
+from mitmproxy import http
 from mitmproxy.proxy.layers import http as h
 from mitmproxy.proxy.layers import websocket as layer
 from mitmproxy.websocket import WebSocketData
@@ -46,7 +46,6 @@ async def serve(services: Services, own: Credentials, flow: http.HTTPFlow, port:
     if not key or request.method != "GET" or request.headers.get("sec-websocket-version") != "13":
         await posts.refuse(errors.stop("this is not a WebSocket handshake of version 13."), flow, port)
         return
-    _share_proxyauth(flow)
     thread = one_line(request.headers.get("thread-id", ""))
     flow.metadata[facts.KEY] = Facts(kind="socket", thread=thread).dump()
     flow.comment = flow.comment or f"socket of thread {thread or '-'}"
@@ -83,13 +82,6 @@ async def _upgrade(services: Services, own: Credentials, flow: http.HTTPFlow, po
         await wire.show_end()
 
 
-def _share_proxyauth(flow: http.HTTPFlow) -> None:
-    """The turns' flows have no header for --proxyauth, so the handshake vouches for the connection."""
-    flow.request.headers.pop("proxy-authorization", None)
-    if login := flow.metadata.pop("proxyauth", None):
-        ctx.master.addons.get("proxyauth").authenticated[flow.client_conn] = login
-
-
 @attrs.define(eq=False)
 class Session(Client):
     """It keeps reading while a turn streams, for pings and interrupts."""
@@ -117,8 +109,8 @@ class Session(Client):
         finally:
             for half in halves:
                 half.cancel()
-            await asyncio.wait(halves)
             self.transcript.close()
+            await asyncio.wait(halves)
             if self._relay:
                 await self._relay.aclose()
 

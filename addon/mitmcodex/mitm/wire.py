@@ -71,6 +71,7 @@ class Wire:
     async def close(self, code: int, reason: str = "", by_client: bool = False) -> None:
         self.log.close_code, self.log.close_reason, self.log.closed_by_client = int(code), reason, by_client
         await self.port.write(self._connection.send(ws.CloseConnection(code, reason)))
+        await self.port.hang_up()  # now, or the client's own hang-up would cancel the tidying that follows
 
     async def show_end(self) -> None:
         if self.log.close_code is None:  # Codex drops its socket without a goodbye

@@ -12,6 +12,7 @@ from typing import Any
 
 import attrs
 
+from mitmcodex.conversation.layout import counted
 from mitmcodex.plugins.api import HOOKS, Deny, Mode, Plugin, PluginError, Rewrite, Skip
 from mitmcodex.plugins.editing import canonical
 from mitmcodex.plugins.memo import Memo, Results
@@ -151,7 +152,3 @@ def describe(error: BaseException) -> str:
     """An error's text may quote the conversation, so only its start is kept."""
     text = one_line(str(error), 300 if isinstance(error, PluginError) else 120)
     return text if isinstance(error, PluginError) else f"{type(error).__name__}: {text}".removesuffix(": ")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -71,7 +71,7 @@ class Turn:
     incremental: bool
     """The client sent only a delta."""
     complete: bool
-    """`items` is the whole conversation. On a socket it always is."""
+    """`items` is the whole conversation. From Codex, a turn always is."""
 
     @property
     def model(self) -> str:

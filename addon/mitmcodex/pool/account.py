@@ -17,6 +17,8 @@ class Bench:
     is_limit: bool = True
     resets_at: int | None = None
     """Only when the backend said so."""
+    by_refusal: bool = True
+    """False when only the usage endpoint spoke, and a request might have been served from credits."""
 
 
 @attrs.frozen
@@ -48,6 +50,12 @@ class Account:
     @property
     def has_credits(self) -> bool:
         return self.standing.quota is not None and self.standing.quota.has_credits
+
+    @property
+    def could_overspend(self) -> bool:
+        """Whether a request too many could eat into a reserve, or spend credits without leave."""
+        lacks_credits = self.standing.quota is not None and self.standing.quota.credits and not self.has_credits
+        return self.ceiling < 100 or not (self.allow_paid or lacks_credits)
 
     def windows(self, now: float) -> list[Window]:
         """The windows that are known and have not reset since."""

@@ -69,9 +69,15 @@ def back_at(account: Account, now: float, model: str = "") -> int | None:
     return max(filter(None, resets), default=None)
 
 
-def is_free_to_probe(account: Account) -> bool:
-    """Whether a request, sent just to see, could neither eat into a reserve nor spend money unasked."""
-    return account.ceiling >= 100 and (account.allow_paid or not account.has_credits)
+def is_free_to_probe(account: Account, now: float, model: str) -> bool:
+    """Whether a request may be sent just to see if a benched or limited account is back."""
+    state = state_of(account, now, model)
+    if state not in (*LIMITED, State.BENCHED, State.LACKS_MODEL):
+        return False
+    if state_of(account, now) in USABLE or not account.could_overspend:
+        return True
+    bench = account.bench(now)  # an account that was refused had no credits to spend
+    return bench is not None and bench.by_refusal and account.ceiling >= 100 and not account.has_credits
 
 
 def _quota_expires_at(account: Account, now: float) -> float:

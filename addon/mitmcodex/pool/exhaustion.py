@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from mitmcodex.pool import choosing
+from mitmcodex.pool import choosing, refusals
 from mitmcodex.pool.account import Account
 from mitmcodex.pool.choosing import State
 from mitmcodex.protocol import errors
@@ -35,13 +35,15 @@ def describe(account: Account, now: float, model: str = "") -> str:
         return f"is disabled: run `mitmcodex accounts enable {account.name}`"
     if state is State.NOT_ALLOWED:
         return f"costs money: run `mitmcodex accounts set {account.name} --allow-paid`"
+    bench = account.bench(now, model)
+    why = f" ({bench.reason})" if bench and bench.reason != refusals.USAGE_LIMIT else ""
     if state is State.LACKS_MODEL:
-        return "lacks the model"
-    if state is State.BENCHED and (bench := account.bench(now, model)):
-        return f"is benched until {local_time(bench.until)} ({bench.reason}): try `{account.mending}`"
+        return f"lacks the model{why}"
+    if state is State.BENCHED and bench:
+        return f"is benched until {local_time(bench.until)}{why}"
     if state in choosing.LIMITED:
         reset = choosing.back_at(account, now, model)
-        return f"is {state} until {local_time(reset)}" if reset else f"is {state}"
+        return f"is {state} until {local_time(reset)}{why}" if reset else f"is {state}{why}"
     return f"is {state}"
 
 

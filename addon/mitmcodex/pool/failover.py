@@ -19,6 +19,7 @@ from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.headers import TURN_STATE
 from mitmcodex.protocol.quota import Quota
+from mitmcodex.protocol.text import one_line
 
 _FIRST_CHECK_WAIT = 2.0
 _RECHECK_WAIT = 5.0
@@ -40,12 +41,15 @@ class Failover[T: (Answer, Download)]:
     _probes: list[Account] | None = None
     _unrefreshed: dict[str, str] = attrs.field(factory=dict)
     _unsealed: list[str] = attrs.field(factory=list)
+    _unauthorized: str = ""
+    _pin_key: str | None = None
 
     async def run(self, accounts: list[Account]) -> T:
         pin = self._pin()
         if due := self.meter.due(accounts, time.time()):
             self._checks = self.meter.check(due)
-            if pin is None:  # a conversation stays where it starts, so that choice deserves fresh figures
+            # A conversation stays where it starts, so that choice deserves fresh figures. So does money.
+            if pin is None or any(account.name == pin.account and account.could_overspend for account in due):
                 await asyncio.wait(self._checks.values(), timeout=_FIRST_CHECK_WAIT)
                 accounts, pin = self.meter.ledger.accounts(), self._pin()
         while True:
@@ -76,8 +80,8 @@ class Failover[T: (Answer, Download)]:
 
     async def _recheck(self) -> None:
         now = time.time()
-        untried = (account for account in self.meter.ledger.accounts() if account.name not in self._tried)
-        limited = [a for a in untried if choosing.state_of(a, now, self._model) in choosing.LIMITED]
+        untried = [account for account in self.meter.ledger.accounts() if account.name not in self._tried]
+        limited = [account for account in untried if choosing.state_of(account, now) in choosing.LIMITED]
         self._checks |= self.meter.check(account for account in limited if account.name not in self._checks)
         if self._checks:
             await asyncio.wait(self._checks.values(), timeout=_RECHECK_WAIT)
@@ -85,13 +89,15 @@ class Failover[T: (Answer, Download)]:
         answered = {name for name, task in self._checks.items() if task.done() and task.result()}
         self._probes = [
             account
-            for account in limited
-            if (account.name not in answered or self._model in account.standing.model_benches)
-            and choosing.is_free_to_probe(account)
+            for account in self.meter.ledger.accounts()
+            if not (account.name in answered and choosing.state_of(account, now) in choosing.LIMITED)
+            and choosing.is_free_to_probe(account, now, self._model)
         ]
 
     def _give_up(self) -> NoReturn:
         accounts, now = self.meter.ledger.accounts(), time.time()
+        if self._unauthorized:
+            raise errors.failure(403, "route_refused", f"no account may use this route ({self._unauthorized}).")
         if not self._unsealed or self._unrefreshed:
             raise exhaustion.explain(accounts, now, self._model, self._unrefreshed)
         others = [
@@ -123,10 +129,13 @@ class Failover[T: (Answer, Download)]:
 
     def _is_about(self, account: Account, failure: Failure) -> bool:
         """Record what a refusal says of the account. One that is about the request goes to the client."""
-        if failure.status == 401 and account.is_api_key:
+        if failure.status == 401 and not self.turn.sent.route.is_turn:  # it may only lack a scope
+            self._unauthorized = f"{account.name}: {one_line(failure.message)}"
+        elif failure.status == 401 and account.is_api_key:
             self.meter.ledger.bury(account.login, "the key was refused")
         elif failure.status == 401:
-            self.meter.bench(account.name, Bench(time.time() + RECHECK_INTERVAL, "a new token was refused", False))
+            reason = f"a new token was refused; try `{account.mending}`"
+            self.meter.bench(account.name, Bench(time.time() + RECHECK_INTERVAL, reason, is_limit=False))
         elif refusals.is_about_seals(failure):
             self._unsealed.append(account.name)
         else:
@@ -161,23 +170,31 @@ class Failover[T: (Answer, Download)]:
         self.meter.note_quota(account.name, Quota.from_headers(result.headers))
         if not isinstance(result, Answer):
             return  # a search or an image does not move the conversation
+        self.meter.note_events(account.name, result.opening)
         if state := result.headers.get(TURN_STATE):
             self.origins.note(state, account.name)
         now = time.time()
         is_same = account.name == pin.account and refused == pin.refused.get(account.name, frozenset())
         if is_same and now - pin.used_at < _PIN_TOUCH_INTERVAL:
             return
-        pin = self._pin() or pin  # read again: a subagent may have changed it
+        pin = self._pin() or pin  # read again: a subagent may have changed it, or a refusal its key
         refused |= pin.refused.get(account.name, frozenset())
         learned = {**pin.refused, account.name: refused} if refused else pin.refused
         self._set_pin(Pin(account.name, now, pin.moved or account.name != pin.account, learned))
 
     def _pin(self) -> Pin | None:
-        return self.meter.ledger.pin(session_of(self.turn), time.time())
+        """A model that the conversation's account lacks gets a pin of its own, and the others stay at home."""
+        ledger, self._pin_key = self.meter.ledger, session_of(self.turn)
+        pin = ledger.pin(self._pin_key, time.time())
+        home = ledger.get(pin.account) if pin else None
+        if self._pin_key and home and self._model in home.standing.model_benches:
+            self._pin_key = digest(f"{self._pin_key} {self._model}")
+            return ledger.pin(self._pin_key, time.time()) or pin
+        return pin
 
     def _set_pin(self, pin: Pin) -> Pin:
-        if session := session_of(self.turn):
-            self.meter.ledger.set_pin(session, pin)
+        if self._pin_key:
+            self.meter.ledger.set_pin(self._pin_key, pin)
         return pin
 
 

@@ -13,9 +13,10 @@ from mitmcodex.pool.ledger import Ledger
 from mitmcodex.pool.refresh import DeadLogin, RefreshFailed
 from mitmcodex.pool.retry import Send
 from mitmcodex.pool.tokens import Tokens
-from mitmcodex.protocol import routes
+from mitmcodex.protocol import events, routes
 from mitmcodex.protocol.answer import Download
 from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.jsontext import as_object, peek
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.quota import GENERAL, Quota
@@ -40,13 +41,17 @@ class Meter:
         now = time.time()
 
         def change(standing: Standing) -> Standing:
-            known = standing.quota or Quota()
-            merged = attrs.evolve(quota, credits=quota.credits or known.credits, plan=quota.plan or known.plan)
-            if merged == known and now - standing.checked_at < 60:
+            merged = _merged(standing, quota)
+            if merged == standing.quota and now - standing.checked_at < 60:
                 return standing  # not worth a write
             return attrs.evolve(standing, quota=merged, checked_at=now)
 
         self.ledger.amend(name, change)
+
+    def note_events(self, name: str, batch: Iterable[Event]) -> None:
+        for event in batch:
+            if event.type == events.RATE_LIMITS:
+                self.note_quota(name, Quota.from_event(event))
 
     def note_success(self, name: str, model: str) -> None:
         """Only a probe reaches a benched account, so its success lifts the bench."""
@@ -85,28 +90,32 @@ class Meter:
         if not limit:
             return False
         quota = Quota.from_usage(usage, now)
-        blocked = limit.get("allowed") is False or (limit.get("limit_reached") is True and not quota.has_credits)
+        reached = limit.get("allowed") is False or limit.get("limit_reached") is True
+        account = self.ledger.get(name)
+        pays = bool(account and account.allow_paid and quota.has_credits and not _credits_are_capped(usage))
+        if limit.get("limit_reached") is False and not reached and not quota.has_credits:
+            quota = quota.just_under_full()  # the endpoint rounds up
 
         def change(standing: Standing) -> Standing:
             bench = standing.bench if standing.bench and now < standing.bench.until else None
-            if blocked:
-                bench = bench or Bench(now + RECHECK_INTERVAL, "usage limit")
+            if reached and not pays:
+                bench = bench or Bench(now + 2 * RECHECK_INTERVAL, refusals.USAGE_LIMIT, by_refusal=False)
             elif bench and bench.is_limit:
                 bench = None
-            return attrs.evolve(standing, quota=quota, checked_at=now, bench=bench)
+            return attrs.evolve(standing, quota=_merged(standing, quota), checked_at=now, bench=bench)
 
         self.ledger.amend(name, change)
         return True
 
     def due(self, accounts: list[Account], now: float) -> list[Account]:
-        """Those whose figures are old and matter. A lone account with room has nothing to be compared with."""
+        """Those whose figures are old and matter. A lone account that can only run out needs none."""
         return [
             account
             for account in accounts
             if now - max(account.standing.checked_at, self._asked_at.get(account.name, 0)) > RECHECK_INTERVAL
             and not account.is_api_key
             and (state := choosing.state_of(account, now)) in choosing.USABLE + choosing.LIMITED
-            and (len(accounts) > 1 or account.ceiling < 100 or state is not State.READY)
+            and (len(accounts) > 1 or account.could_overspend or state is not State.READY)
         ]
 
     def check(self, accounts: Iterable[Account]) -> dict[str, asyncio.Task[bool]]:
@@ -128,3 +137,14 @@ class Meter:
         except (Failure, DeadLogin, RefreshFailed, TimeoutError):
             return False
         return download.status == 200 and self.note_usage(account.name, body)
+
+
+def _merged(standing: Standing, quota: Quota) -> Quota:
+    """A report that leaves out the credits or the plan does not say that they are gone."""
+    known = standing.quota or Quota()
+    return attrs.evolve(quota, credits=quota.credits or known.credits, plan=quota.plan or known.plan)
+
+
+def _credits_are_capped(usage: dict[str, object]) -> bool:
+    over = as_object(usage.get("credits")).get("overage_limit_reached")
+    return bool(over or as_object(usage.get("spend_control")).get("reached"))

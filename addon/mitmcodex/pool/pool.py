@@ -1,5 +1,6 @@
 """The pipeline's fourth step: whose credentials a request gets."""
 
+import itertools
 import time
 
 import attrs
@@ -21,7 +22,6 @@ from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.headers import TURN_STATE
 from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.limits import MB
-from mitmcodex.protocol.quota import Quota
 from mitmcodex.protocol.request import Request
 
 
@@ -75,10 +75,10 @@ class Pool(OwnLogin):
         if name is None or not turn.reply.received:
             return
         self.origins.note_items(turn.reply.items, name)
+        # The opening events were noted when they came, and other turns have brought newer figures since.
+        self.meter.note_events(name, itertools.dropwhile(lambda e: e.type in events.OPENING, turn.reply.received))
         for event in turn.reply.received:
-            if event.type == events.RATE_LIMITS:
-                self.meter.note_quota(name, Quota.from_event(event))
-            elif event.type == events.METADATA:
+            if event.type == events.METADATA:
                 if state := as_text(as_object(event.json().get("headers")).get(TURN_STATE)):
                     self.origins.note(state, name)
         if turn.failure and self._stopped_midway(turn, name, turn.failure):

@@ -8,6 +8,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -105,12 +106,15 @@ class Refresher:
         stored = account.login
         login = spare.successor_of(stored) or stored
         if login == stale or login.has_expired():
-            spare.reserve()
             try:
+                spare.reserve()
                 login = login.refreshed(self._exchange(login, reason))
-            except DeadLogin as death:
-                with contextlib.suppress(StoreError):
-                    store.replace_login(stored, login, dead=str(death))
+            except (DeadLogin, RefreshFailed, OSError) as error:
+                if login is stored:
+                    spare.discard()  # it holds nothing
+                if isinstance(error, DeadLogin):
+                    with contextlib.suppress(StoreError):
+                        store.replace_login(stored, login, dead=str(error))
                 raise
             with contextlib.suppress(OSError):  # the store may yet take them
                 spare.write(stored, login)
@@ -134,6 +138,6 @@ class Refresher:
             return reply
         error_field = reply.get("error")
         code = as_text(as_object(error_field).get("code")) or as_text(error_field) or as_text(reply.get("code"))
-        if response.status_code in (400, 401) and code.lower() in _PERMANENT:
-            raise DeadLogin(code.lower())
+        if (response.status_code == 400 and code.lower() in _PERMANENT) or (response.status_code == 401 and code):
+            raise DeadLogin(code.lower() if re.fullmatch(r"[A-Za-z_]{1,60}", code) else "refused")
         raise RefreshFailed(f"the token server answered {response.status_code} without new tokens")

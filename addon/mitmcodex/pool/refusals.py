@@ -7,11 +7,15 @@ from mitmcodex.pool.account import Bench
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.quota import GENERAL, number
+from mitmcodex.protocol.text import one_line
 
+USAGE_LIMIT = "usage limit"
 _UNKNOWN_RESET = 15 * 60
 _PLAN_BENCH = 3600
 _OUT_OF_FUNDS = ("usage_not_included", "insufficient_quota", "deactivated_workspace")
-_NO_SUCH_MODEL = re.compile(r"\bmodel\b.{0,80}\b(is not supported when|does not exist|not available)", re.IGNORECASE)
+_NO_SUCH_MODEL = re.compile(
+    r"model(?: \S+)? (is not supported|does not exist|is not available)(?! with)", re.IGNORECASE
+)
 _UNREADABLE_SEAL = re.compile(r"encrypted.{0,200}(could not be|unable to be) (decrypted|verified)", re.I | re.DOTALL)
 _TRY_AGAIN = re.compile(r"try again in ([\d.]+) ?(ms|s)", re.IGNORECASE)
 
@@ -22,11 +26,12 @@ def bench_for(failure: Failure, now: float) -> tuple[Bench, bool] | None:
         wait = number(failure.error.get("resets_in_seconds"))
         resets_at = failure.error.get("resets_at") or (int(now + wait) if wait else None)
         limit = failure.headers.get("x-codex-active-limit") or GENERAL
-        return Bench(resets_at or now + _UNKNOWN_RESET, "usage limit", resets_at=resets_at), limit != GENERAL
+        return Bench(resets_at or now + _UNKNOWN_RESET, USAGE_LIMIT, resets_at=resets_at), limit != GENERAL
     if failure.is_a(*_OUT_OF_FUNDS) or failure.status == 402:
-        return Bench(now + _PLAN_BENCH, failure.code), False
-    if failure.is_a("model_not_found") or (failure.status < 500 and _NO_SUCH_MODEL.search(failure.message)):
-        return Bench(now + _PLAN_BENCH, "lacks the model", is_limit=False), True
+        return Bench(now + _PLAN_BENCH, one_line(failure.code), is_limit=failure.is_a("insufficient_quota")), False
+    blames_model = failure.status < 500 and failure.error.get("param") in (None, "model")
+    if failure.is_a("model_not_found") or (blames_model and _NO_SUCH_MODEL.search(failure.message)):
+        return Bench(now + _PLAN_BENCH, one_line(failure.message), is_limit=False), True
     return None
 
 

@@ -111,10 +111,10 @@ class Store:
                 self._db.execute(f"INSERT INTO accounts ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?)", values)
                 return
             old = self.account(name)
-            if login.identity not in known and not (old.dead and old.is_api_key):
+            if login.identity not in known and not (old.is_api_key and login.api_key):
                 raise StoreError(f"{name!r} is another account. Choose a new name, or remove that one first.")
             if not (replace or old.dead):
-                raise StoreError(f"{name!r} is already in the pool, and its tokens may be newer. Use --replace.")
+                raise StoreError(f"{name!r} is already in the pool, and what it has may be newer. Use --replace.")
             update = "UPDATE accounts SET identity = ?, login = ?, dead = NULL, standing = '{}' WHERE name = ?"
             self._db.execute(update, (login.identity, _encode(login), name))
 
@@ -122,6 +122,7 @@ class Store:
         with self._writing():
             self.account(name)
             self._db.execute("DELETE FROM accounts WHERE name = ?", (name,))
+        self._query("PRAGMA wal_checkpoint(TRUNCATE)")  # while a proxy runs, the log would keep the tokens
 
     def configure(self, name: str, **settings: float) -> None:
         assert settings.keys() <= set(_SETTINGS)

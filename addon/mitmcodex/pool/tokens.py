@@ -1,6 +1,7 @@
 """Fresh credentials for an account, with at most one refresh under way."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from mitmcodex.pool.refresh import DeadLogin, Refresher, RefreshFailed
 logger = logging.getLogger(__name__)
 
 REFRESH_AHEAD = 300.0
+_PATIENCE = 3.0
 _PAUSE_AFTER_FAILURE = 30.0
 # Not the loop's own pool, where a refresh could queue behind slow plugins.
 _threads = ThreadPoolExecutor(thread_name_prefix="mitmcodex-refresh")
@@ -31,14 +33,13 @@ class Tokens:
         login = account.login
         if not login.has_expired(within=REFRESH_AHEAD):
             return login
-        if not login.has_expired() and time.monotonic() < self._paused_until.get(account.name, 0):
-            return login
-        try:
+        if login.has_expired():
             return await self.after(account, login, reason="proactive_expiry")
-        except RefreshFailed:
-            if login.has_expired():
-                raise
-            return login
+        if time.monotonic() >= self._paused_until.get(account.name, 0):
+            with contextlib.suppress(RefreshFailed, TimeoutError):  # the old token still works
+                async with asyncio.timeout(_PATIENCE):
+                    return await self.after(account, login, reason="proactive_expiry")
+        return login
 
     async def after(self, account: Account, stale: Login, reason: str = "") -> Login:
         key = (account.name, stale.bearer)

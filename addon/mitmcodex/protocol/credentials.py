@@ -3,7 +3,9 @@
 import attrs
 
 from mitmcodex.protocol.events import ERROR, FAILED, Event
-from mitmcodex.protocol.headers import Headers
+from mitmcodex.protocol.headers import CLIENT_TOKEN, Headers
+
+_SECRET = ("authorization", "cookie", "api-key", "x-api-key", CLIENT_TOKEN)
 
 
 @attrs.frozen
@@ -22,7 +24,9 @@ class Credentials:
 
     def mask(self, text: bytes) -> bytes:
         """Backends quote the token that they refuse."""
-        for secret in (bearer_token(self.headers), self.headers.get("cookie", "")):
+        for name in _SECRET:
+            value = self.headers.get(name, "")
+            secret = value.rpartition(" ")[2] if name == "authorization" else value
             if len(secret) >= 8:
                 text = text.replace(secret.encode(errors="replace"), b"[masked]")
         return text

@@ -19,7 +19,7 @@ UNREACHABLE = "upstream_unreachable"
 STOP = "invalid_prompt"
 _OURS = "mitmcodex: "
 
-# An error inside a 200 has no status of its own. Those not listed count as the backend's fault.
+# An error inside a 200 has no status of its own.
 _STATUS_OF_CODE = {
     "context_length_exceeded": 400,
     "invalid_encrypted_content": 400,
@@ -36,6 +36,7 @@ _STATUS_OF_CODE = {
     "server_is_overloaded": 503,
     "slow_down": 503,
 }
+_SERVER_TROUBLE = re.compile("overload|server|internal|unavailable|timeout|capacity")
 _MARKUP = re.compile(r"<(script|style)\b.*?</\1>|<[^>]*>", re.DOTALL | re.IGNORECASE)
 
 
@@ -137,13 +138,12 @@ def bug(cause: BaseException) -> Failure:
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
     """Normalize an HTTP error, whose body may be any JSON, or a gateway's HTML page."""
+    page = one_line(_MARKUP.sub(" ", body[:16384].decode(errors="replace"))) or "no reason given"
+    if status < 400:
+        return bad_gateway(f"the backend answered {status}, and no stream of events: {page}")
     document = jsontext.peek(body)
-    if document:
-        error = _normalize(document.get("error") or document.get("detail") or document)
-    else:
-        page = one_line(_MARKUP.sub(" ", body[:16384].decode(errors="replace")))
-        error = _normalize(f"The backend answered {status}: {page or 'no reason given'}")
-    return Failure(status if status >= 400 else 502, error, explaining(headers))
+    given = document.get("error") or document.get("detail") or document or f"The backend answered {status}: {page}"
+    return Failure(status, _normalize(given), explaining(headers))
 
 
 def from_event(event: Event, before: Sequence[Event] = ()) -> Failure:
@@ -156,7 +156,7 @@ def from_event(event: Event, before: Sequence[Event] = ()) -> Failure:
         error = _normalize(document.get("error") or flat)
     status = document.get("status")
     if not isinstance(status, int) or not 400 <= status < 600:
-        status = _STATUS_OF_CODE.get(error.get("code") or "") or _STATUS_OF_CODE.get(error["type"], 502)
+        status = _status_of(error.get("code") or "", error["type"])
     headers = {name.lower(): str(value) for name, value in jsontext.as_object(document.get("headers")).items()}
     return Failure(status, error, explaining(headers), [*before, event] if event.type == events.FAILED else ())
 
@@ -168,6 +168,12 @@ def explaining(headers: Mapping[str, str]) -> dict[str, str]:
         for name, value in headers.items()
         if name in ("retry-after", "x-request-id", "cf-ray") or (name.startswith("x-codex-") and name != TURN_STATE)
     }
+
+
+def _status_of(code: str, kind: str) -> int:
+    """A code that does not sound like the server's trouble is a verdict on the request, and no retry will change it."""
+    known = _STATUS_OF_CODE.get(code) or _STATUS_OF_CODE.get(kind)
+    return known or (502 if not code or _SERVER_TROUBLE.search(f"{code} {kind}") else 400)
 
 
 def _normalize(given: object) -> dict[str, Any]:

@@ -56,6 +56,12 @@ class Quota:
     def has_credits(self) -> bool:
         return self.credits is not None and (self.credits.has_credits or self.credits.unlimited)
 
+    def just_under_full(self) -> "Quota":
+        primary, secondary = (
+            w and attrs.evolve(w, used_percent=min(w.used_percent, 99.9)) for w in (self.primary, self.secondary)
+        )
+        return attrs.evolve(self, primary=primary, secondary=secondary)
+
     @classmethod
     def all_in(cls, headers: Headers) -> list["Quota"]:
         suffixes = tuple(f"-{slot}-used-percent" for slot in _SLOTS)

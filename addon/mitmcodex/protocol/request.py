@@ -107,6 +107,11 @@ class Request:
         """Codex's name for everything between two user messages."""
         return jsontext.as_text(self.client_metadata.get("turn_id"))
 
+    def leans_on_stored_items(self, encoded: bytes) -> bool:
+        """Whether a part of the conversation is with the backend. `encoded` is what this was parsed from."""
+        has_reference = b"item_reference" in encoded and any(item.type == "item_reference" for item in self.items)
+        return has_reference or bool(self.get("conversation"))
+
     @property
     def routing_hint(self) -> str:
         tier = jsontext.as_text(self.get("service_tier"))

@@ -9,6 +9,12 @@ ROUTE = "wham/accounts/check"
 _NO_ORIGIN = re.compile(rb'("workspace_backend_origin"\s*:\s*)"NO_CONSTRAINT"')
 
 
+def listing(workspace: str) -> bytes:
+    """The least that passes the check."""
+    routing = dict.fromkeys(("workspace_backend_origin", "account_routing_override"), "NO_CONSTRAINT")
+    return jsontext.dumps({"accounts": [{"id": workspace, **routing}]})
+
+
 def with_origin(reply: bytes, upstream: str) -> bytes:
     """Name the origin that Codex would assume if it asked the upstream itself.
 

@@ -96,7 +96,8 @@ class FakeAccount:
             "reset_after_seconds": int(self.resets_at - time.time()),
             "reset_at": self.resets_at,
         }
-        limit = {"allowed": not self.is_spent, "limit_reached": self._shown_percent >= 100, "primary_window": window}
+        is_full = self._shown_percent >= 100  # credits do not change these two flags
+        limit = {"allowed": not is_full, "limit_reached": is_full, "primary_window": window}
         credits = {"has_credits": self.has_credits, "unlimited": False}
         return {"plan_type": self.plan, "rate_limit": {**limit, "secondary_window": None}, "credits": credits}
 

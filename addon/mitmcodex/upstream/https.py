@@ -117,7 +117,7 @@ async def _batches(
     try:
         async for chunk in chunks:
             if batch := decoder.feed(chunk):
-                ended = batch[-1].type in events.TERMINAL
+                ended = not events.TERMINAL.isdisjoint([event.type for event in batch])
                 yield [credentials.mask_error(event) for event in batch] if ended else batch
         if batch := decoder.close():
             yield [credentials.mask_error(event) for event in batch]

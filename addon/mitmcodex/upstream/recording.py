@@ -11,7 +11,7 @@ import attrs
 
 from mitmcodex.conversation.excerpt import shared_start, text_diff
 from mitmcodex.conversation.rewording import reword
-from mitmcodex.protocol import errors, events, routes, sse
+from mitmcodex.protocol import errors, events, routes, sse, workspaces
 from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
@@ -84,6 +84,8 @@ class Recording:
     async def fetch(self, request: Request, credentials: Credentials) -> Download:
         """Codex asks for models, usage and settings whenever it likes, so only a route with text can miss."""
         route = request.route
+        if route.name == workspaces.ROUTE:  # a recorded answer would name the workspace of whoever recorded it
+            return Download.of(200, _JSON, workspaces.listing(credentials.headers.get("chatgpt-account-id", "")))
         if route.carries_text or self._by_route.get(_key(route)):
             take = self._find(request, self.matcher.gist(request) if route.carries_text else Gist(()))
             return Download.of(take.status, take.headers, take.body)

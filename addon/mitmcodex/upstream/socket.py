@@ -149,7 +149,9 @@ class Relay:
             host = urlsplit(self.https.backends.url(request.route, is_api_key=link.credentials.is_api_key)).hostname
             raise network_failure(cause, host or "", self.https.timeout) from None
         except (aiohttp.ClientError, ConnectionError):
-            raise _connection_lost() from None
+            # With no event yet, the socket had gone stale. After one, the backend has begun to work, and to bill.
+            code = "upstream_error" if reply.received else _CONNECTION_LOST
+            raise errors.failure(502, code, "the backend closed its socket before the response was complete.") from None
         finally:
             if link.held is None:  # closing is the one sure way to stop a response and to know what is held
                 await self._hang_up()
@@ -161,7 +163,7 @@ class Relay:
             return Event.parse(message.data.encode())
         if getattr(message.data, "code", None) == aiohttp.WSCloseCode.MESSAGE_TOO_BIG:
             raise errors.too_large("an event from the backend", self.https.limits.event, "codex_max_event")
-        raise _connection_lost()
+        raise ConnectionError
 
     async def _hang_up(self) -> None:
         link, self._link = self._link, None
@@ -173,7 +175,3 @@ def _settings(request: Request) -> dict[str, bytes]:
     """What must be unchanged for the backend to take a delta."""
     settings = {name: value for name, value in request.fields.items() if name != "client_metadata"}
     return settings | {headers.LITE: request.headers.get(headers.LITE, "").encode()}
-
-
-def _connection_lost() -> Failure:
-    return errors.failure(502, _CONNECTION_LOST, "the backend closed its socket before the response was complete.")

@@ -10,10 +10,10 @@ from typing import Annotated
 import attrs
 import msgspec
 
+from mitmcodex.conversation.layout import counted
 from mitmcodex.plugins.api import Plugin, Rewrite
 from mitmcodex.plugins.editing import canonical
 from mitmcodex.plugins.memo import Memo
-from mitmcodex.plugins.slot import counted
 from mitmcodex.plugins.views import Turn
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.jsontext import as_object

@@ -18,10 +18,10 @@ from mitmcodex.captures.record import CaptureError
 from mitmcodex.captures.replay import Case, Replay
 from mitmcodex.cli.reading import Unreadable, reading
 from mitmcodex.cli.saving import saving
+from mitmcodex.conversation.layout import counted
 from mitmcodex.mitm.options import comma_separated
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import PluginConfigError, load_chain
-from mitmcodex.plugins.slot import counted
 from mitmcodex.protocol.text import printable
 
 _OPTIONS = ("codex_plugins", "codex_plugin_config", "codex_opa_url")

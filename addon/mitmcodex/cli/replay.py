@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import re
-import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,13 +17,13 @@ from mitmcodex.captures.replay import Case, Replay
 from mitmcodex.cli.reading import Unreadable, reading
 from mitmcodex.cli.saving import saving
 from mitmcodex.conversation.layout import counted
+from mitmcodex.mitm.flowfile import is_capture
 from mitmcodex.mitm.options import comma_separated
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import PluginConfigError, load_chain
 from mitmcodex.protocol.text import printable
 
 _OPTIONS = ("codex_plugins", "codex_plugin_config", "codex_opa_url")
-_STARTS_AS_FLOW = re.compile(rb"\d+:\d+:").match
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -45,7 +43,7 @@ def replay(
     if baseline and len(files) > 1:
         raise click.UsageError("--baseline takes one capture. Without it, each FILE has its own FILE.baseline.json.")
     for written in filter(None, [junit_file, baseline]):
-        if _is_capture(written):  # as after `--junit *.mitm`
+        if is_capture(written):  # as after `--junit *.mitm`
             raise click.UsageError(f"{printable(str(written))} is a capture, and would be overwritten.")
 
     async def replay_all() -> list[Suite]:
@@ -57,16 +55,6 @@ def replay(
             file.write(junit.report(suites))
     differs = not update and any(suite.failures for suite in suites)
     raise SystemExit(2 if any(suite.error for suite in suites) else int(differs))
-
-
-def _is_capture(path: Path) -> bool:
-    try:
-        if not path.is_file():  # a pipe must not be read
-            return False
-        with path.open("rb") as file:
-            return bool(_STARTS_AS_FLOW(file.read(64)))
-    except OSError:
-        return False
 
 
 async def _replay_file(path: Path, settings: Sequence[str], baseline: Path | None, update: bool) -> Suite:
@@ -97,7 +85,7 @@ async def _replay_file(path: Path, settings: Sequence[str], baseline: Path | Non
 def _show(suite: Suite, case: Case) -> None:
     lines = [f"{suite.name}: {case.name}: {finding}" for finding in case.findings]
     for text in filter(None, [*lines, textwrap.indent(case.diff, "    ")]):
-        click.echo(text, file=sys.stdout)  # by default click writes past the stream that makes room for the bar
+        click.echo(text)
 
 
 def _summary(suite: Suite, run: Replay) -> str:

@@ -76,6 +76,16 @@ def read(path: Path, progress: Progress = lambda done, size: None) -> Iterator[C
     raise CaptureError(printable(f"Cannot read {path}: {reason}.{salvaged}"))
 
 
+def is_capture(path: Path) -> bool:
+    try:
+        if not path.is_file():  # a pipe must not be read
+            return False
+        with path.open("rb") as file:
+            return bool(_STARTS_AS_FLOW(file.read(64)))
+    except OSError:
+        return False
+
+
 def record_of(flow: flows.Flow) -> CapturedTurn | None:
     """The record of one of our own flows. None for any other flow."""
     known = facts_of(flow)

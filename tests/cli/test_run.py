@@ -153,13 +153,16 @@ def test_the_proxy_trusts_the_ca_that_codex_would(start, settings, tmp_path, var
         assert ask(url, backend.account("me")).text == "You said: hello"
 
 
-def test_a_client_token_in_config_yaml_is_pointed_out(start, tmp_path):
+def test_a_client_token_in_config_yaml_can_be_left_out(start, me, tmp_path):
     (tmp_path / "conf").mkdir()
     (tmp_path / "conf" / "config.yaml").write_text("codex_client_token: hunter2\n", encoding="utf-8")
     process, _ = start()
     _, errors = process.communicate("0\n")
     assert "add `--set codex_client_token`" in errors
     assert "hunter2" not in errors
+    process, url = start("--set", "codex_client_token")
+    assert ask(url, me).text == "You said: hello"
+    assert process.communicate("0\n") == ("", "")
 
 
 @pytest.mark.parametrize(("name", "status"), [("no-such-program", 127), (__file__, 126)])

@@ -135,11 +135,12 @@ def test_a_failed_turn_gives_codexs_status(wrap, backend):
     assert "The proxy ended" not in done.stderr
 
 
-def test_a_replay_miss_fails_a_run_that_codex_passes(wrap, backend, tmp_path):
+def test_a_replay_needs_no_backend_and_a_miss_fails_a_run_that_codex_passes(wrap, backend, tmp_path):
     assert wrap("-w", tmp_path / "out.mitm").exec("hello").returncode == 0
-    codex = wrap(f"--set=codex_replay={tmp_path / 'out.mitm'}")
+    codex = wrap(f"--set=codex_replay={tmp_path / 'out.mitm'}", config={"chatgpt_base_url": f"{NOWHERE}/backend-api/"})
+    backend.requests.clear()
     same = codex.exec("hello")
-    assert (same.returncode, same.stdout, len(backend.turns)) == (0, "You said: hello\n", 1)
+    assert (same.returncode, same.stdout, backend.requests) == (0, "You said: hello\n", [])
     assert codex.ask("something else").status == "failed"
     process = codex._process
     codex.stop()  # the app server itself exits 0 after a failed turn

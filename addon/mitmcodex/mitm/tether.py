@@ -33,8 +33,9 @@ class Tether:
             _reach_out_as_codex_would()
         if not startup_errors:
             services: Services = ctx.master.addons.get("codex").services
+            has_pool = services.uses_pool and bool(services.ledger.accounts())
             readiness = Readiness(
-                wants_side_requests=services.uses_pool and bool(services.ledger.accounts()),
+                wants_side_requests=has_pool or services.recording is not None,
                 needs_token=services.settings.client_token is not None,
             )
             if not ctx.options.tether_write or _open_capture(ctx.options.tether_write):

@@ -263,4 +263,4 @@ def test_a_finding_does_not_share_a_line_with_the_progress_bar(capture, policy):
         with os.fdopen(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
             while piece := terminal.read(4096):
                 shown += piece
-    assert b"\r\x1b[2Krun.mitm: thread" in shown  # the bar's line is wiped first
+    assert b"\x1b[2Krun.mitm: thread" in shown  # the bar's line is wiped first

@@ -10,7 +10,7 @@ import pytest
 
 from mitmcodex.protocol.compression import zstd
 from mitmcodex.testing import Reply, ScriptedClient
-from tests.support import eventually
+from tests.support import eventually, write_addon
 
 user = ScriptedClient.user
 AWKWARD = 'naïve 日本語 🎉 \u2028 \u0085 \r\n \x00 \\u0041 " ' * 400
@@ -254,3 +254,11 @@ def test_mitmdump_prints_the_config_line_and_one_line_for_each_turn(client, prox
     )
     assert re.search(r"\| tokens 218 in, 119 cached, 70 out \| first output \d+\.\d\d s \| completed$", lines[2])
     assert "\x1b" not in proxy.output
+
+
+def test_a_socket_that_stays_idle_past_the_limit_is_closed_politely(start_proxy, connect, backend, tmp_path):
+    client = connect(start_proxy(*write_addon(tmp_path, "from mitmcodex.mitm import sockets\nsockets.IDLE_LIMIT = 1")))
+    backend.script(Reply(items=[], interval=1))
+    assert client.ask("a slow turn is not idleness").error is None
+    with pytest.raises(ConnectionError, match="1000 Idle"):
+        client.receive()

@@ -16,8 +16,8 @@ def test_windows_are_known_by_their_length_and_unused_ones_are_left_out():
     general, other = Quota.all_in(headers)
     assert (general.windows, general.credits) == ([Window(12.5, 10080)], Credits())
     assert [window.label for window in general.windows + other.windows] == ["7d", "5h"]
-    assert b'"window_minutes":300}' in other.as_event().data  # Codex voids the event for a float
-    assert [Quota.from_event(quota.as_event()) for quota in (general, other)] == [general, other]
+    assert b'"window_minutes":300}' in other.event.data  # Codex voids the event for a float
+    assert [Quota.from_event(quota.event) for quota in (general, other)] == [general, other]
 
 
 def test_any_part_of_the_usage_reply_may_be_null():

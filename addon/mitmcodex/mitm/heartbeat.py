@@ -14,9 +14,13 @@ class Heartbeat:
 
     beat: Callable[[], Coroutine[Any, Any, object]]
     interval: float = 0.0
-    _last_sound: float = 0.0
+    _last_sound: float = attrs.field(factory=time.monotonic)
     _timer: asyncio.TimerHandle | None = None
     _beating: asyncio.Task[object] | None = None
+
+    @property
+    def silence(self) -> float:
+        return time.monotonic() - self._last_sound
 
     def start(self, interval: float) -> None:
         self.interval = interval
@@ -34,7 +38,7 @@ class Heartbeat:
         self._timer = self._beating = None
 
     def _tick(self) -> None:
-        wait = self._last_sound + self.interval - time.monotonic()
+        wait = self.interval - self.silence
         if wait < 0.01:
             wait = self.interval
             if self._beating is None or self._beating.done():

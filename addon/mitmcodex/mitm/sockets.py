@@ -102,15 +102,15 @@ class Session(Client):
         self._heartbeat = Heartbeat(lambda: self.wire.write([events.KEEPALIVE]))
         if self.services.settings.websockets == "relay":
             self._relay = Relay(self.services.https, self.services.settings.network)
-        halves = [asyncio.create_task(self._read()), asyncio.create_task(self._work())]
+        tasks = [asyncio.create_task(work) for work in (self._read(), self._work(), self._close_when_idle())]
         try:
-            done, _ = await asyncio.wait(halves, return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
-            for half in halves:
-                half.cancel()
+            for task in tasks:
+                task.cancel()
             self.transcript.close()
-            await asyncio.wait(halves)
+            await asyncio.wait(tasks)
             if self._relay:
                 await self._relay.aclose()
 
@@ -156,14 +156,14 @@ class Session(Client):
         else:  # it has ended already, and the client still waits to hear back
             await self.wire.send([events.interrupt_accepted(response_id)])
 
+    async def _close_when_idle(self) -> None:
+        while self._running or self._heartbeat.silence < IDLE_LIMIT:  # noqa: ASYNC110 - it waits for time alone
+            await asyncio.sleep(IDLE_LIMIT / 20)
+        await self.wire.close(CloseReason.NORMAL_CLOSURE, "Idle.")
+
     async def _work(self) -> None:
         while True:
-            try:
-                async with asyncio.timeout(IDLE_LIMIT):
-                    message = await self._waiting.get()
-            except TimeoutError:
-                await self.wire.close(CloseReason.NORMAL_CLOSURE, "Idle.")
-                return
+            message = await self._waiting.get()
             try:
                 await self._serve(message)
             except Exception as error:

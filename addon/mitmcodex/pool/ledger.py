@@ -9,9 +9,11 @@ import attrs
 
 from mitmcodex.pool.account import Account, Pin, Standing
 from mitmcodex.pool.login import Login
-from mitmcodex.pool.store import Store, StoreError
+from mitmcodex.pool.store import PIN_LIFETIME, Store, StoreError
 
 logger = logging.getLogger(__name__)
+
+_CACHED_PINS = 1024
 
 
 @attrs.define(repr=False)
@@ -25,6 +27,7 @@ class Ledger:
     _accounts: dict[str, Account] = attrs.field(factory=dict)
     _unsaved_standings: dict[str, Standing] = attrs.field(factory=dict)
     _unsaved_pins: dict[str, Pin] = attrs.field(factory=dict)
+    _read_pins: dict[str, Pin] = attrs.field(factory=dict)
     _warned: bool = False
 
     def accounts(self) -> list[Account]:
@@ -37,7 +40,7 @@ class Ledger:
                 )
                 for account in self._store.accounts()
             }
-            self._revision = revision
+            self._revision, self._read_pins = revision, {}
         self._save()
         return list(self._accounts.values())
 
@@ -45,9 +48,6 @@ class Ledger:
         return self._accounts.get(name or "")
 
     def amend(self, name: str, change: Callable[[Standing], Standing]) -> None:
-        known = self.get(name)
-        if known is None or change(known.standing) == known.standing:
-            return
         with contextlib.suppress(StoreError):
             self.accounts()  # another process may have learned something since
         if account := self.get(name):
@@ -63,10 +63,20 @@ class Ledger:
                 self._revision = None
 
     def pin(self, session: str | None, now: float) -> Pin | None:
-        return self._unsaved_pins.get(session or "") or (self._store.pin(session, now) if self._store else None)
+        """As of the last call to `accounts`."""
+        known = self._unsaved_pins.get(session or "") or self._read_pins.get(session or "")
+        if known and now - known.used_at < PIN_LIFETIME:
+            return known
+        pin = self._store.pin(session, now) if self._store else None
+        if session and pin:
+            if len(self._read_pins) >= _CACHED_PINS:
+                self._read_pins.clear()
+            self._read_pins[session] = pin
+        return pin
 
     def set_pin(self, session: str, pin: Pin) -> None:
         self._unsaved_pins[session] = pin
+        self._read_pins.pop(session, None)
         self._save()
 
     def close(self) -> None:

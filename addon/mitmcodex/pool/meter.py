@@ -33,20 +33,18 @@ class Meter:
     tokens: Tokens
     fetch: Send[Download]
     _checks: dict[str, asyncio.Task[bool]] = attrs.field(factory=dict)
+    _last_noted: dict[str, tuple[Quota, float]] = attrs.field(factory=dict)
     _asked_at: dict[str, float] = attrs.field(factory=dict)
 
     def note_quota(self, name: str, quota: Quota | None) -> None:
         if quota is None or quota.limit != GENERAL or not quota.windows:
             return
-        now = time.time()
-
-        def change(standing: Standing) -> Standing:
-            merged = _merged(standing, quota)
-            if merged == standing.quota and now - standing.checked_at < 60:
-                return standing  # not worth a write
-            return attrs.evolve(standing, quota=merged, checked_at=now)
-
-        self.ledger.amend(name, change)
+        account, now = self.ledger.get(name), time.time()
+        if account and self._last_noted.get(name) == (quota, account.standing.checked_at):
+            if now - account.standing.checked_at < 60:
+                return  # not worth a write
+        self._last_noted[name] = quota, now
+        self.ledger.amend(name, lambda known: attrs.evolve(known, quota=_merged(known, quota), checked_at=now))
 
     def note_events(self, name: str, batch: Iterable[Event]) -> None:
         for event in batch:
@@ -57,6 +55,7 @@ class Meter:
         """Only a probe reaches a benched account, so its success lifts the bench."""
 
         def change(standing: Standing) -> Standing:
+            self._last_noted.pop(name, None)
             others = {key: bench for key, bench in standing.model_benches.items() if key != model}
             quota = standing.quota and attrs.evolve(standing.quota, primary=None, secondary=None)
             return attrs.evolve(standing, quota=quota, bench=None, model_benches=others)

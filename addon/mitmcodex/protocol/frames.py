@@ -104,7 +104,7 @@ def handshake_for(request: Request) -> dict[str, str]:
 
 def header_events(response: Headers) -> list[Event]:
     """What a socket client gets in place of the HTTP response's headers."""
-    found = [quota.as_event() for quota in Quota.all_in(response)]
+    found = [quota.event for quota in Quota.all_in(response)]
     if metadata := {name: response[name] for name in (headers.TURN_STATE, "openai-model") if name in response}:
         found.append(Event.make(events.METADATA, headers=metadata))
     if etag := response.get("x-models-etag"):

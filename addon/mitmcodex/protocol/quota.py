@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property, lru_cache
 from typing import Any
 
 import attrs
@@ -13,6 +14,9 @@ from mitmcodex.protocol.jsontext import as_object, as_text
 
 GENERAL = "codex"
 _SLOTS = ("primary", "secondary")
+_WINDOW = ("used-percent", "window-minutes", "reset-at")
+_CREDITS = ("has-credits", "unlimited", "balance")
+_HEADER_ENDINGS = (*_WINDOW, *_CREDITS, "plan-type")
 
 
 @attrs.frozen
@@ -39,7 +43,7 @@ class Credits:
     balance: str | None = None
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Quota:
     primary: Window | None = None
     secondary: Window | None = None
@@ -63,24 +67,13 @@ class Quota:
         return attrs.evolve(self, primary=primary, secondary=secondary)
 
     @classmethod
-    def all_in(cls, headers: Headers) -> list["Quota"]:
-        suffixes = tuple(f"-{slot}-used-percent" for slot in _SLOTS)
-        names = (name for name in headers if name.endswith(suffixes) and name.startswith("x-"))
-        limits = dict.fromkeys(name[2:].rsplit("-", 3)[0].replace("-", "_") for name in names)
-        return [quota for limit in limits if (quota := cls.from_headers(headers, limit))]
+    def all_in(cls, headers: Headers) -> tuple["Quota", ...]:
+        """The general limit and any extra ones."""
+        return _from_headers(tuple([pair for pair in headers.items() if pair[0].endswith(_HEADER_ENDINGS)]))
 
     @classmethod
-    def from_headers(cls, headers: Headers, limit: str = GENERAL) -> "Quota | None":
-        prefix = f"x-{limit.replace('_', '-')}"
-        primary, secondary = (
-            _window(*(headers.get(f"{prefix}-{slot}-{key}") for key in ("used-percent", "window-minutes", "reset-at")))
-            for slot in _SLOTS
-        )
-        if not (primary or secondary):
-            return None
-        keys = ("has-credits", "unlimited", "balance")
-        credits = _credits({key.replace("-", "_"): headers.get(f"x-codex-credits-{key}") for key in keys})
-        return cls(primary, secondary, credits, headers.get("x-codex-plan-type") or None, limit)
+    def from_headers(cls, headers: Headers) -> "Quota | None":
+        return next((quota for quota in cls.all_in(headers) if quota.limit == GENERAL), None)
 
     @classmethod
     def from_event(cls, event: Event) -> "Quota":
@@ -97,7 +90,8 @@ class Quota:
         plan = as_text(usage.get("plan_type")) or None
         return cls(primary, secondary, _credits(as_object(usage.get("credits"))), plan)
 
-    def as_event(self) -> Event:
+    @cached_property
+    def event(self) -> Event:
         limits = {
             slot: {"used_percent": w.used_percent}
             | ({"window_minutes": w.minutes} if w.minutes else {})
@@ -111,6 +105,19 @@ class Quota:
             "metered_limit_name": self.limit != GENERAL and self.limit,
         }
         return Event.make(events.RATE_LIMITS, rate_limits=limits, **{k: v for k, v in optional.items() if v})
+
+
+@lru_cache(maxsize=32)  # most turns move no figure
+def _from_headers(pairs: tuple[tuple[str, str], ...]) -> tuple[Quota, ...]:
+    headers = dict(pairs)
+    credits = _credits({key.replace("-", "_"): headers.get(f"x-codex-credits-{key}") for key in _CREDITS})
+    plan = headers.get("x-codex-plan-type") or None
+    found = []
+    for prefix in dict.fromkeys(name.rsplit("-", 3)[0] for name in headers if name.endswith("-used-percent")):
+        primary, secondary = (_window(*(headers.get(f"{prefix}-{slot}-{key}") for key in _WINDOW)) for slot in _SLOTS)
+        if primary or secondary:
+            found.append(Quota(primary, secondary, credits, plan, prefix.removeprefix("x-").replace("-", "_")))
+    return tuple(found)
 
 
 def number(value: object) -> float | None:

@@ -23,7 +23,7 @@ from mitmcodex.upstream.network import CONNECT_TIMEOUT
 _NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, TimeoutError)
 _NEVER_DELIVERED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _DRAIN_TIMEOUT = 5.0
-_SLICE = 512 * 1024
+_SLICE = 256 * 1024
 _draining: set[asyncio.Task[None]] = set()  # the event loop holds tasks only weakly
 _parse_url = lru_cache(maxsize=64)(httpx.URL)
 

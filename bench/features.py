@@ -70,7 +70,7 @@ async def replay(setting: Setting) -> None:
         with scratch() as folder:
             capture = await _record(setting, folder, turns, MB / 10)
             printed, *cost = _measure(folder, "replay", capture)
-            if f"{turns} turns replayed" not in printed:
+            if f"{turns:,} turns replayed" not in printed:
                 raise BenchError(f"`mitmcodex replay` did not replay {turns} turns: {printed}")
             rows.append((turns, capture.stat().st_size / MB, *cost))
     show(("turns", "capture MB", "seconds", "peak MB"), rows)

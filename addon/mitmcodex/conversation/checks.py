@@ -12,11 +12,12 @@ from mitmcodex.conversation.turn import Outcome, Turn
 from mitmcodex.protocol import errors, jsontext
 from mitmcodex.protocol.headers import WINDOW_ID
 from mitmcodex.protocol.items import COMPACTIONS, Item, Items
+from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.request import Request
 
 FINISHED = ("completed", "interrupted")
 """After these outcomes, the client's history has the answer."""
-MAX_THREADS = 1024
+MAX_THREADS = 256
 MAX_IDS = 100_000
 """For all threads together. A thread that was forgotten costs one pass over its history when it comes back."""
 
@@ -74,7 +75,7 @@ class _Likeness:
         mark = Mark.of(item)
         if mark.type != "message":
             return cls(mark, 0, item.is_tool_call and bool(mark.call_id))
-        text = item.text
+        text = _short_text(item)
         return cls(mark, hash(text), bool(text.strip()) and b'"refusal"' not in item.raw)
 
     def fits(self, item: Item) -> bool:
@@ -83,7 +84,7 @@ class _Likeness:
             return False
         if mark.id and item.id and (item.id == mark.id or mark.role != "assistant"):  # Codex renames some answers
             return item.id[:200] == mark.id
-        return mark.type != "message" or hash(item.text) == self.text_hash
+        return mark.type != "message" or hash(_short_text(item)) == self.text_hash
 
 
 @attrs.frozen(kw_only=True)
@@ -226,6 +227,11 @@ class Checker:
             self._weight -= self._threads.pop(next(iter(self._threads))).weight
         self._threads[name] = thread
         return faults
+
+
+def _short_text(item: Item) -> str:
+    """Decoding a huge message would hold up every stream, and two in one place are surely the same one."""
+    return item.text if len(item.raw) < MB else "(huge)"
 
 
 def _thread_in_body(request: Request) -> str:

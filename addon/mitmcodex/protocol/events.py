@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 import attrs
+import msgspec
 
 from mitmcodex.protocol import jsontext
 
@@ -27,6 +28,15 @@ OPENING = frozenset(
 _LEADING_TYPE = re.compile(rb'\{\s*"type"\s*:\s*"([\w.]+)"').match
 
 
+class _Typed(msgspec.Struct):
+    """Decoding to this skips every other field."""
+
+    type: str = ""
+
+
+_TYPED = msgspec.json.Decoder(_Typed)
+
+
 @attrs.define  # never changed, but a frozen class takes twice as long to build, once for every token
 class Event:
     type: str
@@ -38,9 +48,9 @@ class Event:
         if match := _LEADING_TYPE(data):
             return cls(match[1].decode(), data)
         try:
-            return cls(jsontext.as_text(jsontext.loads(jsontext.members(data).get("type", b"0"))), data)
-        except jsontext.Malformed:
-            return cls("", data)
+            return cls(_TYPED.decode(data).type, data)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            return cls(jsontext.as_text(jsontext.peek(data).get("type")), data)
 
     @classmethod
     def make(cls, type: str, **fields: object) -> "Event":

@@ -1,5 +1,8 @@
 """The script for `mitmdump -s`."""
 
-from mitmcodex.mitm.script import addons
+import logging
 
-__all__ = ["addons"]
+try:
+    from mitmcodex.mitm.script import addons as addons
+except ModuleNotFoundError as missing:
+    logging.error(f"mitmcodex: this mitmproxy's Python lacks {missing.name}. Use `scripts/run serve`.")

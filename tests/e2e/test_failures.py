@@ -9,7 +9,7 @@ from wsproto.events import CloseConnection
 
 from mitmcodex.protocol.compression import zstd
 from mitmcodex.testing import Proxy, ProxyError, Reply, ScriptedClient
-from tests.support import eventually, write_addon
+from tests.support import SCRIPT, eventually, write_addon
 
 user = ScriptedClient.user
 PAGE = "<html><style>p{}</style><h1>Bad gateway</h1></html>"
@@ -216,4 +216,11 @@ def test_a_bad_option_stops_start_up_with_a_reason(option, value, says):
     with pytest.raises(ProxyError, match="exited") as stopped, Proxy(options={option: value}) as proxy:
         proxy.wait_for("this never comes")
     assert says in str(stopped.value)
+    assert "Traceback" not in str(stopped.value)
+
+
+def test_a_mitmdump_that_lacks_our_dependencies_says_what_to_use(tmp_path):
+    hide = write_addon(tmp_path, "import sys\nsys.modules['msgspec'] = None")
+    with pytest.raises(ProxyError, match=r"lacks msgspec\. Use `scripts/run serve`") as stopped:
+        Proxy(arguments=["-s", SCRIPT], script=hide[1]).__enter__()
     assert "Traceback" not in str(stopped.value)

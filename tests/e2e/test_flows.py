@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import httpx
 import pytest
@@ -262,3 +263,13 @@ def test_ctrl_c_ends_a_running_turn_and_saves_what_it_had(start_proxy, connect, 
     (turn,) = flows_in(tmp_path / "out", "turn")
     assert (turn.metadata["codex"]["outcome"], b"rs_1" in turn.response.content) == ("cancelled", True)
     assert "Unclosed" not in proxy.output
+
+
+def test_a_capture_on_a_full_disk_fails_the_turn_with_the_reason(start_proxy, start_codex):
+    if not Path("/dev/full").exists():
+        pytest.skip("/dev/full is Linux's")
+    proxy = start_proxy("-w", "/dev/full")
+    codex = start_codex(proxy)
+    assert "the capture (-w) cannot be written" in codex.ask("hi").error
+    assert (codex.retries, proxy.process.poll()) == (0, None)
+    assert "No space left on device" in proxy.output

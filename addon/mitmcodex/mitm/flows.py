@@ -120,6 +120,8 @@ class TurnFlow(Watcher):
                 await hooks.run(h.HttpResponseHook(flow), may_pause=bool(turn.attempts))
             if flow.error and isinstance(self.brake.reason, errors.Failure):
                 turn.failure = self.brake.reason
+            elif flow.error and not (turn.failure or turn.cancelled or turn.prewarm):
+                turn.failure = errors.stop(flow.error.msg)
         finally:
             flow.live = False
             hooks.forget_kill(flow)

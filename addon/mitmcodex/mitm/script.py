@@ -2,6 +2,7 @@
 
 from mitmcodex.mitm.addon import Codex, GivenValues
 from mitmcodex.mitm.admission import Admission
+from mitmcodex.mitm.full_disk import FullDisk
 from mitmcodex.mitm.inspection import Inspection
 from mitmcodex.mitm.live_checks import LiveChecks
 from mitmcodex.mitm.playback import Playback
@@ -20,5 +21,6 @@ addons = [
     Report(_services),
     LiveChecks(_services),
     Inspection(_services),
+    FullDisk(),
     GivenValues(),
 ]

@@ -1,6 +1,6 @@
 """The way of every turn, whatever carried it here and wherever it goes.
 
-1. Rebuild: `Transcript.begin` or `Turn.posted` has made the whole request.
+1. Rebuild: the socket's `Transcript`, or `Turn.posted`, has made the whole request.
 2. Plugins observe, rewrite or deny it.
 3. The watcher shows it to other addons and the user, who may edit it.
 4. The pool chooses an account and adds its credentials.

@@ -273,3 +273,17 @@ def test_a_capture_on_a_full_disk_fails_the_turn_with_the_reason(start_proxy, st
     assert "the capture (-w) cannot be written" in codex.ask("hi").error
     assert (codex.retries, proxy.process.poll()) == (0, None)
     assert "No space left on device" in proxy.output
+
+
+def test_a_capture_stays_readable_when_the_disk_fills_and_is_freed(start_proxy, connect, tmp_path):
+    resource = pytest.importorskip("resource")
+    if not hasattr(resource, "prlimit"):
+        pytest.skip("prlimit is Linux's")
+    proxy = start_proxy("-w", out := tmp_path / "out")
+    client = connect(proxy)
+    client.ask("one")
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (out.stat().st_size + 500, -1))
+    assert "lacks this turn" in client.ask("two").error["message"]
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (-1, -1))
+    assert client.ask("three").error is None
+    assert [flow.metadata["codex"]["number"] for flow in flows_in(out)] == [1, 3]

@@ -354,3 +354,72 @@ def test_a_plan_without_codex_is_not_called_a_usage_limit(enrol, client, backend
     backend.script(Reply.error(429, type="usage_not_included"))
     refused = client.ask("hi").error
     assert (refused["code"], "(usage_not_included)" in refused["message"]) == ("invalid_prompt", True)
+
+
+@pytest.fixture
+def slow_usage(backend):
+    """The usage endpoint answers late, as the real one does. It holds up the fake, which only widens the race."""
+
+    def usage(request):
+        time.sleep(0.5)
+        return Reply(body=next(account for account in backend.accounts if account.name == request.account).usage())
+
+    backend.routes["/backend-api/wham/usage"] = usage
+
+
+def test_turns_wait_for_a_check_that_another_turn_began(enrol, proxy, connect, backend, slow_usage):
+    enrol("credits", priority=1, used_percent=100, has_credits=True)
+    enrol("free")
+    clients = [connect(proxy) for _ in range(4)]
+    for client in clients:
+        client.start([user("hi")])
+    assert [client.finish().error for client in clients] == [None] * 4
+    assert {turn.account for turn in backend.turns} == {"free"}
+
+
+def test_a_conversation_that_must_move_waits_for_the_check_too(enrol, client, backend, slow_usage):
+    enrol("a")
+    client.ask("hi")
+    enrol("credits", used_percent=100, has_credits=True)
+    mitmcodex("accounts", "disable", "a")
+    assert (client.ask("hi").error["type"], tries(backend)) == ("usage_limit_reached", [("a", 200)])
+
+
+def test_a_siblings_refusal_neither_benches_the_account_nor_refreshes_it_again_and_again(enrol, client, proxy, backend):
+    a = enrol("a")
+    backend.routes["/backend-api/codex/images/edits"] = lambda request: Reply.error(429, type="usage_not_included")
+    backend.routes["/backend-api/codex/alpha/search"] = lambda request: Reply.error(401, "Missing scopes.")
+    for route in ("images/edits", *["alpha/search"] * 3):
+        assert httpx.post(f"{proxy.base_url}/{route}", json={"model": "gpt-5.5"}).status_code >= 400
+    listed = json.loads(mitmcodex("accounts", "list", "--json").stdout)[0]
+    assert (listed["state"], listed["benched_models"], a.refreshes) == ("ready", ["codex/images/edits"], 1)
+
+
+def test_a_late_answer_does_not_undo_a_move(start_proxy, connect, backend, tmp_path):
+    proxy = start_proxy(*write_addon(tmp_path, "from mitmcodex.pool import failover\nfailover._PIN_TOUCH_INTERVAL = 0"))
+    proxy.add_account(backend.account("a", turns_left=2), priority=1)
+    proxy.add_account(backend.account("b"))
+    parent, child = connect(proxy, thread="one"), connect(proxy, thread="one")
+    parent.ask("hi")
+    backend.script(slow := Reply(pause_after=1))
+    child.start([user("hi")])
+    assert slow.paused.wait(10)
+    parent.ask("moves")
+    slow.resume.set()
+    child.finish()
+    proxy.add_account(backend.account("better"), priority=2)
+    parent.ask("stays")
+    assert backend.turns[-1].account == "b"
+
+
+def test_a_denial_is_not_mistaken_for_the_backends_refusal(start_proxy, connect, backend, tmp_path):
+    policy = """
+from mitmcodex.plugins import Deny, Plugin
+class No(Plugin):
+    def on_tool_call(self, turn, call):
+        return Deny("this model is not supported for shell commands")
+"""
+    proxy = start_proxy(codex_plugins=write_addon(tmp_path, policy)[1])
+    for name in "ab":
+        proxy.add_account(backend.account(name))
+    assert connect(proxy).ask("Run ls").error["code"] == "invalid_prompt"

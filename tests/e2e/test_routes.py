@@ -137,9 +137,14 @@ def test_a_realtime_socket_is_relayed_with_the_clients_own_login(start_proxy, ba
     with open_socket(f"ws://127.0.0.1:{proxy.port}/backend-api/codex/realtime", additional_headers=me.headers) as ws:
         ws.send(json.dumps({"type": "response.create", "generate": False}))
         assert json.loads(ws.recv())["response"]["id"] == "resp_1"
+    me.expire()
+    with pytest.raises(HandshakeRefused, match="masked"):  # the backend quotes the token
+        offer = {"sec-websocket-protocol": f"realtime, openai-insecure-api-key.{me.access_token}"}
+        ScriptedClient(f"{proxy.base_url}/realtime", me.headers | offer).connect()
+    assert backend.requests[-1].headers["sec-websocket-protocol"] == offer["sec-websocket-protocol"]
     proxy.stop()
     assert (backend.requests[0].path, backend.requests[0].account) == ("/backend-api/codex/realtime", "me")
-    assert len(flows_in(tmp_path / "out")) == 1
+    assert len(flows_in(tmp_path / "out")) == 2
     assert me.access_token.encode() not in (tmp_path / "out").read_bytes()
 
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 import attrs
 
 from mitmcodex.captures.fakes import masked
+from mitmcodex.conversation.diff import canonical_json
 from mitmcodex.conversation.excerpt import text_diff
 from mitmcodex.conversation.turn import Outcome, Turn, Verdict
 from mitmcodex.protocol import jsontext
@@ -107,9 +108,7 @@ def _fields(request: Request) -> dict[str, str]:
     return {name: _canonical(value) for name, value in request.fields.items()}
 
 
-@lru_cache(maxsize=_CACHED_ITEMS)
-def _canonical(raw: bytes) -> str:
-    return json.dumps(jsontext.loads(raw), sort_keys=True)
+_canonical = lru_cache(maxsize=_CACHED_ITEMS)(canonical_json)
 
 
 @lru_cache(maxsize=_CACHED_ITEMS)

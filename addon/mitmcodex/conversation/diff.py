@@ -62,12 +62,12 @@ class Diff:
         return cls(fields, list(_item_changes(before.items, after.items, common)), common, broke_at)
 
 
-def _canonical(raw: bytes) -> str:
+def canonical_json(raw: bytes) -> str:
     return json.dumps(jsontext.loads(raw), sort_keys=True)
 
 
 def _same(old: bytes, new: bytes) -> bool:
-    return old == new or _canonical(old) == _canonical(new)
+    return old == new or canonical_json(old) == canonical_json(new)
 
 
 def _field_changes(before: Request, after: Request) -> Iterator[FieldChange]:
@@ -94,7 +94,7 @@ def _item_changes(before: Sequence[Item], after: Sequence[Item], common: int) ->
         detail = block.clipped(6, 600).body if old is None or new is None else _item_difference(before[old], item)
         return ItemChange(kind, None if old is None else old + 1, None if new is None else new + 1, block.title, detail)
 
-    keys = ([_canonical(item.raw) for item in items[common:]] for items in (before, after))
+    keys = ([canonical_json(item.raw) for item in items[common:]] for items in (before, after))
     for tag, *ends in difflib.SequenceMatcher(None, next(keys), next(keys), autojunk=False).get_opcodes():
         if tag == "equal":
             continue

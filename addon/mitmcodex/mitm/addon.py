@@ -49,6 +49,7 @@ class Codex:
         if ctx.master.should_exit.is_set():
             for turn_flow in flows.running:
                 turn_flow.cut_short()
+            logging.getLogger("asyncio").addFilter(_is_no_cancellation)
 
 
 class GivenValues:
@@ -70,6 +71,11 @@ class GivenValues:
             except (OptionsError, TypeError) as error:
                 logger.error(f"mitmcodex: {name} has a value of the wrong type. {error}")
             deferred.pop(name, None)
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """Early releases of Python 3.12 print a traceback for each connection that is still open at exit."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def _set_on_command_line() -> list[str]:

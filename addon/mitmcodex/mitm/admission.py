@@ -111,12 +111,17 @@ class Admission:
         if self.services.recording:
             return _refuse(errors.failure(404, "not_recorded", "only the Responses socket can be replayed."))
         settings = self.services.settings
+        if "api-key" in (offers := flow.request.headers.get(_SUBPROTOCOLS, "")):  # the browser way to send a key
+            del flow.request.headers[_SUBPROTOCOLS]
+            own = attrs.evolve(own, headers={**own.headers, _SUBPROTOCOLS: offers})
         flow.request.url = settings.backends.url(route, is_api_key=own.is_api_key)
         if settings.network.proxy:
             proxy = urlsplit(settings.network.proxy)
             flow.server_conn.via = ("https" if proxy.scheme == "https" else "http", _address(settings.network.proxy))
         upstream = (flow.request.scheme, flow.request.host, flow.request.port)
-        return seam.Forward(lambda sent: own.headers if (sent.scheme, sent.host, sent.port) == upstream else {})
+        return seam.Forward(
+            lambda sent: own.headers if (sent.scheme, sent.host, sent.port) == upstream else {}, own.mask
+        )
 
     def _peer(self, flow: http.HTTPFlow) -> str | None:
         """A stranger can ask the proxy to connect to itself, and would then arrive from loopback."""
@@ -138,6 +143,7 @@ class Admission:
 
 
 _TLS_RECORD = b"\x16"
+_SUBPROTOCOLS = "sec-websocket-protocol"
 
 
 def _hide_proxyauth(flow: http.HTTPFlow) -> None:

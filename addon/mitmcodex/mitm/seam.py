@@ -46,6 +46,8 @@ class Forward:
     """mitmproxy answers as usual. These headers are added on the wire, and no flow shows them."""
 
     headers: Callable[[http.Request], Mapping[str, str]]
+    mask: Callable[[bytes], bytes]
+    """For the body of a refusal, before any addon sees it."""
 
 
 class Hide:
@@ -172,6 +174,9 @@ class _Stream(h.HttpStream):
                 if isinstance(command.event, h.RequestHeaders):
                     command.event.request = command.event.request.copy()
                     command.event.request.headers.update(self.claimed.headers(command.event.request))
+            elif isinstance(self.claimed, Forward) and isinstance(command, h.HttpResponseHook):
+                if (response := self.flow.response) and (body := response.get_content(strict=False)):
+                    response.content = self.claimed.mask(body)
             elif isinstance(self.claimed, Hide) and isinstance(command, commands.StartHook):
                 reply = None
                 continue

@@ -38,6 +38,7 @@ class Failover[T: (Answer, Download)]:
     send: Send[T]
     _tried: set[str] = attrs.field(factory=set)
     _checks: dict[str, asyncio.Task[bool]] = attrs.field(factory=dict)
+    _awaited: set[asyncio.Task[bool]] = attrs.field(factory=set)
     _probes: list[Account] | None = None
     _unrefreshed: dict[str, str] = attrs.field(factory=dict)
     _unsealed: list[str] = attrs.field(factory=list)
@@ -45,15 +46,15 @@ class Failover[T: (Answer, Download)]:
     _pin_key: str | None = None
 
     async def run(self, accounts: list[Account]) -> T:
+        self._checks = self.meter.check(self.meter.due(accounts, time.time()))
         pin = self._pin()
-        if due := self.meter.due(accounts, time.time()):
-            self._checks = self.meter.check(due)
-            # A conversation stays where it starts, so that choice deserves fresh figures. So does money.
-            if pin is None or any(account.name == pin.account and account.could_overspend for account in due):
-                await asyncio.wait(self._checks.values(), timeout=_FIRST_CHECK_WAIT)
-                accounts, pin = self.meter.ledger.accounts(), self._pin()
+        if pin is None and await self._await_checks(accounts, _FIRST_CHECK_WAIT):  # it stays where it starts
+            accounts, pin = self.meter.ledger.accounts(), self._pin()
         while True:
             account = self._choose(accounts, pin) or await self._last_resort(pin)
+            if account.could_overspend and await self._await_checks([account], _RECHECK_WAIT):
+                accounts = self.meter.ledger.accounts()
+                continue
             self._tried.add(account.name)
             if pin is None:
                 pin = self._set_pin(Pin(account.name, time.time()))
@@ -68,6 +69,14 @@ class Failover[T: (Answer, Download)]:
 
     def _choose(self, accounts: list[Account], pin: Pin | None) -> Account | None:
         return choosing.choose(accounts, time.time(), self._model, pin.account if pin else None, self._tried)
+
+    async def _await_checks(self, accounts: list[Account], seconds: float) -> bool:
+        """Wait, once, for the checks of these accounts that any turn has under way. Say whether there were any."""
+        running = {check for a in accounts if (check := self.meter.running_check(a.name))} - self._awaited
+        if running:
+            await asyncio.wait(running, timeout=seconds)
+            self._awaited |= running
+        return bool(running)
 
     async def _last_resort(self, pin: Pin | None) -> Account:
         """Limits often reset early, so look again, once, before calling the pool empty."""
@@ -110,14 +119,20 @@ class Failover[T: (Answer, Download)]:
         )
 
     async def _serve(self, account: Account, pin: Pin) -> T:
+        tokens, route = self.meter.tokens, self.turn.sent.route.name
         try:
-            login = await self.meter.tokens.current(account)
+            login = await tokens.current(account)
             try:
                 return await self._send(account, login, pin)
             except Failure as failure:
-                if failure.status != 401 or account.is_api_key:
+                if failure.status != 401 or account.is_api_key or tokens.is_futile(account, route):
                     raise
-            return await self._send(account, await self.meter.tokens.after(account, login), pin)
+            try:
+                return await self._send(account, await tokens.after(account, login), pin)
+            except Failure as failure:
+                if failure.status == 401:
+                    tokens.note_futile(account, route)
+                raise
         except (DeadLogin, RefreshFailed) as error:
             if isinstance(error, RefreshFailed):
                 self._unrefreshed[account.name] = str(error)
@@ -139,7 +154,7 @@ class Failover[T: (Answer, Download)]:
         elif refusals.is_about_seals(failure):
             self._unsealed.append(account.name)
         else:
-            return self.meter.note_refusal(account.name, self._model, failure)
+            return self.meter.note_refusal(account.name, self._model, failure, self.turn.sent.route.is_turn)
         return True
 
     async def _send(self, account: Account, login: Login, pin: Pin) -> T:
@@ -177,20 +192,22 @@ class Failover[T: (Answer, Download)]:
         is_same = account.name == pin.account and refused == pin.refused.get(account.name, frozenset())
         if is_same and now - pin.used_at < _PIN_TOUCH_INTERVAL:
             return
-        pin = self._pin() or pin  # read again: a subagent may have changed it, or a refusal its key
-        refused |= pin.refused.get(account.name, frozenset())
-        learned = {**pin.refused, account.name: refused} if refused else pin.refused
-        self._set_pin(Pin(account.name, now, pin.moved or account.name != pin.account, learned))
+        latest = self._pin() or pin  # a subagent may have changed it, or a refusal its key
+        home = account.name if latest.account == pin.account else latest.account  # a late answer undoes no move
+        refused |= latest.refused.get(account.name, frozenset())
+        learned = {**latest.refused, account.name: refused} if refused else latest.refused
+        self._set_pin(Pin(home, now, latest.moved or home != latest.account, learned))
 
     def _pin(self) -> Pin | None:
         """A model that the conversation's account lacks gets a pin of its own, and the others stay at home."""
-        ledger, self._pin_key = self.meter.ledger, session_of(self.turn)
-        pin = ledger.pin(self._pin_key, time.time())
-        home = ledger.get(pin.account) if pin else None
-        if self._pin_key and home and self._model in home.standing.model_benches:
-            self._pin_key = digest(f"{self._pin_key} {self._model}")
-            return ledger.pin(self._pin_key, time.time()) or pin
-        return pin
+        ledger, session, now = self.meter.ledger, session_of(self.turn), time.time()
+        self._pin_key, pin = session, ledger.pin(session, now)
+        if not (session and pin):
+            return pin
+        own = ledger.pin(key := f"{session} {digest(self._model)}", now)
+        if own or ((home := ledger.get(pin.account)) and self._model in home.standing.model_benches):
+            self._pin_key = key
+        return own or pin
 
     def _set_pin(self, pin: Pin) -> Pin:
         if self._pin_key:
@@ -207,5 +224,6 @@ def session_of(turn: Turn) -> str | None:
 
 
 def model_of(turn: Turn) -> str:
-    """What a bench for one model is filed under."""
-    return turn.sent.model or turn.sent.route.name
+    """What a bench for one model, or one sibling route, is filed under."""
+    route = turn.sent.route
+    return turn.sent.model if route.is_turn and turn.sent.model else route.name

@@ -27,19 +27,14 @@ class Ledger:
     _accounts: dict[str, Account] = attrs.field(factory=dict)
     _unsaved_standings: dict[str, Standing] = attrs.field(factory=dict)
     _unsaved_pins: dict[str, Pin] = attrs.field(factory=dict)
-    _read_pins: dict[str, Pin] = attrs.field(factory=dict)
+    _read_pins: dict[str, Pin | None] = attrs.field(factory=dict)
     _warned: bool = False
 
     def accounts(self) -> list[Account]:
         """Raises `StoreError`: an unreadable pool must not pass for an empty one."""
         self._follow_file()
         if self._store and (revision := self._store.revision) != self._revision:
-            self._accounts = {
-                account.name: attrs.evolve(
-                    account, standing=self._unsaved_standings.get(account.name, account.standing)
-                )
-                for account in self._store.accounts()
-            }
+            self._accounts = {account.name: self._with_unsaved(account) for account in self._store.accounts()}
             self._revision, self._read_pins = revision, {}
         self._save()
         return list(self._accounts.values())
@@ -64,19 +59,17 @@ class Ledger:
 
     def pin(self, session: str | None, now: float) -> Pin | None:
         """As of the last call to `accounts`."""
-        known = self._unsaved_pins.get(session or "") or self._read_pins.get(session or "")
-        if known and now - known.used_at < PIN_LIFETIME:
-            return known
-        pin = self._store.pin(session, now) if self._store else None
-        if session and pin:
+        if session is None:
+            return self._store.pin(None, now) if self._store else None
+        if session not in self._read_pins:
             if len(self._read_pins) >= _CACHED_PINS:
                 self._read_pins.clear()
-            self._read_pins[session] = pin
-        return pin
+            self._read_pins[session] = self._store.pin(session, now) if self._store else None
+        pin = self._unsaved_pins.get(session) or self._read_pins[session]
+        return pin if pin and now - pin.used_at < PIN_LIFETIME else None
 
     def set_pin(self, session: str, pin: Pin) -> None:
         self._unsaved_pins[session] = pin
-        self._read_pins.pop(session, None)
         self._save()
 
     def close(self) -> None:
@@ -84,6 +77,14 @@ class Ledger:
         if self._store:
             self._store.close()
         self._store, self._inode, self._revision, self._accounts = None, None, None, {}
+
+    def _with_unsaved(self, stored: Account) -> Account:
+        """Unless another proxy has saved newer figures in the meantime."""
+        unsaved = self._unsaved_standings.get(stored.name)
+        if unsaved and unsaved.checked_at >= stored.standing.checked_at:
+            return attrs.evolve(stored, standing=unsaved)
+        self._unsaved_standings.pop(stored.name, None)
+        return stored
 
     def _follow_file(self) -> None:
         """The store may appear, or be deleted and made again, while the proxy runs."""
@@ -108,4 +109,5 @@ class Ledger:
                 logger.warning(f"{error} Quota and pins are kept in memory until it works again.")
             self._warned = True
         else:
+            self._read_pins.update(self._unsaved_pins)
             self._unsaved_standings, self._unsaved_pins, self._warned = {}, {}, False

@@ -13,7 +13,7 @@ from mitmcodex.pool.ledger import Ledger
 from mitmcodex.pool.refresh import DeadLogin, RefreshFailed
 from mitmcodex.pool.retry import Send
 from mitmcodex.pool.tokens import Tokens
-from mitmcodex.protocol import events, routes
+from mitmcodex.protocol import errors, events, routes
 from mitmcodex.protocol.answer import Download
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
@@ -62,11 +62,12 @@ class Meter:
 
         self.ledger.amend(name, change)
 
-    def note_refusal(self, name: str, model: str, failure: Failure) -> bool:
+    def note_refusal(self, name: str, model: str, failure: Failure, is_turn: bool = True) -> bool:
         """Bench the account if the refusal is about it, and say whether it was."""
         earned = refusals.bench_for(failure, time.time())
         if earned:
             bench, model_only = earned
+            model_only |= not (is_turn or failure.is_a(errors.USAGE_LIMIT))  # a plan may lack images, and have Codex
             self.note_quota(name, Quota.from_headers(failure.headers))
             self.bench(name, bench, model if model_only else None)
         return earned is not None
@@ -119,10 +120,13 @@ class Meter:
 
     def check(self, accounts: Iterable[Account]) -> dict[str, asyncio.Task[bool]]:
         """Ask the usage endpoint in the background. Each task says whether it learned anything."""
-        self._checks = {name: task for name, task in self._checks.items() if not task.done()}
-        started = {a.name: self._checks.get(a.name) or asyncio.create_task(self._check(a)) for a in accounts}
+        started = {a.name: self.running_check(a.name) or asyncio.create_task(self._check(a)) for a in accounts}
         self._checks |= started
         return started
+
+    def running_check(self, name: str) -> asyncio.Task[bool] | None:
+        task = self._checks.get(name)
+        return task if task and not task.done() else None
 
     async def _check(self, account: Account) -> bool:
         if account.is_api_key:

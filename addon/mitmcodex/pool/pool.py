@@ -81,7 +81,7 @@ class Pool(OwnLogin):
             if event.type == events.METADATA:
                 if state := as_text(as_object(event.json().get("headers")).get(TURN_STATE)):
                     self.origins.note(state, name)
-        if turn.failure and self._stopped_midway(turn, name, turn.failure):
+        if turn.failure and not turn.failure.is_ours and self._stopped_midway(turn, name, turn.failure):
             # Output has reached the client, so only its own retry can move the turn, and a 502 gets one.
             turn.failure = errors.bad_gateway(f"{name} stopped in mid-response ({turn.failure.code}).")
 
@@ -121,12 +121,13 @@ class Pool(OwnLogin):
         try:
             login = await self.meter.tokens.current(account)
             download = await once(turn, turn.sent, login.credentials(account.name), send)
-            if download.status == 401:
+            if download.status == 401 and not self.meter.tokens.is_futile(account, turn.sent.route.name):
                 login = await self.meter.tokens.after(account, login)
                 download = await once(turn, turn.sent, login.credentials(account.name), send)
         except (DeadLogin, RefreshFailed):
             return None
         if download.status == 401:
+            self.meter.tokens.note_futile(account, turn.sent.route.name)
             return None
         body = await download.read(64 * MB)
         if turn.sent.route.name == routes.USAGE:

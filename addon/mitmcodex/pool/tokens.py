@@ -23,10 +23,11 @@ _threads = ThreadPoolExecutor(thread_name_prefix="mitmcodex-refresh")
 
 @attrs.define
 class Tokens:
-    """Both methods raise `DeadLogin` or `RefreshFailed`."""
+    """`current` and `after` raise `DeadLogin` or `RefreshFailed`."""
 
     refresher: Refresher
     _under_way: dict[tuple[str, str], asyncio.Future[Login]] = attrs.field(factory=dict, repr=False)
+    _futile_until: dict[tuple[str, str], float] = attrs.field(factory=dict)
     _paused_until: dict[str, float] = attrs.field(factory=dict)
 
     async def current(self, account: Account) -> Login:
@@ -40,6 +41,13 @@ class Tokens:
                 async with asyncio.timeout(_PATIENCE):
                     return await self.after(account, login, reason="proactive_expiry")
         return login
+
+    def note_futile(self, account: Account, route: str) -> None:
+        """The route refused a token that was brand new, so another refresh would only risk the login."""
+        self._futile_until[account.name, route] = time.monotonic() + REFRESH_AHEAD
+
+    def is_futile(self, account: Account, route: str) -> bool:
+        return time.monotonic() < self._futile_until.get((account.name, route), 0)
 
     async def after(self, account: Account, stale: Login, reason: str = "") -> Login:
         key = (account.name, stale.bearer)

@@ -8,12 +8,10 @@ import pytest
 from mitmcodex.mitm import flowfile
 from mitmcodex.testing import Codex, Proxy, find_codex
 from tests.captures.scenarios import SCENARIOS, model_of
-from tests.support import SCRIPT, mitmcodex, need
+from tests.support import ROOT, SCRIPT, mitmcodex, need
 
 HERE = Path(__file__).parent
 RECORDED = {name: HERE / "recorded" / f"{name}.mitm" for name in SCENARIOS}
-FROZEN = HERE / "frozen" / "format-1.mitm"
-"""With its baseline, the proof that format 1 of both still opens. Never record it again."""
 
 
 def turns_in(path):
@@ -25,14 +23,6 @@ def test_they_replay_through_the_pipeline():
     assert (done.returncode, done.stdout.count("no findings")) == (0, 4), done.stdout
 
 
-def test_format_1_still_opens(tmp_path):
-    (tmp_path / "alone.mitm").write_bytes(FROZEN.read_bytes())
-    done = mitmcodex("replay", FROZEN, tmp_path / "alone.mitm")
-    assert done.returncode == 0, done.stdout
-    assert re.findall(r"2 turns replayed against the (\w+)", done.stdout) == ["baseline", "capture"]
-    assert {turn.facts.version for turn in turns_in(FROZEN)} == {1}
-
-
 def test_each_holds_what_its_name_says():
     turns = {name: turns_in(path) for name, path in RECORDED.items()}
     assert turns["tool-loop"][1].request.items[-1].is_tool_output
@@ -42,7 +32,7 @@ def test_each_holds_what_its_name_says():
 
 
 def test_none_holds_a_path_of_the_machine_that_recorded_it():
-    for path in [*RECORDED.values(), *FROZEN.parent.iterdir()]:
+    for path in [*RECORDED.values(), *(ROOT / "tests/release/frozen").iterdir()]:
         assert not re.search(rb"mitmcodex-codex-|/home/\w|/Users/", path.read_bytes().replace(b"/workspace/home", b""))
 
 

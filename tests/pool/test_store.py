@@ -18,7 +18,7 @@ def sql(path, script):
 
 
 def test_a_store_of_format_1_opens_whole(tmp_path):
-    sql(tmp_path / "db", (ROOT / "tests" / "pool" / "store-format-1.sql").read_text(encoding="utf-8"))
+    sql(tmp_path / "db", (ROOT / "tests/release/frozen/store-format-1.sql").read_text(encoding="utf-8"))
     with Store(tmp_path / "db") as store:
         work, key = store.accounts()
         assert store.pin("session", 2000) == Pin("work", 1000, True, {"work": frozenset({"rs_1"})})

@@ -1,0 +1,47 @@
+"""What users stored with a release still opens. frozen/ has a sample of every format, and none is ever rewritten.
+
+The store's sample is read field by field with the other tests of the store.
+"""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from mitmcodex.captures import baseline, facts
+from mitmcodex.mitm import flowfile
+from mitmcodex.plugins import settings
+from mitmcodex.pool import store
+from tests.support import mitmcodex
+
+FROZEN = Path(__file__).with_name("frozen")
+
+
+@pytest.mark.parametrize(
+    ("sample", "newest"),
+    [
+        ("format-{}.mitm", facts.VERSION),
+        ("format-{}.mitm.baseline.json", baseline.VERSION),
+        ("plugins-format-{}.toml", settings.VERSION),
+        ("store-format-{}.sql", store.VERSION),
+    ],
+)
+def test_every_format_has_a_sample(sample, newest):
+    assert [version for version in range(1, newest + 1) if not (FROZEN / sample.format(version)).exists()] == []
+
+
+def test_a_capture_and_its_baseline_of_format_1_replay(tmp_path):
+    capture = FROZEN / "format-1.mitm"
+    (tmp_path / "alone.mitm").write_bytes(capture.read_bytes())
+    done = mitmcodex("replay", capture, tmp_path / "alone.mitm")
+    assert done.returncode == 0, done.stdout
+    assert re.findall(r"2 turns replayed against the (\w+)", done.stdout) == ["baseline", "capture"]
+    assert {turn.facts.version for turn in flowfile.read(capture)} == {1}
+
+
+def test_a_plugin_config_of_format_1_loads_whole(start_proxy, connect, backend):
+    proxy = start_proxy(codex_plugin_config=FROZEN / "plugins-format-1.toml")
+    proxy.wait_for(r"leak-guard \(enforce\), tool-prune \(enforce\), context-trim \(observe\), inference-parser ")
+    connect(proxy).ask(f"acme_{'0' * 32}", tools=[{"type": "web_search"}])
+    assert (backend.turns[0].texts, "tools" in backend.turns[0].body) == (["[REDACTED:acme-token]"], False)
+    proxy.wait_for(r'"cost": \d')

@@ -42,13 +42,13 @@ make_venv() {
 
 # ensure_env [EXTRAS]: installs the project with these comma-separated extras.
 ensure_env() {
-    inputs=$({ echo "$root"; cat "$root/pyproject.toml" "$root/constraints.txt"; } | cksum)
+    inputs=$({ echo "$root"; cat "$root/pyproject.toml" "$root/scripts/constraints.txt"; } | cksum)
     stamp=$venv/installed-${1:-base}
     if [ "$(cat "$stamp" 2>/dev/null)" != "$inputs" ] || [ ! -x "$venv/bin/python" ]; then
         is_recent "$venv/bin/python" || make_venv
         echo "Installing mitmcodex${1:+[$1]} into .venv" >&2
         log=$venv/install.log
-        if ! "$venv/bin/python" -m pip install -c "$root/constraints.txt" -e "$root${1:+[$1]}" >"$log" 2>&1 </dev/null; then
+        if ! "$venv/bin/python" -m pip install -c "$root/scripts/constraints.txt" -e "$root${1:+[$1]}" >"$log" 2>&1 </dev/null; then
             tail -n 20 "$log" >&2
             echo "The install failed. The whole log is in $log." >&2
             exit 1

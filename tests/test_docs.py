@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from mitmcodex.script import launcher
+from mitmcodex.launch.tools import launcher
 from tests.support import ROOT, SCRIPT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

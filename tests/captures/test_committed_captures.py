@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mitmcodex.mitm import flowfile
+from mitmcodex.mitm.files import flowfile
 from mitmcodex.testing import Codex, Proxy, find_codex
 from tests.captures.scenarios import SCENARIOS, model_of
 from tests.support import ROOT, SCRIPT, mitmcodex, need

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from mitmcodex.pool.store import Store, default_path
+from mitmcodex.accounts.store import Store, default_path
 from mitmcodex.testing import FakeAccount, Reply, find_codex
 from tests.support import mitmcodex, need
 

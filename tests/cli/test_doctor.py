@@ -1,4 +1,4 @@
-"""doctor's checks that dial nothing. The rest are in tests/e2e."""
+"""doctor's checks that dial nothing. The rest are in test_doctor_dialling.py."""
 
 import contextlib
 import sqlite3
@@ -6,11 +6,11 @@ from datetime import datetime
 
 import pytest
 
+from mitmcodex.accounts.account import Account
+from mitmcodex.accounts.login import Login
+from mitmcodex.accounts.store import Store, default_path
 from mitmcodex.cli.doctor import config, logins, logs, proxy
 from mitmcodex.cli.doctor.config import BadConfig, Config
-from mitmcodex.pool.account import Account
-from mitmcodex.pool.login import Login
-from mitmcodex.pool.store import Store, default_path
 from mitmcodex.testing import FakeAccount
 
 BASE = 'openai_base_url = "http://127.0.0.1:9/backend-api/codex"\n'

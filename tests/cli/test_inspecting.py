@@ -10,11 +10,10 @@ from click.testing import CliRunner
 
 from mitmcodex.cli.main import main
 from mitmcodex.testing import FakeBackend, Proxy, Reply, ScriptedClient
-from tests import stories
-from tests.flowfiles import create, post, save
-from tests.screens import Terminal
-from tests.stock import stock_mitmdump
-from tests.support import SCRIPT, mitmcodex
+from tests.support import SCRIPT, mitmcodex, stories
+from tests.support.flowfiles import create, post, save
+from tests.support.screens import Terminal
+from tests.support.stock import stock_mitmdump
 
 # The capture's rows. Rows 5 to 9 are of another thread.
 PREWARM, CALL, FAILOVER, IMAGE, HOSTILE, NO_PARENT, REWRITTEN, OTHER_MODEL, REFUSED = 1, 2, 3, 4, 5, 10, 11, 12, 13

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from tests.flowfiles import answer, create, post, save, socket
-from tests.screens import Terminal
 from tests.support import mitmcodex
+from tests.support.flowfiles import answer, create, post, save, socket
+from tests.support.screens import Terminal
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import pytest
 from mitmproxy import connection, http, io
 from mitmproxy.proxy.mode_specs import ProxyMode
 
-from mitmcodex.captures.fakes import claims_of
-from mitmcodex.mitm import flowfile
+from mitmcodex.mitm.files import flowfile
+from mitmcodex.secrets.fakes import claims_of
 from mitmcodex.testing import Codex, Proxy, ScriptedClient
-from tests.stock import stock_mitmdump
 from tests.support import ROOT, SCRIPT, flows_in, mitmcodex
+from tests.support.stock import stock_mitmdump
 
 FAILOVER = ROOT / "tests/captures/recorded/failover.mitm"
 KEY = "sk-proj-" + "Ab3dEf6hIj9lMn2p" * 2

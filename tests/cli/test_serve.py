@@ -10,7 +10,7 @@ import sys
 import httpx
 import pytest
 
-from mitmcodex.script import PATH, launcher
+from mitmcodex.launch.tools import PATH, launcher
 from mitmcodex.testing import Codex, find_codex
 from tests.support import eventually, flows_in, mitmcodex, need, program
 

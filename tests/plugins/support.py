@@ -8,10 +8,10 @@ import subprocess
 import attrs
 import httpx
 
-from mitmcodex.brake import Brake
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.ends import Watcher
-from mitmcodex.pipeline import Pipeline
+from mitmcodex.pipeline.cancellation import Brake
+from mitmcodex.pipeline.interfaces import Watcher
+from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import load_chain
 from mitmcodex.plugins.slot import Slot
@@ -20,9 +20,8 @@ from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.routes import Route
 from mitmcodex.testing import Reply, ScriptedClient
-from tests.support import ROOT, eventually, program
+from tests.support import EXAMPLES, eventually, program
 
-EXAMPLES = ROOT / "examples"
 SEARCH = "/backend-api/codex/alpha/search"
 KEY = "sk-proj-" + "aB3dE6" * 8
 user = ScriptedClient.user

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mitmcodex.brake import Brake, Interrupted
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.pipeline.cancellation import Brake, Interrupted
 from mitmcodex.plugins import Deny, Item, Plugin, Rewrite, ToolCall, edit_text, try_plugin
 from mitmcodex.plugins.slot import MAX_STUCK_THREADS
 from mitmcodex.protocol.items import PASSTHROUGH

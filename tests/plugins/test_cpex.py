@@ -5,8 +5,8 @@ import importlib.util
 import pytest
 
 from mitmcodex.plugins.loading import PluginConfigError
-from tests.plugins.support import EXAMPLES, call, configured, ran, run, stream_of, user
-from tests.support import need
+from tests.plugins.support import call, configured, ran, run, stream_of, user
+from tests.support import EXAMPLES, need
 
 YAML = (EXAMPLES / "cpex.yaml").read_text(encoding="utf-8")
 EMAIL = "someone@example.com"

@@ -5,8 +5,8 @@ import pytest
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.plugins import try_plugin
 from mitmcodex.plugins.builtin.leak_guard import LeakGuard
-from mitmcodex.plugins.builtin.secret_patterns import KNOWN
 from mitmcodex.protocol.routes import Route
+from mitmcodex.secrets.patterns import KNOWN
 from tests.plugins.support import KEY, SEARCH, call, chain_of, configured, ran, run, run_turn, user
 
 # Made up, and put together here so that no scanner takes this file for a leak.

@@ -4,7 +4,8 @@ import pytest
 
 from mitmcodex.plugins import ToolCall, try_plugin
 from mitmcodex.plugins.loading import PluginConfigError, load_chain
-from tests.plugins.support import EXAMPLES, configured
+from tests.plugins.support import configured
+from tests.support import EXAMPLES
 
 WORDS = """
 from pathlib import Path

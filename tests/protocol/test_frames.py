@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mitmcodex.captures.facts import Facts
+from mitmcodex.captures.metadata import Facts
 from mitmcodex.conversation.transcript import Transcript
 from mitmcodex.protocol import errors, frames
 from mitmcodex.protocol.credentials import Credentials

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from mitmcodex.captures import baseline, facts
-from mitmcodex.mitm import flowfile
+from mitmcodex.accounts import store
+from mitmcodex.captures import metadata
+from mitmcodex.mitm.files import flowfile
 from mitmcodex.plugins import settings
-from mitmcodex.pool import store
+from mitmcodex.replay import baseline
 from tests.support import mitmcodex
 
 FROZEN = Path(__file__).with_name("frozen")
@@ -20,7 +21,7 @@ FROZEN = Path(__file__).with_name("frozen")
 @pytest.mark.parametrize(
     ("sample", "newest"),
     [
-        ("format-{}.mitm", facts.VERSION),
+        ("format-{}.mitm", metadata.VERSION),
         ("format-{}.mitm.baseline.json", baseline.VERSION),
         ("plugins-format-{}.toml", settings.VERSION),
         ("store-format-{}.sql", store.VERSION),

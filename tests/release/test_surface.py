@@ -6,7 +6,7 @@ from mitmproxy import flowfilter
 
 from mitmcodex.testing import Reply
 from tests.release.surface import surface
-from tests.support import ROOT, flows_in
+from tests.support import EXAMPLES, flows_in
 
 SURFACES = sorted(Path(__file__).with_name("surfaces").iterdir())
 
@@ -19,7 +19,7 @@ def test_every_name_parameter_command_flag_option_and_json_key_is_still_there(tm
 
 
 def test_the_documented_comment_filters_find_their_turns(start_proxy, connect, backend, tmp_path):
-    proxy = start_proxy("-w", tmp_path / "run.mitm", codex_plugins=ROOT / "examples/no_force_push.py")
+    proxy = start_proxy("-w", tmp_path / "run.mitm", codex_plugins=EXAMPLES / "no_force_push.py")
     proxy.add_account(backend.account("work"))
     client = connect(proxy, thread="0199c2f4-3a9d41be")
     client.ask("one")

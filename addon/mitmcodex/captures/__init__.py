@@ -1,1 +1,1 @@
-"""Captured turns as plain records, and what can be learned from them."""
+"""The record of a turn, and its sources."""

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import attrs
 
-from mitmcodex.captures.facts import Facts
+from mitmcodex.captures.metadata import Facts
 from mitmcodex.conversation.reply import Reply
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.protocol import sse

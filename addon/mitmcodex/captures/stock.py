@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import attrs
 
-from mitmcodex.captures.facts import Facts
+from mitmcodex.captures.metadata import Facts
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation.transcript import Transcript
 from mitmcodex.conversation.turn import Attempt, Turn

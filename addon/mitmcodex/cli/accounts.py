@@ -14,14 +14,14 @@ from typing import Any
 
 import click
 
+from mitmcodex.accounts import store as stores
+from mitmcodex.accounts.account import Account
+from mitmcodex.accounts.exhaustion import local_time
+from mitmcodex.accounts.login import BadLogin, Login
+from mitmcodex.accounts.refresh import Spare
+from mitmcodex.accounts.status import status_of
+from mitmcodex.accounts.store import Store, StoreError
 from mitmcodex.cli import output
-from mitmcodex.pool import store as stores
-from mitmcodex.pool.account import Account
-from mitmcodex.pool.exhaustion import local_time
-from mitmcodex.pool.login import BadLogin, Login
-from mitmcodex.pool.refresh import Spare
-from mitmcodex.pool.status import status_of
-from mitmcodex.pool.store import Store, StoreError
 from mitmcodex.protocol.text import decode_saved
 
 

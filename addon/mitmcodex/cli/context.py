@@ -7,10 +7,10 @@ from pathlib import Path
 import attrs
 import click
 
-from mitmcodex.captures.listing import short_thread, thread_of
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, rows
-from mitmcodex.conversation.context import OUTPUT, Scales
+from mitmcodex.conversation.token_estimates import OUTPUT, Scales
+from mitmcodex.display.listing import short_thread, thread_of
 from mitmcodex.protocol.text import one_line
 
 _WIDTH = 50

@@ -8,7 +8,7 @@ import click
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output
-from mitmcodex.mitm import flowfile
+from mitmcodex.mitm.files import flowfile
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route

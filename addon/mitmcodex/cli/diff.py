@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from mitmcodex.captures.listing import thread_of
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.captures.turn_diff import TurnDiff, is_baseline
 from mitmcodex.cli import output, rows
-from mitmcodex.conversation import layout
+from mitmcodex.display import layout
+from mitmcodex.display.diff_page import TurnDiff, is_baseline
+from mitmcodex.display.listing import thread_of
 
 _HELD_TURNS = 4
 

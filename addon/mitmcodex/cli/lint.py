@@ -6,12 +6,12 @@ from pathlib import Path
 import attrs
 import click
 
-from mitmcodex.captures import lint as checks
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import rows
 from mitmcodex.cli.output import print_json
 from mitmcodex.cli.reading import reading
-from mitmcodex.conversation.layout import counted
+from mitmcodex.display.layout import counted
+from mitmcodex.lint import findings as checks
 
 
 @click.command()

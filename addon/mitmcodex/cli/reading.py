@@ -12,7 +12,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeR
 
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.cli.output import console
-from mitmcodex.mitm import flowfile
+from mitmcodex.mitm.files import flowfile
 from mitmcodex.protocol.text import one_line
 
 

@@ -8,20 +8,20 @@ from pathlib import Path
 
 import click
 
-from mitmcodex.captures import baseline as baselines
-from mitmcodex.captures import junit
-from mitmcodex.captures.baseline import Baseline
-from mitmcodex.captures.junit import Suite
 from mitmcodex.captures.record import CaptureError
-from mitmcodex.captures.replay import Case, Replay
 from mitmcodex.cli.reading import Unreadable, reading
 from mitmcodex.cli.saving import saving
-from mitmcodex.conversation.layout import counted
-from mitmcodex.mitm.flowfile import is_capture
+from mitmcodex.display.layout import counted
+from mitmcodex.mitm.files.flowfile import is_capture
 from mitmcodex.mitm.options import comma_separated
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import PluginConfigError, load_chain
 from mitmcodex.protocol.text import printable
+from mitmcodex.replay import baseline as baselines
+from mitmcodex.replay import junit
+from mitmcodex.replay.baseline import Baseline
+from mitmcodex.replay.judging import Case, Replay
+from mitmcodex.replay.junit import Suite
 
 _OPTIONS = ("codex_plugins", "codex_plugin_config", "codex_opa_url")
 _FILE = click.Path(dir_okay=False, path_type=Path)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import click
 
-from mitmcodex.cli.run_codex import CodexCommand, loopback_exemption, refuse_shell_script
-from mitmcodex.cli.run_proxy import RunProxy
+from mitmcodex.launch.codex_command import CodexCommand, loopback_exemption, refuse_shell_script
+from mitmcodex.launch.proxy import RunProxy
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127  # as a shell has them
 _TOKEN_NOTICE = (

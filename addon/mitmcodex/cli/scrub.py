@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 
 from mitmcodex.captures.record import CapturedTurn, CaptureError
-from mitmcodex.captures.scrub import Scrubber
 from mitmcodex.cli.reading import Unreadable, reading
 from mitmcodex.cli.saving import saving
-from mitmcodex.mitm import flowfile, scrubbing
+from mitmcodex.mitm.files import flowfile, scrubbing
 from mitmcodex.protocol.text import printable
+from mitmcodex.secrets.scrubber import Scrubber
 
 
 @click.command()

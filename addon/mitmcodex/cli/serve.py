@@ -8,7 +8,7 @@ from typing import Literal
 
 import click
 
-from mitmcodex.script import PATH, launcher
+from mitmcodex.launch.tools import PATH, launcher
 
 _TOOLS: dict[str, Literal["mitmproxy", "mitmweb"]] = {"console": "mitmproxy", "web": "mitmweb"}
 _ONLY_PRINT = {"-h", "--options", "--commands", "--version"}

@@ -8,10 +8,9 @@ from typing import Any
 import click
 from rich.cells import set_cell_size
 
-from mitmcodex.captures import listing, pages
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, rows
-from mitmcodex.conversation import layout
+from mitmcodex.display import layout, listing, pages
 from mitmcodex.protocol import jsontext
 
 

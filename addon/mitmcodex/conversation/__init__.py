@@ -1,1 +1,1 @@
-"""A conversation as the client knows it: transcripts, turns and checks on them. No I/O."""
+"""A conversation as the client knows it: turns, replies and transcripts. No I/O."""

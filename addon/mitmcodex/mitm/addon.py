@@ -10,7 +10,9 @@ from mitmproxy import ctx, version
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
-from mitmcodex.mitm import flows, hooks, offload, options, seam
+from mitmcodex.mitm import options
+from mitmcodex.mitm.internals import hooks, seam
+from mitmcodex.mitm.serve import offload, turn_flows
 from mitmcodex.mitm.services import Services
 
 logger = logging.getLogger(__name__)
@@ -47,7 +49,7 @@ class Codex:
     def done(self) -> None:
         """On a reload the same objects are registered again, so open sockets and running turns carry on."""
         if ctx.master.should_exit.is_set():
-            for turn_flow in flows.running:
+            for turn_flow in turn_flows.running:
                 turn_flow.cut_short()
             logging.getLogger("asyncio").addFilter(_is_no_cancellation)
 

@@ -1,9 +1,9 @@
 """Content views, commands, and the bound on what the UIs keep."""
 
-from mitmcodex.mitm.commands import Commands
-from mitmcodex.mitm.retention import Retention
 from mitmcodex.mitm.services import Services
-from mitmcodex.mitm.views import Views
+from mitmcodex.mitm.ui.commands import Commands
+from mitmcodex.mitm.ui.retention import Retention
+from mitmcodex.mitm.ui.views import Views
 
 
 class Inspection:

@@ -4,10 +4,10 @@ import logging
 
 import attrs
 
-from mitmcodex.conversation.checks import Checker, Step
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.mitm.report import say
+from mitmcodex.lint.checker import Checker, Step
 from mitmcodex.mitm.services import Services
+from mitmcodex.mitm.ui.log import say
 from mitmcodex.protocol.text import one_line
 
 _MAX_WARNINGS = 5

@@ -12,7 +12,7 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.utils import human
 
-from mitmcodex.pool.refresh import TOKEN_URL
+from mitmcodex.accounts.refresh import TOKEN_URL
 from mitmcodex.protocol.limits import Limits
 from mitmcodex.protocol.routes import Backends
 from mitmcodex.upstream.network import Network

@@ -15,13 +15,14 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.proxy import server_hooks
 
-from mitmcodex.captures.fakes import masked
 from mitmcodex.captures.record import CapturedTurn, CaptureError
-from mitmcodex.mitm import flowfile, options
-from mitmcodex.mitm.report import say
+from mitmcodex.mitm import options
+from mitmcodex.mitm.files import flowfile
 from mitmcodex.mitm.services import Services
-from mitmcodex.upstream.matching import Gist, Matcher
-from mitmcodex.upstream.recording import Recording, Take
+from mitmcodex.mitm.ui.log import say
+from mitmcodex.playback.matching import Gist, Matcher
+from mitmcodex.playback.upstream import Recording, Take
+from mitmcodex.secrets.fakes import masked
 
 _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "codex_replay": (Optional[str], None, "Answer from this capture and from nothing else."),

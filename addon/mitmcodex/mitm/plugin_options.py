@@ -12,8 +12,8 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
 from mitmcodex.mitm import options
-from mitmcodex.mitm.report import say
 from mitmcodex.mitm.services import Services
+from mitmcodex.mitm.ui.log import say
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import PluginConfigError, load_chain
 

@@ -8,18 +8,18 @@ import attrs
 import httpx
 from mitmproxy.exceptions import OptionsError
 
+from mitmcodex.accounts import store
+from mitmcodex.accounts.origins import Origins
+from mitmcodex.accounts.pool import OwnLogin, Pool
+from mitmcodex.accounts.quota_tracker import Meter
+from mitmcodex.accounts.refresh import Refresher
+from mitmcodex.accounts.store_cache import Ledger
+from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.transcript import Budget
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm.options import Settings
-from mitmcodex.pipeline import Pipeline
+from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins.chain import Chain
-from mitmcodex.pool import store
-from mitmcodex.pool.ledger import Ledger
-from mitmcodex.pool.meter import Meter
-from mitmcodex.pool.origins import Origins
-from mitmcodex.pool.pool import OwnLogin, Pool
-from mitmcodex.pool.refresh import Refresher
-from mitmcodex.pool.tokens import Tokens
 from mitmcodex.upstream.base import Upstream
 from mitmcodex.upstream.https import Https
 from mitmcodex.upstream.network import Network

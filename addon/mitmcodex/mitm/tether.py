@@ -14,8 +14,8 @@ from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
+from mitmcodex.launch.tools import READY, Readiness
 from mitmcodex.mitm.services import Services
-from mitmcodex.script import READY, Readiness
 
 logger = logging.getLogger(__name__)
 

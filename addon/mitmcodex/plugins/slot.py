@@ -12,7 +12,7 @@ from typing import Any
 
 import attrs
 
-from mitmcodex.conversation.layout import counted
+from mitmcodex.display.layout import counted
 from mitmcodex.plugins.api import HOOKS, Deny, Mode, Plugin, PluginError, Rewrite, Skip
 from mitmcodex.plugins.editing import canonical
 from mitmcodex.plugins.memo import Memo, Results

@@ -12,10 +12,10 @@ from typing import Self
 
 import attrs
 
-from mitmcodex.pool.account import Account
-from mitmcodex.pool.login import Login
-from mitmcodex.pool.store import Store
-from mitmcodex.script import PATH, launcher
+from mitmcodex.accounts.account import Account
+from mitmcodex.accounts.login import Login
+from mitmcodex.accounts.store import Store
+from mitmcodex.launch.tools import PATH, launcher
 from mitmcodex.testing.accounts import FakeAccount
 from mitmcodex.testing.backend import FakeBackend
 from mitmcodex.testing.codex import NOWHERE

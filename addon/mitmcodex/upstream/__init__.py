@@ -1,1 +1,1 @@
-"""The ways to get a response."""
+"""The ways to the backend: HTTPS, and the relay."""

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import attrs
 
 from mitmcodex.cli.doctor.notes import Note
-from mitmcodex.mitm.guard import is_loopback
+from mitmcodex.mitm.serve.guard import is_loopback
 from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.text import decode_saved
 

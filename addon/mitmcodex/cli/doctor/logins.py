@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from mitmcodex.accounts import choosing, exhaustion
+from mitmcodex.accounts.account import Account
+from mitmcodex.accounts.choosing import State
+from mitmcodex.accounts.login import BadLogin, Login
+from mitmcodex.accounts.store import Store, StoreError, default_path
 from mitmcodex.cli.doctor.notes import Note
-from mitmcodex.pool import choosing, exhaustion
-from mitmcodex.pool.account import Account
-from mitmcodex.pool.choosing import State
-from mitmcodex.pool.login import BadLogin, Login
-from mitmcodex.pool.store import Store, StoreError, default_path
 
 
 def check(auth_file: Path) -> Iterator[Note]:

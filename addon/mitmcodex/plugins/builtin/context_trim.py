@@ -10,7 +10,7 @@ from typing import Annotated
 import attrs
 import msgspec
 
-from mitmcodex.conversation.layout import counted
+from mitmcodex.display.layout import counted
 from mitmcodex.plugins.api import Plugin, Rewrite
 from mitmcodex.plugins.editing import canonical
 from mitmcodex.plugins.memo import Memo

@@ -6,14 +6,14 @@ from typing import Literal
 
 import attrs
 
-from mitmcodex.conversation.layout import counted
+from mitmcodex.display.layout import counted
 from mitmcodex.plugins.api import Deny, Plugin, PluginError, Rewrite
-from mitmcodex.plugins.builtin.secret_patterns import KNOWN, Scanner
 from mitmcodex.plugins.editing import edit_text, edit_value
 from mitmcodex.plugins.memo import Memo
 from mitmcodex.plugins.views import Turn
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item
+from mitmcodex.secrets.patterns import KNOWN, Scanner
 
 # These route the request, and the model does not read them.
 _NOT_TEXT = frozenset({"client_metadata", "prompt_cache_key", "conversation"})

@@ -1,0 +1,56 @@
+"""Which account issued what: routing tokens and sealed reasoning are good only there."""
+
+import attrs
+
+from mitmcodex.accounts.account import Pin
+from mitmcodex.accounts.login import digest
+from mitmcodex.protocol.headers import TURN_STATE
+from mitmcodex.protocol.items import Item
+from mitmcodex.protocol.jsontext import as_text
+from mitmcodex.protocol.request import Request
+
+_REMEMBERED = 4096
+
+
+@attrs.define
+class Origins:
+    """Recent ones only, and in memory. What must outlast a restart is in the conversation's `Pin`."""
+
+    _issuers: dict[str, frozenset[str]] = attrs.field(factory=dict, repr=False)
+
+    def note(self, issued: str, account: str) -> None:
+        self._issuers[issued] = self._issuers.pop(issued, frozenset()) | {account}
+        if len(self._issuers) > _REMEMBERED:
+            del self._issuers[next(iter(self._issuers))]
+
+    def note_items(self, items: list[Item], account: str) -> None:
+        for item in items:
+            if item.type == "reasoning":
+                self.note(_key(item), account)
+
+    def without_foreign_turn_state(self, request: Request, account: str, pin: Pin) -> Request:
+        """Codex echoes the first token of its turn, even after the turn has moved."""
+        state = request.headers.get(TURN_STATE)
+        if state is None:
+            return request
+        if state in self._issuers:
+            belongs = account in self._issuers[state]
+        else:
+            belongs = account == pin.account and not pin.moved
+        return request if belongs else request.without_header(TURN_STATE)
+
+    def suspects(self, request: Request, account: str) -> frozenset[str]:
+        """The reasoning to leave out when `account` refuses a seal: all that it is not known to have made."""
+        sealed = frozenset(_key(item) for item in request.items if item.type == "reasoning" and item.is_sealed)
+        return frozenset(key for key in sealed if account not in self._issuers.get(key, ())) or sealed
+
+
+def without_reasoning(request: Request, keys: frozenset[str]) -> Request:
+    if not keys:
+        return request
+    items = tuple(item for item in request.items if item.type != "reasoning" or _key(item) not in keys)
+    return attrs.evolve(request, items=items)
+
+
+def _key(item: Item) -> str:
+    return item.id if item.id.isascii() and item.id else digest(as_text(item.json().get("encrypted_content")))

@@ -1,0 +1,143 @@
+"""Spend a single-use refresh token exactly once, and never lose what it buys.
+
+This blocks, and runs in a thread of its own: a thread is not cancelled with its turn, and Python
+waits for it at exit.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import attrs
+import filelock
+import httpx
+
+from mitmcodex.accounts.login import Login, digest
+from mitmcodex.accounts.store import Store, StoreError
+from mitmcodex.protocol.jsontext import as_object, as_text, peek
+
+logger = logging.getLogger(__name__)
+
+TOKEN_URL = "https://auth.openai.com/oauth/token"
+_CLIENT_ID = "app_EMoamEEZ73f0CkXaXp7hrann"  # Codex's public OAuth client, which issued the token
+_PERMANENT = frozenset(
+    {
+        "account_deactivated",
+        "invalid_grant",
+        "refresh_token_expired",
+        "refresh_token_invalidated",
+        "refresh_token_reused",
+        "token_expired",
+    }
+)
+_LOCK_TIMEOUT = 60.0
+_STORE_WAIT = 1.0
+_SPARE_SIZE = 64 * 1024
+
+
+class DeadLogin(Exception):
+    """Only a new login mends it."""
+
+
+class RefreshFailed(Exception):
+    """A passing failure. The refresh token is still good."""
+
+
+@attrs.frozen
+class Spare:
+    """Disk space for new tokens, set aside before the old one is spent.
+
+    The tokens go here first, so a full disk or a locked store cannot lose them. The file is gone
+    again as soon as the store has them.
+    """
+
+    path: Path
+
+    @classmethod
+    def of(cls, store: Path, account: str) -> "Spare":
+        return cls(store.with_name(f"refresh-{digest(account)[:16]}.json"))
+
+    def reserve(self) -> None:
+        with open(self.path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(b" " * max(0, _SPARE_SIZE - file.tell()))
+
+    def write(self, replaced: Login, login: Login) -> None:
+        record = {"version": 1, "replaces": digest(replaced.refresh_token), "login": login.document}
+        with self.path.open("r+b", buffering=0) as file:
+            file.write(json.dumps(record).encode().ljust(_SPARE_SIZE))
+            os.fsync(file.fileno())
+
+    def successor_of(self, stored: Login) -> Login | None:
+        record = peek(self.path.read_bytes()) if self.path.exists() else {}
+        return Login(record["login"]) if record.get("replaces") == digest(stored.refresh_token) else None
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+
+@attrs.frozen
+class Refresher:
+    store_path: Path
+    token_url: str
+    client: Callable[[], httpx.Client]
+
+    def renew(self, name: str, stale: Login, reason: str) -> Login:
+        """Return the login that follows `stale`, whether this call or another process refreshed it."""
+        spare = Spare.of(self.store_path, name)
+        lock = filelock.FileLock(spare.path.with_suffix(".lock"), timeout=_LOCK_TIMEOUT, mode=0o600)
+        try:
+            with lock, Store(self.store_path, wait=_STORE_WAIT) as store:
+                return self._renew(store, spare, name, stale, reason)
+        except filelock.Timeout:
+            raise RefreshFailed("another process has been refreshing it for a minute") from None
+        except OSError as error:
+            raise RefreshFailed(f"there is nowhere to save new tokens ({error.strerror})") from None
+        except StoreError as error:
+            raise RefreshFailed(str(error)) from None
+
+    def _renew(self, store: Store, spare: Spare, name: str, stale: Login, reason: str) -> Login:
+        account = store.account(name)
+        if account.dead:
+            raise DeadLogin(account.dead)
+        stored = account.login
+        login = spare.successor_of(stored) or stored
+        if login == stale or login.has_expired():
+            try:
+                spare.reserve()
+                login = login.refreshed(self._exchange(login, reason))
+            except (DeadLogin, RefreshFailed, OSError) as error:
+                if login is stored:
+                    spare.discard()  # it holds nothing
+                if isinstance(error, DeadLogin):
+                    with contextlib.suppress(StoreError):
+                        store.replace_login(stored, login, dead=str(error))
+                raise
+            with contextlib.suppress(OSError):  # the store may yet take them
+                spare.write(stored, login)
+        if login != stored:
+            try:
+                store.replace_login(stored, login)
+                spare.discard()
+            except StoreError as error:
+                logger.warning(f"The new tokens of {name} wait in {spare.path}. {error}")
+        return login
+
+    def _exchange(self, login: Login, reason: str) -> dict[str, object]:
+        grant = {"client_id": _CLIENT_ID, "grant_type": "refresh_token", "refresh_token": login.refresh_token}
+        try:
+            with self.client() as client:
+                response = client.post(self.token_url, json=grant | ({"refresh_reason": reason} if reason else {}))
+        except httpx.HTTPError as error:
+            raise RefreshFailed(f"the token server cannot be reached ({type(error).__name__})") from None
+        reply = peek(response.content)
+        if response.is_success and (reply.get("access_token") or reply.get("refresh_token")):
+            return reply
+        error_field = reply.get("error")
+        code = as_text(as_object(error_field).get("code")) or as_text(error_field) or as_text(reply.get("code"))
+        if (response.status_code == 400 and code.lower() in _PERMANENT) or (response.status_code == 401 and code):
+            raise DeadLogin(code.lower() if re.fullmatch(r"[A-Za-z_]{1,60}", code) else "refused")
+        raise RefreshFailed(f"the token server answered {response.status_code} without new tokens")

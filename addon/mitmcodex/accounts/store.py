@@ -1,0 +1,222 @@
+"""The account store: one SQLite file that the command line and any number of proxies share."""
+
+import contextlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import platformdirs
+
+from mitmcodex.accounts.account import Account, Pin, Standing
+from mitmcodex.accounts.login import Login
+
+VERSION = 1
+PIN_LIFETIME = 7 * 24 * 3600
+
+_SCHEMA = (
+    """CREATE TABLE accounts (
+        name TEXT PRIMARY KEY,
+        identity TEXT NOT NULL UNIQUE,
+        login TEXT NOT NULL,
+        enabled INTEGER NOT NULL,
+        priority INTEGER NOT NULL,
+        ceiling REAL NOT NULL,
+        allow_paid INTEGER NOT NULL,
+        dead TEXT,
+        standing TEXT NOT NULL DEFAULT '{}'
+    )""",
+    "CREATE TABLE pins (session TEXT PRIMARY KEY, used_at REAL NOT NULL, pin TEXT NOT NULL)",
+    "CREATE INDEX pins_by_age ON pins (used_at)",
+    f"PRAGMA user_version = {VERSION}",
+)
+_SETTINGS = ("enabled", "priority", "ceiling", "allow_paid")
+
+
+class StoreError(Exception):
+    """The message names the cause and the way out."""
+
+
+def default_path() -> Path:
+    home = os.environ.get("MITMCODEX_HOME") or platformdirs.user_data_dir("mitmcodex", appauthor=False)
+    return Path(home).expanduser().absolute() / "accounts.db"
+
+
+class Store:
+    def __init__(self, path: Path, wait: float = 10.0, durable: bool = True, read_only: bool = False) -> None:
+        """Opens the store, and creates it if needed unless `read_only`.
+
+        `wait` is how long to wait for another writer. Without `durable`, a commit survives kill -9
+        but not a power cut, and never waits for the disk.
+        """
+        self.path = path
+        with self._explained():
+            path.stat() if read_only else _create_private(path)
+            self._db = sqlite3.connect(path, timeout=max(wait, 2.0), isolation_level=None)
+        try:
+            with self._explained():
+                version = self._readable_version()
+                if read_only:
+                    self._db.execute("PRAGMA query_only = ON")
+                else:
+                    self._prepare(version, wait, durable)
+        except StoreError:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._db.close()
+
+    @property
+    def revision(self) -> int:
+        """Changes when another connection commits."""
+        return int(self._query("PRAGMA data_version")[0][0])
+
+    def accounts(self) -> list[Account]:
+        """In the order they were added."""
+        rows = self._query(f"SELECT name, login, {', '.join(_SETTINGS)}, dead, standing FROM accounts ORDER BY rowid")
+        with self._explained():
+            return [
+                Account(name, Login(json.loads(login)), bool(on), priority, ceiling, bool(paid), dead, _standing(known))
+                for name, login, on, priority, ceiling, paid, dead, known in rows
+            ]
+
+    def account(self, name: str) -> Account:
+        accounts = {account.name: account for account in self.accounts()}
+        if name not in accounts:
+            raise StoreError(f"There is no account {name!r}. The pool has: {', '.join(accounts) or 'none'}.")
+        return accounts[name]
+
+    def add(self, account: Account, replace: bool = False) -> None:
+        """Add an account. A new login for a name keeps its settings, and needs `replace` unless the old is dead."""
+        name, login = account.name, account.login
+        with self._writing():
+            known = dict(self._query("SELECT identity, name FROM accounts"))
+            if known.get(login.identity, name) != name:
+                other = known[login.identity]
+                raise StoreError(f"That account is already in the pool as {other!r}. Use that name, or remove it.")
+            if name not in known.values():
+                settings = [getattr(account, setting) for setting in _SETTINGS]
+                columns = f"name, identity, login, {', '.join(_SETTINGS)}"
+                values = (name, login.identity, _encode(login), *settings)
+                self._db.execute(f"INSERT INTO accounts ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+                return
+            old = self.account(name)
+            if login.identity not in known and not (old.is_api_key and login.api_key):
+                raise StoreError(f"{name!r} is another account. Choose a new name, or remove that one first.")
+            if not (replace or old.dead):
+                raise StoreError(f"{name!r} is already in the pool, and what it has may be newer. Use --replace.")
+            update = "UPDATE accounts SET identity = ?, login = ?, dead = NULL, standing = '{}' WHERE name = ?"
+            self._db.execute(update, (login.identity, _encode(login), name))
+
+    def remove(self, name: str) -> None:
+        with self._writing():
+            self.account(name)
+            self._db.execute("DELETE FROM accounts WHERE name = ?", (name,))
+        self._query("PRAGMA wal_checkpoint(TRUNCATE)")  # while a proxy runs, the log would keep the tokens
+
+    def configure(self, name: str, **settings: float) -> None:
+        assert settings.keys() <= set(_SETTINGS)
+        with self._writing():
+            self.account(name)
+            for setting, value in settings.items():
+                self._db.execute(f"UPDATE accounts SET {setting} = ? WHERE name = ?", (value, name))
+
+    def replace_login(self, old: Login, new: Login, dead: str | None = None) -> None:
+        """Does nothing if the user has logged in again, or removed the account, since `old` was read."""
+        with self._writing():
+            update = "UPDATE accounts SET login = ?, dead = ? WHERE login = ?"
+            self._db.execute(update, (_encode(new), dead, _encode(old)))
+
+    def save(self, standings: dict[str, Standing], pins: dict[str, Pin]) -> None:
+        with self._writing():
+            for name, standing in standings.items():
+                self._db.execute("UPDATE accounts SET standing = ? WHERE name = ?", (_json(standing), name))
+            for session, pin in pins.items():
+                self._db.execute("REPLACE INTO pins VALUES (?, ?, ?)", (session, pin.used_at, _json(pin)))
+                self._db.execute("DELETE FROM pins WHERE used_at < ?", (pin.used_at - PIN_LIFETIME,))
+
+    def pin(self, session: str | None, now: float) -> Pin | None:
+        """The session's pin. Without a session, the pin that was used last."""
+        which, values = ("session = ? AND", [session]) if session else ("", [])
+        query = f"SELECT pin FROM pins WHERE {which} used_at >= ? ORDER BY used_at DESC LIMIT 1"
+        rows = self._query(query, *values, now - PIN_LIFETIME)
+        with self._explained():
+            return msgspec.json.decode(rows[0][0], type=Pin) if rows else None
+
+    def _readable_version(self) -> int:
+        version: int = self._query("PRAGMA user_version")[0][0]
+        if version > VERSION:
+            raise StoreError(f"{self.path} was written by a newer mitmcodex (format {version}). Upgrade mitmcodex.")
+        return version
+
+    def _prepare(self, version: int, wait: float, durable: bool) -> None:
+        if version == 0:
+            with self._writing():
+                if self._query("PRAGMA user_version")[0][0] == 0:  # another process may have been quicker
+                    if self._query("SELECT 1 FROM sqlite_master"):
+                        raise sqlite3.DatabaseError("it belongs to another program")
+                    for statement in _SCHEMA:
+                        self._db.execute(statement)
+        if self.path.stat().st_mode & 0o077:  # as after a copy from a backup
+            self.path.chmod(0o600)
+        if self._query("PRAGMA journal_mode")[0][0] != "wal":
+            with contextlib.suppress(sqlite3.OperationalError):  # busy: the next to open it switches
+                self._db.execute("PRAGMA journal_mode = WAL")
+        self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+        self._db.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}")
+        self._db.execute("PRAGMA secure_delete = ON")
+
+    def _query(self, statement: str, *values: object) -> list[Any]:
+        with self._explained():
+            return self._db.execute(statement, values).fetchall()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._explained():
+            self._db.execute("BEGIN IMMEDIATE")  # a plain BEGIN fails at once if another writer gets in first
+            with self._db:
+                yield
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.OperationalError) as error:
+            reason = getattr(error, "strerror", None) or error
+            advice = "Check the disk's space, the file's permissions, and that no other program holds it."
+            raise StoreError(f"Cannot use the account store {self.path}: {reason}. {advice}") from None
+        except (sqlite3.DatabaseError, ValueError, msgspec.DecodeError) as error:
+            advice = "Restore it from a backup, or move it away and add the accounts again."
+            raise StoreError(f"{self.path} is not a readable account store: {error}. {advice}") from None
+
+
+def _create_private(path: Path) -> None:
+    """SQLite's side files take the mode of this one.
+
+    It is never opened by hand once it exists: closing any descriptor would drop this process's locks on it.
+    """
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+
+
+def _encode(login: Login) -> str:
+    return json.dumps(login.document)
+
+
+def _json(record: Standing | Pin) -> str:
+    return msgspec.json.encode(record).decode()
+
+
+def _standing(stored: str) -> Standing:
+    return msgspec.json.decode(stored, type=Standing)

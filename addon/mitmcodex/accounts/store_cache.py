@@ -1,0 +1,113 @@
+"""The running proxy's view of the store. It follows other processes' changes, and never waits to write."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import attrs
+
+from mitmcodex.accounts.account import Account, Pin, Standing
+from mitmcodex.accounts.login import Login
+from mitmcodex.accounts.store import PIN_LIFETIME, Store, StoreError
+
+logger = logging.getLogger(__name__)
+
+_CACHED_PINS = 1024
+
+
+@attrs.define(repr=False)
+class Ledger:
+    """What cannot be saved now, on a full disk or a locked store, still counts, and is saved later."""
+
+    path: Path
+    _store: Store | None = None
+    _inode: int | None = None
+    _revision: int | None = None
+    _accounts: dict[str, Account] = attrs.field(factory=dict)
+    _unsaved_standings: dict[str, Standing] = attrs.field(factory=dict)
+    _unsaved_pins: dict[str, Pin] = attrs.field(factory=dict)
+    _read_pins: dict[str, Pin | None] = attrs.field(factory=dict)
+    _warned: bool = False
+
+    def accounts(self) -> list[Account]:
+        """Raises `StoreError`: an unreadable pool must not pass for an empty one."""
+        self._follow_file()
+        if self._store and (revision := self._store.revision) != self._revision:
+            self._accounts = {account.name: self._with_unsaved(account) for account in self._store.accounts()}
+            self._revision, self._read_pins = revision, {}
+        self._save()
+        return list(self._accounts.values())
+
+    def get(self, name: str | None) -> Account | None:
+        return self._accounts.get(name or "")
+
+    def amend(self, name: str, change: Callable[[Standing], Standing]) -> None:
+        with contextlib.suppress(StoreError):
+            self.accounts()  # another process may have learned something since
+        if account := self.get(name):
+            standing = change(account.standing)
+            self._accounts[name] = attrs.evolve(account, standing=standing)
+            self._unsaved_standings[name] = standing
+            self._save()
+
+    def bury(self, login: Login, reason: str) -> None:
+        if self._store:
+            with contextlib.suppress(StoreError):  # the next refusal tries again
+                self._store.replace_login(login, login, dead=reason)
+                self._revision = None
+
+    def pin(self, session: str | None, now: float) -> Pin | None:
+        """As of the last call to `accounts`."""
+        if session is None:
+            return self._store.pin(None, now) if self._store else None
+        if session not in self._read_pins:
+            if len(self._read_pins) >= _CACHED_PINS:
+                self._read_pins.clear()
+            self._read_pins[session] = self._store.pin(session, now) if self._store else None
+        pin = self._unsaved_pins.get(session) or self._read_pins[session]
+        return pin if pin and now - pin.used_at < PIN_LIFETIME else None
+
+    def set_pin(self, session: str, pin: Pin) -> None:
+        self._unsaved_pins[session] = pin
+        self._save()
+
+    def close(self) -> None:
+        self._save()
+        if self._store:
+            self._store.close()
+        self._store, self._inode, self._revision, self._accounts = None, None, None, {}
+
+    def _with_unsaved(self, stored: Account) -> Account:
+        """Unless another proxy has saved newer figures in the meantime."""
+        unsaved = self._unsaved_standings.get(stored.name)
+        if unsaved and unsaved.checked_at >= stored.standing.checked_at:
+            return attrs.evolve(stored, standing=unsaved)
+        self._unsaved_standings.pop(stored.name, None)
+        return stored
+
+    def _follow_file(self) -> None:
+        """The store may appear, or be deleted and made again, while the proxy runs."""
+        try:
+            inode = self.path.stat().st_ino
+        except (FileNotFoundError, NotADirectoryError):
+            inode = None
+        except OSError as error:
+            raise StoreError(f"Cannot use the account store {self.path}: {error.strerror}.") from None
+        if inode != self._inode:
+            self.close()
+            self._store = None if inode is None else Store(self.path, wait=0, durable=False)
+            self._inode = inode
+
+    def _save(self) -> None:
+        if not (self._store and (self._unsaved_standings or self._unsaved_pins)):
+            return
+        try:
+            self._store.save(self._unsaved_standings, self._unsaved_pins)
+        except StoreError as error:
+            if not self._warned:
+                logger.warning(f"{error} Quota and pins are kept in memory until it works again.")
+            self._warned = True
+        else:
+            self._read_pins.update(self._unsaved_pins)
+            self._unsaved_standings, self._unsaved_pins, self._warned = {}, {}, False

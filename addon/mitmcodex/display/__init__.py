@@ -1,0 +1,1 @@
+"""Turns as text to read: pages, tables, and the one diff."""

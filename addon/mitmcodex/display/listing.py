@@ -1,0 +1,119 @@
+"""A turn as one row of a list."""
+
+from collections.abc import Collection, Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import attrs
+
+from mitmcodex.captures.metadata import Facts
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.display import rendering
+from mitmcodex.protocol.text import one_line
+
+_CALL_WITHIN = 32
+"""How far back an output's call is looked for. Decoding every item of every turn would slow a listing."""
+_COLUMNS = {
+    "N": ">4",
+    "started": "14",
+    "thread": "8",
+    "turn": ">4",
+    "model": "12",
+    "account": "10",
+    "items": ">7",
+    "in": ">7",
+    "cached": ">7",
+    "out": ">6",
+    "outcome": "11",
+    "last item": "",
+}
+_FIRST_TO_GO = ("out", "model", "started", "items", "cached", "account", "in", "turn")
+_LEAST_OF_LAST_ITEM = 16
+
+
+def columns(width: int | None = None, without: Collection[str] = ()) -> list[str]:
+    """As many as leave a line of `width` room to say what its turn was about."""
+    names = [name for name in _COLUMNS if name not in without]
+    for name in _FIRST_TO_GO:
+        if width is not None and heading(names).index("last item") + _LEAST_OF_LAST_ITEM > width:
+            names = [kept for kept in names if kept != name]
+    return names
+
+
+def heading(names: Iterable[str] = _COLUMNS) -> str:
+    return _line(names, {name: name for name in _COLUMNS})
+
+
+def thread_of(facts: Facts) -> str:
+    """A client that names no thread has one for each socket."""
+    return facts.thread or facts.socket or ""
+
+
+def short_thread(thread: str) -> str:
+    """Codex's ids start with the time, so it is their ends that differ."""
+    return one_line(thread[-8:], 8) or "-"
+
+
+def row_text(row: int, turn: CapturedTurn, names: Iterable[str] = _COLUMNS) -> str:
+    facts = turn.facts
+    usage = None if facts.prewarm else facts.usage
+    cells = (
+        row,
+        f"{_started(turn).astimezone():%m-%d %H:%M:%S}",
+        short_thread(facts.thread),
+        "-" if facts.prewarm else facts.number,
+        one_line(facts.model, 24) or "-",
+        one_line(facts.account or "-", 24),
+        f"{facts.new_items}/{facts.items}",
+        *((usage.input, usage.cached, usage.output) if usage else "---"),
+        "prewarm" if facts.prewarm and facts.outcome == "completed" else facts.outcome,
+        _last_item(turn, 60),
+    )
+    return _line(names, dict(zip(_COLUMNS, cells, strict=True)))
+
+
+def row_json(row: int, turn: CapturedTurn) -> dict[str, Any]:
+    facts = turn.facts
+    failed = facts.error_code or facts.error_message
+    return {
+        "n": row,
+        "started_at": _started(turn).isoformat(timespec="milliseconds"),
+        "thread": facts.thread,
+        "turn": facts.number,
+        "prewarm": facts.prewarm,
+        "model": facts.model,
+        "account": facts.account,
+        "socket": facts.socket,
+        "incremental": facts.incremental,
+        "complete": facts.complete,
+        "rebuilt": turn.rebuilt,
+        "edited": facts.edited,
+        "items": facts.items,
+        "new_items": facts.new_items,
+        "last_item": _last_item(turn, 200),
+        "request_bytes": len(turn.body),
+        "outcome": facts.outcome,
+        "error": {"code": facts.error_code, "message": facts.error_message} if failed else None,
+        "response_id": facts.response_id,
+        "usage": attrs.asdict(facts.usage) if facts.usage else None,
+        "seconds": facts.seconds,
+        "first_output": facts.first_output,
+        "attempts": [attrs.asdict(attempt) for attempt in facts.attempts],
+        "verdicts": [attrs.asdict(verdict) for verdict in facts.verdicts],
+    }
+
+
+def _line(names: Iterable[str], cells: Mapping[str, object]) -> str:
+    return "  ".join(format(cells[name], _COLUMNS[name]) for name in names).rstrip()
+
+
+def _started(turn: CapturedTurn) -> datetime:
+    return datetime.fromtimestamp(turn.started_at, UTC)
+
+
+def _last_item(turn: CapturedTurn, width: int) -> str:
+    items = turn.request.items
+    if not items:
+        return ""
+    tool = rendering.tool_names(items[-_CALL_WITHIN:]).get(items[-1].call_id, "")
+    return rendering.headline(rendering.item_block(items[-1], tool), width)

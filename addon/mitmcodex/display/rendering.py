@@ -1,0 +1,229 @@
+"""Items, replies and frames as blocks that a person can read. Any JSON at all gives a block."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from mitmcodex.conversation.reply import Reply, Usage, item_in
+from mitmcodex.display.layout import Block, counted
+from mitmcodex.protocol import events, frames, jsontext
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.items import COMPACTIONS, PASSTHROUGH, Item
+from mitmcodex.protocol.jsontext import as_list, as_object, as_text
+from mitmcodex.protocol.text import one_line, size_text
+
+_IN_THE_TITLE = frozenset({"type", "id", "role", "call_id", "name", "namespace", "status", PASSTHROUGH})
+_SEALED = ("encrypted_content", "encrypted_function_args")
+_LONGEST_UNBROKEN = 2000
+"""A longer string with no space in it, in a field that we do not know, is taken for encoded data."""
+
+
+def item_blocks(items: Sequence[Item], new_from: int | None = None, *, full: bool = False) -> list[Block]:
+    """Numbered from 1, with those from `new_from` on marked. `full` adds the tools' definitions."""
+    tools = tool_names(items)
+    blocks = []
+    for index, item in enumerate(items):
+        block = item_block(item, tools.get(item.call_id, ""), full=full)
+        is_new = new_from is not None and index >= new_from
+        blocks.append(Block(f"{index + 1}. {block.title}", block.body, "+" if is_new else ""))
+    return blocks
+
+
+def tool_names(items: Sequence[Item]) -> dict[str, str]:
+    """By call id. An output seldom names its tool."""
+    return {item.call_id: item.name or item.type.removesuffix("_call") for item in items if item.is_tool_call}
+
+
+def item_block(item: Item, tool: str = "", *, full: bool = False) -> Block:
+    data = item.json()
+    if not data:
+        return Block("not an item", item.raw.decode(errors="replace"))
+    if "tools" in data:
+        title = "tools" if item.type == "additional_tools" else _item_title(item, data, tool)
+        return Block(title, tools_text(data["tools"], full=full))
+    if item.is_tool_call:
+        lines = [item.text]
+    elif item.is_tool_output or item.type in COMPACTIONS or item.type in ("message", "agent_message", "reasoning"):
+        lines = [line for key in ("summary", "content", "output") for line in _parts(data.get(key))]
+    else:
+        rest = {key: value for key, value in data.items() if key not in _IN_THE_TITLE and key not in _SEALED}
+        lines = [_compact(rest)] if rest else []
+    lines += [_sealed(data[key]) for key in _SEALED if data.get(key)]
+    return Block(_item_title(item, data, tool), "\n".join(lines))
+
+
+def headline(block: Block, width: int = 100) -> str:
+    return one_line(f"{block.title}: {block.body}" if block.body else block.title, width)
+
+
+def last_items(items: Sequence[Item], history: Sequence[Item] = (), count: int = 4) -> str:
+    """A line for each of the last few. A delta's outputs have their calls in the `history`."""
+    tools = tool_names([*history, *items])
+    earlier = [f"[{counted(len(items) - count, 'earlier item')}]"] if len(items) > count else []
+    return "\n".join(earlier + [headline(item_block(item, tools.get(item.call_id, ""))) for item in items[-count:]])
+
+
+def is_instruction(item: Item) -> bool:
+    """Whether the client wrote it for itself. Codex sends some of these as the user."""
+    if item.role != "user":
+        return item.role in ("developer", "system")
+    if kinds := as_list(as_object(item.json().get(PASSTHROUGH)).get("content_item_kinds")):
+        return not any(as_text(kind).startswith(("user.", "unknown")) for kind in kinds)
+    return item.text.startswith(("<environment_context>", "<user_instructions>", "# AGENTS.md instructions"))
+
+
+def tools_text(tools: object, *, full: bool = False) -> str:
+    found = list(_tools(tools))
+    if not full:
+        return ", ".join(name for name, _ in found)
+    lines = []
+    for name, tool in found:
+        rest = {key: value for key, value in tool.items() if key not in ("type", "name", "description")}
+        described = "\n".join(filter(None, (as_text(tool.get("description")), _compact(rest) if rest else "")))
+        lines += [name, *(f"    {line}" for line in described.split("\n") if line)]
+    return "\n".join(lines)
+
+
+def reply_blocks(stream: Sequence[Event], delivered: int | None = None) -> list[Block]:
+    """The finished items, then those that the stream only began. Items after `delivered` never reached the client."""
+    blocks = [item_block(item) for item in Reply.of(stream).items]
+    if delivered is not None:
+        blocks[delivered:] = [Block(f"{b.title}, withheld from the client", b.body, "!") for b in blocks[delivered:]]
+    return blocks + _unfinished(stream)
+
+
+def frame_block(data: bytes, history: Sequence[Item] = ()) -> Block:
+    """One socket message, from either side."""
+    event = Event.parse(data)
+    fields = event.json()
+    if event.type == frames.CREATE:
+        given = fields.get("input")
+        items = [Item.message("user", given)] if isinstance(given, str) else list(map(Item.of, as_list(given)))
+        parent = as_text(fields.get("previous_response_id"))
+        kind = f"a delta on {parent}" if parent else "the whole history"
+        kind = f"a prewarm, {kind}" if fields.get("generate") is False else kind
+        title = f"{event.type}: {kind}, {counted(len(items), 'item')}, {size_text(len(data))}"
+        return Block(title, last_items(items, history))
+    if event.type in (events.ITEM_ADDED, events.ITEM_DONE) and (item := item_in(event)):
+        block = item_block(item)
+        return Block(f"{event.type}: {block.title}", block.body if event.type == events.ITEM_DONE else "")
+    if event.is_delta:
+        return Block(event.type, _compact(fields.get("delta")))
+    if response := as_object(fields.get("response")):
+        usage = as_object(response.get("usage"))
+        told = [_compact(response[key]) for key in ("error", "incomplete_details") if response.get(key)]
+        return Block(
+            f"{event.type}: {response.get('id')}", "\n".join(told + [usage_text(Usage.of(usage))] * bool(usage))
+        )
+    if not event.type:
+        return Block("not an event", data.decode(errors="replace"))
+    rest = {key: value for key, value in fields.items() if key != "type"}
+    return Block(event.type, _compact(rest) if rest else "")
+
+
+def usage_text(usage: Usage) -> str:
+    reasoning = f" ({usage.reasoning:,} reasoning)" if usage.reasoning else ""
+    return f"{usage.input:,} tokens in ({usage.cached:,} cached), {usage.output:,} out{reasoning}"
+
+
+def pretty(data: bytes, *, sort_keys: bool = False) -> str:
+    """Indented JSON with encoded data summarised, or the text as it is."""
+    try:
+        jsontext.check_depth(data)
+        return json.dumps(_without_blobs(jsontext.loads(data)), indent=2, ensure_ascii=False, sort_keys=sort_keys)
+    except jsontext.Malformed:
+        return data.decode(errors="replace")
+
+
+def _item_title(item: Item, data: dict[str, Any], tool: str) -> str:
+    call_id = f" ({item.call_id})" if item.call_id else ""
+    if item.is_tool_call:
+        name = ".".join(filter(None, (as_text(data.get("namespace")), item.name))) or item.type.removesuffix("_call")
+        return f"call {name}{call_id}"
+    if item.is_tool_output:
+        return f"output of {item.name or tool or 'a tool'}{call_id}"
+    if item.type == "agent_message":
+        return f"agent message from {as_text(data.get('author'))} to {as_text(data.get('recipient'))}"
+    if item.type == "message":
+        phase = as_text(data.get("phase")).replace("_", " ")
+        return (item.role or "message") + (f" ({phase})" if phase else "")
+    return item.type or "item with no type"
+
+
+def _parts(content: object) -> Iterator[str]:
+    if not isinstance(content, list):
+        yield from [content if isinstance(content, str) else _compact(content)] if content else []
+        return
+    for given in content:
+        part = as_object(given)
+        if isinstance(text := part.get("text", part.get("refusal")), str):
+            yield text.removesuffix("\n")
+        elif part.get("encrypted_content"):
+            yield _sealed(part["encrypted_content"])
+        elif part.get("type") == "input_image":
+            source = as_text(part.get("image_url")) or as_text(part.get("file_id"))
+            yield _blob(source) if source.startswith("data:") else f"[image {one_line(source)}]"
+        else:
+            yield _compact(given)
+
+
+def _sealed(content: object) -> str:
+    return f"[sealed, {size_text(len(str(content)))}]"
+
+
+def _blob(text: str) -> str:
+    if not text.startswith("data:"):
+        return f"[encoded data, {size_text(len(text))}]"
+    head, _, payload = text.partition(",")
+    media_type = one_line(head.removeprefix("data:").partition(";")[0], 40) or "data"
+    return f"[{media_type}, {size_text(len(payload) * 3 // 4 if head.endswith('base64') else len(payload))}]"
+
+
+def _without_blobs(value: object, depth: int = jsontext.MAX_DEPTH) -> object:
+    if depth == 0:
+        return "[nested too deeply]"
+    if isinstance(value, dict):
+        return {
+            key: _sealed(inner) if key in _SEALED and inner else _without_blobs(inner, depth - 1)
+            for key, inner in value.items()
+        }
+    if isinstance(value, list):
+        return [_without_blobs(inner, depth - 1) for inner in value]
+    if isinstance(value, str) and " " not in value:
+        if len(value) > _LONGEST_UNBROKEN or (value.startswith("data:") and ";base64," in value):
+            return _blob(value)
+    return value
+
+
+def _compact(value: object) -> str:
+    return json.dumps(_without_blobs(value), ensure_ascii=False)
+
+
+def _tools(tools: object) -> Iterator[tuple[str, dict[str, Any]]]:
+    for tool in map(as_object, as_list(tools)):
+        name = as_text(tool.get("name")) or as_text(tool.get("type"))
+        if members := as_list(tool.get("tools")):
+            yield from ((f"{name}.{as_text(inner.get('name'))}", inner) for inner in map(as_object, members))
+        else:
+            yield name, tool
+
+
+def _unfinished(stream: Sequence[Event]) -> list[Block]:
+    """An interrupted or broken stream has text that no finished item holds."""
+    begun: dict[str, tuple[str, list[str]]] = {}
+    for event in stream:
+        if not (event.is_delta or event.type in (events.ITEM_ADDED, events.ITEM_DONE, events.COMPLETED)):
+            continue
+        fields = event.json()
+        place = str(fields.get("output_index"))
+        if event.type == events.COMPLETED:
+            if as_list(as_object(fields.get("response")).get("output")):
+                return []
+        elif event.type == events.ITEM_DONE:
+            begun.pop(place, None)
+            begun.pop(str(None), None)  # deltas that gave no index
+        elif event.is_delta:
+            begun.setdefault(place, ("output", []))[1].append(as_text(fields.get("delta")))
+        elif item := item_in(event):
+            begun[place] = (item_block(item).title, [])
+    return [Block(f"{title}, unfinished", "".join(pieces)) for title, pieces in begun.values()]

@@ -1,0 +1,1 @@
+"""Find where a history went wrong, live or in a capture."""

@@ -1,0 +1,271 @@
+"""Follow each thread from request to request, and find where its history goes wrong."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Literal
+
+import attrs
+
+from mitmcodex.conversation.turn import Outcome, Turn
+from mitmcodex.lint.faults import Fault, Mark, Tally, doubled
+from mitmcodex.protocol import errors, jsontext
+from mitmcodex.protocol.headers import WINDOW_ID
+from mitmcodex.protocol.items import COMPACTIONS, Item, Items
+from mitmcodex.protocol.limits import MB
+from mitmcodex.protocol.request import Request
+
+FINISHED = ("completed", "interrupted")
+"""After these outcomes, the client's history has the answer."""
+MAX_THREADS = 256
+MAX_IDS = 100_000
+"""For all threads together. A thread that was forgotten costs one pass over its history when it comes back."""
+
+_RECENT = 8
+_MIN_RECONNECTS = 3
+_IDLE_SECONDS = 300
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class Step:
+    """What the checks need of a turn, live or captured."""
+
+    request: Request
+    """As the client means it."""
+    form: Literal["whole", "rebuilt", "unknown"]
+    """A `rebuilt` history is whole, and its start needs no second look. An `unknown` one is only a part."""
+    rewritten: Items | None = None
+    """What went out instead, if a plugin or the user changed it."""
+    socket: str | None
+    incremental: bool
+    prewarm: bool
+    outcome: Outcome
+    error_code: str
+    answer: Sequence[Item]
+    """The items that reached the client."""
+    started_at: float
+
+    @classmethod
+    def of(cls, turn: Turn) -> "Step":
+        return cls(
+            request=turn.request,
+            form="unknown" if not turn.complete else "rebuilt" if turn.incremental else "whole",
+            rewritten=None if turn.sent.items is turn.request.items else turn.sent.items,
+            socket=turn.socket,
+            incremental=turn.incremental,
+            prewarm=turn.prewarm,
+            outcome=turn.outcome,
+            error_code=turn.failure.code if turn.failure else "",
+            answer=turn.reply.items,
+            started_at=turn.started_at,
+        )
+
+
+@attrs.frozen
+class _Likeness:
+    """Recognises an item after a client or a proxy has encoded it anew, or dropped its id."""
+
+    mark: Mark
+    text_hash: int
+    must_return: bool
+    """Clients may leave out reasoning, and Codex drops what it has no type for."""
+
+    @classmethod
+    def of(cls, item: Item) -> "_Likeness":
+        mark = Mark.of(item)
+        if mark.type != "message":
+            return cls(mark, 0, item.is_tool_call and bool(mark.call_id))
+        text = _short_text(item)
+        return cls(mark, hash(text), bool(text.strip()) and b'"refusal"' not in item.raw)
+
+    def fits(self, item: Item) -> bool:
+        mark = self.mark
+        if item.type != mark.type or item.role != mark.role or item.call_id[:200] != mark.call_id:
+            return False
+        if mark.id and item.id and (item.id == mark.id or mark.role != "assistant"):  # Codex renames some answers
+            return item.id[:200] == mark.id
+        return mark.type != "message" or hash(_short_text(item)) == self.text_hash
+
+
+@attrs.frozen(kw_only=True)
+class _Last:
+    """The thread's previous request."""
+
+    count: int
+    question: _Likeness | None
+    """Its last item."""
+    opening: _Likeness | None
+    """Its first item."""
+    answer: list[_Likeness]
+    socket: str | None
+    window: str
+    turn_id: str
+    prewarm: bool
+    outcome: Outcome
+    started_at: float
+
+
+@attrs.define(repr=False)
+class _Thread:
+    last: _Last | None = None
+    tally: Tally = attrs.field(factory=Tally)
+    rewritten: Tally = attrs.field(factory=Tally)
+    reported: set[tuple[str, str]] = attrs.field(factory=set)
+    reconnected: deque[bool] = attrs.field(factory=lambda: deque(maxlen=_RECENT))
+    """For each recent request that was answered, whether it took a new socket for no good reason."""
+    is_reconnecting: bool = False
+    steps: int = 0
+
+    @property
+    def weight(self) -> int:
+        return len(self.tally) + len(self.rewritten) + len(self.reported) + len(self.last.answer if self.last else ())
+
+    def check(self, step: Step) -> list[Fault]:
+        """A fault stays in the history, and is reported only where it first shows."""
+        self.steps += 1
+        found = [*self._reconnects(step), *self._history(step)]
+        if step.rewritten is not None and step.form != "unknown":
+            for fault in self.rewritten.replace(step.rewritten) + self.rewritten.unanswered():
+                found.append(fault._replace(message=f"{fault.message} An edit or a plugin's rewrite left it so."))
+        if len(self.reported) > MAX_IDS:
+            self.reported.clear()
+        fresh = []
+        for fault in found:
+            if (key := (fault.kind, fault.subject)) not in self.reported:
+                self.reported.add(key)
+                fresh.append(fault)
+        return fresh
+
+    def _history(self, step: Step) -> list[Fault]:
+        last, items = self.last, step.request.items
+        follows = last and step.incremental and last.socket == step.socket and last.outcome in FINISHED
+        if step.form == "unknown":
+            if last and step.outcome in FINISHED:
+                self.last = None  # the history has moved on unseen
+            return list(self._unknown_parent(step))
+        if last and follows and step.form == "rebuilt":
+            marks = [Mark.of(item) for item in items[last.count + len(last.answer) :]]
+            faults = self.tally.extend([likeness.mark for likeness in last.answer] + marks)
+            faults += _echoes(marks)
+        else:
+            faults = self.tally.replace(items)
+            is_next = last and (follows or not step.incremental) and last.started_at <= step.started_at
+            if last and is_next and not (last.prewarm or step.prewarm):
+                faults = [*self._continuity(last, step), *faults]
+        opening = last.opening if last and follows else None  # it may be large, and has not changed
+        self.last = _Last(
+            count=self.tally.count,
+            question=_Likeness.of(items[-1]) if items else None,
+            opening=opening or (_Likeness.of(items[0]) if items else None),
+            answer=[_Likeness.of(item) for item in step.answer] if step.outcome in FINISHED else [],
+            socket=step.socket,
+            window=step.request.headers.get(WINDOW_ID, ""),
+            turn_id=step.request.turn_id[:200],
+            prewarm=step.prewarm,
+            outcome=step.outcome,
+            started_at=step.started_at,
+        )
+        return faults if step.prewarm else faults + self.tally.unanswered()
+
+    def _unknown_parent(self, step: Step) -> Iterator[Fault]:
+        parent = jsontext.as_text(step.request.get("previous_response_id"))
+        if step.socket and step.error_code == errors.UNKNOWN_PARENT:
+            yield self._lost_history("A delta continues a response that its socket does not hold.")
+        elif parent and step.request.get("store") is False:
+            yield self._lost_history("A delta was POSTed, but with store off the backend has no history for it.")
+
+    def _continuity(self, last: _Last, step: Step) -> Iterator[Fault]:
+        """Compaction and going back to an earlier message also change a history, and are no faults."""
+        items = step.request.items
+        if not (last.question and last.opening and items) or step.request.headers.get(WINDOW_ID, "") != last.window:
+            return
+        if len(items) >= last.count and last.question.fits(items[last.count - 1]):
+            added = items[last.count :]
+            if not any(_cuts_in(item, last.turn_id) for item in added):
+                yield from _lost_answers(last.answer, added, self.steps)
+            yield from _echoes([Mark.of(item) for item in added])
+        elif _names_its_thread(step.request) and not _has_a_past(items, last):
+            yield self._lost_history(f"The request has none of the {last.count + len(last.answer)} items before it.")
+
+    def _lost_history(self, message: str) -> Fault:
+        return Fault("lost-history", str(self.steps), message)
+
+    def _reconnects(self, step: Step) -> Iterator[Fault]:
+        last, items = self.last, step.request.items
+        if step.prewarm or not step.socket or not last or last.prewarm:  # a prewarm is a client that starts
+            return
+        if step.socket != last.socket:
+            is_retry = last.outcome == "failed" and last.question and items and last.question.fits(items[-1])
+            was_idle = step.started_at - last.started_at > _IDLE_SECONDS
+            was_well = last.outcome in FINISHED and not was_idle and not (items and _cuts_in(items[-1], last.turn_id))
+            self.is_reconnecting = bool(last.socket and (is_retry or was_well))
+        if step.outcome in FINISHED:
+            self.reconnected.append(self.is_reconnecting)
+            count, of = sum(self.reconnected), len(self.reconnected)
+            if count >= max(_MIN_RECONNECTS, of * 3 / 4):
+                yield Fault("reconnects", "", f"The client had to reconnect for {count} of its last {of} requests.")
+        self.is_reconnecting = False
+
+
+@attrs.define(repr=False)
+class Checker:
+    """Give it each turn as it ends."""
+
+    _threads: dict[str, _Thread] = attrs.field(factory=dict)
+    _weight: int = 0
+
+    def check(self, step: Step) -> list[Fault]:
+        request = step.request
+        name = (request.headers.get("thread-id") or _thread_in_body(request) or request.session)[:200] or step.socket
+        if not name:
+            return _Thread().check(step)
+        thread = self._threads.pop(name, None) or _Thread()
+        self._weight -= thread.weight
+        faults = thread.check(step)
+        self._weight += thread.weight
+        while self._threads and (len(self._threads) >= MAX_THREADS or self._weight > MAX_IDS):
+            self._weight -= self._threads.pop(next(iter(self._threads))).weight
+        self._threads[name] = thread
+        return faults
+
+
+def _short_text(item: Item) -> str:
+    """Decoding a huge message would hold up every stream, and two in one place are surely the same one."""
+    return item.text if len(item.raw) < MB else "(huge)"
+
+
+def _thread_in_body(request: Request) -> str:
+    """Some proxies drop Codex's headers."""
+    return jsontext.as_text(request.client_metadata.get("thread_id"))
+
+
+def _names_its_thread(request: Request) -> bool:
+    """A cache key alone may be shared by conversations that have nothing to do with each other."""
+    return bool(_thread_in_body(request)) or not {"thread-id", "session-id", "session_id"}.isdisjoint(request.headers)
+
+
+def _has_a_past(items: Items, last: _Last) -> bool:
+    if items[0].role in ("developer", "system"):  # it starts where a conversation starts
+        return True
+    known = [likeness for likeness in (last.opening, last.question) if likeness]
+    return any(item.type in COMPACTIONS or any(likeness.fits(item) for likeness in known) for item in items)
+
+
+def _cuts_in(item: Item, turn_id: str) -> bool:
+    """Codex stops reading an answer for a subagent's mail, for Esc and for steering, though we may have sent it all."""
+    if item.role != "user":
+        return item.type == "agent_message" or item.type in COMPACTIONS
+    return b"turn_aborted" in item.raw or (bool(turn_id) and b'"%b"' % turn_id.encode(errors="replace") in item.raw)
+
+
+def _lost_answers(answer: list[_Likeness], added: Items, serial: int) -> Iterator[Fault]:
+    missing = [part.mark for part in answer if part.must_return and not any(map(part.fits, added))]
+    if missing and not all(item.is_from_model for item in added):  # with nothing new, the client is asking again
+        yield Fault("lost-answer", str(serial), f"The last answer is missing: {', '.join(map(str, missing[:5]))}.")
+
+
+def _echoes(added: list[Mark]) -> Iterator[Fault]:
+    """A user may say the same thing twice, but hardly in one breath."""
+    for before, mark in pairwise(added):
+        if mark == before and mark.type == "message":
+            yield doubled(mark)

@@ -1,0 +1,120 @@
+"""Rewrite a flow file with its private parts replaced."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import attrs
+from mitmproxy import connection, http, io
+from mitmproxy import flow as flows
+from mitmproxy.exceptions import FlowReadException
+from mitmproxy.proxy.mode_specs import ProxyMode
+
+from mitmcodex.captures import metadata, stock
+from mitmcodex.captures.record import CaptureError
+from mitmcodex.mitm.messages import header_items
+from mitmcodex.protocol import sse
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.routes import Route
+from mitmcodex.protocol.text import printable
+from mitmcodex.secrets.scrubber import Scrubber
+
+
+@attrs.define
+class Tally:
+    written: int = 0
+    left_out: int = 0
+    """Flows that are not Codex's. Nothing is known about where their secrets are."""
+    emptied: int = 0
+    """Bodies that could not be decompressed, and so not be searched."""
+
+
+def scrub(source: Path, target: BinaryIO, scrubber: Scrubber) -> Tally:
+    """It reads the file twice, because a secret may be quoted before the header that shows it to be one."""
+    for flow in _flows(source):
+        if isinstance(flow, http.HTTPFlow):
+            _study(flow, scrubber)
+    tally, writer = Tally(), io.FlowWriter(target)
+    for flow in _flows(source):
+        if isinstance(flow, http.HTTPFlow) and _is_codex(flow):
+            _rewrite(flow, scrubber, tally)
+            writer.add(flow)
+            tally.written += 1
+        else:
+            tally.left_out += 1
+    return tally
+
+
+def _flows(path: Path) -> Iterator[flows.Flow]:
+    try:
+        with path.open("rb") as file:
+            yield from io.FlowReader(file).stream()
+    except (OSError, FlowReadException):  # the error's own text may quote a header
+        raise CaptureError(printable(f"Cannot read {path}: one of its flows is damaged.")) from None
+
+
+def _is_codex(flow: http.HTTPFlow) -> bool:
+    request = flow.request
+    names = (name for name, _ in header_items(request))
+    is_named = Route(request.method, request.path).name.startswith("wham/") or "/backend-api/codex/" in request.path
+    return metadata.KEY in flow.metadata or is_named or bool(stock.route_of(request.method, request.path, names))
+
+
+def _messages(flow: http.HTTPFlow) -> list[http.Message]:
+    return [flow.request, flow.response] if flow.response else [flow.request]
+
+
+def _study(flow: http.HTTPFlow, scrubber: Scrubber) -> None:
+    scrubber.study(flow.request.data.path)
+    for message in _messages(flow):
+        for name, value in header_items(message):
+            scrubber.study_header(name, value)
+        scrubber.study(message.get_content(strict=False) or b"")
+    for frame in flow.websocket.messages if flow.websocket else ():
+        scrubber.study(frame.content)
+
+
+def _rewrite(flow: http.HTTPFlow, scrubber: Scrubber, tally: Tally) -> None:
+    flow.request.data.path = scrubber.document(flow.request.data.path)
+    flow.request.data.host = scrubber.text(flow.request.data.host)
+    flow.request.data.authority = scrubber.document(flow.request.data.authority)
+    for message in _messages(flow):
+        _rewrite_body(message, scrubber, tally)
+        for fields in filter(None, [message.headers, message.trailers]):
+            fields.fields = tuple((name, scrubber.header(name, value)) for name, value in fields.fields)
+    if flow.websocket:
+        frames = flow.websocket.messages
+        for frame, event in zip(frames, scrubber.stream([Event.parse(f.content) for f in frames]), strict=True):
+            frame.content = event.data
+        flow.websocket.close_reason = scrubber.values(flow.websocket.close_reason)
+    if flow.error:
+        flow.error.msg = scrubber.text(flow.error.msg)
+    flow.comment = scrubber.text(flow.comment)
+    flow.metadata = scrubber.values({key: value for key, value in flow.metadata.items() if key == metadata.KEY})
+    flow._backup = None  # the flow as it was before an edit
+    client = flow.client_conn
+    client.peername, client.sockname = ("127.0.0.1", client.peername[1]), ("127.0.0.1", client.sockname[1])
+    client.certificate_list, client.sni, client.error = [], None, None
+    client.mitmcert = None
+    # These name the proxies and gateways of the network that it was recorded on.
+    client.proxy_mode = ProxyMode.parse("regular")
+    flow.server_conn = connection.Server(address=(flow.request.host, flow.request.port))
+
+
+def _rewrite_body(message: http.Message, scrubber: Scrubber, tally: Tally) -> None:
+    """It is saved decompressed, so that a reviewer and a secret scanner can read it."""
+    try:
+        body = message.content
+    except ValueError:
+        body, tally.emptied = b"", tally.emptied + 1
+    if body is None:
+        return
+    is_stream = isinstance(message, http.Response) and (body.startswith(b"data:") or b"\ndata:" in body)
+    if is_stream and (stream := sse.decode(body)):
+        body = sse.encode(scrubber.stream(stream))
+    else:
+        body = scrubber.document(body)
+    message.data.content = body
+    message.headers.pop("content-encoding", None)
+    if "content-length" in message.headers:
+        message.headers["content-length"] = str(len(body))

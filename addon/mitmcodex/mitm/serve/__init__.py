@@ -1,0 +1,1 @@
+"""Serve Codex's requests: admit them, and run each as a turn with a flow of its own."""

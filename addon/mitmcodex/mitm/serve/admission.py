@@ -1,0 +1,182 @@
+"""Decide which connections and requests are Codex's, and what becomes of each."""
+
+import weakref
+from functools import partial
+from urllib.parse import urlsplit
+
+import attrs
+from mitmproxy import connection, ctx, http, tls
+from mitmproxy.proxy import layer, layers, server_hooks
+
+from mitmcodex.accounts.refresh import TOKEN_URL
+from mitmcodex.captures import metadata
+from mitmcodex.captures.metadata import Facts
+from mitmcodex.mitm.internals import seam
+from mitmcodex.mitm.messages import header_items, make_response, take_credentials
+from mitmcodex.mitm.serve import guard, posts, sockets
+from mitmcodex.mitm.services import Services
+from mitmcodex.protocol import errors, headers, routes
+from mitmcodex.protocol.credentials import Credentials, bearer_token
+from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.routes import Route
+
+
+@attrs.define(eq=False)
+class Admission:
+    services: Services
+    name: str = "codex-admission"
+    _undialled: weakref.WeakSet[connection.Server] = attrs.field(factory=weakref.WeakSet)
+    _outgoing: dict[str, tuple[str, int]] = attrs.field(factory=dict)
+
+    def next_layer(self, nextlayer: layer.NextLayer) -> None:
+        context = nextlayer.context
+        if not self.services.is_configured:
+            return
+        if nextlayer.layer is None and self._is_token_host(context.server.address, nextlayer.data_client()):
+            # Codex refreshes its own login here. That must neither be captured nor fail on a certificate.
+            nextlayer.layer = layers.TCPLayer(context, ignore=True)
+        else:
+            seam.install(nextlayer, self._claim)
+
+    def http_connect(self, flow: http.HTTPFlow) -> None:
+        if flow.response is None and self._is_taken_over(flow.request.host, flow.request.port):
+            flow.response = make_response(200, {}, b"")  # so that mitmproxy does not dial
+
+    def tls_clienthello(self, data: tls.ClientHelloData) -> None:
+        server = data.context.server
+        if server.tls and server.address and not server.connected and self._is_taken_over(*server.address[:2]):
+            server.tls = False  # or mitmproxy dials, to copy the real certificate
+            self._undialled.add(server)
+
+    def tls_start_client(self, data: tls.TlsData) -> None:
+        if data.context.server in self._undialled:
+            data.context.server.tls = True
+
+    def server_connected(self, data: server_hooks.ServerConnectionHookData) -> None:
+        if data.server.sockname and not _is_local(data.client):
+            self._outgoing[data.server.id] = _plain(data.server.sockname)
+
+    def server_disconnected(self, data: server_hooks.ServerConnectionHookData) -> None:
+        self._outgoing.pop(data.server.id, None)
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        """A request that got past the seam would get past the plugins too, so it goes no further."""
+        request = flow.request
+        if metadata.KEY in flow.metadata:
+            _hide_proxyauth(flow)
+        elif flow.live and not flow.is_replay and _route(request).name:
+            if self._is_taken_over(request.host, request.port):
+                take_credentials(request)
+                message = "this connection was not taken over. Reconnect, and check other addons' next_layer hooks."
+                body = errors.failure(503, "not_claimed", message).as_body()
+                flow.response = http.Response.make(503, body, {"content-type": "application/json"})
+
+    def responseheaders(self, flow: http.HTTPFlow) -> None:
+        if flow.response and metadata.KEY in flow.metadata:
+            flow.response.headers.pop("set-cookie", None)
+
+    def _claim(self, flow: http.HTTPFlow, arrival: seam.Arrival) -> seam.Serve | seam.Forward | seam.Hide | None:
+        request, settings = flow.request, self.services.settings
+        route = _route(request)
+        if request.url.partition("?")[0] == settings.token_url:
+            ctx.master.addons.get("proxyauth").requestheaders(flow)  # the one hook that it must not miss
+            return seam.Hide()
+        named = {request.host.lower().removesuffix("."), guard.host_of(arrival.host_header)}
+        to_proxy = _is_this_proxy(request.host, request.port)
+        if not (to_proxy or named & settings.hosts or (arrival.direct and route.name)):
+            return None
+        flow.metadata[metadata.KEY] = Facts(kind="other").dump()
+        given = dict(header_items(request))
+        own = self._own_credentials(take_credentials(request), route)
+        if reason := guard.refusal(given, self._peer(flow), arrival.host_header, settings.hosts, settings.client_token):
+            return _refuse(errors.failure(403, "forbidden", reason))
+        if to_proxy and not route.name:
+            return _refuse(errors.stop("there is nothing at this path. End the base URL in /backend-api/codex or /v1."))
+        if given.get("upgrade", "").lower() != "websocket":
+            return seam.Serve(partial(posts.serve, self.services, own, request.url), settings.limits.body)
+        if route.name != routes.RESPONSES:
+            return self._forward(flow, route, own)
+        if settings.websockets == "decline":
+            return _refuse(errors.failure(426, "websockets_declined", "codex_websockets is decline. Use POST."))
+        return seam.Serve(partial(sockets.serve, self.services, own), settings.limits.body)
+
+    def _own_credentials(self, taken: dict[str, str], route: Route) -> Credentials:
+        token = self.services.settings.client_token
+        if token is not None and guard.is_token(bearer_token(taken), token):
+            del taken["authorization"]  # it is for us, not for the backend
+        taken.pop(headers.CLIENT_TOKEN, None)
+        return Credentials.of_client(taken, on_api_path=route.on_api_path)
+
+    def _forward(self, flow: http.HTTPFlow, route: Route, own: Credentials) -> seam.Serve | seam.Forward:
+        """Other sockets, such as realtime ones, are relayed by mitmproxy and never terminated."""
+        if self.services.recording:
+            return _refuse(errors.failure(404, "not_recorded", "only the Responses socket can be replayed."))
+        settings = self.services.settings
+        if "api-key" in (offers := flow.request.headers.get(_SUBPROTOCOLS, "")):  # the browser way to send a key
+            del flow.request.headers[_SUBPROTOCOLS]
+            own = attrs.evolve(own, headers={**own.headers, _SUBPROTOCOLS: offers})
+        flow.request.url = settings.backends.url(route, is_api_key=own.is_api_key)
+        if settings.network.proxy:
+            proxy = urlsplit(settings.network.proxy)
+            flow.server_conn.via = ("https" if proxy.scheme == "https" else "http", _address(settings.network.proxy))
+        upstream = (flow.request.scheme, flow.request.host, flow.request.port)
+        return seam.Forward(
+            lambda sent: own.headers if (sent.scheme, sent.host, sent.port) == upstream else {}, own.mask
+        )
+
+    def _peer(self, flow: http.HTTPFlow) -> str | None:
+        """A stranger can ask the proxy to connect to itself, and would then arrive from loopback."""
+        address = _plain(flow.client_conn.peername)
+        return None if address in self._outgoing.values() else address[0]
+
+    def _is_taken_over(self, host: str, port: int) -> bool:
+        if not self.services.is_configured or self._is_token_host((host, port), _TLS_RECORD):
+            return False
+        return host.lower().removesuffix(".") in self.services.settings.hosts or _is_this_proxy(host, port)
+
+    def _is_token_host(self, address: connection.Address | None, first_bytes: bytes) -> bool:
+        if address is None:
+            return False
+        token_url = self.services.settings.token_url
+        is_tls = first_bytes.startswith(_TLS_RECORD)
+        hosts = [_address(url) for url in (TOKEN_URL, token_url) if url.startswith("https:")]
+        return is_tls and (address[0].lower(), address[1]) in hosts
+
+
+_TLS_RECORD = b"\x16"
+_SUBPROTOCOLS = "sec-websocket-protocol"
+
+
+def _hide_proxyauth(flow: http.HTTPFlow) -> None:
+    """mitmproxy notes the password on the flow. A socket's turns have no header, so its handshake vouches for them."""
+    if login := flow.metadata.pop("proxyauth", None):
+        if "upgrade" in flow.request.headers:
+            ctx.master.addons.get("proxyauth").authenticated[flow.client_conn] = login
+    elif flow.live and "proxy-authorization" in flow.request.headers:
+        del flow.request.headers["proxy-authorization"]
+
+
+def _refuse(failure: Failure) -> seam.Serve:
+    return seam.Serve(partial(posts.refuse, failure))
+
+
+def _route(request: http.Request) -> Route:
+    return Route(request.method, request.path)
+
+
+def _address(url: str) -> tuple[str, int]:
+    parts = urlsplit(url)
+    return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def _plain(address: connection.Address) -> tuple[str, int]:
+    return address[0].removeprefix("::ffff:"), address[1]
+
+
+def _is_local(client: connection.Client) -> bool:
+    return guard.is_loopback(client.peername[0])
+
+
+def _is_this_proxy(host: str, port: int) -> bool:
+    listening = ctx.master.addons.get("proxyserver").listen_addrs()
+    return any(port == address[1] for address in listening) and guard.is_loopback(host)

@@ -1,0 +1,122 @@
+"""The client's WebSocket: messages in and out, each shown to other addons on its way."""
+
+import asyncio
+import struct
+import time
+from collections.abc import AsyncIterator
+
+import attrs
+import wsproto
+from mitmproxy import http
+from mitmproxy.proxy.layers import websocket as layer
+from mitmproxy.websocket import WebSocketData, WebSocketMessage
+from wsproto import events as ws
+from wsproto.frame_protocol import CloseReason, Opcode
+
+from mitmcodex.mitm.internals import hooks
+from mitmcodex.mitm.internals.seam import Port
+from mitmcodex.mitm.serve import offload
+from mitmcodex.mitm.services import Services
+from mitmcodex.protocol import errors
+from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.events import Event
+
+# The socket's flow keeps only its latest messages. The turns' flows have everything.
+KEPT_MESSAGES = 100
+KEPT_BYTES = 256 * 1024
+
+
+@attrs.define
+class Wire:
+    services: Services
+    flow: http.HTTPFlow
+    port: Port
+    log: WebSocketData
+    _connection: wsproto.Connection = attrs.field(factory=lambda: wsproto.Connection(wsproto.ConnectionType.SERVER))
+    _hook_order: asyncio.Lock = attrs.field(factory=asyncio.Lock)
+    _parts: list[bytes] = attrs.field(factory=list)
+    _size: int = 0
+    _kept_bytes: int = 0
+
+    async def messages(self) -> AsyncIterator[bytes | Failure]:
+        """The client's messages until it closes. One that cannot be served comes as the reason."""
+        while True:
+            self._connection.receive_data(await self.port.read())
+            for event in self._connection.events():
+                if isinstance(event, ws.TextMessage | ws.BytesMessage):
+                    if (message := await self._assemble(event)) is not None:
+                        yield message
+                elif isinstance(event, ws.Ping):
+                    await self.port.write(self._connection.send(event.response()))
+                elif isinstance(event, ws.CloseConnection):
+                    await self.close(event.code, event.reason or "", by_client=True)
+                    return
+
+    async def send(self, batch: list[Event]) -> list[Event]:
+        """Return the events as they went out."""
+        every_event = self.services.settings.delta_hooks
+        sent = []
+        for event in batch:
+            if every_event or not event.is_delta:
+                data = await self._show(event.data, from_client=False)
+                if data is not None:
+                    sent.append(event if data is event.data else Event.parse(data.decode(errors="replace").encode()))
+            else:
+                sent.append(event)
+        await self.write(sent)
+        return sent
+
+    async def write(self, batch: list[Event]) -> None:
+        await self.port.write(b"".join([_text_frame(event.data) for event in batch]))
+
+    async def close(self, code: int, reason: str = "", by_client: bool = False) -> None:
+        self.log.close_code, self.log.close_reason, self.log.closed_by_client = int(code), reason, by_client
+        await self.port.write(self._connection.send(ws.CloseConnection(code, reason)))
+        await self.port.hang_up()  # now, or the client's own hang-up would cancel the tidying that follows
+
+    async def show_end(self) -> None:
+        if self.log.close_code is None:  # Codex drops its socket without a goodbye
+            self.log.close_code, self.log.closed_by_client = int(CloseReason.ABNORMAL_CLOSURE), not self.flow.error
+        self.log.timestamp_end = time.time()
+        await hooks.run(layer.WebsocketEndHook(self.flow), may_pause=False)
+
+    async def _assemble(self, piece: ws.TextMessage | ws.BytesMessage) -> bytes | Failure | None:
+        limit = self.services.settings.limits.body
+        data = piece.data.encode() if isinstance(piece.data, str) else bytes(piece.data)
+        before, size = self._size, self._size + len(data)
+        self._size = 0 if piece.message_finished else size
+        if size > limit:  # refuse at once, and let the rest of it go by
+            self._parts.clear()
+            return errors.too_large("the frame", limit, "codex_max_body") if before <= limit else None
+        self._parts.append(data)
+        if not piece.message_finished:
+            return None
+        parts, self._parts = self._parts, []
+        message = await offload.if_large(size, lambda: b"".join(parts))
+        if not isinstance(piece, ws.TextMessage):
+            return errors.stop("binary frames are not part of this protocol. Send JSON as text.")
+        return await self._show(message, from_client=True)
+
+    async def _show(self, data: bytes, from_client: bool) -> bytes | None:
+        message = WebSocketMessage(Opcode.TEXT, from_client, data)
+        async with self._hook_order:  # addons find their message at the end of the list
+            self.log.messages.append(message)
+            await hooks.run(layer.WebsocketMessageHook(self.flow))
+            self._trim(len(message.content))
+        return None if message.dropped else message.content
+
+    def _trim(self, added: int) -> None:
+        messages = self.log.messages
+        self._kept_bytes += added
+        while messages and (len(messages) > KEPT_MESSAGES or self._kept_bytes > KEPT_BYTES):
+            self._kept_bytes -= len(messages.pop(0).content)
+        if not messages:
+            self._kept_bytes = 0
+
+
+def _text_frame(payload: bytes) -> bytes:
+    """wsproto takes only `str`, and decoding every event to encode it again would double its cost."""
+    size = len(payload)
+    if size < 126:
+        return b"\x81%c%b" % (size, payload)
+    return (struct.pack("!BBH", 0x81, 126, size) if size < 65536 else struct.pack("!BBQ", 0x81, 127, size)) + payload

@@ -1,0 +1,189 @@
+"""Serve Codex's Responses WebSocket: one transcript, and one turn at a time."""
+
+import asyncio
+import logging
+import time
+
+import attrs
+from mitmproxy import http
+from mitmproxy.proxy.layers import http as h
+from mitmproxy.proxy.layers import websocket as layer
+from mitmproxy.websocket import WebSocketData
+from wsproto.frame_protocol import CloseReason
+from wsproto.utilities import generate_accept_token
+
+from mitmcodex.captures import metadata
+from mitmcodex.captures.metadata import Facts
+from mitmcodex.conversation.transcript import Transcript
+from mitmcodex.conversation.turn import Turn
+from mitmcodex.mitm.internals import hooks
+from mitmcodex.mitm.internals.seam import Port
+from mitmcodex.mitm.messages import header_items, make_response
+from mitmcodex.mitm.serve import offload, posts
+from mitmcodex.mitm.serve.client_socket import Wire
+from mitmcodex.mitm.serve.heartbeat import Heartbeat
+from mitmcodex.mitm.serve.turn_flows import TurnFlow
+from mitmcodex.mitm.services import Services
+from mitmcodex.pipeline.cancellation import Interrupted
+from mitmcodex.pipeline.interfaces import Client
+from mitmcodex.protocol import errors, events, frames, headers
+from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.jsontext import as_text
+from mitmcodex.protocol.text import one_line
+from mitmcodex.upstream.relay import Relay
+
+logger = logging.getLogger(__name__)
+
+MAX_WAITING_FRAMES = 64
+IDLE_LIMIT = 2 * 3600
+"""Codex opens a new socket, unasked and unharmed, when it finds an idle one closed."""
+
+
+async def serve(services: Services, own: Credentials, flow: http.HTTPFlow, port: Port) -> None:
+    request = flow.request
+    key = request.headers.get("sec-websocket-key")
+    if not key or request.method != "GET" or request.headers.get("sec-websocket-version") != "13":
+        await posts.refuse(errors.stop("this is not a WebSocket handshake of version 13."), flow, port)
+        return
+    thread = one_line(request.headers.get("thread-id", ""))
+    flow.metadata[metadata.KEY] = Facts(kind="socket", thread=thread).dump()
+    flow.comment = flow.comment or f"socket of thread {thread or '-'}"
+    request.data.content = b""
+    task = asyncio.current_task()
+    assert task
+    hooks.on_kill(flow, task.cancel)
+    try:
+        await hooks.run(h.HttpRequestHook(flow))
+        if flow.response:  # another addon has answered
+            await posts.send_response(flow, port)
+        else:
+            await _upgrade(services, own, flow, port, key)
+    finally:
+        hooks.forget_kill(flow)
+
+
+async def _upgrade(services: Services, own: Credentials, flow: http.HTTPFlow, port: Port, key: str) -> None:
+    token = generate_accept_token(key.encode(errors="replace")).decode()
+    accept = {"upgrade": "websocket", "connection": "Upgrade", "sec-websocket-accept": token}
+    flow.response = make_response(101, accept, b"")
+    flow.response.timestamp_end = time.time()
+    flow.websocket = WebSocketData()
+    wire = Wire(services, flow, port, flow.websocket)
+    handshake = headers.forwardable(header_items(flow.request))
+    transcript = Transcript(flow.id, handshake, flow.request.path, services.budget)
+    try:
+        await hooks.run(h.HttpResponseHeadersHook(flow))
+        await hooks.run(h.HttpResponseHook(flow))
+        await port.respond(101, dict(header_items(flow.response)))
+        await hooks.run(layer.WebsocketStartHook(flow))
+        await Session(services, own, wire, transcript).run()
+    finally:
+        await wire.show_end()
+
+
+@attrs.define(eq=False)
+class Session(Client):
+    """It keeps reading while a turn streams, for pings and interrupts."""
+
+    services: Services
+    own: Credentials
+    wire: Wire
+    transcript: Transcript
+    _waiting: asyncio.Queue[bytes | Failure] = attrs.field(factory=asyncio.Queue)
+    _waiting_bytes: int = 0
+    _running: TurnFlow | None = None
+    _unsent: list[Event] = attrs.field(factory=list)
+    """These go out in one write with whatever comes next."""
+    _relay: Relay | None = None
+    _heartbeat: Heartbeat = attrs.field(init=False)
+
+    async def run(self) -> None:
+        self._heartbeat = Heartbeat(lambda: self.wire.write([events.KEEPALIVE]))
+        if self.services.settings.websockets == "relay":
+            self._relay = Relay(self.services.https, self.services.settings.network)
+        tasks = [asyncio.create_task(work) for work in (self._read(), self._work(), self._close_when_idle())]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            self.transcript.close()
+            await asyncio.wait(tasks)
+            if self._relay:
+                await self._relay.aclose()
+
+    async def begin(self, turn: Turn) -> None:
+        self._unsent += frames.header_events(turn.reply.headers)
+
+    async def send(self, batch: list[Event]) -> list[Event]:
+        self._heartbeat.heard()
+        unsent, self._unsent = self._unsent, []
+        return await self.wire.send(unsent + batch)
+
+    async def end(self, turn: Turn) -> None:
+        self._heartbeat.stop()
+        self._running = None
+        if turn.failure:
+            ending = list(turn.failure.stream) or [turn.failure.as_frame()]
+        else:
+            assert turn.reply.terminal
+            ending = [turn.reply.terminal]
+        await self.send(ending)
+
+    async def _read(self) -> None:
+        async for message in self.wire.messages():
+            frame = Event.parse(message) if isinstance(message, bytes) else None
+            if frame is None or frame.type in (frames.CREATE, ""):
+                self._waiting_bytes += len(frame.data) if frame else 0
+                too_much = self._waiting_bytes > self.services.settings.limits.body
+                if too_much or self._waiting.qsize() >= MAX_WAITING_FRAMES:
+                    await self.wire.close(CloseReason.POLICY_VIOLATION, "Too many requests are waiting on this socket.")
+                    return
+                self._waiting.put_nowait(message)
+            elif frame.type == frames.INTERRUPT:
+                await self._interrupt(as_text(frame.json().get("response_id")))
+            elif frame.type == frames.STEER:
+                await self.wire.send([frames.steer_refused(frame)])
+
+    async def _interrupt(self, response_id: str) -> None:
+        running = self._running
+        if running and running.turn.reply.id in (response_id, "") and response_id != self.transcript.response_id:
+            running.turn.reply.id = response_id
+            self._unsent.append(events.interrupt_accepted(response_id))
+            running.brake.pull(Interrupted())
+        else:  # it has ended already, and the client still waits to hear back
+            await self.wire.send([events.interrupt_accepted(response_id)])
+
+    async def _close_when_idle(self) -> None:
+        while self._running or self._heartbeat.silence < IDLE_LIMIT:  # noqa: ASYNC110 - it waits for time alone
+            await asyncio.sleep(IDLE_LIMIT / 20)
+        await self.wire.close(CloseReason.NORMAL_CLOSURE, "Idle.")
+
+    async def _work(self) -> None:
+        while True:
+            message = await self._waiting.get()
+            try:
+                await self._serve(message)
+            except Exception as error:
+                logger.exception("A turn failed on a bug in mitmcodex. Please report it.")
+                await self.wire.write([errors.bug(error).as_frame()])
+            finally:
+                self._heartbeat.stop()
+                self._running = None
+                del message  # it may be megabytes, and the socket may now be idle for an hour
+
+    async def _serve(self, message: bytes | Failure) -> None:
+        if isinstance(message, Failure):
+            turn = self.transcript.refuse(b"", message)
+        else:
+            self._waiting_bytes -= len(message)
+            turn = self.transcript.complete(
+                *await offload.if_large(len(message), lambda: self.transcript.read(message))
+            )
+        watcher = self._running = TurnFlow.on_socket(self.services, turn, self.own, self.wire.flow.client_conn)
+        self._heartbeat.start(self.services.settings.keepalive)
+        await self.services.pipeline(self._relay).run(turn, self.own, self, watcher, watcher.brake)
+        self.transcript.end(turn)

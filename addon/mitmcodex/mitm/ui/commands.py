@@ -1,0 +1,110 @@
+"""The `codex.*` commands of mitmproxy and mitmweb."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from mitmproxy import command, ctx, log, types
+from mitmproxy import flow as flows
+from mitmproxy.exceptions import CommandError
+
+from mitmcodex.accounts.exhaustion import local_time
+from mitmcodex.accounts.status import status_of
+from mitmcodex.accounts.store import StoreError
+from mitmcodex.display import layout, listing, pages
+from mitmcodex.mitm.serve.turn_flows import facts_of
+from mitmcodex.mitm.services import Services
+from mitmcodex.mitm.ui import threads, views
+from mitmcodex.mitm.ui.log import say
+
+_SHOW_KEY = "T"
+
+
+def _command[Method](name: str) -> Callable[[Method], Method]:
+    """mitmproxy's decorator, with types."""
+    decorate: Callable[[Method], Method] = command.command(name)
+    return decorate
+
+
+class Commands:
+    name = "codex-commands"
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    def running(self) -> None:
+        keymap = getattr(ctx.master, "keymap", None)  # only the console has one
+        for context in ("flowlist", "flowview"):
+            if keymap is not None and not keymap.get(context, _SHOW_KEY):
+                keymap.add(_SHOW_KEY, "codex.show @focus", [context], "Show this Codex turn")
+
+    @_command("codex.show")
+    def show(self, flow: flows.Flow) -> Sequence[str]:
+        """Show a turn on one page: what happened to it, what the model saw, and the reply."""
+        return _lines(pages.whole_page(threads.require_turn(flow), full=False))
+
+    @_command("codex.turns")
+    def turns(self, flow: flows.Flow) -> Sequence[str]:
+        """List the turns in this flow's thread."""
+        found = filter(None, map(threads.turn_of, threads.flows_beside(flow)))
+        columns = listing.columns(_box_width(), without=("N", "started", "thread", "model", "out"))
+        rows = [listing.row_text(row, turn, columns)[: _box_width()] for row, turn in enumerate(found, 1)]
+        return [listing.heading(columns), *rows]
+
+    @_command("codex.thread")
+    def thread(self, flow: flows.Flow) -> None:
+        """Show only this flow's thread in the flow list."""
+        facts = facts_of(flow)
+        if not (facts and facts.thread):
+            raise CommandError("This flow names no thread. Choose one of Codex's turns or sockets.")
+        pattern = re.sub(r"[^\w-]", ".", facts.thread)
+        ctx.options.view_filter = f'~meta "thread.: .{pattern}.,"'
+
+    @_command("codex.diff")
+    def diff(self, flow: flows.Flow) -> Sequence[str]:
+        """Show what changed since the thread's previous turn, and where the cached prefix broke."""
+        return _lines(threads.diff_page(flow))
+
+    @_command("codex.pool")
+    def pool(self) -> Sequence[str]:
+        """Show each account's state and quota."""
+        if self._services.recording:
+            return ["The pool is not in use: answers come from codex_replay."]
+        if not self._services.uses_pool:
+            return ["The pool is not in use: codex_pool is false."]
+        try:
+            accounts = [status_of(account, time.time()) for account in self._services.ledger.accounts()]
+        except StoreError as error:
+            raise CommandError(str(error)) from None
+        lines = []
+        for status in accounts:
+            lines.append(f"{status['name']} ({status['plan'] or status['kind']}) {status['detail']}")
+            for window in status["windows"]:
+                resets = f", resets {local_time(window['reset_at'])}" if window["reset_at"] else ""
+                lines.append(f"    {window['label']}: {window['used_percent']:.0f}% used{resets}")
+        return lines or ["The pool is empty, so Codex's own login is used. Run: mitmcodex accounts login NAME"]
+
+    @_command("codex.export")
+    def export(self, chosen: Sequence[flows.Flow], path: types.Path) -> None:
+        """Write the turns among these flows to a Markdown file."""
+        ordered = sorted(chosen, key=lambda flow: flow.timestamp_created)
+        kept = [flow for flow in ordered if (facts := facts_of(flow)) and facts.kind == "turn" and not facts.prewarm]
+        if not kept:
+            raise CommandError("None of these flows is one of Codex's turns, so nothing was written.")
+        try:
+            with Path(path).open("w", encoding="utf-8") as file:
+                for section in pages.story(filter(None, map(threads.turn_of, kept))):
+                    file.write(layout.as_markdown([section]) + "\n")
+        except OSError as error:
+            raise CommandError(f"Cannot write {path}: {error.strerror}.") from None
+        say(f"Wrote {layout.counted(len(kept), 'turn')} to {path}.", log.ALERT)
+
+
+def _lines(page: list[layout.Section]) -> list[str]:
+    return layout.as_text(page, _box_width()).split("\n")
+
+
+def _box_width() -> int:
+    """The console shows a result in a box that has four fifths of its width."""
+    return views.width() * 4 // 5 - 4

@@ -1,0 +1,103 @@
+"""Content views. `Codex` is chosen automatically, and the user can switch to the others."""
+
+from mitmproxy import contentviews, ctx, http
+from mitmproxy.addonmanager import Loader
+from mitmproxy.contentviews import Contentview, Metadata
+
+from mitmcodex.display import layout, pages, rendering
+from mitmcodex.mitm.serve.turn_flows import facts_of, kind_of
+from mitmcodex.mitm.ui import threads
+from mitmcodex.protocol import routes
+from mitmcodex.protocol.text import printable
+
+_ABOVE_BUILT_INS = 3
+_NOT_OURS = "This is not one of Codex's turns. Choose the view auto."
+_WIDTH_IN_MITMWEB = 76
+"""It does not wrap lines itself, and its pane is half of the window: about this much on a laptop."""
+
+
+def width() -> int:
+    console = getattr(ctx.master, "ui", None)
+    return console.get_cols_rows()[0] - 1 if console else _WIDTH_IN_MITMWEB
+
+
+class TurnView(Contentview):
+    """A request as a transcript, a response as its items, and a socket's frames one by one."""
+
+    def __init__(self, *, full: bool) -> None:
+        self.full = full
+
+    @property
+    def name(self) -> str:
+        return "Codex-full" if self.full else "Codex"
+
+    def render_priority(self, data: bytes, metadata: Metadata) -> float:
+        if self.full or not isinstance(flow := metadata.flow, http.HTTPFlow):
+            return -1
+        if metadata.websocket_message:  # of any capture, so that a stock one reads well too
+            is_ours = routes.Route("POST", flow.request.path).name == routes.RESPONSES
+        else:
+            is_ours = kind_of(flow) == "turn" and facts_of(flow) is not None
+        return _ABOVE_BUILT_INS if is_ours else -1
+
+    def prettify(self, data: bytes, metadata: Metadata) -> str:
+        if metadata.websocket_message:
+            if self.full:
+                return printable(rendering.pretty(data))
+            return layout.blocks_text([rendering.frame_block(data).clipped(20, 2000)], width()).lstrip()
+        turn = threads.turn_of(metadata.flow) if metadata.flow else None
+        if turn is None:
+            return _NOT_OURS
+        journey = pages.journey(turn)
+        if isinstance(metadata.http_message, http.Response):
+            return layout.as_text([pages.reply(turn), journey, *[pages.event_counts(turn)] * self.full], width())
+        # Both UIs cut a long view short, which would hide the newest items.
+        head = layout.as_text([journey], width())
+        height = None if self.full else ctx.options.content_view_lines_cutoff - head.count("\n") - 3
+        conversation = pages.conversation(turn, full=self.full, width=width(), height=height)
+        return f"{head}\n\n{layout.as_text([conversation], width())}"
+
+
+class FrameView(Contentview):
+    name = "Codex-frame"
+
+    def prettify(self, data: bytes, metadata: Metadata) -> str:
+        turn = threads.turn_of(metadata.flow) if metadata.flow else None
+        return layout.as_text([pages.client_frame(turn)], width()) if turn else _NOT_OURS
+
+
+class DiffView(Contentview):
+    name = "Codex-diff"
+
+    def prettify(self, data: bytes, metadata: Metadata) -> str:
+        if metadata.flow and threads.turn_of(metadata.flow):
+            return layout.as_text(threads.diff_page(metadata.flow), width())
+        return _NOT_OURS
+
+
+class Views:
+    name = "codex-views"
+
+    def __init__(self) -> None:
+        self._views = (TurnView(full=False), TurnView(full=True), FrameView(), DiffView())
+
+    def load(self, loader: Loader) -> None:
+        for view in self._views:
+            if contentviews.registry.get(view.name) is not view:  # a reload brings the same objects
+                contentviews.add(view)
+
+    def running(self) -> None:
+        if ctx.master.addons.get("consoleaddon"):
+            ctx.master.addons.get("view").focus.sig_change.connect(self._redraw)
+
+    def response(self, flow: http.HTTPFlow) -> None:
+        if ctx.master.addons.get("consoleaddon") and ctx.master.addons.get("view").focus.flow is flow:
+            self._redraw()
+
+    error = response
+
+    def _redraw(self) -> None:
+        """The console caches a view by the message's bytes, but ours also tell of attempts, verdicts and outcome."""
+        focused = ctx.master.addons.get("view").focus.flow
+        if focused and kind_of(focused) == "turn":
+            contentviews.registry.on_change.send(self._views[0])

@@ -1,0 +1,1 @@
+"""`codex_replay`: answer a live client from a capture."""

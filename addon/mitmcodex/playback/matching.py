@@ -1,0 +1,209 @@
+"""What makes two requests the same conversation, and what may differ from run to run."""
+
+import hashlib
+import html
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import attrs
+
+from mitmcodex.playback.folders import hidden, moved
+from mitmcodex.protocol.items import PASSTHROUGH, Item
+from mitmcodex.protocol.jsontext import as_list, as_object, as_text
+from mitmcodex.protocol.request import Request
+
+FAKE_MARK = "scrubbed"
+"""`mitmcodex scrub` puts this word in its fakes, so that each can stand for whatever a live run has there."""
+
+_IDS_OF_ITEM = frozenset({"id", "call_id", "status", PASSTHROUGH})
+_IDS_OF_REQUEST = frozenset({"id", "client_metadata", "prompt_cache_key", "safety_identifier", "stream", "store"})
+_CODEX_CONTEXT = ("<environment_context>", "<recommended_plugins>")
+_TAGGED = re.compile(r"\s*<[a-z][\w -]*>").match
+_CWD = re.compile(r"<cwd>([^<\n]{2,})</cwd>")
+_TODAY = re.compile(r"<current_date>([^<\n]+)</current_date>")
+# The model names these again in later calls, so a replayed call must get the live ones.
+_HANDLE = re.compile(
+    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?P<lead>session[_ ](?:id|ID)\\?\"?:? ?)(?P<number>\d+)"
+)
+_TIMINGS = re.compile(
+    r"(Wall time:? |Chunk ID: |Original token count: |Duration: |aborted by user after "
+    r"|\"(?:wall_time_seconds|duration_seconds|chunk_id|original_token_count|nickname)\": ?)(?:\"[^\"]*\"|[\w.]+)"
+)
+_DATES = re.compile(
+    r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z| ?[+-]\d\d:?\d\d)?)?"
+    r"|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) [A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d(?: [A-Z+\d-]+){0,2} \d{4}"
+    r"|\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d\d? \d\d:\d\d\b"
+)
+# A numbered name, or the end of a token. The plain word in a sentence stands for nothing.
+_FAKE = re.compile(
+    rf"(?<![\w.+@-])((?:[\w.+@-]*{FAKE_MARK}\d|[\w.+@-]{{4,}}{FAKE_MARK})(?:[\w+@-]|\.(?=\w))*)", re.IGNORECASE
+)
+
+
+@attrs.frozen
+class Gist:
+    """A request as it is compared, and the values that were taken out to make it so."""
+
+    entries: tuple[str, ...]
+    folders: tuple[str, ...] = ()
+    handles: tuple[str, ...] = ()
+    days: tuple[str, ...] = ()
+
+
+@attrs.frozen(cache_hash=True)
+class Matcher:
+    strict: bool = False
+    ignored: tuple[re.Pattern[str], ...] = ()
+
+    def gist(self, request: Request, days: tuple[str, ...] = ()) -> Gist:
+        """`days` stands in for the dates that the request was made on."""
+        contexts = [text for item in request.items if b"<cwd>" in item.raw for text in _contexts(item)]
+        folders = tuple(dict.fromkeys(html.unescape(found) for text in contexts for found in _CWD.findall(text)))
+        days = days or tuple(dict.fromkeys(found for text in contexts for found in _TODAY.findall(text)))
+        entries, opening = list(self._settings(request)), not request.get("instructions")
+        handles: list[str] = []
+        for item in request.items:
+            entry, found = _read(self, item, opening, folders, days)
+            opening = opening and b'"additional_tools"' in item.raw and item.type == "additional_tools"
+            entries += entry
+            handles += found
+        return Gist(tuple(entries), folders, tuple(handles), days)
+
+    def _settings(self, request: Request) -> Iterator[str]:
+        if request.opaque:
+            yield f"body: {_digest(request.opaque.decode('latin-1'))}"
+        names = sorted(request.fields.keys() - _IDS_OF_REQUEST)
+        if not self.strict:
+            names = [] if request.route.is_turn else [n for n in names if n not in ("model", "instructions", "tools")]
+            if schema := as_object(request.get("text")).get("format"):
+                yield self.ignoring(f"output format: {_spelled(schema)}")
+        for name in names:
+            yield self.ignoring(f"{name}: {_spelled(request.get(name))}")
+
+    def ignoring(self, text: str) -> str:
+        for pattern in self.ignored:
+            text = pattern.sub(lambda match: "<ignored>" if match[0] else "", text)
+        return text
+
+
+@lru_cache(maxsize=8192)  # every turn repeats the items before it
+def _read(
+    matcher: Matcher, item: Item, opening: bool, folders: tuple[str, ...], days: tuple[str, ...]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The item's entries, and the handles in them."""
+
+    def hide_today(date: re.Match[str]) -> str:
+        return "<date>" if date[0].startswith(days) else date[0]
+
+    entries, handles = [], []
+    for label, text in _contents(item, opening, matcher.strict):
+        is_typed = label in ("user", "developer", "system") and not text.startswith("<subagent_notification>")
+        if not matcher.strict:
+            text = hidden(text, {folder: f"<folder{n + 1 if n else ''}>" for n, folder in enumerate(folders)})
+        text = matcher.ignoring(text)
+        if not is_typed:
+            handles += [match["number"] or match[0] for match in _HANDLE.finditer(text)]
+            text = _TIMINGS.sub(r"\1<varies>", _HANDLE.sub(r"\g<lead><id>", text))
+        if not matcher.strict:  # a date in a prompt is part of the question, unless it is the day of the run
+            text = _DATES.sub(hide_today if is_typed else "<date>", text)
+        entries.append(f"{label}: {text}")
+    return tuple(entries), tuple(handles)
+
+
+def _contents(item: Item, opening: bool, strict: bool) -> Iterator[tuple[str, str]]:
+    data = item.json()
+    if item.type == "message":
+        kinds = as_list(as_object(data.get(PASSTHROUGH)).get("content_item_kinds"))
+        for index, text in enumerate(_texts(data.get("content"))):
+            kind = as_text(kinds[index]) if index < len(kinds) else ""
+            if strict or not _is_codex_own(item.role, kind, text, opening):
+                yield item.role, text
+    elif item.is_tool_output and "output" in data:
+        yield "tool output", "".join(_texts(data["output"]))
+    elif item.is_tool_call:
+        yield f"call {item.name or item.type}", item.text
+    elif item.type == "tool_search_output" and not strict:
+        yield "tool output", "(a list of tools)"
+    elif item.type != "reasoning" and (strict or item.type not in ("additional_tools", "configuration_update")):
+        fields = {name: value for name, value in data.items() if name not in _IDS_OF_ITEM and name != "type"}
+        yield item.type or "item", _spelled(fields) if data else item.raw.decode(errors="replace")
+
+
+def _is_codex_own(role: str, kind: str, text: str, opening: bool) -> bool:
+    """The base prompt and the blocks that describe the machine. What the user wrote or configured is neither."""
+    if role == "developer":
+        if kind.endswith("developer_instructions"):
+            return False
+        return kind == "model.base_instructions" or (opening and not kind) or bool(_TAGGED(text))
+    return role == "user" and not kind.startswith("user.") and text.lstrip().startswith(_CODEX_CONTEXT)
+
+
+def _texts(content: object) -> Iterator[str]:
+    for part in content if isinstance(content, list) else [content]:
+        text = part if isinstance(part, str) else as_object(part).get("text")
+        kind = as_text(as_object(part).get("type"))
+        yield text if isinstance(text, str) else f"({kind} {_digest(json.dumps(part, sort_keys=True))})"
+
+
+@lru_cache(maxsize=256)
+def _contexts(item: Item) -> list[str]:
+    texts = _texts(item.json().get("content")) if item.role in ("user", "developer") else ()
+    return [text for text in texts if text.lstrip().startswith(_CODEX_CONTEXT[0])]
+
+
+def _spelled(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=1, sort_keys=True, ensure_ascii=False)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def originals(recorded: Sequence[str], live: Sequence[str]) -> dict[str, str] | None:
+    """What each fake in a scrubbed recording stands for, or None if more than the fakes differs."""
+    if len(recorded) != len(live):
+        return None
+    found: dict[str, str] = {}
+    for old, new in zip(recorded, live, strict=True):
+        if old != new:
+            parts = _FAKE.split(old) if FAKE_MARK in old.lower() else [old]
+            match = re.fullmatch(r"([\w.+@%=-]+)".join(map(re.escape, parts[::2])), new) if parts[1:] else None
+            if match is None:
+                return None
+            for fake, original in zip(parts[1::2], match.groups(), strict=True):
+                if found.setdefault(fake, original) != original or ("@" in fake and "@" not in original):
+                    return None
+    return found
+
+
+@attrs.frozen
+class Translation:
+    """From the recorded run's folders, handles and fakes to the live run's."""
+
+    folders: dict[str, str]
+    handles: dict[str, str]
+    fakes: dict[str, str]
+
+    @classmethod
+    def between(cls, recorded: Gist, live: Gist) -> "Translation":
+        def changed(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
+            return {before: after for before, after in zip(old, new, strict=False) if before != after}
+
+        fakes = originals(recorded.entries, live.entries) or {}
+        return cls(changed(recorded.folders, live.folders), changed(recorded.handles, live.handles), fakes)
+
+    def __bool__(self) -> bool:
+        return bool(self.folders or self.handles or self.fakes)
+
+    def __call__(self, text: str, is_code: bool) -> str:
+        text = moved(text, self.folders, is_code)
+        if self.fakes and FAKE_MARK in text.lower():
+            text = _FAKE.sub(lambda match: self.fakes.get(match[0], match[0]), text)
+        return _HANDLE.sub(self._live_handle, text) if self.handles else text
+
+    def _live_handle(self, match: re.Match[str]) -> str:
+        handle = match["number"] or match[0]
+        return (match["lead"] or "") + self.handles.get(handle, handle)

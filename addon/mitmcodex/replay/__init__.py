@@ -1,0 +1,1 @@
+"""`mitmcodex replay`: check a capture by sending its turns through the pipeline again."""

@@ -1,0 +1,147 @@
+"""What came of a turn, and how one such result differs from another."""
+
+import json
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+
+import attrs
+
+from mitmcodex.conversation.turn import Outcome, Turn, Verdict
+from mitmcodex.display.diff import canonical_json
+from mitmcodex.display.text_diff import text_diff
+from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.items import Item, Items
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.text import one_line
+from mitmcodex.secrets.fakes import masked
+
+_DEEDS = {"deny": "denied", "rewrite": "rewritten", "error": "broken"}
+_CACHED_ITEMS = 32768
+"""Every turn repeats the items before it, and with them their differences."""
+
+
+@attrs.frozen(repr=False)
+class Result:
+    request: Request
+    """What went upstream, or would have."""
+    outcome: Outcome
+    verdicts: tuple[Verdict, ...]
+    """Only those that deny, rewrite or fail. A new plugin that allows everything changes nothing."""
+    error: str = ""
+
+    @classmethod
+    def of(cls, turn: Turn) -> "Result":
+        return cls(turn.sent, turn.outcome, notable(turn.verdicts), turn.failure.message if turn.failure else "")
+
+
+def notable(verdicts: Iterable[Verdict]) -> tuple[Verdict, ...]:
+    return tuple(verdict for verdict in verdicts if verdict.action in _DEEDS)
+
+
+def ending_changes(old: Result, new: Result) -> list[str]:
+    """A verdict's reason is shown but not compared: it may quote a count, a time or a model."""
+    notes = [f"now {_ruling(verdict)}" for verdict in _beyond(new.verdicts, old.verdicts)]
+    notes += [f"no longer {_ruling(verdict)}" for verdict in _beyond(old.verdicts, new.verdicts)]
+    if not notes and old.outcome != new.outcome and new.request.route.is_turn:
+        notes.append(one_line(masked(f"was {old.outcome}, now {new.outcome}. {new.error}")))
+    return notes
+
+
+def request_changes(old: Request, new: Request) -> list[str]:
+    """One line for each header, field and item that differs. Spacing and the order of keys do not count."""
+    notes = [f"{change} header {one_line(name)}" for change, name in _changed(old.headers, new.headers)]
+    if old.opaque != new.opaque:
+        notes.append("changed body")
+    if old.fields != new.fields:
+        notes += [f"{change} field {one_line(name)}" for change, name in _changed(_fields(old), _fields(new))]
+    if old.items is not new.items and _raw(old.items) != _raw(new.items):
+        notes += _item_changes(old.items, new.items)
+    return notes
+
+
+def request_diff(old: Request, new: Request, names: tuple[str, str]) -> str:
+    return text_diff(masked("\n".join(_lines(old))), masked("\n".join(_lines(new))), names, limit=60)
+
+
+def _beyond(these: tuple[Verdict, ...], those: tuple[Verdict, ...]) -> Iterator[Verdict]:
+    left = Counter(attrs.evolve(verdict, reason="") for verdict in those)
+    for verdict in these:
+        left[key := attrs.evolve(verdict, reason="")] -= 1
+        if left[key] < 0:
+            yield verdict
+
+
+def _ruling(verdict: Verdict) -> str:
+    where = verdict.phase.replace("_", " ") + ("" if verdict.enforced else ", only observed")
+    return one_line(masked(f"{_DEEDS[verdict.action]} by {verdict.plugin} ({where}): {verdict.reason}".rstrip(": ")))
+
+
+def _changed(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for name in sorted(old.keys() | new.keys()):
+        if old.get(name) != new.get(name):
+            yield "added" if name not in old else "changed" if name in new else "lost", name
+
+
+def _item_changes(old: Items, new: Items) -> list[str]:
+    before, after = (list(map(_canonical, _raw(items))) for items in (old, new))
+    if before == after:
+        return []
+    lost, added = list((Counter(before) - Counter(after)).elements()), Counter(after) - Counter(before)
+    arrivals: dict[object, deque[str]] = defaultdict(deque)
+    for text in added.elements():
+        arrivals[_described(text)[0]].append(text)
+    notes = []
+    for text in lost:
+        identity, description = _described(text)
+        successor = arrivals[identity].popleft() if arrivals.get(identity) else None
+        notes.append(f"changed {_described(successor)[1]}" if successor else f"lost {description}")
+    notes += [f"added {_described(text)[1]}" for texts in arrivals.values() for text in texts]
+    return notes or ["the items are in another order"]
+
+
+def _raw(items: Items) -> list[bytes]:
+    return [item.raw for item in items]
+
+
+def _fields(request: Request) -> dict[str, str]:
+    return {name: _canonical(value) for name, value in request.fields.items()}
+
+
+_canonical = lru_cache(maxsize=_CACHED_ITEMS)(canonical_json)
+
+
+@lru_cache(maxsize=_CACHED_ITEMS)
+def _described(canonical: str) -> tuple[tuple[str, ...], str]:
+    """What makes an item the same one after a change, and its name for a reader."""
+    item = Item(canonical.encode())
+    if item.is_tool_call or item.is_tool_output:
+        label = f"tool {'call' if item.is_tool_call else 'output'} {item.call_id} {item.name}".rstrip()
+    else:
+        kind = "answer" if item.role == "assistant" else f"{item.role} {item.type}".strip() or "item"
+        label = f"{kind} {item.id}".rstrip()
+    text = masked(item.text)
+    return (item.type, item.role, item.id, item.call_id), one_line(f"{label}: {text}" if text else label, 140)
+
+
+def _lines(request: Request) -> Iterator[str]:
+    yield from (f"header {name}: {value}" for name, value in sorted(request.headers.items()))
+    for name, value in sorted(request.fields.items()):
+        yield from _leaves(name, jsontext.loads(value))
+    for item in request.items:
+        yield f"item {item.type or '?'}"
+        yield from (f"  {line}" for line in _leaves("", jsontext.loads(item.raw)) if not line.startswith("type: "))
+
+
+def _leaves(path: str, value: object) -> Iterator[str]:
+    """One line for each value, and for each line of a text. Places in a list are left out, since they shift."""
+    if isinstance(value, dict) and value:
+        for name in sorted(value):
+            yield from _leaves(f"{path}.{name}".lstrip("."), value[name])
+    elif isinstance(value, list) and value:
+        for element in value:
+            yield from _leaves(f"{path}[]", element)
+    elif isinstance(value, str):
+        yield from (f"{path}: {line}" for line in value.split("\n"))
+    else:
+        yield f"{path} = {json.dumps(value)}"

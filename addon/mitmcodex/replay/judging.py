@@ -1,0 +1,127 @@
+"""Judge a capture's replay against the capture itself, a baseline, or the history checks."""
+
+import time
+from collections.abc import AsyncIterator, Iterable
+
+import attrs
+
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.conversation.reply import item_in
+from mitmcodex.conversation.turn import Turn
+from mitmcodex.lint.checker import Checker, Step
+from mitmcodex.plugins.chain import Chain
+from mitmcodex.protocol import events
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.text import one_line
+from mitmcodex.replay.baseline import Baseline
+from mitmcodex.replay.comparing import Result, ending_changes, notable, request_changes, request_diff
+from mitmcodex.replay.replayer import Rerun
+
+_MAX_NOTES = 20
+
+
+@attrs.frozen
+class Case:
+    """The judgement on one turn."""
+
+    name: str
+    findings: list[str]
+    diff: str = ""
+    """Only for the first request that differs."""
+    seconds: float = 0.0
+
+
+@attrs.define
+class Replay:
+    plugins: Chain
+    baseline: Baseline | None = None
+    update: Baseline | None = None
+    """Collects this run's results."""
+    turns: int = attrs.field(default=0, init=False)
+    """Without prewarms and sibling calls."""
+    unproven: int = attrs.field(default=0, init=False)
+    """Turns whose own upstream request is not in the capture, and that the history checks judged."""
+    unanswered: int = attrs.field(default=0, init=False)
+    """Turns that match as failures, and so show little: a capture made with an expired login has only these."""
+    _checker: Checker = attrs.field(factory=Checker, init=False)
+    _reported: dict[str, set[str]] = attrs.field(factory=dict, init=False)
+    _has_diffed: bool = attrs.field(default=False, init=False)
+
+    async def cases(self, capture: Iterable[CapturedTurn]) -> AsyncIterator[Case]:
+        rerun, count = Rerun(self.plugins), 0
+        accepted = self.baseline.results() if self.baseline is not None else None
+        for captured in capture:
+            if captured.facts.kind == "sibling" and not captured.request.route.carries_text:
+                continue
+            started, name, count = time.perf_counter(), _name(captured), count + 1
+            turn = await rerun.run(captured)
+            result = Result.of(turn)
+            if captured.facts.kind == "turn" and not captured.facts.prewarm:
+                self.turns += 1
+                self.unanswered += captured.facts.outcome in ("failed", "cancelled")
+            if self.update is not None:
+                self.update.add(name, captured.facts.thread, result)
+            if accepted is None:
+                findings, diff = self._compare(captured, _as_captured(captured, turn), result)
+                findings += self._history_faults(captured, turn)
+            elif expected := next(accepted, None):
+                findings, diff = self._compare(captured, expected, result)
+            else:
+                findings, diff = ["the baseline does not have this turn"], ""
+            yield Case(name, findings, diff, time.perf_counter() - started)
+        if self.baseline is not None and count < len(self.baseline):
+            yield Case("the end", [f"the capture has fewer turns than its baseline: {count} of {len(self.baseline)}"])
+
+    def _compare(self, captured: CapturedTurn, expected: Result, result: Result) -> tuple[list[str], str]:
+        """A change to an item stays in the history, and is named only where it first shows."""
+        changes, diff = request_changes(expected.request, result.request), ""
+        if changes and not self._has_diffed:
+            names = ("captured" if self.baseline is None else "baseline", "replayed")
+            diff, self._has_diffed = request_diff(expected.request, result.request, names), True
+        reported = self._reported.setdefault(captured.facts.thread, set())
+        fresh = [change for change in changes if change not in reported]
+        reported.update(fresh)
+        if len(fresh) > _MAX_NOTES:
+            fresh[_MAX_NOTES:] = [f"and {len(fresh) - _MAX_NOTES} more changes"]
+        if changes and not fresh:
+            fresh = ["the request differs as in an earlier turn"]
+        return ending_changes(expected, result) + fresh, diff
+
+    def _history_faults(self, captured: CapturedTurn, turn: Turn) -> list[str]:
+        if captured.facts.kind != "turn" or _holds_the_request(captured):
+            return []
+        self.unproven += not captured.facts.prewarm
+        # The answer comes straight from the events, so that a fault in how we assemble one cannot hide itself.
+        streamed = [item for event in captured.events if event.type == events.ITEM_DONE and (item := item_in(event))]
+        step = attrs.evolve(
+            Step.of(turn),
+            form="whole" if turn.complete else "unknown",
+            outcome=captured.facts.outcome,
+            answer=streamed or turn.reply.items,
+        )
+        return [f"{fault.kind}: {fault.message}" for fault in self._checker.check(step) if fault.kind != "reconnects"]
+
+
+def _name(captured: CapturedTurn) -> str:
+    facts = captured.facts
+    what = captured.request.route.name if facts.kind == "sibling" else f"turn {facts.number}"
+    return one_line(f"thread {facts.thread or '-'}, {'prewarm' if facts.prewarm else what}")
+
+
+def _holds_the_request(captured: CapturedTurn) -> bool:
+    """An edit in mitmproxy cannot be made again, and a turn over a size limit was never rebuilt."""
+    facts = captured.facts
+    return not (captured.rebuilt or facts.edited or (facts.error_code == "request_too_large" and not facts.complete))
+
+
+def _as_captured(captured: CapturedTurn, turn: Turn) -> Result:
+    facts = captured.facts
+    request: Request
+    if not _holds_the_request(captured):
+        request = turn.sent if facts.edited else turn.request  # which still shows what a plugin now rewrites
+    elif captured.body == turn.sent.body:  # the usual case, and it needs no parsing
+        request = attrs.evolve(turn.sent, headers=captured.headers)
+    else:
+        request = Turn.posted(turn.sent.route, captured.headers, captured.body).sent
+    outcome = turn.outcome if facts.prewarm and captured.rebuilt else facts.outcome  # we answer prewarms ourselves
+    return Result(request, outcome, notable(facts.verdicts))

@@ -1,0 +1,61 @@
+"""A replay's results as JUnit XML, which CI services show as tests."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+import attrs
+
+from mitmcodex.replay.judging import Case
+
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+@attrs.define
+class Suite:
+    """One capture."""
+
+    name: str
+    cases: list[Case] = attrs.field(factory=list)
+    error: str = ""
+    """Why it could not be replayed to its end."""
+
+    @property
+    def failures(self) -> int:
+        return sum(bool(case.findings) for case in self.cases)
+
+
+def report(suites: Sequence[Suite]) -> bytes:
+    root = Element("testsuites", {"name": "mitmcodex replay", **_totals(suites)})
+    for suite in suites:
+        parent = SubElement(root, "testsuite", {"name": _xml(suite.name), **_totals([suite])})
+        seen: Counter[str] = Counter()
+        for case in suite.cases:
+            seen[case.name] += 1  # CI services merge tests of one name
+            name = case.name if seen[case.name] == 1 else f"{case.name} ({seen[case.name]})"
+            test = SubElement(parent, "testcase", classname=_xml(suite.name), name=_xml(name))
+            test.set("time", f"{case.seconds:.4f}")
+            if case.findings:
+                failure = SubElement(test, "failure", message=_xml(case.findings[0]))
+                failure.text = _xml("\n".join([*case.findings, case.diff]))
+        if suite.error:
+            test = SubElement(parent, "testcase", classname=_xml(suite.name), name="the file")
+            SubElement(test, "error", message=_xml(suite.error))
+    indent(root)
+    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
+    return document + b"\n"
+
+
+def _totals(suites: Sequence[Suite]) -> dict[str, str]:
+    errors = sum(bool(suite.error) for suite in suites)
+    return {
+        "tests": str(sum(len(suite.cases) for suite in suites) + errors),
+        "failures": str(sum(suite.failures for suite in suites)),
+        "errors": str(errors),
+        "time": f"{sum(case.seconds for suite in suites for case in suite.cases):.3f}",
+    }
+
+
+def _xml(text: str) -> str:
+    return _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], text)

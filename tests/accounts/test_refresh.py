@@ -1,0 +1,167 @@
+"""Refresh tokens are single-use. The backend fixture fails any test in which one is used twice."""
+
+import concurrent.futures
+import contextlib
+import json
+import random
+import signal
+import sqlite3
+import time
+
+import pytest
+
+from mitmcodex.accounts.store import Store
+from mitmcodex.testing import Reply, ScriptedClient
+from tests.support import eventually, mitmcodex
+
+user = ScriptedClient.user
+
+
+def stored(proxy):
+    with Store(proxy.home / "accounts.db") as store:
+        return {account.name: account for account in store.accounts()}
+
+
+def test_a_token_is_refreshed_before_expiry_and_on_401_and_saved_before_use(proxy, client, backend):
+    proxy.add_account(account := backend.account("a", token_lifetime=60))
+    on_disk = []
+    backend.respond = lambda request: on_disk.append(stored(proxy)["a"].login.refresh_token) or Reply()
+    client.ask("one")
+    first = account.refresh_token
+    account.expire()
+    assert client.ask("two").error is None
+    assert [turn.status for turn in backend.turns] == [200, 401, 200]
+    assert (account.refreshes, on_disk) == (2, [first, account.refresh_token])
+    assert sorted(path.name for path in proxy.home.glob("*.json")) == []
+
+
+@pytest.mark.parametrize("known", [True, False], ids=["by its claim", "by a 401"])
+def test_two_proxies_with_eight_sockets_on_an_expired_token_refresh_once(start_proxy, connect, backend, known):
+    proxies = [start_proxy(), start_proxy()]
+    proxies[0].add_account(account := backend.account("a", token_lifetime=-1 if known else 86400))
+    account.expire()
+    backend.refresh_delay = 0.5
+    clients = [connect(proxy).connect() for proxy in proxies * 4]
+    with concurrent.futures.ThreadPoolExecutor(8) as threads:
+        assert set(threads.map(lambda client: client.ask("hi").text, clients)) == {"You said: hi"}
+    assert account.refreshes == 1
+
+
+@pytest.mark.parametrize("ending", ["the client leaves", "ctrl-c"])
+def test_a_refresh_outlives_its_turn(proxy, client, backend, ending):
+    proxy.add_account(account := backend.account("a", token_lifetime=-1))
+    backend.refresh_delay = 1.5
+    client.start([user("hi")])
+    eventually(lambda: account.refreshes)
+    proxy.process.send_signal(signal.SIGINT) if ending == "ctrl-c" else client.close()
+    eventually(lambda: stored(proxy)["a"].login.refresh_token == account.refresh_token)
+
+
+def test_a_dead_login_is_benched_with_the_command_that_mends_it(proxy, client, backend, tmp_path):
+    proxy.add_account(a := backend.account("a", revoked=True), priority=1)
+    proxy.add_account(key := backend.account("key", api_key=True), allow_paid=True)
+    assert client.ask("hi").error is None
+    key.revoked = True
+    for refused in (client.ask("hi").last, {"status": (post := client.post([])).status, "error": post.error}):
+        assert (refused["status"], refused["error"]["code"]) == (400, "invalid_prompt")
+        assert "mitmcodex accounts login a" in refused["error"]["message"]
+        assert "mitmcodex accounts add key" in refused["error"]["message"]
+    assert [request.path for request in backend.requests].count("/oauth/token") == 1
+    assert "mitmcodex accounts login a" in mitmcodex("accounts", "list").stdout
+    a.revoked = False
+    a.issue_tokens()
+    assert mitmcodex("accounts", "add", "a", "--from", a.write_auth(tmp_path / "auth.json")).returncode == 0
+    assert client.ask("hi").error is None
+
+
+def test_a_401_that_a_refresh_does_not_cure_never_reaches_codex(proxy, client, backend):
+    proxy.add_account(backend.account("a"))
+    backend.script(Reply.error(401), Reply.error(401))
+    assert client.ask("hi").last["status"] == 400
+
+
+def test_a_passing_failure_benches_nothing(proxy, connect, backend):
+    backend.routes["/oauth/token"] = lambda request: Reply(status=503, body="<p>down")
+    proxy.add_account(account := backend.account("a", token_lifetime=200))
+    client = connect(proxy)
+    assert client.ask("the old token still works").error is None
+    account.expire()
+    assert client.ask("hi").last["status"] == 503
+    assert list(proxy.home.glob("*.json")) == []
+    del backend.routes["/oauth/token"]
+    assert client.ask("hi").error is None
+    assert stored(proxy)["a"].dead is None
+
+
+def test_any_coded_401_from_the_token_server_is_final(proxy, client, backend):
+    backend.routes["/oauth/token"] = lambda request: Reply.error(401, code="invalid_refresh_token")
+    proxy.add_account(backend.account("a", token_lifetime=-1))
+    assert "(invalid_refresh_token): run `mitmcodex accounts login a`" in client.ask("hi").error["message"]
+
+
+def test_remove_leaves_no_token_on_disk_while_a_proxy_runs(proxy, client, backend):
+    proxy.add_account(account := backend.account("a", token_lifetime=-1))
+    client.ask("hi")
+    mitmcodex("accounts", "remove", "a")
+    on_disk = b"".join(path.read_bytes() for path in proxy.home.iterdir())
+    assert not any(secret.encode() in on_disk for secret in account.issued)
+
+
+def test_a_locked_store_loses_no_login_and_holds_up_no_turn(start_proxy, connect, backend):
+    proxy = start_proxy()
+    proxy.add_account(account := backend.account("a", token_lifetime=-1))
+    with contextlib.closing(sqlite3.connect(proxy.home / "accounts.db", isolation_level=None)) as hog:
+        hog.execute("BEGIN IMMEDIATE")
+        client = connect(proxy)
+        assert client.ask("one").error is None
+        account.expire()
+        assert client.ask("two").error is None
+        assert {path.stat().st_mode & 0o777 for path in proxy.home.iterdir()} == {0o600}
+        proxy.process.kill()
+    assert connect(start_proxy()).ask("three").error is None
+    assert (account.refreshes, stored(proxy)["a"].login.refresh_token) == (2, account.refresh_token)
+
+
+def test_a_full_disk_spends_no_refresh_token(proxy, client, backend):
+    resource = pytest.importorskip("resource")
+    if not hasattr(resource, "prlimit"):
+        pytest.skip("prlimit is Linux's")
+    proxy.add_account(account := backend.account("a"))
+    client.ask("one")
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (8192, -1))  # room for the log alone
+    account.used_percent = 50
+    assert client.ask("two").error is None
+    account.expire()
+    refused = client.ask("three")
+    assert (refused.last["status"], "nowhere to save" in refused.error["message"], account.refreshes) == (503, True, 0)
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (-1, -1))
+    assert client.ask("four").error is None
+
+
+def test_a_damaged_store_fails_the_turn_rather_than_passing_for_empty(proxy, client, backend):
+    proxy.home.mkdir()
+    (proxy.home / "accounts.db").write_bytes(b"not a database" * 100)
+    assert "accounts.db is not a readable account store" in client.ask("hi").error["message"]
+    assert backend.requests == []
+
+
+def test_after_kill_9_at_random_points_the_store_has_every_token_that_was_used(start_proxy, connect, backend):
+    chance = random.Random(7)
+    for round_ in range(8):
+        proxy = start_proxy()
+        proxy.add_account(account := backend.account(f"a{round_}"), priority=round_)
+        backend.respond = lambda request, account=account: account.expire() or Reply()  # a refresh in every turn
+        client = connect(proxy)
+        client.ask("hi")
+        for _ in range(60):
+            client.start([user("hi")], previous_response_id=None)
+        eventually(lambda account=account: account.refreshes)
+        time.sleep(chance.uniform(0, 0.15))
+        proxy.process.kill()
+        proxy.process.wait()
+        used = [turn.headers["authorization"].split()[1] for turn in backend.turns if turn.account == account.name]
+        accounts = stored(proxy)
+        assert len(accounts) == round_ + 1
+        assert account.issued.index(accounts[account.name].login.bearer) >= account.issued.index(used[-1])
+        mitmcodex("accounts", "disable", account.name)
+    assert len(json.loads(mitmcodex("accounts", "list", "--json").stdout)) == 8

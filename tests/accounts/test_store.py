@@ -1,0 +1,72 @@
+import contextlib
+import os
+import sqlite3
+
+import pytest
+
+from mitmcodex.accounts.account import Account, Bench, Pin
+from mitmcodex.accounts.login import Login
+from mitmcodex.accounts.store import PIN_LIFETIME, Store, StoreError
+from mitmcodex.protocol.quota import Window
+from mitmcodex.testing import FakeAccount
+from tests.support import ROOT
+
+
+def sql(path, script):
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.executescript(script)
+
+
+def test_a_store_of_format_1_opens_whole(tmp_path):
+    sql(tmp_path / "db", (ROOT / "tests/release/frozen/store-format-1.sql").read_text(encoding="utf-8"))
+    with Store(tmp_path / "db") as store:
+        work, key = store.accounts()
+        assert store.pin("session", 2000) == Pin("work", 1000, True, {"work": frozenset({"rs_1"})})
+    assert (work.name, work.enabled, work.priority, work.ceiling, work.allow_paid) == ("work", True, 2, 80, False)
+    assert (work.login.refresh_token, work.login.document["unknown"]) == ("refresh", "kept")
+    assert work.standing.quota.windows == [Window(12.5, 300, 1900000000)]
+    assert (work.standing.bench, work.standing.model_benches) == (
+        Bench(5, "usage limit", True, 5),
+        {"big": Bench(6, "no", False)},
+    )
+    assert (key.login.api_key, key.enabled, key.allow_paid, key.dead) == ("key", False, True, "refused")
+
+
+def test_every_file_is_private_under_a_lax_umask(tmp_path):
+    old = os.umask(0)
+    try:
+        with Store(tmp_path / "home" / "db") as store:
+            store.add(Account("a", Login(FakeAccount("a").auth_json())))
+            assert [path.stat().st_mode & 0o777 for path in store.path.parent.iterdir()] == [0o600] * 3
+    finally:
+        os.umask(old)
+
+
+@pytest.mark.parametrize(
+    ("script", "says"), [("PRAGMA user_version = 2", "newer mitmcodex"), ("CREATE TABLE t (a)", "another program")]
+)
+def test_a_newer_or_foreign_database_is_refused_and_left_alone(tmp_path, script, says):
+    sql(tmp_path / "db", script)
+    before = (tmp_path / "db").read_bytes()
+    with pytest.raises(StoreError, match=says):
+        Store(tmp_path / "db")
+    assert (tmp_path / "db").read_bytes() == before
+
+
+def test_old_pins_expire(tmp_path):
+    with Store(tmp_path / "db") as store:
+        store.save({}, {"old": Pin("a", 0)})
+        assert (store.pin("old", PIN_LIFETIME - 1), store.pin("old", PIN_LIFETIME + 1)) == (Pin("a", 0), None)
+        store.save({}, {"new": Pin("a", PIN_LIFETIME + 1)})
+        assert store.pin("old", 0) is None
+
+
+def test_a_refresh_does_not_undo_a_newer_login(tmp_path):
+    fake = FakeAccount("a")
+    first = Login(fake.auth_json())
+    second = first.refreshed(fake.issue_tokens())
+    with Store(tmp_path / "db") as store:
+        store.add(Account("a", first))
+        store.add(Account("a", second), replace=True)
+        store.replace_login(first, first, dead="refresh_token_reused")
+        assert store.accounts() == [Account("a", second)]

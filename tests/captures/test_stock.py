@@ -1,0 +1,32 @@
+import pytest
+
+from mitmcodex.mitm.files import flowfile
+from tests.support import mitmcodex
+from tests.support.stock import stock_mitmdump
+
+
+@pytest.mark.parametrize("websockets", [True, False])
+def test_real_codex_through_stock_mitmdump(backend, me, start_codex, tmp_path, websockets):
+    backend.websockets, path = websockets, tmp_path / "stock.flows"
+    with stock_mitmdump(backend, path) as stock:
+        codex = start_codex(stock)
+        codex.ask("Run echo one")
+        codex.compact()
+        codex.ask("two")
+        assert (codex.sockets, codex.retries) == (int(websockets), 0)
+        codex.stop()
+
+    records = list(flowfile.read(path))
+    turns = [record for record in records if record.facts.kind == "turn" and not record.facts.prewarm]
+    assert [turn.facts.number for turn in turns] == [1, 2, 3, 4]
+    for turn, seen in zip(turns, backend.turns, strict=True):
+        assert [item.id for item in turn.request.items] == [item.get("id", "") for item in seen.items]
+        assert [item.json() for item in turn.reply.items] == seen.output
+        assert (turn.rebuilt, turn.facts.outcome, turn.facts.thread) == (websockets, "completed", codex.thread)
+        assert turn.facts.usage.input > 0
+    assert any(record.facts.kind == "sibling" and "/models" in record.facts.target for record in records)
+    held = repr([(r.facts, r.headers, r.response_headers, r.frame, r.body, r.response_body) for r in records])
+    assert any(secret.encode() in path.read_bytes() for secret in me.issued)
+    assert not any(secret in held for secret in me.issued)
+    done = mitmcodex("lint", path)
+    assert (done.returncode, done.stdout) == (0, "Turns checked: 4. Findings: none.\n")

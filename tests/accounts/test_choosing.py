@@ -2,7 +2,7 @@ import attrs
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mitmcodex.accounts.account import Account, Bench, Standing
+from mitmcodex.accounts.account import Account, AccountState, Cooldown
 from mitmcodex.accounts.choosing import back_at, choose
 from mitmcodex.accounts.login import Login
 from mitmcodex.protocol.quota import Credits, Quota, Window
@@ -19,12 +19,12 @@ def mostly(usual, rare):
 windows = st.none() | st.builds(
     Window, st.sampled_from([0, 50, 80, 100]), st.sampled_from([300, 10080]), st.integers(900, 2000)
 )
-benches = st.builds(Bench, st.integers(900, 2000), st.just("why"), st.booleans())
-standings = st.builds(
-    Standing,
+cooldowns = st.builds(Cooldown, st.integers(900, 2000), st.just("why"), st.booleans())
+states = st.builds(
+    AccountState,
     quota=st.none() | st.builds(Quota, windows, windows, st.builds(Credits, st.booleans())),
-    bench=mostly(None, benches),
-    model_benches=mostly({}, st.fixed_dictionaries({"big": benches})),
+    cooldown=mostly(None, cooldowns),
+    model_cooldowns=mostly({}, st.fixed_dictionaries({"big": cooldowns})),
 )
 pools = st.lists(
     st.builds(
@@ -36,7 +36,7 @@ pools = st.lists(
         ceiling=mostly(100, st.just(80)),
         allow_paid=st.booleans(),
         dead=mostly(None, st.just("expired")),
-        standing=standings,
+        state=states,
     ),
     unique_by=lambda account: account.name,
     min_size=2,
@@ -45,7 +45,7 @@ models = st.sampled_from(["big", "small"])
 
 
 def used(account):
-    quota = account.standing.quota or Quota()
+    quota = account.state.quota or Quota()
     return 0 if account.login is KEY else max((w.used_percent for w in quota.windows if w.reset_at > NOW), default=0)
 
 
@@ -55,7 +55,7 @@ def costs_money(account):
 
 def may_serve(account, model):
     """The rules, said a second way."""
-    benched = any(b and b.until > NOW for b in (account.standing.bench, account.standing.model_benches.get(model)))
+    benched = any(b and b.until > NOW for b in (account.state.cooldown, account.state.model_cooldowns.get(model)))
     keeps_reserve = account.ceiling == 100 or used(account) < account.ceiling
     can_pay = account.allow_paid and (account.login is KEY or account.has_credits)
     return (
@@ -85,12 +85,12 @@ def test_a_new_conversation_goes_by_priority_and_pays_last(pool, model):
 def test_among_equals_the_fullest_window_that_resets_soonest_wins_in_either_slot(resets, swapped):
     def account(reset):
         pair = [Window(5, 300, 10_001 - reset + NOW), Window(60, 10080, reset)]
-        return Account(str(reset), CHATGPT, standing=Standing(Quota(*pair[:: -1 if swapped else 1])))
+        return Account(str(reset), CHATGPT, state=AccountState(Quota(*pair[:: -1 if swapped else 1])))
 
     assert choose([Account("unknown", CHATGPT), *map(account, resets)], NOW).name == str(min(resets))
 
 
 def test_an_account_is_back_when_its_last_full_window_resets():
-    spent = Account("a", CHATGPT, standing=Standing(Quota(Window(100, 300, 1500), Window(90, 10080, 1900))))
+    spent = Account("a", CHATGPT, state=AccountState(Quota(Window(100, 300, 1500), Window(90, 10080, 1900))))
     assert (back_at(spent, NOW), back_at(attrs.evolve(spent, ceiling=80), NOW)) == (1500, 1900)
     assert choose([spent], 1500) == spent

@@ -4,7 +4,7 @@ import sqlite3
 
 import pytest
 
-from mitmcodex.accounts.account import Account, Bench, Pin
+from mitmcodex.accounts.account import Account, Cooldown, Pin
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.store import PIN_LIFETIME, Store, StoreError
 from mitmcodex.protocol.quota import Window
@@ -24,10 +24,10 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
         assert store.pin("session", 2000) == Pin("work", 1000, True, {"work": frozenset({"rs_1"})})
     assert (work.name, work.enabled, work.priority, work.ceiling, work.allow_paid) == ("work", True, 2, 80, False)
     assert (work.login.refresh_token, work.login.document["unknown"]) == ("refresh", "kept")
-    assert work.standing.quota.windows == [Window(12.5, 300, 1900000000)]
-    assert (work.standing.bench, work.standing.model_benches) == (
-        Bench(5, "usage limit", True, 5),
-        {"big": Bench(6, "no", False)},
+    assert work.state.quota.windows == [Window(12.5, 300, 1900000000)]
+    assert (work.state.cooldown, work.state.model_cooldowns) == (
+        Cooldown(5, "usage limit", True, 5),
+        {"big": Cooldown(6, "no", False)},
     )
     assert (key.login.api_key, key.enabled, key.allow_paid, key.dead) == ("key", False, True, "refused")
 

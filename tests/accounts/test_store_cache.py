@@ -1,22 +1,22 @@
 import contextlib
 import sqlite3
 
-import attrs
+from msgspec.structs import replace
 
-from mitmcodex.accounts.account import Account, Standing
+from mitmcodex.accounts.account import Account, AccountState
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.store import Store
-from mitmcodex.accounts.store_cache import Ledger
+from mitmcodex.accounts.store_cache import StoreCache
 
 
 def test_what_waited_out_a_locked_store_is_saved_unless_another_proxy_knows_better(tmp_path):
-    with Store(tmp_path / "db") as store, contextlib.closing(Ledger(store.path)) as ledger:
+    with Store(tmp_path / "db") as store, contextlib.closing(StoreCache(store.path)) as cache:
         for name in "ab":
             store.add(Account(name, Login.of_api_key(name)))
         with contextlib.closing(sqlite3.connect(store.path, isolation_level=None)) as hog:
             hog.execute("BEGIN IMMEDIATE")
             for name in "ab":
-                ledger.amend(name, lambda standing: attrs.evolve(standing, checked_at=10))
-        store.save({"b": Standing(checked_at=20)}, {})
-        for view in (ledger, store):
-            assert [account.standing.checked_at for account in view.accounts()] == [10, 20]
+                cache.amend(name, lambda state: replace(state, checked_at=10))
+        store.save({"b": AccountState(checked_at=20)}, {})
+        for view in (cache, store):
+            assert [account.state.checked_at for account in view.accounts()] == [10, 20]

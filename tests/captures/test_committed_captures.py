@@ -15,7 +15,7 @@ RECORDED = {name: HERE / "recorded" / f"{name}.mitm" for name in SCENARIOS}
 
 
 def turns_in(path):
-    return [turn for turn in flowfile.read(path) if turn.facts.kind == "turn" and not turn.facts.prewarm]
+    return [turn for turn in flowfile.read(path) if turn.meta.kind == "turn" and not turn.meta.prewarm]
 
 
 def test_they_replay_through_the_pipeline():
@@ -26,9 +26,9 @@ def test_they_replay_through_the_pipeline():
 def test_each_holds_what_its_name_says():
     turns = {name: turns_in(path) for name, path in RECORDED.items()}
     assert turns["tool-loop"][1].request.items[-1].is_tool_output
-    assert [turn.facts.outcome for turn in turns["steering"]] == ["interrupted", "completed"]
+    assert [turn.meta.outcome for turn in turns["steering"]] == ["interrupted", "completed"]
     assert turns["compaction"][1].reply.items[0].type == "compaction"
-    assert [attempt.status for attempt in turns["failover"][1].facts.attempts] == [429, 200]
+    assert [attempt.status for attempt in turns["failover"][1].meta.attempts] == [429, 200]
 
 
 def test_none_holds_a_path_of_the_machine_that_recorded_it():

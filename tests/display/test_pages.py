@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from mitmcodex.captures.metadata import Facts
+from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation import token_estimates
 from mitmcodex.conversation.turn import Verdict
@@ -20,10 +20,10 @@ from mitmcodex.testing import Reply, ScriptedClient
 user = ScriptedClient.user
 
 
-def turn_with(items, events=(), fields=None, **facts):
-    known = {"items": len(items), "new_items": min(1, len(items)), "outcome": "completed"} | facts
+def turn_with(items, events=(), fields=None, **meta):
+    known = {"items": len(items), "new_items": min(1, len(items)), "outcome": "completed"} | meta
     return CapturedTurn(
-        facts=Facts(kind="turn", target="/v1/responses", **known),
+        meta=TurnMetadata(kind="turn", target="/v1/responses", **known),
         started_at=1e9,
         method="POST",
         headers={},
@@ -96,7 +96,7 @@ def test_brief_pages_say_what_they_leave_out():
 
 def test_new_items_are_found_again_after_a_plugin_adds_one():
     turn = turn_with([user("Old"), answer("Yes"), user("New"), user("Added")])
-    turn = attrs.evolve(turn, facts=attrs.evolve(turn.facts, items=3))
+    turn = attrs.evolve(turn, meta=attrs.evolve(turn.meta, items=3))
     assert re.findall(r"^\+ (\d)\.", text_of(turn), re.MULTILINE) == ["3", "4"]
 
 
@@ -158,7 +158,7 @@ def test_context_sorts_codexs_own_messages_and_weighs_images_by_the_piece():
         {"type": "function_call_output", "call_id": "c", "output": [{"text": "y" * 80}, picture]},
     ]
     expected = {"images": 1500, "instructions": 100, "output of view": 20, "user": 10, "tool calls": 1}
-    assert token_estimates.Scales().shares(turn_with(items).request) == expected
+    assert token_estimates.TokenEstimator().shares(turn_with(items).request) == expected
 
 
 NAMES = """type role content output text summary tools name call_id arguments item delta response usage input id
@@ -187,4 +187,4 @@ def test_any_json_is_shown_as_plain_text(items, events, field):
     html = MarkdownIt("commonmark", {"html": True}).render(layout.as_markdown(page))
     assert set(re.findall(r"<(\w+)", html)) <= {"h2", "p", "pre", "code"}
     assert html.count("<h2>") == len(page)
-    assert sum(token_estimates.Scales().shares(turn.request, 1000).values()) in (0, 1000)
+    assert sum(token_estimates.TokenEstimator().shares(turn.request, 1000).values()) in (0, 1000)

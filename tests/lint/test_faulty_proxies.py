@@ -113,7 +113,7 @@ def test_a_healthy_stock_capture_is_clean(backend, start_codex, tmp_path, websoc
         live_a_full_life(codex, backend, sees_deltas=websockets)  # stock mitmdump holds a POST's events back
         codex.stop()
     assert findings(path) == []
-    outcomes = {record.facts.outcome for record in flowfile.read(path) if record.facts.kind == "turn"}
+    outcomes = {record.meta.outcome for record in flowfile.read(path) if record.meta.kind == "turn"}
     assert outcomes >= {"completed", "failed"} | ({"cancelled"} if websockets else set())
 
 

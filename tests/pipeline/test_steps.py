@@ -16,12 +16,12 @@ from mitmcodex.accounts import retry
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.pool import Pool
-from mitmcodex.accounts.quota_tracker import Meter
+from mitmcodex.accounts.quota_tracker import QuotaTracker
 from mitmcodex.accounts.store import Store
-from mitmcodex.accounts.store_cache import Ledger
+from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.transcript import Transcript
-from mitmcodex.pipeline.cancellation import Brake, Interrupted
+from mitmcodex.pipeline.cancellation import CancelScope, Interrupted
 from mitmcodex.pipeline.interfaces import Watcher
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.protocol.credentials import Credentials
@@ -96,7 +96,7 @@ class Backend:
 
 @attrs.define
 class Listener:
-    brake: Brake
+    scope: CancelScope
     interrupt_after: int | None
     events: list = attrs.field(factory=list)
     endings: int = 0
@@ -107,7 +107,7 @@ class Listener:
     async def send(self, batch):
         self.events += [event.json() for event in batch]
         if self.interrupt_after is not None and len(self.events) > self.interrupt_after:
-            self.brake.pull(Interrupted())
+            self.scope.cancel(Interrupted())
         await asyncio.sleep(0)
         return batch
 
@@ -115,10 +115,11 @@ class Listener:
         self.endings += 1
 
 
-async def converse(plan, ledger):
+async def converse(plan, cache):
     backend = Backend()
     https = Https(httpx.MockTransport(backend), Backends("http://127.0.0.1:9/codex", "http://127.0.0.1:9/v1"))
-    pipeline = Pipeline(https, Pool(Meter(ledger, Tokens(refresher=None), https.fetch)))
+    tokens = Tokens(refresher=None)
+    pipeline = Pipeline(https, Pool(cache, tokens, QuotaTracker(cache, tokens, https.fetch)))
     transcript, history, parent = Transcript("socket", {}), [], None
     for number, step in enumerate(plan):
         new = [f"user_{number}_{index}" for index in range(step.items)]
@@ -129,11 +130,11 @@ async def converse(plan, ledger):
             "previous_response_id": None if full else parent,
             "generate": not step.prewarm,
         }
-        client = Listener(Brake(), step.interrupt_after)
+        client = Listener(CancelScope(), step.interrupt_after)
         backend.script, backend.inputs = list(step.responses), []
-        backend.on_stall = lambda client=client: client.brake.pull(Interrupted())
+        backend.on_stall = lambda client=client: client.scope.cancel(Interrupted())
         turn = transcript.begin(json.dumps(frame).encode())
-        await pipeline.run(turn, Credentials(), client, Watcher(), client.brake)
+        await pipeline.run(turn, Credentials(), client, Watcher(), client.scope)
         transcript.end(turn)
 
         assert client.endings == 1
@@ -152,11 +153,11 @@ async def converse(plan, ledger):
 @given(st.lists(steps, min_size=1, max_size=8))
 def test_no_item_is_ever_lost_doubled_or_reordered_and_no_turn_hangs(plan):
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(retry, "BACKOFF", (0, 0)):
-        ledger = Ledger(Path(folder, "accounts.db"))
-        with Store(ledger.path, durable=False) as store:
+        cache = StoreCache(Path(folder, "accounts.db"))
+        with Store(cache.path, durable=False) as store:
             for name in "abc":
                 store.add(Account(name, Login({"tokens": {"access_token": name, "refresh_token": name}})))
         try:
-            asyncio.run(asyncio.wait_for(converse(plan, ledger), 30))
+            asyncio.run(asyncio.wait_for(converse(plan, cache), 30))
         finally:
-            ledger.close()
+            cache.close()

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from mitmcodex.playback.matching import Matcher
-from mitmcodex.playback.upstream import Recording, Take
+from mitmcodex.playback.upstream import Playback, RecordedTurn
 from mitmcodex.protocol import events, sse
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
@@ -30,15 +30,15 @@ def image(url):
     return {"role": "user", "content": [{"type": "input_image", "image_url": url}]}
 
 
-def take(request, *stream, name="turn 1", **fields):
+def turn(request, *stream, name="turn 1", **fields):
     body = sse.encode([*stream, Event.make(events.COMPLETED, response={"id": name})])
-    gist = Matcher().gist(request)
+    key = Matcher().key(request)
     fields = {"status": 200, "body": body, **fields}
-    return Take(name=name, route=request.route, model=request.model, gist=gist, headers={}, **fields)
+    return RecordedTurn(name=name, route=request.route, model=request.model, key=key, headers={}, **fields)
 
 
-async def play(recording, request):
-    answer = await recording.respond(request, Credentials())
+async def play(playback, request):
+    answer = await playback.respond(request, Credentials())
     return [event.json() async for batch in answer.batches for event in batch]
 
 
@@ -54,9 +54,9 @@ async def play(recording, request):
     ],
 )
 def test_what_changes_from_run_to_run_is_ignored_unless_the_match_is_strict(recorded, live):
-    assert Matcher().gist(recorded).entries == Matcher().gist(live).entries
+    assert Matcher().key(recorded).entries == Matcher().key(live).entries
     is_only_timing = "Wall time" in live.items[-1].text
-    assert (Matcher(True).gist(recorded).entries == Matcher(True).gist(live).entries) == is_only_timing
+    assert (Matcher(True).key(recorded).entries == Matcher(True).key(live).entries) == is_only_timing
 
 
 @pytest.mark.parametrize(
@@ -75,38 +75,38 @@ def test_what_changes_from_run_to_run_is_ignored_unless_the_match_is_strict(reco
     ],
 )
 async def test_a_change_that_matters_is_a_miss(recorded, live):
-    recording = Recording(Matcher(), [take(recorded)])
-    assert await play(recording, recorded)
+    playback = Playback(Matcher(), [turn(recorded)])
+    assert await play(playback, recorded)
     with pytest.raises(Failure, match="replay miss") as raised:
-        await play(recording, live)
+        await play(playback, live)
     assert (raised.value.status, raised.value.code) == (400, "invalid_prompt")
 
 
 @pytest.mark.parametrize("fixed", ["2025-01-01", "2026-02-03"])
 async def test_a_fixed_date_matches_even_if_it_is_the_day_of_one_run(fixed):
-    assert await play(Recording(Matcher(), [take(ask(f"Due {fixed}"))]), ask(f"Due {fixed}", day="2026-02-03"))
+    assert await play(Playback(Matcher(), [turn(ask(f"Due {fixed}"))]), ask(f"Due {fixed}", day="2026-02-03"))
 
 
 def test_a_users_pattern_is_ignored():
     matcher = Matcher(ignored=(re.compile(r"in \d+ms"),))
-    one, other, failed = (matcher.gist(ask(output(t))) for t in ("ok in 5ms", "ok in 17ms", "bad in 5ms"))
+    one, other, failed = (matcher.key(ask(output(t))) for t in ("ok in 5ms", "ok in 17ms", "bad in 5ms"))
     assert one == other != failed
 
 
 async def test_the_diff_is_against_the_nearest_turn_and_shows_the_change_in_a_long_line():
     padding = "word " * 500
-    takes = [take(ask(text), name=text[-5:]) for text in ("Quite another", f"{padding}apple", "Third")]
+    turns = [turn(ask(text), name=text[-5:]) for text in ("Quite another", f"{padding}apple", "Third")]
     with pytest.raises(Failure) as raised:
-        await play(Recording(Matcher(), takes), ask(f"{padding}apply"))
+        await play(Playback(Matcher(), turns), ask(f"{padding}apply"))
     assert re.search(r"nearest is apple:.*\n- \.\.\.[ word]+apple\n\+ \.\.\.[ word]+apply", raised.value.message, re.S)
 
 
 async def test_equal_requests_get_their_answers_in_order_and_then_the_last():
-    refusal = take(ask("hi"), status=429, body=b'{"error":{"message":"Slow down."}}')
-    recording = Recording(Matcher(), [refusal, take(ask("hi"), name="a"), take(ask("hi"), name="b")])
+    refusal = turn(ask("hi"), status=429, body=b'{"error":{"message":"Slow down."}}')
+    playback = Playback(Matcher(), [refusal, turn(ask("hi"), name="a"), turn(ask("hi"), name="b")])
     with pytest.raises(Failure, match="Slow down"):
-        await play(recording, ask("hi"))
-    assert [(await play(recording, ask("hi")))[-1]["response"]["id"] for _ in range(3)] == ["a", "b", "b"]
+        await play(playback, ask("hi"))
+    assert [(await play(playback, ask("hi")))[-1]["response"]["id"] for _ in range(3)] == ["a", "b", "b"]
 
 
 async def test_a_call_gets_the_live_folder_and_handles_in_its_deltas_too():
@@ -114,8 +114,8 @@ async def test_a_call_gets_the_live_folder_and_handles_in_its_deltas_too():
     pieces = [arguments[:15], arguments[15:]]
     stream = [Event.make("response.function_call_arguments.delta", item_id="fc_1", delta=piece) for piece in pieces]
     stream.append(Event.make(events.ITEM_DONE, item={"type": "function_call", "arguments": arguments}))
-    recording = Recording(Matcher(), [take(ask(output(f"session ID 111 of {OLD}")), *stream)])
-    first, second, done, _ = await play(recording, ask(output(f"session ID 22222 of {NEW}"), folder=r"C:\new"))
+    playback = Playback(Matcher(), [turn(ask(output(f"session ID 111 of {OLD}")), *stream)])
+    first, second, done, _ = await play(playback, ask(output(f"session ID 22222 of {NEW}"), folder=r"C:\new"))
     assert first["delta"] + second["delta"] == done["item"]["arguments"]
     live = {"workdir": r"C:\new", "cmd": "ls /apple /usr/app", "session_id": 22222, "agent": NEW}
     assert json.loads(done["item"]["arguments"]) == live
@@ -123,19 +123,19 @@ async def test_a_call_gets_the_live_folder_and_handles_in_its_deltas_too():
 
 async def test_a_client_that_does_not_steer_where_the_recording_did_gets_a_miss():
     misses = []
-    recording = Recording(Matcher(), [take(ask("hi"), stopped=True)], patience=0.01, on_miss=misses.append)
+    playback = Playback(Matcher(), [turn(ask("hi"), stopped=True)], patience=0.01, on_miss=misses.append)
     with pytest.raises(Failure, match="steering or stopping"):
-        await play(recording, ask("hi"))
+        await play(playback, ask("hi"))
     assert len(misses) == 1
 
 
 async def test_pacing_is_an_option():
     def paced(milliseconds):
-        return [take(ask("hi"), events.KEEPALIVE, pacing=[(0, 0), (milliseconds, 1)])]
+        return [turn(ask("hi"), events.KEEPALIVE, pacing=[(0, 0), (milliseconds, 1)])]
 
-    assert len(await play(Recording(Matcher(), paced(10**9)), ask("hi"))) == 2
+    assert len(await play(Playback(Matcher(), paced(10**9)), ask("hi"))) == 2
     started = time.monotonic()
-    assert len(await play(Recording(Matcher(), paced(200), paced=True), ask("hi"))) == 2
+    assert len(await play(Playback(Matcher(), paced(200), paced=True), ask("hi"))) == 2
     assert time.monotonic() - started >= 0.18
 
 
@@ -145,4 +145,4 @@ async def test_pacing_is_an_option():
 )
 async def test_only_a_fake_stands_for_other_text_and_an_email_only_for_an_email(recorded, live):
     with pytest.raises(Failure, match="replay miss"):
-        await play(Recording(Matcher(), [take(ask(output(recorded)))]), ask(output(live)))
+        await play(Playback(Matcher(), [turn(ask(output(recorded)))]), ask(output(live)))

@@ -9,7 +9,7 @@ import attrs
 import httpx
 
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.pipeline.cancellation import Brake
+from mitmcodex.pipeline.cancellation import CancelScope
 from mitmcodex.pipeline.interfaces import Watcher
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins.chain import Chain
@@ -98,13 +98,13 @@ async def run(chain, items, stream=None, path="/backend-api/codex/responses", **
     return await run_turn(chain, Turn.posted(Route("POST", path), {"thread-id": "t"}, body), stream)
 
 
-async def run_turn(chain, turn, stream=None, brake=None):
+async def run_turn(chain, turn, stream=None, scope=None):
     result = Run(turn, stream or stream_of(assistant("Done.")))
     pipeline = Pipeline(result, plugins=chain)
     if turn.request.route.is_turn:
-        await pipeline.run(turn, Credentials(), result, Watcher(), brake or Brake())
+        await pipeline.run(turn, Credentials(), result, Watcher(), scope or CancelScope())
     else:
-        await pipeline.fetch(turn, Credentials(), Watcher(), Brake())
+        await pipeline.fetch(turn, Credentials(), Watcher(), CancelScope())
     return result
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.pipeline.cancellation import Brake, Interrupted
+from mitmcodex.pipeline.cancellation import CancelScope, Interrupted
 from mitmcodex.plugins import Deny, Item, Plugin, Rewrite, ToolCall, edit_text, try_plugin
 from mitmcodex.plugins.slot import MAX_STUCK_THREADS
 from mitmcodex.protocol.items import PASSTHROUGH
@@ -161,14 +161,14 @@ async def test_a_coroutine_that_blocks_past_its_limit_is_denied():
 
 
 async def test_an_interrupt_during_a_hook_is_not_an_error():
-    brake, spy = Brake(), Spy()
+    scope, spy = CancelScope(), Spy()
 
     class Waits(Plugin):
         async def on_request(self, turn):
-            brake.pull(Interrupted())
+            scope.cancel(Interrupted())
             await asyncio.sleep(60)
 
-    result = await run_turn(chain_of(Waits(), spy), Turn(Request()), brake=brake)
+    result = await run_turn(chain_of(Waits(), spy), Turn(Request()), scope=scope)
     assert (result.verdicts, [response.outcome for response in spy.responses]) == ([], ["interrupted"])
 
 

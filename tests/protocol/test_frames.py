@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mitmcodex.captures.metadata import Facts
+from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.conversation.transcript import Transcript
 from mitmcodex.protocol import errors, frames
 from mitmcodex.protocol.credentials import Credentials
@@ -25,7 +25,7 @@ errorish = st.dictionaries(st.sampled_from(["type", "code", "message", "resets_a
 @given(odd_frames | st.binary(max_size=30))
 def test_any_frame_becomes_a_request_or_an_error_that_codex_acts_on(frame):
     turn = Transcript("socket", {"x-codex-routing-hint": "model=old"}).begin(frame)
-    assert Facts.of(turn).summary().encode()
+    assert TurnMetadata.of(turn).summary().encode()
     if turn.failure:
         assert turn.failure.as_frame().json()["error"]["code"] in ("invalid_prompt", "previous_response_not_found")
     else:

@@ -37,7 +37,7 @@ def test_a_capture_and_its_baseline_of_format_1_replay(tmp_path):
     done = mitmcodex("replay", capture, tmp_path / "alone.mitm")
     assert done.returncode == 0, done.stdout
     assert re.findall(r"2 turns replayed against the (\w+)", done.stdout) == ["baseline", "capture"]
-    assert {turn.facts.version for turn in flowfile.read(capture)} == {1}
+    assert {turn.meta.version for turn in flowfile.read(capture)} == {1}
 
 
 def test_a_plugin_config_of_format_1_loads_whole(start_proxy, connect, backend):

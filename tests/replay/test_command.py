@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from mitmproxy import io
 
 from mitmcodex.cli.main import main
-from mitmcodex.conversation.reply import Reply as Assembled
+from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.protocol import frames
 from mitmcodex.testing import Reply
 from tests.plugins.support import opa_server
@@ -54,7 +54,7 @@ def policy(tmp_path):
 @pytest.fixture
 def history_from_completed(monkeypatch):
     """The classic fault: the backend leaves `output` empty in response.completed."""
-    return lambda: monkeypatch.setattr(Assembled, "deliver", lambda reply, batch: None)
+    return lambda: monkeypatch.setattr(AssembledReply, "deliver", lambda reply, batch: None)
 
 
 def keep_flows(path, flows):

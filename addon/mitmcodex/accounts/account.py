@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 
 import attrs
+import msgspec
 
 from mitmcodex.accounts.login import Login
 from mitmcodex.protocol.quota import Quota, Window
 
 
 @attrs.frozen
-class Bench:
+class Cooldown:
     """The backend refused the account, and it sits out until `until` or a recheck."""
 
     until: float
@@ -21,12 +22,13 @@ class Bench:
     """False when only the usage endpoint spoke, and a request might have been served from credits."""
 
 
-@attrs.frozen
-class Standing:
+class AccountState(msgspec.Struct, frozen=True):
+    """What the pool has learned of an account. `name` is a field's name in the store."""
+
     quota: Quota | None = None
     checked_at: float = 0.0
-    bench: Bench | None = None
-    model_benches: Mapping[str, Bench] = attrs.field(factory=dict)
+    cooldown: Cooldown | None = msgspec.field(default=None, name="bench")
+    model_cooldowns: Mapping[str, Cooldown] = msgspec.field(default_factory=dict, name="model_benches")
 
 
 @attrs.frozen
@@ -41,7 +43,7 @@ class Account:
     allow_paid: bool = False
     dead: str | None = None
     """Why the login no longer works."""
-    standing: Standing = Standing()
+    state: AccountState = attrs.field(factory=AccountState)
 
     @property
     def is_api_key(self) -> bool:
@@ -49,23 +51,23 @@ class Account:
 
     @property
     def has_credits(self) -> bool:
-        return self.standing.quota is not None and self.standing.quota.has_credits
+        return self.state.quota is not None and self.state.quota.has_credits
 
     @property
     def could_overspend(self) -> bool:
         """Whether a request too many could eat into a reserve, or spend credits without leave."""
-        lacks_credits = self.standing.quota is not None and self.standing.quota.credits and not self.has_credits
+        lacks_credits = self.state.quota is not None and self.state.quota.credits and not self.has_credits
         return self.ceiling < 100 or not (self.allow_paid or lacks_credits)
 
     def windows(self, now: float) -> list[Window]:
         """The windows that are known and have not reset since."""
-        known = self.standing.quota.windows if self.standing.quota else []
-        checked_at = self.standing.checked_at
+        known = self.state.quota.windows if self.state.quota else []
+        checked_at = self.state.checked_at
         return [w for w in known if now < (w.reset_at or checked_at + 60 * (w.minutes or 60))]
 
-    def bench(self, now: float, model: str = "") -> Bench | None:
-        benches = (self.standing.bench, self.standing.model_benches.get(model))
-        return next((bench for bench in benches if bench and now < bench.until), None)
+    def cooldown(self, now: float, model: str = "") -> Cooldown | None:
+        cooldowns = (self.state.cooldown, self.state.model_cooldowns.get(model))
+        return next((cooldown for cooldown in cooldowns if cooldown and now < cooldown.until), None)
 
     @property
     def mending(self) -> str:

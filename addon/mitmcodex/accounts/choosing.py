@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from mitmcodex.accounts.account import Account
 
 
-class State(enum.StrEnum):
+class Availability(enum.StrEnum):
     READY = "ready"
     PAYING = "paying"
     """It serves, and that costs money."""
@@ -20,29 +20,29 @@ class State(enum.StrEnum):
     DISABLED = "disabled"
 
 
-USABLE = (State.READY, State.PAYING)
-LIMITED = (State.SPENT, State.AT_CEILING)
+USABLE = (Availability.READY, Availability.PAYING)
+LIMITED = (Availability.SPENT, Availability.AT_CEILING)
 
 
-def state_of(account: Account, now: float, model: str = "") -> State:
+def availability_of(account: Account, now: float, model: str = "") -> Availability:
     if not account.enabled:
-        return State.DISABLED
+        return Availability.DISABLED
     if account.dead:
-        return State.DEAD
+        return Availability.DEAD
     if account.is_api_key and not account.allow_paid:
-        return State.NOT_ALLOWED
-    if bench := account.bench(now, model):
-        if bench.is_limit:
-            return State.SPENT
-        return State.BENCHED if bench is account.standing.bench else State.LACKS_MODEL
+        return Availability.NOT_ALLOWED
+    if cooldown := account.cooldown(now, model):
+        if cooldown.is_limit:
+            return Availability.SPENT
+        return Availability.BENCHED if cooldown is account.state.cooldown else Availability.LACKS_MODEL
     if account.is_api_key:
-        return State.PAYING
+        return Availability.PAYING
     used = max((window.used_percent for window in account.windows(now)), default=0.0)
     if used < account.ceiling:
-        return State.READY
+        return Availability.READY
     if account.ceiling < 100:
-        return State.AT_CEILING
-    return State.PAYING if account.allow_paid and account.has_credits else State.SPENT
+        return Availability.AT_CEILING
+    return Availability.PAYING if account.allow_paid and account.has_credits else Availability.SPENT
 
 
 def choose(
@@ -52,11 +52,13 @@ def choose(
 
     Ties go to the account that comes first.
     """
-    usable = [(a, state) for a in accounts if a.name not in tried and (state := state_of(a, now, model)) in USABLE]
+    usable = [
+        (a, state) for a in accounts if a.name not in tried and (state := availability_of(a, now, model)) in USABLE
+    ]
 
-    def rank(candidate: tuple[Account, State]) -> tuple[bool, int, bool, float]:
+    def rank(candidate: tuple[Account, Availability]) -> tuple[bool, int, bool, float]:
         account, state = candidate
-        return account.name != pinned, -account.priority, state is State.PAYING, _quota_expires_at(account, now)
+        return account.name != pinned, -account.priority, state is Availability.PAYING, _quota_expires_at(account, now)
 
     return min(usable, key=rank)[0] if usable else None
 
@@ -64,20 +66,20 @@ def choose(
 def back_at(account: Account, now: float, model: str = "") -> int | None:
     """When a limited account has room again, if that is known."""
     resets = [window.reset_at for window in account.windows(now) if window.used_percent >= account.ceiling]
-    if bench := account.bench(now, model):
-        resets.append(bench.resets_at)
+    if cooldown := account.cooldown(now, model):
+        resets.append(cooldown.resets_at)
     return max(filter(None, resets), default=None)
 
 
 def is_free_to_probe(account: Account, now: float, model: str) -> bool:
-    """Whether a request may be sent just to see if a benched or limited account is back."""
-    state = state_of(account, now, model)
-    if state not in (*LIMITED, State.BENCHED, State.LACKS_MODEL):
+    """Whether a request may be sent just to see if an account that sits out is back."""
+    state = availability_of(account, now, model)
+    if state not in (*LIMITED, Availability.BENCHED, Availability.LACKS_MODEL):
         return False
-    if state_of(account, now) in USABLE or not account.could_overspend:
+    if availability_of(account, now) in USABLE or not account.could_overspend:
         return True
-    bench = account.bench(now)  # an account that was refused had no credits to spend
-    return bench is not None and bench.by_refusal and account.ceiling >= 100 and not account.has_credits
+    cooldown = account.cooldown(now)  # an account that was refused had no credits to spend
+    return cooldown is not None and cooldown.by_refusal and account.ceiling >= 100 and not account.has_credits
 
 
 def _quota_expires_at(account: Account, now: float) -> float:

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from mitmcodex.accounts import choosing, refusals
 from mitmcodex.accounts.account import Account
-from mitmcodex.accounts.choosing import State
+from mitmcodex.accounts.choosing import Availability
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.errors import Failure
 
@@ -14,33 +14,33 @@ def explain(accounts: list[Account], now: float, model: str, unrefreshed: dict[s
     if unrefreshed:
         reasons = "; ".join(f"{name}: {reason}" for name, reason in unrefreshed.items())
         return errors.failure(503, "refresh_failed", f"could not refresh a login ({reasons}).")
-    states = [(account, choosing.state_of(account, now, model)) for account in accounts]
+    states = [(account, choosing.availability_of(account, now, model)) for account in accounts]
     summary = "; ".join(f"{account.name} {describe(account, now, model)}" for account in accounts)
     if limited := [account for account, state in states if state in choosing.LIMITED + choosing.USABLE]:
         message = f"mitmcodex: every account is at its limit: {summary}."
         resets_at = min(filter(None, (choosing.back_at(account, now, model) for account in limited)), default=None)
         known = {"resets_at": resets_at} if resets_at else {}
         return Failure(429, {"type": errors.USAGE_LIMIT, "code": errors.USAGE_LIMIT, "message": message, **known})
-    if any(state is State.LACKS_MODEL for _, state in states):
+    if any(state is Availability.LACKS_MODEL for _, state in states):
         return errors.failure(404, "model_not_found", f"no account has the model {model}: {summary}.")
     return errors.stop(f"no account can be used: {summary}.")
 
 
 def describe(account: Account, now: float, model: str = "") -> str:
     """The account's state, with the way out."""
-    state = choosing.state_of(account, now, model)
-    if state is State.DEAD:
+    state = choosing.availability_of(account, now, model)
+    if state is Availability.DEAD:
         return f"needs a new login ({account.dead}): run `{account.mending}`"
-    if state is State.DISABLED:
+    if state is Availability.DISABLED:
         return f"is disabled: run `mitmcodex accounts enable {account.name}`"
-    if state is State.NOT_ALLOWED:
+    if state is Availability.NOT_ALLOWED:
         return f"costs money: run `mitmcodex accounts set {account.name} --allow-paid`"
-    bench = account.bench(now, model)
-    why = f" ({bench.reason})" if bench and bench.reason != refusals.USAGE_LIMIT else ""
-    if state is State.LACKS_MODEL:
+    cooldown = account.cooldown(now, model)
+    why = f" ({cooldown.reason})" if cooldown and cooldown.reason != refusals.USAGE_LIMIT else ""
+    if state is Availability.LACKS_MODEL:
         return f"lacks the model{why}"
-    if state is State.BENCHED and bench:
-        return f"is benched until {local_time(bench.until)}{why}"
+    if state is Availability.BENCHED and cooldown:
+        return f"is benched until {local_time(cooldown.until)}{why}"
     if state in choosing.LIMITED:
         reset = choosing.back_at(account, now, model)
         return f"is {state} until {local_time(reset)}{why}" if reset else f"is {state}{why}"

@@ -7,12 +7,14 @@ from typing import NoReturn
 import attrs
 
 from mitmcodex.accounts import choosing, exhaustion, refusals
-from mitmcodex.accounts.account import Account, Bench, Pin
+from mitmcodex.accounts.account import Account, Cooldown, Pin
 from mitmcodex.accounts.login import Login, digest
 from mitmcodex.accounts.origins import Origins, without_reasoning
-from mitmcodex.accounts.quota_tracker import RECHECK_INTERVAL, Meter
+from mitmcodex.accounts.quota_tracker import RECHECK_INTERVAL, QuotaTracker
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
 from mitmcodex.accounts.retry import Send, with_retries
+from mitmcodex.accounts.store_cache import StoreCache
+from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Attempt, Turn
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.answer import Answer, Download
@@ -32,7 +34,9 @@ class _CannotServe(Exception):
 
 @attrs.define
 class Failover[T: (Answer, Download)]:
-    meter: Meter
+    store: StoreCache
+    tokens: Tokens
+    quota: QuotaTracker
     origins: Origins
     turn: Turn
     send: Send[T]
@@ -46,14 +50,14 @@ class Failover[T: (Answer, Download)]:
     _pin_key: str | None = None
 
     async def run(self, accounts: list[Account]) -> T:
-        self._checks = self.meter.check(self.meter.due(accounts, time.time()))
+        self._checks = self.quota.check(self.quota.due(accounts, time.time()))
         pin = self._pin()
         if pin is None and await self._await_checks(accounts, _FIRST_CHECK_WAIT):  # it stays where it starts
-            accounts, pin = self.meter.ledger.accounts(), self._pin()
+            accounts, pin = self.store.accounts(), self._pin()
         while True:
             account = self._choose(accounts, pin) or await self._last_resort(pin)
             if account.could_overspend and await self._await_checks([account], _RECHECK_WAIT):
-                accounts = self.meter.ledger.accounts()
+                accounts = self.store.accounts()
                 continue
             self._tried.add(account.name)
             if pin is None:
@@ -61,7 +65,7 @@ class Failover[T: (Answer, Download)]:
             try:
                 return await self._serve(account, pin)
             except _CannotServe:
-                accounts = self.meter.ledger.accounts()
+                accounts = self.store.accounts()
 
     @property
     def _model(self) -> str:
@@ -72,7 +76,7 @@ class Failover[T: (Answer, Download)]:
 
     async def _await_checks(self, accounts: list[Account], seconds: float) -> bool:
         """Wait, once, for the checks of these accounts that any turn has under way. Say whether there were any."""
-        running = {check for a in accounts if (check := self.meter.running_check(a.name))} - self._awaited
+        running = {check for a in accounts if (check := self.quota.running_check(a.name))} - self._awaited
         if running:
             await asyncio.wait(running, timeout=seconds)
             self._awaited |= running
@@ -82,29 +86,29 @@ class Failover[T: (Answer, Download)]:
         """Limits often reset early, so look again, once, before calling the pool empty."""
         if self._probes is None:
             await self._recheck()
-            if account := self._choose(self.meter.ledger.accounts(), pin):
+            if account := self._choose(self.store.accounts(), pin):
                 return account
         probe = next((account for account in self._probes or [] if account.name not in self._tried), None)
         return probe or self._give_up()
 
     async def _recheck(self) -> None:
         now = time.time()
-        untried = [account for account in self.meter.ledger.accounts() if account.name not in self._tried]
-        limited = [account for account in untried if choosing.state_of(account, now) in choosing.LIMITED]
-        self._checks |= self.meter.check(account for account in limited if account.name not in self._checks)
+        untried = [account for account in self.store.accounts() if account.name not in self._tried]
+        limited = [account for account in untried if choosing.availability_of(account, now) in choosing.LIMITED]
+        self._checks |= self.quota.check(account for account in limited if account.name not in self._checks)
         if self._checks:
             await asyncio.wait(self._checks.values(), timeout=_RECHECK_WAIT)
         # Where the usage endpoint tells nothing, the request itself is the check.
         answered = {name for name, task in self._checks.items() if task.done() and task.result()}
         self._probes = [
             account
-            for account in self.meter.ledger.accounts()
-            if not (account.name in answered and choosing.state_of(account, now) in choosing.LIMITED)
+            for account in self.store.accounts()
+            if not (account.name in answered and choosing.availability_of(account, now) in choosing.LIMITED)
             and choosing.is_free_to_probe(account, now, self._model)
         ]
 
     def _give_up(self) -> NoReturn:
-        accounts, now = self.meter.ledger.accounts(), time.time()
+        accounts, now = self.store.accounts(), time.time()
         if self._unauthorized:
             raise errors.failure(403, "route_refused", f"no account may use this route ({self._unauthorized}).")
         if not self._unsealed or self._unrefreshed:
@@ -119,7 +123,7 @@ class Failover[T: (Answer, Download)]:
         )
 
     async def _serve(self, account: Account, pin: Pin) -> T:
-        tokens, route = self.meter.tokens, self.turn.sent.route.name
+        tokens, route = self.tokens, self.turn.sent.route.name
         try:
             login = await tokens.current(account)
             try:
@@ -147,14 +151,14 @@ class Failover[T: (Answer, Download)]:
         if failure.status == 401 and not self.turn.sent.route.is_turn:  # it may only lack a scope
             self._unauthorized = f"{account.name}: {one_line(failure.message)}"
         elif failure.status == 401 and account.is_api_key:
-            self.meter.ledger.bury(account.login, "the key was refused")
+            self.store.mark_dead(account.login, "the key was refused")
         elif failure.status == 401:
             reason = f"a new token was refused; try `{account.mending}`"
-            self.meter.bench(account.name, Bench(time.time() + RECHECK_INTERVAL, reason, is_limit=False))
+            self.quota.cool_down(account.name, Cooldown(time.time() + RECHECK_INTERVAL, reason, is_limit=False))
         elif refusals.is_about_seals(failure):
             self._unsealed.append(account.name)
         else:
-            return self.meter.note_refusal(account.name, self._model, failure, self.turn.sent.route.is_turn)
+            return self.quota.note_refusal(account.name, self._model, failure, self.turn.sent.route.is_turn)
         return True
 
     async def _send(self, account: Account, login: Login, pin: Pin) -> T:
@@ -181,11 +185,11 @@ class Failover[T: (Answer, Download)]:
 
     def _served(self, account: Account, pin: Pin, refused: frozenset[str], result: T) -> None:
         if self._probes and account in self._probes:
-            self.meter.note_success(account.name, self._model)
-        self.meter.note_quota(account.name, Quota.from_headers(result.headers))
+            self.quota.note_success(account.name, self._model)
+        self.quota.note_quota(account.name, Quota.from_headers(result.headers))
         if not isinstance(result, Answer):
             return  # a search or an image does not move the conversation
-        self.meter.note_events(account.name, result.opening)
+        self.quota.note_events(account.name, result.opening)
         if state := result.headers.get(TURN_STATE):
             self.origins.note(state, account.name)
         now = time.time()
@@ -200,18 +204,18 @@ class Failover[T: (Answer, Download)]:
 
     def _pin(self) -> Pin | None:
         """A model that the conversation's account lacks gets a pin of its own, and the others stay at home."""
-        ledger, session, now = self.meter.ledger, session_of(self.turn), time.time()
-        self._pin_key, pin = session, ledger.pin(session, now)
+        session, now = session_of(self.turn), time.time()
+        self._pin_key, pin = session, self.store.pin(session, now)
         if not (session and pin):
             return pin
-        own = ledger.pin(key := f"{session} {digest(self._model)}", now)
-        if own or ((home := ledger.get(pin.account)) and self._model in home.standing.model_benches):
+        own = self.store.pin(key := f"{session} {digest(self._model)}", now)
+        if own or ((home := self.store.get(pin.account)) and self._model in home.state.model_cooldowns):
             self._pin_key = key
         return own or pin
 
     def _set_pin(self, pin: Pin) -> Pin:
         if self._pin_key:
-            self.meter.ledger.set_pin(self._pin_key, pin)
+            self.store.set_pin(self._pin_key, pin)
         return pin
 
 
@@ -224,6 +228,6 @@ def session_of(turn: Turn) -> str | None:
 
 
 def model_of(turn: Turn) -> str:
-    """What a bench for one model, or one sibling route, is filed under."""
+    """What a cooldown for one model, or one sibling route, is filed under."""
     route = turn.sent.route
     return turn.sent.model if route.is_turn and turn.sent.model else route.name

@@ -7,13 +7,15 @@ import attrs
 
 from mitmcodex.accounts import choosing
 from mitmcodex.accounts.account import Account
-from mitmcodex.accounts.choosing import State
+from mitmcodex.accounts.choosing import Availability
 from mitmcodex.accounts.failover import Failover, model_of, session_of
 from mitmcodex.accounts.origins import Origins
-from mitmcodex.accounts.quota_tracker import Meter
+from mitmcodex.accounts.quota_tracker import QuotaTracker
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
 from mitmcodex.accounts.retry import Send, once, with_retries
 from mitmcodex.accounts.store import StoreError
+from mitmcodex.accounts.store_cache import StoreCache
+from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.protocol import errors, events, routes
 from mitmcodex.protocol.answer import Answer, Download
@@ -42,13 +44,15 @@ class OwnLogin:
 class Pool(OwnLogin):
     """While it has no accounts, it too uses the client's own login."""
 
-    meter: Meter
+    store: StoreCache
+    tokens: Tokens
+    quota: QuotaTracker
     origins: Origins = attrs.field(factory=Origins)
 
     async def respond(self, turn: Turn, own: Credentials, send: Send[Answer]) -> Answer:
         try:
-            if accounts := self.meter.ledger.accounts():
-                return await Failover(self.meter, self.origins, turn, send).run(accounts)
+            if accounts := self.store.accounts():
+                return await Failover(self.store, self.tokens, self.quota, self.origins, turn, send).run(accounts)
         except StoreError as error:
             raise errors.stop(str(error)) from None
         return await super().respond(turn, own, send)
@@ -61,9 +65,9 @@ class Pool(OwnLogin):
             return download
 
         try:
-            accounts = self.meter.ledger.accounts() if turn.sent.route.is_pooled else []
+            accounts = self.store.accounts() if turn.sent.route.is_pooled else []
             if accounts and turn.sent.route.method == "POST":
-                return await Failover(self.meter, self.origins, turn, or_raise).run(accounts)
+                return await Failover(self.store, self.tokens, self.quota, self.origins, turn, or_raise).run(accounts)
             if accounts and (download := await self._look_up(turn, accounts, send)):
                 return download
         except StoreError as error:
@@ -76,7 +80,7 @@ class Pool(OwnLogin):
             return
         self.origins.note_items(turn.reply.items, name)
         # The opening events were noted when they came, and other turns have brought newer figures since.
-        self.meter.note_events(name, itertools.dropwhile(lambda e: e.type in events.OPENING, turn.reply.received))
+        self.quota.note_events(name, itertools.dropwhile(lambda e: e.type in events.OPENING, turn.reply.received))
         for event in turn.reply.received:
             if event.type == events.METADATA:
                 if state := as_text(as_object(event.json().get("headers")).get(TURN_STATE)):
@@ -88,9 +92,9 @@ class Pool(OwnLogin):
     def _stopped_midway(self, turn: Turn, name: str, failure: Failure) -> bool:
         if failure.status == 401:
             return True
-        if not self.meter.note_refusal(name, model_of(turn), failure):
+        if not self.quota.note_refusal(name, model_of(turn), failure):
             return False
-        return choosing.choose(self.meter.ledger.accounts(), time.time(), model_of(turn)) is not None
+        return choosing.choose(self.store.accounts(), time.time(), model_of(turn)) is not None
 
     async def _look_up(self, turn: Turn, accounts: list[Account], send: Send[Download]) -> Download | None:
         """The model list or the usage, as the account that would serve the next turn sees it.
@@ -99,19 +103,19 @@ class Pool(OwnLogin):
         client's own login.
         """
         now = time.time()
-        pin = self.meter.ledger.pin(session_of(turn), now)
+        pin = self.store.pin(session_of(turn), now)
         tried: set[str] = set()
         last = None
-        while account := choosing.choose(self.meter.ledger.accounts(), now, "", pin.account if pin else None, tried):
+        while account := choosing.choose(self.store.accounts(), now, "", pin.account if pin else None, tried):
             tried.add(account.name)
             if account.is_api_key and turn.sent.route.name == routes.USAGE:
                 return Download.of(200, {"content-type": "application/json"}, _USAGE_OF_A_KEY)
             if download := await self._look_up_as(account, turn, send):
                 last = download
-                if (current := self.meter.ledger.get(account.name)) and choosing.choose([current], now):
+                if (current := self.store.get(account.name)) and choosing.choose([current], now):
                     return download
         for account in accounts:
-            if last is None and choosing.state_of(account, now) in (State.SPENT, State.AT_CEILING):
+            if last is None and choosing.availability_of(account, now) in (Availability.SPENT, Availability.AT_CEILING):
                 last = await self._look_up_as(account, turn, send)
         return last
 
@@ -119,19 +123,19 @@ class Pool(OwnLogin):
         if account.is_api_key:  # the API has neither route in the form that Codex reads
             return None
         try:
-            login = await self.meter.tokens.current(account)
+            login = await self.tokens.current(account)
             download = await once(turn, turn.sent, login.credentials(account.name), send)
-            if download.status == 401 and not self.meter.tokens.is_futile(account, turn.sent.route.name):
-                login = await self.meter.tokens.after(account, login)
+            if download.status == 401 and not self.tokens.is_futile(account, turn.sent.route.name):
+                login = await self.tokens.after(account, login)
                 download = await once(turn, turn.sent, login.credentials(account.name), send)
         except (DeadLogin, RefreshFailed):
             return None
         if download.status == 401:
-            self.meter.tokens.note_futile(account, turn.sent.route.name)
+            self.tokens.note_futile(account, turn.sent.route.name)
             return None
         body = await download.read(64 * MB)
         if turn.sent.route.name == routes.USAGE:
-            self.meter.note_usage(account.name, body)
+            self.quota.note_usage(account.name, body)
         return Download.of(download.status, download.headers, body)
 
 

@@ -5,13 +5,14 @@ import time
 from collections.abc import Iterable
 
 import attrs
+from msgspec.structs import replace
 
 from mitmcodex.accounts import choosing, refusals
-from mitmcodex.accounts.account import Account, Bench, Standing
-from mitmcodex.accounts.choosing import State
+from mitmcodex.accounts.account import Account, AccountState, Cooldown
+from mitmcodex.accounts.choosing import Availability
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
 from mitmcodex.accounts.retry import Send
-from mitmcodex.accounts.store_cache import Ledger
+from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.protocol import errors, events, routes
 from mitmcodex.protocol.answer import Download
@@ -28,8 +29,8 @@ _USAGE = Request(routes.Route("GET", f"/backend-api/{routes.USAGE}"), {"user-age
 
 
 @attrs.define
-class Meter:
-    ledger: Ledger
+class QuotaTracker:
+    store: StoreCache
     tokens: Tokens
     fetch: Send[Download]
     _checks: dict[str, asyncio.Task[bool]] = attrs.field(factory=dict)
@@ -39,12 +40,12 @@ class Meter:
     def note_quota(self, name: str, quota: Quota | None) -> None:
         if quota is None or quota.limit != GENERAL or not quota.windows:
             return
-        account, now = self.ledger.get(name), time.time()
-        if account and self._last_noted.get(name) == (quota, account.standing.checked_at):
-            if now - account.standing.checked_at < 60:
+        account, now = self.store.get(name), time.time()
+        if account and self._last_noted.get(name) == (quota, account.state.checked_at):
+            if now - account.state.checked_at < 60:
                 return  # not worth a write
         self._last_noted[name] = quota, now
-        self.ledger.amend(name, lambda known: attrs.evolve(known, quota=_merged(known, quota), checked_at=now))
+        self.store.amend(name, lambda known: replace(known, quota=_merged(known, quota), checked_at=now))
 
     def note_events(self, name: str, batch: Iterable[Event]) -> None:
         for event in batch:
@@ -52,36 +53,36 @@ class Meter:
                 self.note_quota(name, Quota.from_event(event))
 
     def note_success(self, name: str, model: str) -> None:
-        """Only a probe reaches a benched account, so its success lifts the bench."""
+        """Only a probe reaches an account that is cooling down, so its success lifts the cooldown."""
 
-        def change(standing: Standing) -> Standing:
+        def change(state: AccountState) -> AccountState:
             self._last_noted.pop(name, None)
-            others = {key: bench for key, bench in standing.model_benches.items() if key != model}
-            quota = standing.quota and attrs.evolve(standing.quota, primary=None, secondary=None)
-            return attrs.evolve(standing, quota=quota, bench=None, model_benches=others)
+            others = {key: cooldown for key, cooldown in state.model_cooldowns.items() if key != model}
+            quota = state.quota and attrs.evolve(state.quota, primary=None, secondary=None)
+            return replace(state, quota=quota, cooldown=None, model_cooldowns=others)
 
-        self.ledger.amend(name, change)
+        self.store.amend(name, change)
 
     def note_refusal(self, name: str, model: str, failure: Failure, is_turn: bool = True) -> bool:
-        """Bench the account if the refusal is about it, and say whether it was."""
-        earned = refusals.bench_for(failure, time.time())
+        """Cool the account down if the refusal is about it, and say whether it was."""
+        earned = refusals.cooldown_for(failure, time.time())
         if earned:
-            bench, model_only = earned
+            cooldown, model_only = earned
             model_only |= not (is_turn or failure.is_a(errors.USAGE_LIMIT))  # a plan may lack images, and have Codex
             self.note_quota(name, Quota.from_headers(failure.headers))
-            self.bench(name, bench, model if model_only else None)
+            self.cool_down(name, cooldown, model if model_only else None)
         return earned is not None
 
-    def bench(self, name: str, bench: Bench, model: str | None = None) -> None:
+    def cool_down(self, name: str, cooldown: Cooldown, model: str | None = None) -> None:
         now = self._asked_at[name] = time.time()
 
-        def change(standing: Standing) -> Standing:
+        def change(state: AccountState) -> AccountState:
             if model is None:
-                return attrs.evolve(standing, bench=bench)
-            current = {key: old for key, old in standing.model_benches.items() if now < old.until}
-            return attrs.evolve(standing, model_benches=current | {model: bench})
+                return replace(state, cooldown=cooldown)
+            current = {key: old for key, old in state.model_cooldowns.items() if now < old.until}
+            return replace(state, model_cooldowns=current | {model: cooldown})
 
-        self.ledger.amend(name, change)
+        self.store.amend(name, change)
 
     def note_usage(self, name: str, body: bytes) -> bool:
         """Take in the usage endpoint's reply, and say whether it had anything to tell."""
@@ -91,20 +92,20 @@ class Meter:
             return False
         quota = Quota.from_usage(usage, now)
         reached = limit.get("allowed") is False or limit.get("limit_reached") is True
-        account = self.ledger.get(name)
+        account = self.store.get(name)
         pays = bool(account and account.allow_paid and quota.has_credits and not _credits_are_capped(usage))
         if limit.get("limit_reached") is False and not reached and not quota.has_credits:
             quota = quota.just_under_full()  # the endpoint rounds up
 
-        def change(standing: Standing) -> Standing:
-            bench = standing.bench if standing.bench and now < standing.bench.until else None
+        def change(state: AccountState) -> AccountState:
+            cooldown = state.cooldown if state.cooldown and now < state.cooldown.until else None
             if reached and not pays:
-                bench = bench or Bench(now + 2 * RECHECK_INTERVAL, refusals.USAGE_LIMIT, by_refusal=False)
-            elif bench and bench.is_limit:
-                bench = None
-            return attrs.evolve(standing, quota=_merged(standing, quota), checked_at=now, bench=bench)
+                cooldown = cooldown or Cooldown(now + 2 * RECHECK_INTERVAL, refusals.USAGE_LIMIT, by_refusal=False)
+            elif cooldown and cooldown.is_limit:
+                cooldown = None
+            return replace(state, quota=_merged(state, quota), checked_at=now, cooldown=cooldown)
 
-        self.ledger.amend(name, change)
+        self.store.amend(name, change)
         return True
 
     def due(self, accounts: list[Account], now: float) -> list[Account]:
@@ -112,10 +113,10 @@ class Meter:
         return [
             account
             for account in accounts
-            if now - max(account.standing.checked_at, self._asked_at.get(account.name, 0)) > RECHECK_INTERVAL
+            if now - max(account.state.checked_at, self._asked_at.get(account.name, 0)) > RECHECK_INTERVAL
             and not account.is_api_key
-            and (state := choosing.state_of(account, now)) in choosing.USABLE + choosing.LIMITED
-            and (len(accounts) > 1 or account.could_overspend or state is not State.READY)
+            and (state := choosing.availability_of(account, now)) in choosing.USABLE + choosing.LIMITED
+            and (len(accounts) > 1 or account.could_overspend or state is not Availability.READY)
         ]
 
     def check(self, accounts: Iterable[Account]) -> dict[str, asyncio.Task[bool]]:
@@ -142,9 +143,9 @@ class Meter:
         return download.status == 200 and self.note_usage(account.name, body)
 
 
-def _merged(standing: Standing, quota: Quota) -> Quota:
+def _merged(state: AccountState, quota: Quota) -> Quota:
     """A report that leaves out the credits or the plan does not say that they are gone."""
-    known = standing.quota or Quota()
+    known = state.quota or Quota()
     return attrs.evolve(quota, credits=quota.credits or known.credits, plan=quota.plan or known.plan)
 
 

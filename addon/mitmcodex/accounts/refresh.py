@@ -36,7 +36,7 @@ _PERMANENT = frozenset(
 )
 _LOCK_TIMEOUT = 60.0
 _STORE_WAIT = 1.0
-_SPARE_SIZE = 64 * 1024
+_JOURNAL_SIZE = 64 * 1024
 
 
 class DeadLogin(Exception):
@@ -48,7 +48,7 @@ class RefreshFailed(Exception):
 
 
 @attrs.frozen
-class Spare:
+class TokenJournal:
     """Disk space for new tokens, set aside before the old one is spent.
 
     The tokens go here first, so a full disk or a locked store cannot lose them. The file is gone
@@ -58,17 +58,17 @@ class Spare:
     path: Path
 
     @classmethod
-    def of(cls, store: Path, account: str) -> "Spare":
+    def of(cls, store: Path, account: str) -> "TokenJournal":
         return cls(store.with_name(f"refresh-{digest(account)[:16]}.json"))
 
     def reserve(self) -> None:
         with open(self.path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(b" " * max(0, _SPARE_SIZE - file.tell()))
+            file.write(b" " * max(0, _JOURNAL_SIZE - file.tell()))
 
     def write(self, replaced: Login, login: Login) -> None:
         record = {"version": 1, "replaces": digest(replaced.refresh_token), "login": login.document}
         with self.path.open("r+b", buffering=0) as file:
-            file.write(json.dumps(record).encode().ljust(_SPARE_SIZE))
+            file.write(json.dumps(record).encode().ljust(_JOURNAL_SIZE))
             os.fsync(file.fileno())
 
     def successor_of(self, stored: Login) -> Login | None:
@@ -87,11 +87,11 @@ class Refresher:
 
     def renew(self, name: str, stale: Login, reason: str) -> Login:
         """Return the login that follows `stale`, whether this call or another process refreshed it."""
-        spare = Spare.of(self.store_path, name)
-        lock = filelock.FileLock(spare.path.with_suffix(".lock"), timeout=_LOCK_TIMEOUT, mode=0o600)
+        journal = TokenJournal.of(self.store_path, name)
+        lock = filelock.FileLock(journal.path.with_suffix(".lock"), timeout=_LOCK_TIMEOUT, mode=0o600)
         try:
             with lock, Store(self.store_path, wait=_STORE_WAIT) as store:
-                return self._renew(store, spare, name, stale, reason)
+                return self._renew(store, journal, name, stale, reason)
         except filelock.Timeout:
             raise RefreshFailed("another process has been refreshing it for a minute") from None
         except OSError as error:
@@ -99,31 +99,31 @@ class Refresher:
         except StoreError as error:
             raise RefreshFailed(str(error)) from None
 
-    def _renew(self, store: Store, spare: Spare, name: str, stale: Login, reason: str) -> Login:
+    def _renew(self, store: Store, journal: TokenJournal, name: str, stale: Login, reason: str) -> Login:
         account = store.account(name)
         if account.dead:
             raise DeadLogin(account.dead)
         stored = account.login
-        login = spare.successor_of(stored) or stored
+        login = journal.successor_of(stored) or stored
         if login == stale or login.has_expired():
             try:
-                spare.reserve()
+                journal.reserve()
                 login = login.refreshed(self._exchange(login, reason))
             except (DeadLogin, RefreshFailed, OSError) as error:
                 if login is stored:
-                    spare.discard()  # it holds nothing
+                    journal.discard()  # it holds nothing
                 if isinstance(error, DeadLogin):
                     with contextlib.suppress(StoreError):
                         store.replace_login(stored, login, dead=str(error))
                 raise
             with contextlib.suppress(OSError):  # the store may yet take them
-                spare.write(stored, login)
+                journal.write(stored, login)
         if login != stored:
             try:
                 store.replace_login(stored, login)
-                spare.discard()
+                journal.discard()
             except StoreError as error:
-                logger.warning(f"The new tokens of {name} wait in {spare.path}. {error}")
+                logger.warning(f"The new tokens of {name} wait in {journal.path}. {error}")
         return login
 
     def _exchange(self, login: Login, reason: str) -> dict[str, object]:

@@ -3,7 +3,7 @@
 import email.utils
 import re
 
-from mitmcodex.accounts.account import Bench
+from mitmcodex.accounts.account import Cooldown
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.quota import GENERAL, number
@@ -11,7 +11,7 @@ from mitmcodex.protocol.text import one_line
 
 USAGE_LIMIT = "usage limit"
 _UNKNOWN_RESET = 15 * 60
-_PLAN_BENCH = 3600
+_PLAN_COOLDOWN = 3600
 _OUT_OF_FUNDS = ("usage_not_included", "insufficient_quota", "deactivated_workspace")
 _NO_SUCH_MODEL = re.compile(
     r"model(?: \S+)? (is not supported|does not exist|is not available)(?! with)", re.IGNORECASE
@@ -20,18 +20,20 @@ _UNREADABLE_SEAL = re.compile(r"encrypted.{0,200}(could not be|unable to be) (de
 _TRY_AGAIN = re.compile(r"try again in ([\d.]+) ?(ms|s)", re.IGNORECASE)
 
 
-def bench_for(failure: Failure, now: float) -> tuple[Bench, bool] | None:
-    """The bench that this refusal earns, and whether it holds for the requested model alone."""
+def cooldown_for(failure: Failure, now: float) -> tuple[Cooldown, bool] | None:
+    """The cooldown that this refusal earns, and whether it holds for the requested model alone."""
     if failure.is_a(errors.USAGE_LIMIT):
         wait = number(failure.error.get("resets_in_seconds"))
         resets_at = failure.error.get("resets_at") or (int(now + wait) if wait else None)
         limit = failure.headers.get("x-codex-active-limit") or GENERAL
-        return Bench(resets_at or now + _UNKNOWN_RESET, USAGE_LIMIT, resets_at=resets_at), limit != GENERAL
+        return Cooldown(resets_at or now + _UNKNOWN_RESET, USAGE_LIMIT, resets_at=resets_at), limit != GENERAL
     if failure.is_a(*_OUT_OF_FUNDS) or failure.status == 402:
-        return Bench(now + _PLAN_BENCH, one_line(failure.code), is_limit=failure.is_a("insufficient_quota")), False
+        return Cooldown(
+            now + _PLAN_COOLDOWN, one_line(failure.code), is_limit=failure.is_a("insufficient_quota")
+        ), False
     blames_model = failure.status < 500 and failure.error.get("param") in (None, "model")
     if failure.is_a("model_not_found") or (blames_model and _NO_SUCH_MODEL.search(failure.message)):
-        return Bench(now + _PLAN_BENCH, one_line(failure.message), is_limit=False), True
+        return Cooldown(now + _PLAN_COOLDOWN, one_line(failure.message), is_limit=False), True
     return None
 
 

@@ -8,8 +8,8 @@ from mitmcodex.protocol.text import one_line
 
 
 def status_of(account: Account, now: float) -> dict[str, Any]:
-    state = choosing.state_of(account, now)
-    quota = account.standing.quota
+    state = choosing.availability_of(account, now)
+    quota = account.state.quota
     return {
         "name": account.name,
         "kind": "api_key" if account.is_api_key else "chatgpt",
@@ -28,6 +28,8 @@ def status_of(account: Account, now: float) -> dict[str, Any]:
             {"label": w.label, "minutes": w.minutes, "used_percent": w.used_percent, "reset_at": w.reset_at}
             for w in sorted(account.windows(now), key=lambda window: window.minutes or 0)
         ],
-        "benched_models": [one_line(m) for m, bench in account.standing.model_benches.items() if now < bench.until],
-        "checked_at": account.standing.checked_at or None,
+        "benched_models": [
+            one_line(m) for m, cooldown in account.state.model_cooldowns.items() if now < cooldown.until
+        ],
+        "checked_at": account.state.checked_at or None,
     }

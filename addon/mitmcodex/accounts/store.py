@@ -11,7 +11,7 @@ from typing import Any, Self
 import msgspec
 import platformdirs
 
-from mitmcodex.accounts.account import Account, Pin, Standing
+from mitmcodex.accounts.account import Account, AccountState, Pin
 from mitmcodex.accounts.login import Login
 
 VERSION = 1
@@ -86,7 +86,7 @@ class Store:
         rows = self._query(f"SELECT name, login, {', '.join(_SETTINGS)}, dead, standing FROM accounts ORDER BY rowid")
         with self._explained():
             return [
-                Account(name, Login(json.loads(login)), bool(on), priority, ceiling, bool(paid), dead, _standing(known))
+                Account(name, Login(json.loads(login)), bool(on), priority, ceiling, bool(paid), dead, _state(known))
                 for name, login, on, priority, ceiling, paid, dead, known in rows
             ]
 
@@ -137,10 +137,10 @@ class Store:
             update = "UPDATE accounts SET login = ?, dead = ? WHERE login = ?"
             self._db.execute(update, (_encode(new), dead, _encode(old)))
 
-    def save(self, standings: dict[str, Standing], pins: dict[str, Pin]) -> None:
+    def save(self, states: dict[str, AccountState], pins: dict[str, Pin]) -> None:
         with self._writing():
-            for name, standing in standings.items():
-                self._db.execute("UPDATE accounts SET standing = ? WHERE name = ?", (_json(standing), name))
+            for name, state in states.items():
+                self._db.execute("UPDATE accounts SET standing = ? WHERE name = ?", (_json(state), name))
             for session, pin in pins.items():
                 self._db.execute("REPLACE INTO pins VALUES (?, ?, ?)", (session, pin.used_at, _json(pin)))
                 self._db.execute("DELETE FROM pins WHERE used_at < ?", (pin.used_at - PIN_LIFETIME,))
@@ -214,9 +214,9 @@ def _encode(login: Login) -> str:
     return json.dumps(login.document)
 
 
-def _json(record: Standing | Pin) -> str:
+def _json(record: AccountState | Pin) -> str:
     return msgspec.json.encode(record).decode()
 
 
-def _standing(stored: str) -> Standing:
-    return msgspec.json.decode(stored, type=Standing)
+def _state(stored: str) -> AccountState:
+    return msgspec.json.decode(stored, type=AccountState)

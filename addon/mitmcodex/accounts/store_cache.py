@@ -7,7 +7,7 @@ from pathlib import Path
 
 import attrs
 
-from mitmcodex.accounts.account import Account, Pin, Standing
+from mitmcodex.accounts.account import Account, AccountState, Pin
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.store import PIN_LIFETIME, Store, StoreError
 
@@ -17,7 +17,7 @@ _CACHED_PINS = 1024
 
 
 @attrs.define(repr=False)
-class Ledger:
+class StoreCache:
     """What cannot be saved now, on a full disk or a locked store, still counts, and is saved later."""
 
     path: Path
@@ -25,7 +25,7 @@ class Ledger:
     _inode: int | None = None
     _revision: int | None = None
     _accounts: dict[str, Account] = attrs.field(factory=dict)
-    _unsaved_standings: dict[str, Standing] = attrs.field(factory=dict)
+    _unsaved_states: dict[str, AccountState] = attrs.field(factory=dict)
     _unsaved_pins: dict[str, Pin] = attrs.field(factory=dict)
     _read_pins: dict[str, Pin | None] = attrs.field(factory=dict)
     _warned: bool = False
@@ -42,16 +42,16 @@ class Ledger:
     def get(self, name: str | None) -> Account | None:
         return self._accounts.get(name or "")
 
-    def amend(self, name: str, change: Callable[[Standing], Standing]) -> None:
+    def amend(self, name: str, change: Callable[[AccountState], AccountState]) -> None:
         with contextlib.suppress(StoreError):
             self.accounts()  # another process may have learned something since
         if account := self.get(name):
-            standing = change(account.standing)
-            self._accounts[name] = attrs.evolve(account, standing=standing)
-            self._unsaved_standings[name] = standing
+            state = change(account.state)
+            self._accounts[name] = attrs.evolve(account, state=state)
+            self._unsaved_states[name] = state
             self._save()
 
-    def bury(self, login: Login, reason: str) -> None:
+    def mark_dead(self, login: Login, reason: str) -> None:
         if self._store:
             with contextlib.suppress(StoreError):  # the next refusal tries again
                 self._store.replace_login(login, login, dead=reason)
@@ -80,10 +80,10 @@ class Ledger:
 
     def _with_unsaved(self, stored: Account) -> Account:
         """Unless another proxy has saved newer figures in the meantime."""
-        unsaved = self._unsaved_standings.get(stored.name)
-        if unsaved and unsaved.checked_at >= stored.standing.checked_at:
-            return attrs.evolve(stored, standing=unsaved)
-        self._unsaved_standings.pop(stored.name, None)
+        unsaved = self._unsaved_states.get(stored.name)
+        if unsaved and unsaved.checked_at >= stored.state.checked_at:
+            return attrs.evolve(stored, state=unsaved)
+        self._unsaved_states.pop(stored.name, None)
         return stored
 
     def _follow_file(self) -> None:
@@ -100,14 +100,14 @@ class Ledger:
             self._inode = inode
 
     def _save(self) -> None:
-        if not (self._store and (self._unsaved_standings or self._unsaved_pins)):
+        if not (self._store and (self._unsaved_states or self._unsaved_pins)):
             return
         try:
-            self._store.save(self._unsaved_standings, self._unsaved_pins)
+            self._store.save(self._unsaved_states, self._unsaved_pins)
         except StoreError as error:
             if not self._warned:
                 logger.warning(f"{error} Quota and pins are kept in memory until it works again.")
             self._warned = True
         else:
             self._read_pins.update(self._unsaved_pins)
-            self._unsaved_standings, self._unsaved_pins, self._warned = {}, {}, False
+            self._unsaved_states, self._unsaved_pins, self._warned = {}, {}, False

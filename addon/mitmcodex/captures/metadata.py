@@ -14,12 +14,12 @@ KEY = "codex"
 """Its place in `flow.metadata`."""
 
 
-class UnreadableFacts(Exception):
+class UnreadableMetadata(Exception):
     """The message says why, and what to do."""
 
 
 @attrs.frozen(kw_only=True)
-class Facts:
+class TurnMetadata:
     version: int = VERSION
     kind: Literal["turn", "sibling", "socket", "other"]
     """Only a turn or a sibling call has the fields below."""
@@ -55,7 +55,7 @@ class Facts:
     pacing: list[tuple[int, int]] = attrs.field(factory=list)
 
     @classmethod
-    def of(cls, turn: Turn, number: int = 0, *, edited: bool = False) -> "Facts":
+    def of(cls, turn: Turn, number: int = 0, *, edited: bool = False) -> "TurnMetadata":
         """Text is made printable here: a flow with a lone surrogate in it cannot be saved."""
         request, failure = turn.request, turn.failure
         return cls(
@@ -86,14 +86,14 @@ class Facts:
         )
 
     @classmethod
-    def load(cls, stored: object) -> "Facts":
+    def load(cls, stored: object) -> "TurnMetadata":
         version = stored.get("version") if isinstance(stored, dict) else None
         if isinstance(version, int) and version > VERSION:
-            raise UnreadableFacts(f"it was written by a newer mitmcodex (format {version}). Upgrade mitmcodex")
+            raise UnreadableMetadata(f"it was written by a newer mitmcodex (format {version}). Upgrade mitmcodex")
         try:
             return msgspec.convert(stored, cls, builtin_types=(bytes,))
         except msgspec.ValidationError as error:
-            raise UnreadableFacts(f"its record of a turn is damaged ({error})") from None
+            raise UnreadableMetadata(f"its record of a turn is damaged ({error})") from None
 
     def dump(self) -> dict[str, Any]:
         """Plain values only, or mitmproxy cannot save the flow."""

@@ -4,8 +4,8 @@ from functools import cached_property
 
 import attrs
 
-from mitmcodex.captures.metadata import Facts
-from mitmcodex.conversation.reply import Reply
+from mitmcodex.captures.metadata import TurnMetadata
+from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.protocol import sse
 from mitmcodex.protocol.events import Event
@@ -20,9 +20,9 @@ class CaptureError(Exception):
 
 @attrs.frozen(slots=False, kw_only=True, repr=False)
 class CapturedTurn:
-    """A turn, or with `facts.kind == "sibling"` a call to a sibling route. Bodies are parsed on first use."""
+    """A turn, or with `meta.kind == "sibling"` a call to a sibling route. Bodies are parsed on first use."""
 
-    facts: Facts
+    meta: TurnMetadata
     started_at: float
     method: str
     headers: Headers
@@ -41,22 +41,22 @@ class CapturedTurn:
     @property
     def frame(self) -> bytes:
         """What the client sent."""
-        return self.body if self.facts.frame is None else self.facts.frame
+        return self.body if self.meta.frame is None else self.meta.frame
 
     @property
     def is_whole(self) -> bool:
         """Whether it asks for an answer to a whole conversation. A prewarm, or a delta with no history, does not."""
-        return self.facts.kind == "turn" and self.facts.complete and not self.facts.prewarm
+        return self.meta.kind == "turn" and self.meta.complete and not self.meta.prewarm
 
     @cached_property
     def request(self) -> Request:
         """A body that cannot be read gives a request with no items."""
-        return Turn.posted(Route(self.method, self.facts.target), self.headers, self.body).request
+        return Turn.posted(Route(self.method, self.meta.target), self.headers, self.body).request
 
     @cached_property
     def events(self) -> list[Event]:
         return sse.decode(self.response_body) if self.status == 200 else []
 
     @cached_property
-    def reply(self) -> Reply:
-        return Reply.of(self.events)
+    def reply(self) -> AssembledReply:
+        return AssembledReply.of(self.events)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import attrs
 
-from mitmcodex.captures.metadata import Facts
+from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation.transcript import Transcript
 from mitmcodex.conversation.turn import Attempt, Turn
@@ -30,7 +30,7 @@ class Frame(NamedTuple):
 
 
 @attrs.frozen(kw_only=True, repr=False)
-class Exchange:
+class SavedFlow:
     """One flow as it was saved, with its bodies decompressed."""
 
     id: str
@@ -69,27 +69,27 @@ def route_of(method: str, target: str, names: Iterable[str]) -> Route | None:
 
 
 @attrs.define
-class Rebuilder:
+class StockReader:
     """Use one for a whole file: it numbers the turns of each thread."""
 
     _counts: Counter[str] = attrs.field(factory=Counter)
 
-    def posted(self, exchange: Exchange) -> CapturedTurn:
+    def posted(self, saved: SavedFlow) -> CapturedTurn:
         """A turn that was POSTed, or a sibling call."""
-        own, status = exchange.credentials, exchange.status
-        turn = Turn.posted(exchange.route, exchange.shown(exchange.headers), own.mask(exchange.body))
-        turn.sent, turn.failure, turn.started_at = turn.request, None, exchange.started_at
-        body = own.mask(exchange.response_body or b"")
-        turn.reply.headers = exchange.shown(exchange.response_headers)
+        own, status = saved.credentials, saved.status
+        turn = Turn.posted(saved.route, saved.shown(saved.headers), own.mask(saved.body))
+        turn.sent, turn.failure, turn.started_at = turn.request, None, saved.started_at
+        body = own.mask(saved.response_body or b"")
+        turn.reply.headers = saved.shown(saved.response_headers)
         if status is not None and status >= 300:
             turn.failure = errors.from_response(status, turn.reply.headers, body)
-        elif exchange.route.is_turn and (exchange.response_body is not None or exchange.error):
+        elif saved.route.is_turn and (saved.response_body is not None or saved.error):
             turn.reply.deliver(turn.reply.receive(_events_in(body)))
-            _settle(turn, exchange)
+            _settle(turn, saved)
             body = sse.encode(turn.reply.received)
-        return attrs.evolve(self._record(turn, exchange.ended_at, status, body), resent=exchange.resent)
+        return attrs.evolve(self._record(turn, saved.ended_at, status, body), resent=saved.resent)
 
-    def socket(self, handshake: Exchange, stream: Iterable[Frame]) -> Iterator[CapturedTurn]:
+    def socket(self, handshake: SavedFlow, stream: Iterable[Frame]) -> Iterator[CapturedTurn]:
         """The turns on one socket. Only the history and the running response are held."""
         own = handshake.credentials
         transcript = Transcript(handshake.id, handshake.shown(handshake.headers), handshake.route.target)
@@ -115,7 +115,7 @@ class Rebuilder:
             yield self._socket_record(turn or _begin(transcript, frame, is_whole), handshake, handshake.ended_at)
             turn = None
 
-    def _socket_record(self, turn: Turn, handshake: Exchange, ended_at: float) -> CapturedTurn:
+    def _socket_record(self, turn: Turn, handshake: SavedFlow, ended_at: float) -> CapturedTurn:
         _settle(turn, handshake)
         stream, failure = turn.reply.received, turn.failure
         if failure and not failure.stream and all(event.type in {*events.OPENING, events.ERROR} for event in stream):
@@ -137,7 +137,7 @@ class Rebuilder:
                 thread = request.thread or turn.socket or ""
                 number = self._counts[thread] = self._counts[thread] + 1
         return CapturedTurn(
-            facts=Facts.of(turn, number),
+            meta=TurnMetadata.of(turn, number),
             started_at=turn.started_at,
             method=request.route.method,
             headers=request.headers,
@@ -163,17 +163,17 @@ def _receive(turn: Turn, event: Event, at: float) -> None:
     turn.reply.deliver(turn.reply.receive([event]) if is_opening else turn.receive([event], at))
 
 
-def _settle(turn: Turn, exchange: Exchange) -> None:
+def _settle(turn: Turn, saved: SavedFlow) -> None:
     """Give a response that has stopped its outcome."""
     if turn.reply.terminal is not None:
         try:
             turn.reply.raise_if_broken()
         except Failure as failure:
             turn.failure = failure
-    elif exchange.client_left:
+    elif saved.client_left:
         turn.cancelled = True
     else:
-        message = exchange.mask(exchange.error) or "The server stopped before the response was complete."
+        message = saved.mask(saved.error) or "The server stopped before the response was complete."
         turn.failure = Failure(502, {"type": "server_error", "code": "upstream_error", "message": message})
 
 

@@ -18,7 +18,7 @@ from mitmcodex.accounts import store as stores
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.exhaustion import local_time
 from mitmcodex.accounts.login import BadLogin, Login
-from mitmcodex.accounts.refresh import Spare
+from mitmcodex.accounts.refresh import TokenJournal
 from mitmcodex.accounts.status import status_of
 from mitmcodex.accounts.store import Store, StoreError
 from mitmcodex.cli import output
@@ -136,7 +136,7 @@ def remove(name: str) -> None:
     """Delete an account and its tokens."""
     with _store() as store:
         store.remove(name)
-        Spare.of(store.path, name).discard()
+        TokenJournal.of(store.path, name).discard()
     click.echo(f"Removed {name}.")
 
 

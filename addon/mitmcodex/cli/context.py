@@ -9,7 +9,7 @@ import click
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, rows
-from mitmcodex.conversation.token_estimates import OUTPUT, Scales
+from mitmcodex.conversation.token_estimates import OUTPUT, TokenEstimator
 from mitmcodex.display.listing import short_thread, thread_of
 from mitmcodex.protocol.text import one_line
 
@@ -30,7 +30,7 @@ _LETTERS = {
 
 
 @attrs.frozen
-class Window:
+class ContextUse:
     """All that is kept of a turn."""
 
     n: int
@@ -42,10 +42,10 @@ class Window:
     shares: dict[str, int]
 
     @classmethod
-    def of(cls, row: int, turn: CapturedTurn, scales: Scales) -> "Window":
-        counted = turn.facts.usage.input if turn.facts.usage else 0
-        found = scales.shares(turn.request, counted or None)
-        return cls(row, thread_of(turn.facts), turn.facts.number, counted or sum(found.values()), not counted, found)
+    def of(cls, row: int, turn: CapturedTurn, estimator: TokenEstimator) -> "ContextUse":
+        counted = turn.meta.usage.input if turn.meta.usage else 0
+        found = estimator.shares(turn.request, counted or None)
+        return cls(row, thread_of(turn.meta), turn.meta.number, counted or sum(found.values()), not counted, found)
 
     @property
     def tokens_text(self) -> str:
@@ -58,16 +58,16 @@ class Window:
 @click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each turn.")
 def context(file: Path, n: int | None, as_json: bool) -> None:
     """Show what fills the model's window, turn by turn, or in turn N."""
-    scales = Scales()
+    estimator = TokenEstimator()
     if n is not None:
-        _report([Window.of(n, rows.pick(file, n)[0], scales)], as_json, turn_by_turn=False)
+        _report([ContextUse.of(n, rows.pick(file, n)[0], estimator)], as_json, turn_by_turn=False)
         return
     with rows.numbered(file) as numbered:
-        windows = (Window.of(row, turn, scales) for row, turn in numbered if turn.is_whole)
+        windows = (ContextUse.of(row, turn, estimator) for row, turn in numbered if turn.is_whole)
         _report(windows, as_json, turn_by_turn=True)
 
 
-def _report(windows: Iterable[Window], as_json: bool, *, turn_by_turn: bool) -> None:
+def _report(windows: Iterable[ContextUse], as_json: bool, *, turn_by_turn: bool) -> None:
     if as_json:
         with rows.json_list() as append:
             for window in windows:
@@ -78,7 +78,7 @@ def _report(windows: Iterable[Window], as_json: bool, *, turn_by_turn: bool) -> 
         click.echo("No turn in this capture holds a whole conversation. Name one: context FILE N.", err=True)
 
 
-def _print(windows: Sequence[Window], *, turn_by_turn: bool) -> None:
+def _print(windows: Sequence[ContextUse], *, turn_by_turn: bool) -> None:
     if turn_by_turn:
         largest = max(window.tokens for window in windows)
         click.echo(f"{'N':>4}  {'thread':8}  {'turn':>4}  {'tokens':>9}")
@@ -96,7 +96,7 @@ def _print(windows: Sequence[Window], *, turn_by_turn: bool) -> None:
     click.echo("Totals are the backend's, unless marked ~. Their shares are estimated from bytes.")
 
 
-def _stack(window: Window, largest: int) -> str:
+def _stack(window: ContextUse, largest: int) -> str:
     grouped: Counter[str] = Counter()
     for kind, tokens in window.shares.items():
         grouped[_group(kind)] += tokens

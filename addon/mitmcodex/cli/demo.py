@@ -39,7 +39,7 @@ def demo(client: str, write: Path | None) -> None:
         except (ProxyError, OSError, RuntimeError) as error:
             hint = "\nIf this Codex is too old, try --client scripted." if binary else ""
             raise click.ClickException(f"{error}{hint}") from None
-        turns = [turn for turn in flowfile.read(capture) if turn.facts.kind == "turn" and not turn.facts.prewarm]
+        turns = [turn for turn in flowfile.read(capture) if turn.meta.kind == "turn" and not turn.meta.prewarm]
         _show(turns, backend)
         click.echo("\nmitmdump printed:")
         click.echo("\n".join(f"  {line}" for line in proxy.output.splitlines() if " | turn " in line) + "\n")
@@ -69,8 +69,8 @@ def _show(turns: list[CapturedTurn], backend: FakeBackend) -> None:
     table = output.table("turn", "the client sent", "the model saw", "account", show_lines=True)
     for turn, seen in zip(turns, _answered(backend), strict=False):
         sent = Request.parse(Route(), {}, turn.frame).items
-        accounts = (f"{a.account} ({a.status})" if a.code else a.account or "" for a in turn.facts.attempts)
-        table.add_row(str(turn.facts.number), _listing(sent), _listing(map(Item.of, seen.items)), "\n".join(accounts))
+        accounts = (f"{a.account} ({a.status})" if a.code else a.account or "" for a in turn.meta.attempts)
+        table.add_row(str(turn.meta.number), _listing(sent), _listing(map(Item.of, seen.items)), "\n".join(accounts))
     output.console().print(table)
 
 
@@ -102,8 +102,8 @@ def _checks(turns: list[CapturedTurn], backend: FakeBackend, retries: int, writt
             any(part in text for text in last) for part in story
         ),
         "the client sent only deltas, on one socket, with no retry": retries == 0
-        and len({turn.facts.socket for turn in turns}) == 1
-        and all(turn.facts.incremental for turn in turns[1:]),
+        and len({turn.meta.socket for turn in turns}) == 1
+        and all(turn.meta.incremental for turn in turns[1:]),
         "the backend got one whole HTTPS request for each turn, and found no fault": len(answered) == len(turns) == 3
         and not backend.rejections,
         "the conversation moved to 'work' when 'personal' ran out": [seen.account for seen in answered]

@@ -8,7 +8,7 @@ import click
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, rows
 from mitmcodex.display import layout
-from mitmcodex.display.diff_page import TurnDiff, is_baseline
+from mitmcodex.display.diff_page import TurnDiff, can_be_previous
 from mitmcodex.display.listing import thread_of
 
 _HELD_TURNS = 4
@@ -41,9 +41,9 @@ def _with_previous(file: Path, wanted: int) -> list[tuple[int, CapturedTurn]]:
     with rows.numbered(file) as numbered:
         for row, turn in rows.up_to(file, wanted, numbered):
             recent.append((row, turn))
-            if row < wanted and is_baseline(turn):
-                latest[thread_of(turn.facts)] = row
-    previous = latest.get(thread_of(turn.facts))
+            if row < wanted and can_be_previous(turn):
+                latest[thread_of(turn.meta)] = row
+    previous = latest.get(thread_of(turn.meta))
     if previous is None:
         raise rows.NoSuchTurn(f"No turn of its thread comes before row {wanted} in {file}. Name two: diff FILE N M.")
     held = dict(recent).get(previous)

@@ -28,9 +28,9 @@ def lint(file: Path, as_json: bool) -> None:
     def counting(turns: Iterable[CapturedTurn]) -> Iterator[CapturedTurn]:
         nonlocal checked, partial
         for turn in turns:
-            if turn.facts.kind == "turn" and not turn.facts.prewarm:
+            if turn.meta.kind == "turn" and not turn.meta.prewarm:
                 checked += 1
-                partial += not turn.facts.complete
+                partial += not turn.meta.complete
             yield turn
 
     with reading(file) as turns:

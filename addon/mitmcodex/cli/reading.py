@@ -36,7 +36,7 @@ def reading(path: Path) -> Iterator[Iterator[CapturedTurn]]:
         try:
             with _printing_afterwards(), bar:
                 for record in flowfile.read(path, lambda done, size: bar.update(task, completed=done, total=size)):
-                    has_turns |= record.facts.kind == "turn"
+                    has_turns |= record.meta.kind == "turn"
                     yield record
         except CaptureError as error:
             problems.append(error)

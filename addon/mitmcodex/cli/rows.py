@@ -24,7 +24,7 @@ class NoSuchTurn(click.ClickException):
 def numbered(path: Path) -> Iterator[Iterator[tuple[int, CapturedTurn]]]:
     """In the file's order, prewarms included, and without the calls to sibling routes."""
     with reading(path) as records:
-        yield enumerate((record for record in records if record.facts.kind == "turn"), 1)
+        yield enumerate((record for record in records if record.meta.kind == "turn"), 1)
 
 
 def up_to(path: Path, last: int, rows: Iterable[tuple[int, CapturedTurn]]) -> Iterator[tuple[int, CapturedTurn]]:

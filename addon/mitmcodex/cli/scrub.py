@@ -29,9 +29,9 @@ def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[
     scrubber = Scrubber(secrets, dict(renames))
     try:
         with saving(target) as file:
-            tally = scrubbing.scrub(source, file, scrubber)
+            counts = scrubbing.scrub(source, file, scrubber)
             file.flush()
-            if (draft := Path(file.name)).is_file() and not tally.emptied and not _has_outline(draft, outline):
+            if (draft := Path(file.name)).is_file() and not counts.emptied and not _has_outline(draft, outline):
                 raise Unreadable(
                     "Nothing was written: the copy would no longer replay, because a replaced text is also part of "
                     "the protocol. Give --secret and --replace longer texts, such as a whole path."
@@ -39,21 +39,21 @@ def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[
     except CaptureError as error:
         raise Unreadable(str(error)) from None
     replaced = ", ".join(f"{kind}: {count}" for kind, count in scrubber.counts().items())
-    click.echo(printable(f"Wrote {tally.written} flows to {target}. Replaced {replaced}."))
+    click.echo(printable(f"Wrote {counts.written} flows to {target}. Replaced {replaced}."))
     for text in scrubber.unmet():  # a secret is not printed
         given = f"--secret number {secrets.index(text) + 1}" if text in secrets else f"--replace {printable(text)}"
         click.echo(f"Warning: {given} matched nothing. Check its spelling and case.", err=True)
-    if tally.left_out:
-        click.echo(f"Flows left out, because they are not Codex's: {tally.left_out}.")
-    if tally.emptied:
-        click.echo(f"Bodies left empty, because they cannot be decompressed: {tally.emptied}.")
+    if counts.left_out:
+        click.echo(f"Flows left out, because they are not Codex's: {counts.left_out}.")
+    if counts.emptied:
+        click.echo(f"Bodies left empty, because they cannot be decompressed: {counts.emptied}.")
     click.echo("Only known forms are found. Read it before you commit it, with `mitmcodex show`.", err=True)
 
 
 def _outline(capture: Iterable[CapturedTurn]) -> list[tuple[str, ...]]:
     """What a replay leans on, and scrubbing must not change."""
     return [
-        (turn.facts.outcome, *(item.type for item in turn.reply.items)) for turn in capture if turn.facts.kind == "turn"
+        (turn.meta.outcome, *(item.type for item in turn.reply.items)) for turn in capture if turn.meta.kind == "turn"
     ]
 
 

@@ -26,7 +26,7 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     columns = listing.columns(width)
     with rows.numbered(file) as numbered:
-        chosen = ((row, turn) for row, turn in numbered if thread in turn.facts.thread)
+        chosen = ((row, turn) for row, turn in numbered if thread in turn.meta.thread)
         if as_json:
             with rows.json_list() as append:
                 for row, turn in chosen:

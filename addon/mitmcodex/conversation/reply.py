@@ -35,7 +35,7 @@ class Usage:
 
 
 @attrs.define(repr=False)
-class Reply:
+class AssembledReply:
     """Events are first received from the backend, then delivered to the client.
 
     A plugin or an addon may hold one back in between. History is made of what was delivered.
@@ -52,7 +52,7 @@ class Reply:
     _streamed_an_item: bool = False
 
     @classmethod
-    def of(cls, stream: Sequence[Event]) -> "Reply":
+    def of(cls, stream: Sequence[Event]) -> "AssembledReply":
         """The reply that a whole stream makes when nothing is held back."""
         reply = cls()
         reply.deliver(reply.receive(stream))

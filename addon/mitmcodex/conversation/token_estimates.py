@@ -13,7 +13,7 @@ from mitmcodex.protocol.request import Request
 BYTES_PER_TOKEN = 4
 """A rule of thumb."""
 IMAGE_TOKENS = 1500
-"""Another. An image costs by its pixels, which the model's side scales down, and not by its bytes."""
+"""Another. An image costs by its pixels, which the model's side estimator down, and not by its bytes."""
 OUTPUT = "output of "
 """Followed by a tool's name, it names a share."""
 
@@ -28,7 +28,7 @@ class _Weight:
 
 
 @attrs.define
-class Scales:
+class TokenEstimator:
     """It remembers the last request's items, most of which the next one repeats."""
 
     _known: dict[bytes, _Weight] = attrs.field(factory=dict)

@@ -4,7 +4,7 @@ from typing import Literal
 
 import attrs
 
-from mitmcodex.conversation.reply import Reply
+from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.protocol import errors, events, jsontext, routes
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
@@ -67,7 +67,7 @@ class Turn:
     """The outgoing copy, which plugins and addons may replace."""
     verdicts: list[Verdict] = attrs.field(factory=list)
     attempts: list[Attempt] = attrs.field(factory=list)
-    reply: Reply = attrs.field(factory=Reply)
+    reply: AssembledReply = attrs.field(factory=AssembledReply)
     cancelled: bool = False
     started_at: float = 0.0
     """Unix time."""

@@ -13,7 +13,7 @@ from mitmcodex.protocol.request import Request
 _MARKS = {"added": "+", "removed": "-", "changed": "~"}
 
 
-def is_baseline(turn: CapturedTurn) -> bool:
+def can_be_previous(turn: CapturedTurn) -> bool:
     """Whether it can be the next turn's "previous turn". The client never continued one that the user resent."""
     return turn.is_whole and not turn.resent
 
@@ -30,17 +30,17 @@ class TurnDiff:
 
     @property
     def is_estimate(self) -> bool:
-        return not (self.before.facts.usage and self.after.facts.usage)
+        return not (self.before.meta.usage and self.after.meta.usage)
 
     @property
     def changed_account(self) -> bool:
-        old, new = self.before.facts, self.after.facts
+        old, new = self.before.meta, self.after.meta
         return bool(old.attempts and new.attempts) and old.account != new.account
 
     @property
     def lost_tokens(self) -> int:
         """The tokens that the cache could have served had the start stayed the same, less those that it did."""
-        old, new = self.before.facts.usage, self.after.facts.usage
+        old, new = self.before.meta.usage, self.after.meta.usage
         if old and new:
             return max(0, min(old.input, new.input) - new.cached)
         if self.diff.broke_at is None:
@@ -62,7 +62,7 @@ class TurnDiff:
             "common_items": self.diff.common_items,
             "prefix_break": None if at is None else {"item" if isinstance(at, int) else "field": at},
             "changed_account": self.changed_account,
-            "cached_tokens": self.after.facts.usage.cached if self.after.facts.usage else None,
+            "cached_tokens": self.after.meta.usage.cached if self.after.meta.usage else None,
             "lost_cached_tokens": self.lost_tokens,
             "estimated": self.is_estimate,
             "fields": [attrs.asdict(change) for change in self.diff.fields],
@@ -70,7 +70,7 @@ class TurnDiff:
         }
 
     def _findings(self) -> list[Block]:
-        old, new, at = self.before.facts, self.after.facts, self.diff.broke_at
+        old, new, at = self.before.meta, self.after.meta, self.diff.broke_at
         if at is None:
             found = [f"The prefix holds: {counted(self.diff.common_items, 'item')} unchanged."]
         elif isinstance(at, int):
@@ -81,7 +81,7 @@ class TurnDiff:
         if not (old.complete and new.complete):
             found.append("One of the two holds only a part of its conversation.")
         if self.changed_account:
-            accounts = " to ".join(facts.account or "the client's own" for facts in (old, new))
+            accounts = " to ".join(meta.account or "the client's own" for meta in (old, new))
             found.append(f"The account changed from {accounts}, and accounts may not share a cache.")
         if new.usage:
             found.append(f"The backend had {new.usage.cached:,} of {new.usage.input:,} tokens cached.")
@@ -94,4 +94,4 @@ class TurnDiff:
 
 
 def _estimate(request: Request) -> int:
-    return sum(token_estimates.Scales().shares(request).values())
+    return sum(token_estimates.TokenEstimator().shares(request).values())

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from mitmcodex.captures.metadata import Facts
+from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.display import rendering
 from mitmcodex.protocol.text import one_line
@@ -44,9 +44,9 @@ def heading(names: Iterable[str] = _COLUMNS) -> str:
     return _line(names, {name: name for name in _COLUMNS})
 
 
-def thread_of(facts: Facts) -> str:
+def thread_of(meta: TurnMetadata) -> str:
     """A client that names no thread has one for each socket."""
-    return facts.thread or facts.socket or ""
+    return meta.thread or meta.socket or ""
 
 
 def short_thread(thread: str) -> str:
@@ -55,51 +55,51 @@ def short_thread(thread: str) -> str:
 
 
 def row_text(row: int, turn: CapturedTurn, names: Iterable[str] = _COLUMNS) -> str:
-    facts = turn.facts
-    usage = None if facts.prewarm else facts.usage
+    meta = turn.meta
+    usage = None if meta.prewarm else meta.usage
     cells = (
         row,
         f"{_started(turn).astimezone():%m-%d %H:%M:%S}",
-        short_thread(facts.thread),
-        "-" if facts.prewarm else facts.number,
-        one_line(facts.model, 24) or "-",
-        one_line(facts.account or "-", 24),
-        f"{facts.new_items}/{facts.items}",
+        short_thread(meta.thread),
+        "-" if meta.prewarm else meta.number,
+        one_line(meta.model, 24) or "-",
+        one_line(meta.account or "-", 24),
+        f"{meta.new_items}/{meta.items}",
         *((usage.input, usage.cached, usage.output) if usage else "---"),
-        "prewarm" if facts.prewarm and facts.outcome == "completed" else facts.outcome,
+        "prewarm" if meta.prewarm and meta.outcome == "completed" else meta.outcome,
         _last_item(turn, 60),
     )
     return _line(names, dict(zip(_COLUMNS, cells, strict=True)))
 
 
 def row_json(row: int, turn: CapturedTurn) -> dict[str, Any]:
-    facts = turn.facts
-    failed = facts.error_code or facts.error_message
+    meta = turn.meta
+    failed = meta.error_code or meta.error_message
     return {
         "n": row,
         "started_at": _started(turn).isoformat(timespec="milliseconds"),
-        "thread": facts.thread,
-        "turn": facts.number,
-        "prewarm": facts.prewarm,
-        "model": facts.model,
-        "account": facts.account,
-        "socket": facts.socket,
-        "incremental": facts.incremental,
-        "complete": facts.complete,
+        "thread": meta.thread,
+        "turn": meta.number,
+        "prewarm": meta.prewarm,
+        "model": meta.model,
+        "account": meta.account,
+        "socket": meta.socket,
+        "incremental": meta.incremental,
+        "complete": meta.complete,
         "rebuilt": turn.rebuilt,
-        "edited": facts.edited,
-        "items": facts.items,
-        "new_items": facts.new_items,
+        "edited": meta.edited,
+        "items": meta.items,
+        "new_items": meta.new_items,
         "last_item": _last_item(turn, 200),
         "request_bytes": len(turn.body),
-        "outcome": facts.outcome,
-        "error": {"code": facts.error_code, "message": facts.error_message} if failed else None,
-        "response_id": facts.response_id,
-        "usage": attrs.asdict(facts.usage) if facts.usage else None,
-        "seconds": facts.seconds,
-        "first_output": facts.first_output,
-        "attempts": [attrs.asdict(attempt) for attempt in facts.attempts],
-        "verdicts": [attrs.asdict(verdict) for verdict in facts.verdicts],
+        "outcome": meta.outcome,
+        "error": {"code": meta.error_code, "message": meta.error_message} if failed else None,
+        "response_id": meta.response_id,
+        "usage": attrs.asdict(meta.usage) if meta.usage else None,
+        "seconds": meta.seconds,
+        "first_output": meta.first_output,
+        "attempts": [attrs.asdict(attempt) for attempt in meta.attempts],
+        "verdicts": [attrs.asdict(verdict) for verdict in meta.verdicts],
     }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
-from mitmcodex.captures.metadata import Facts
+from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation.turn import Attempt, Verdict
 from mitmcodex.display import rendering
@@ -29,17 +29,17 @@ def whole_page(turn: CapturedTurn, *, full: bool) -> list[Section]:
 
 def journey(turn: CapturedTurn) -> Section:
     """What happened to the turn on its way, in order."""
-    facts = turn.facts
+    meta = turn.meta
     sent = _client_sent(turn)
-    was_changed = facts.edited or any(verdict.action == "rewrite" and verdict.enforced for verdict in facts.verdicts)
+    was_changed = meta.edited or any(verdict.action == "rewrite" and verdict.enforced for verdict in meta.verdicts)
     blocks = [Block(sent.title) if was_changed else sent]  # what was taken out must not come back in an export
-    blocks += [_verdict(verdict) for verdict in facts.verdicts if verdict.phase == "request"]
-    if facts.edited:
+    blocks += [_verdict(verdict) for verdict in meta.verdicts if verdict.phase == "request"]
+    if meta.edited:
         blocks.append(Block("edited in mitmproxy, by you or by an addon"))
-    blocks += [_attempt(number, attempt) for number, attempt in enumerate(facts.attempts, 1)]
-    blocks += [_verdict(verdict) for verdict in facts.verdicts if verdict.phase != "request"]
-    name = "Prewarm" if facts.prewarm else f"Turn {facts.number}"
-    return Section(f"{name} of thread {facts.thread or '-'}", [*blocks, _outcome(facts)])
+    blocks += [_attempt(number, attempt) for number, attempt in enumerate(meta.attempts, 1)]
+    blocks += [_verdict(verdict) for verdict in meta.verdicts if verdict.phase != "request"]
+    name = "Prewarm" if meta.prewarm else f"Turn {meta.number}"
+    return Section(f"{name} of thread {meta.thread or '-'}", [*blocks, _outcome(meta)])
 
 
 def conversation(turn: CapturedTurn, *, full: bool, width: int | None = None, height: int | None = None) -> Section:
@@ -70,7 +70,7 @@ def reply(turn: CapturedTurn) -> Section:
         body = rendering.pretty(turn.response_body)
         return Section("No reply", [Block(f"status {turn.status}", body)] if body else [])
     # Only a denial is known to have kept back the items after the last one that was delivered.
-    delivered = turn.facts.delivered_items if turn.facts.outcome == "denied" else None
+    delivered = turn.meta.delivered_items if turn.meta.outcome == "denied" else None
     title = f"Reply {turn.reply.id}: {counted(len(turn.events), 'event')}"
     return Section(title, rendering.reply_blocks(turn.events, delivered))
 
@@ -90,7 +90,7 @@ def story(turns: Iterable[CapturedTurn]) -> Iterator[Section]:
     shown: dict[str, CapturedTurn] = {}
     for turn in turns:
         section = conversation(turn, full=True)
-        if (last := shown.get(thread_of(turn.facts))) and turn.request.opaque is None:
+        if (last := shown.get(thread_of(turn.meta))) and turn.request.opaque is None:
             diff = Diff.between(last.request, turn.request)
             settings = len(section.blocks) - len(turn.request.items)
             known = diff.common_items
@@ -99,7 +99,7 @@ def story(turns: Iterable[CapturedTurn]) -> Iterator[Section]:
             above = [Block(f"{counted(known, 'item')} as above")] if known else []
             blocks = [*section.blocks[: settings if diff.fields else 0], *above, *section.blocks[settings + known :]]
             section = attrs.evolve(section, blocks=blocks)
-        shown[thread_of(turn.facts)] = turn
+        shown[thread_of(turn.meta)] = turn
         yield from (journey(turn), section, reply(turn))
 
 
@@ -111,20 +111,20 @@ def _repeated_output(last: CapturedTurn, turn: CapturedTurn, start: int) -> int:
 
 
 def _new_from(turn: CapturedTurn) -> int:
-    """The facts count the client's items, and a plugin or an edit may have added or removed some."""
-    facts, items = turn.facts, turn.request.items
-    return len(items) - facts.new_items if len(items) == facts.items else first_unanswered(items)
+    """The metadata counts the client's items, and a plugin or an edit may have added or removed some."""
+    meta, items = turn.meta, turn.request.items
+    return len(items) - meta.new_items if len(items) == meta.items else first_unanswered(items)
 
 
 def _conversation_title(turn: CapturedTurn) -> str:
-    facts = turn.facts
-    if not facts.complete:
+    meta = turn.meta
+    if not meta.complete:
         return "Only a part of the conversation"
-    if facts.prewarm:
+    if meta.prewarm:
         return "Kept for the next turn"
-    if facts.outcome == "running":
+    if meta.outcome == "running":
         return "For the model"
-    was_refused = facts.outcome in ("denied", "failed", "cancelled") and not turn.reply.id
+    was_refused = meta.outcome in ("denied", "failed", "cancelled") and not turn.reply.id
     return "Not answered by the model" if was_refused else "What the model saw"
 
 
@@ -148,8 +148,8 @@ def _folded(blocks: list[Block], height: int) -> list[Block]:
 
 
 def _client_sent(turn: CapturedTurn) -> Block:
-    if turn.facts.socket is None:
-        posted = turn if turn.facts.frame is None else attrs.evolve(turn, body=turn.frame)
+    if turn.meta.socket is None:
+        posted = turn if turn.meta.frame is None else attrs.evolve(turn, body=turn.frame)
         return Block(
             f"the client sent a POST of {size_text(len(turn.frame))}", rendering.last_items(posted.request.items)
         )
@@ -169,14 +169,14 @@ def _verdict(verdict: Verdict) -> Block:
     return Block(f"plugin {verdict.plugin}, on the {verdict.phase.replace('_', ' ')}: {action}", verdict.reason)
 
 
-def _outcome(facts: Facts) -> Block:
-    title = facts.outcome + (f" ({facts.error_code})" if facts.error_code else "")
-    if facts.prewarm:
-        return Block(f"{title}: a prewarm only stores its items", facts.error_message)
-    if facts.seconds is not None:
-        title += f" after {facts.seconds:.2f} s"
-    if facts.first_output is not None:
-        title += f", with the first output after {facts.first_output:.2f} s"
+def _outcome(meta: TurnMetadata) -> Block:
+    title = meta.outcome + (f" ({meta.error_code})" if meta.error_code else "")
+    if meta.prewarm:
+        return Block(f"{title}: a prewarm only stores its items", meta.error_message)
+    if meta.seconds is not None:
+        title += f" after {meta.seconds:.2f} s"
+    if meta.first_output is not None:
+        title += f", with the first output after {meta.first_output:.2f} s"
     return Block(
-        title, "\n".join(filter(None, (rendering.usage_text(facts.usage) if facts.usage else "", facts.error_message)))
+        title, "\n".join(filter(None, (rendering.usage_text(meta.usage) if meta.usage else "", meta.error_message)))
     )

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mitmcodex.conversation.reply import Reply, Usage, item_in
+from mitmcodex.conversation.reply import AssembledReply, Usage, item_in
 from mitmcodex.display.layout import Block, counted
 from mitmcodex.protocol import events, frames, jsontext
 from mitmcodex.protocol.events import Event
@@ -86,7 +86,7 @@ def tools_text(tools: object, *, full: bool = False) -> str:
 
 def reply_blocks(stream: Sequence[Event], delivered: int | None = None) -> list[Block]:
     """The finished items, then those that the stream only began. Items after `delivered` never reached the client."""
-    blocks = [item_block(item) for item in Reply.of(stream).items]
+    blocks = [item_block(item) for item in AssembledReply.of(stream).items]
     if delivered is not None:
         blocks[delivered:] = [Block(f"{b.title}, withheld from the client", b.body, "!") for b in blocks[delivered:]]
     return blocks + _unfinished(stream)

@@ -8,7 +8,7 @@ from typing import Literal
 import attrs
 
 from mitmcodex.conversation.turn import Outcome, Turn
-from mitmcodex.lint.faults import Fault, Mark, Tally, doubled
+from mitmcodex.lint.faults import Fault, IdIndex, Mark, doubled
 from mitmcodex.protocol import errors, jsontext
 from mitmcodex.protocol.headers import WINDOW_ID
 from mitmcodex.protocol.items import COMPACTIONS, Item, Items
@@ -108,8 +108,8 @@ class _Last:
 @attrs.define(repr=False)
 class _Thread:
     last: _Last | None = None
-    tally: Tally = attrs.field(factory=Tally)
-    rewritten: Tally = attrs.field(factory=Tally)
+    index: IdIndex = attrs.field(factory=IdIndex)
+    rewritten: IdIndex = attrs.field(factory=IdIndex)
     reported: set[tuple[str, str]] = attrs.field(factory=set)
     reconnected: deque[bool] = attrs.field(factory=lambda: deque(maxlen=_RECENT))
     """For each recent request that was answered, whether it took a new socket for no good reason."""
@@ -118,7 +118,7 @@ class _Thread:
 
     @property
     def weight(self) -> int:
-        return len(self.tally) + len(self.rewritten) + len(self.reported) + len(self.last.answer if self.last else ())
+        return len(self.index) + len(self.rewritten) + len(self.reported) + len(self.last.answer if self.last else ())
 
     def check(self, step: Step) -> list[Fault]:
         """A fault stays in the history, and is reported only where it first shows."""
@@ -145,16 +145,16 @@ class _Thread:
             return list(self._unknown_parent(step))
         if last and follows and step.form == "rebuilt":
             marks = [Mark.of(item) for item in items[last.count + len(last.answer) :]]
-            faults = self.tally.extend([likeness.mark for likeness in last.answer] + marks)
+            faults = self.index.extend([likeness.mark for likeness in last.answer] + marks)
             faults += _echoes(marks)
         else:
-            faults = self.tally.replace(items)
+            faults = self.index.replace(items)
             is_next = last and (follows or not step.incremental) and last.started_at <= step.started_at
             if last and is_next and not (last.prewarm or step.prewarm):
                 faults = [*self._continuity(last, step), *faults]
         opening = last.opening if last and follows else None  # it may be large, and has not changed
         self.last = _Last(
-            count=self.tally.count,
+            count=self.index.count,
             question=_Likeness.of(items[-1]) if items else None,
             opening=opening or (_Likeness.of(items[0]) if items else None),
             answer=[_Likeness.of(item) for item in step.answer] if step.outcome in FINISHED else [],
@@ -165,7 +165,7 @@ class _Thread:
             outcome=step.outcome,
             started_at=step.started_at,
         )
-        return faults if step.prewarm else faults + self.tally.unanswered()
+        return faults if step.prewarm else faults + self.index.unanswered()
 
     def _unknown_parent(self, step: Step) -> Iterator[Fault]:
         parent = jsontext.as_text(step.request.get("previous_response_id"))

@@ -39,7 +39,7 @@ class Mark(NamedTuple):
 
 
 @attrs.define(repr=False)
-class Tally:
+class IdIndex:
     """The ids in a history. It takes each item once, so a longer history costs only what it adds."""
 
     count: int = 0

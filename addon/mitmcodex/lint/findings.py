@@ -33,9 +33,9 @@ class Finding:
 def lint(turns: Iterable[CapturedTurn]) -> Iterator[Finding]:
     """Each fault, once, at the turn where it first shows. Sibling calls are passed over."""
     checker, clients = Checker(), _Clients()
-    for row, turn in enumerate((turn for turn in turns if turn.facts.kind == "turn"), start=1):
+    for row, turn in enumerate((turn for turn in turns if turn.meta.kind == "turn"), start=1):
         for fault in (Checker() if turn.resent else checker).check(_step(turn, clients.request_of(turn))):
-            yield Finding(row, turn.facts.thread, turn.facts.number, fault.kind, fault.message)
+            yield Finding(row, turn.meta.thread, turn.meta.number, fault.kind, fault.message)
 
 
 @attrs.define
@@ -48,27 +48,27 @@ class _Clients:
 
     def request_of(self, turn: CapturedTurn) -> Request | None:
         """None if the whole of it is not known."""
-        facts = turn.facts
-        request = self._rebuild(turn) if facts.complete else None
-        if facts.socket and facts.outcome in FINISHED:
-            self._forget(facts.socket)
+        meta = turn.meta
+        request = self._rebuild(turn) if meta.complete else None
+        if meta.socket and meta.outcome in FINISHED:
+            self._forget(meta.socket)
             if request and _is_answer_known(turn):
                 items = (*request.items, *turn.reply.items)
                 size = sum(len(item.raw) + _ITEM_OVERHEAD for item in items) + _ITEM_OVERHEAD
                 while self._histories and self._size + size > _MAX_HISTORIES:
                     self._forget(next(iter(self._histories)))
-                self._histories[facts.socket] = items, size
+                self._histories[meta.socket] = items, size
                 self._size += size
         return request
 
     def _rebuild(self, turn: CapturedTurn) -> Request | None:
-        facts = turn.facts
-        if not (facts.edited or any(verdict.action == "rewrite" for verdict in facts.verdicts)):
+        meta = turn.meta
+        if not (meta.edited or any(verdict.action == "rewrite" for verdict in meta.verdicts)):
             return turn.request
         own = Turn.posted(turn.request.route, turn.headers, turn.frame).request
-        if not facts.incremental:
+        if not meta.incremental:
             return own
-        history = self._histories.get(facts.socket or "")
+        history = self._histories.get(meta.socket or "")
         return attrs.evolve(own, items=history[0] + own.items) if history else None
 
     def _forget(self, socket: str) -> None:
@@ -77,20 +77,20 @@ class _Clients:
 
 def _is_answer_known(turn: CapturedTurn) -> bool:
     """The flow has the backend's items, and an addon may have kept any one of them from the client."""
-    return turn.facts.delivered_items == len(turn.reply.items)
+    return turn.meta.delivered_items == len(turn.reply.items)
 
 
 def _step(turn: CapturedTurn, meant: Request | None) -> Step:
-    facts = turn.facts
+    meta = turn.meta
     return Step(
         request=meant or turn.request,
         form="whole" if meant else "unknown",
         rewritten=None if meant is turn.request else turn.request.items,
-        socket=facts.socket,
-        incremental=facts.incremental,
-        prewarm=facts.prewarm,
-        outcome=facts.outcome if _is_answer_known(turn) else "incomplete",
-        error_code=facts.error_code,
+        socket=meta.socket,
+        incremental=meta.incremental,
+        prewarm=meta.prewarm,
+        outcome=meta.outcome if _is_answer_known(turn) else "incomplete",
+        error_code=meta.error_code,
         answer=turn.reply.items,
         started_at=turn.started_at,
     )

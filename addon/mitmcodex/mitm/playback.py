@@ -20,8 +20,8 @@ from mitmcodex.mitm import options
 from mitmcodex.mitm.files import flowfile
 from mitmcodex.mitm.services import Services
 from mitmcodex.mitm.ui.log import say
-from mitmcodex.playback.matching import Gist, Matcher
-from mitmcodex.playback.upstream import Recording, Take
+from mitmcodex.playback.matching import Matcher, MatchKey
+from mitmcodex.playback.upstream import Playback, RecordedTurn
 from mitmcodex.secrets.fakes import masked
 
 _OPTIONS: dict[str, tuple[Any, Any, str]] = {
@@ -35,10 +35,10 @@ _LISTED = 20
 
 
 @attrs.define(eq=False)
-class Playback:
+class PlaybackAddon:
     services: Services
     name: str = "codex-playback"
-    _recording: Recording | None = None
+    _recording: Playback | None = None
     _loaded: tuple[str, Matcher] | None = None
     _misses: list[str] = attrs.field(factory=list)
 
@@ -79,9 +79,9 @@ class Playback:
             self._loaded = given.codex_replay, matcher
         self._recording.paced, self._recording.patience = given.codex_replay_pacing, given.codex_replay_wait
 
-    def _open(self, path: Path, matcher: Matcher) -> Recording:
+    def _open(self, path: Path, matcher: Matcher) -> Playback:
         try:
-            recording = Recording(matcher, list(takes_in(path, matcher)), on_miss=self._missed, mask=masked)
+            recording = Playback(matcher, list(_recorded_turns(path, matcher)), on_miss=self._missed, mask=masked)
         except CaptureError as error:
             raise OptionsError(f"codex_replay: {error}") from None
         if not recording.turns:
@@ -93,29 +93,29 @@ class Playback:
         say(f"mitmcodex: replay miss: {message}", logging.WARNING)
 
 
-def takes_in(path: Path, matcher: Matcher) -> Iterator[Take]:
+def _recorded_turns(path: Path, matcher: Matcher) -> Iterator[RecordedTurn]:
     for turn in flowfile.read(path):
-        facts, route = turn.facts, turn.request.route
-        stopped = facts.kind == "turn" and facts.outcome in ("interrupted", "cancelled")
+        meta, route = turn.meta, turn.request.route
+        stopped = meta.kind == "turn" and meta.outcome in ("interrupted", "cancelled")
         if _reached_backend(turn) and (turn.status or stopped):
-            yield Take(
-                name=f"turn {facts.number} of thread {facts.thread or '-'}" if route.is_turn else route.name,
+            yield RecordedTurn(
+                name=f"turn {meta.number} of thread {meta.thread or '-'}" if route.is_turn else route.name,
                 route=route,
                 model=turn.request.model,
-                gist=matcher.gist(turn.request) if route.carries_text else Gist(()),
+                key=matcher.key(turn.request) if route.carries_text else MatchKey(()),
                 status=turn.status or 200,
                 headers=turn.response_headers,
                 body=turn.response_body,
                 stopped=stopped,
-                pacing=facts.pacing,
+                pacing=meta.pacing,
             )
 
 
 def _reached_backend(turn: CapturedTurn) -> bool:
-    facts = turn.facts
-    if facts.prewarm or (facts.kind == "turn" and not facts.complete and facts.socket):
+    meta = turn.meta
+    if meta.prewarm or (meta.kind == "turn" and not meta.complete and meta.socket):
         return False
-    return bool(facts.attempts) or facts.outcome != "denied"
+    return bool(meta.attempts) or meta.outcome != "denied"
 
 
 def _pattern(given: str) -> re.Pattern[str]:
@@ -125,7 +125,7 @@ def _pattern(given: str) -> re.Pattern[str]:
         raise OptionsError(f"codex_replay_ignore has {given!r}, which is not a regular expression: {error}.") from None
 
 
-def _summary(recording: Recording, misses: list[str]) -> Iterator[str]:
+def _summary(recording: Playback, misses: list[str]) -> Iterator[str]:
     total, unused = len(recording.turns), recording.unused
     yield f"mitmcodex replay: {total - len(unused)} of {total} turns used, {len(unused)} unused, {len(misses)} missed"
     for label, lines in (("missed", misses), ("unused", unused)):

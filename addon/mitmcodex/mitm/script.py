@@ -4,7 +4,7 @@ from mitmcodex.mitm.addon import Codex, GivenValues
 from mitmcodex.mitm.inspection import Inspection
 from mitmcodex.mitm.internals.full_disk import FullDisk
 from mitmcodex.mitm.live_checks import LiveChecks
-from mitmcodex.mitm.playback import Playback
+from mitmcodex.mitm.playback import PlaybackAddon
 from mitmcodex.mitm.plugin_options import PluginOptions
 from mitmcodex.mitm.serve.admission import Admission
 from mitmcodex.mitm.serve.resend import Resend
@@ -15,7 +15,7 @@ _services = Services()
 addons = [
     Codex(_services),
     PluginOptions(_services),
-    Playback(_services),
+    PlaybackAddon(_services),
     Admission(_services),
     Resend(_services),
     Report(_services),

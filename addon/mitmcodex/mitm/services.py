@@ -11,9 +11,9 @@ from mitmproxy.exceptions import OptionsError
 from mitmcodex.accounts import store
 from mitmcodex.accounts.origins import Origins
 from mitmcodex.accounts.pool import OwnLogin, Pool
-from mitmcodex.accounts.quota_tracker import Meter
+from mitmcodex.accounts.quota_tracker import QuotaTracker
 from mitmcodex.accounts.refresh import Refresher
-from mitmcodex.accounts.store_cache import Ledger
+from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.transcript import Budget
 from mitmcodex.conversation.turn import Turn
@@ -38,7 +38,7 @@ class Services:
     observers: list[Callable[[Turn], None]] = attrs.field(factory=list)
     """Called with each turn that has ended, before its flow's last hook."""
     budget: Budget = attrs.field(factory=Budget)
-    ledger: Ledger = attrs.field(factory=lambda: Ledger(store.default_path()))
+    ledger: StoreCache = attrs.field(factory=lambda: StoreCache(store.default_path()))
     _pool: Pool = attrs.field(init=False)
     _origins: Origins = attrs.field(factory=Origins)
     _transports: dict[Network, httpx.AsyncBaseTransport] = attrs.field(factory=dict)
@@ -57,7 +57,7 @@ class Services:
                 ) from None
         self.https = Https(self._transports[network], settings.backends, settings.limits, settings.timeout)
         tokens = Tokens(Refresher(self.ledger.path, settings.token_url, network.blocking_client))
-        self._pool = Pool(Meter(self.ledger, tokens, self.https.fetch), self._origins)
+        self._pool = Pool(self.ledger, tokens, QuotaTracker(self.ledger, tokens, self.https.fetch), self._origins)
         self.budget.limits = settings.limits
         self.settings, self.is_configured = settings, True
 

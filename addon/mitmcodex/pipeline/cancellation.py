@@ -12,20 +12,20 @@ class Interrupted(Exception):
 
 
 @attrs.define
-class Brake:
+class CancelScope:
     """Cancelling the task could strike between sending an item and recording it, and history would be wrong."""
 
     reason: Exception | None = None
     _waiting: asyncio.Task[Any] | None = None
 
-    def pull(self, reason: Exception) -> None:
+    def cancel(self, reason: Exception) -> None:
         if self.reason is None:
             self.reason = reason
             if self._waiting:
                 self._waiting.cancel()
 
     async def wait[T](self, work: Coroutine[Any, Any, T]) -> T:
-        """Await `work`, or raise the reason once the brake is pulled."""
+        """Await `work`, or raise the reason once the scope is cancelled."""
         if self.reason:
             work.close()
             raise self.reason
@@ -33,7 +33,7 @@ class Brake:
         assert task
         try:
             result = await work
-            if self.reason:  # pulled from inside `work`: let the cancellation land here
+            if self.reason:  # cancelled from inside `work`: let the cancellation land here
                 await asyncio.sleep(0)
         except asyncio.CancelledError:
             if self.reason and task.uncancel() == 0:

@@ -18,7 +18,7 @@ import attrs
 
 from mitmcodex.accounts.pool import OwnLogin
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.pipeline.cancellation import Brake, Interrupted
+from mitmcodex.pipeline.cancellation import CancelScope, Interrupted
 from mitmcodex.pipeline.interfaces import Client, Watcher
 from mitmcodex.plugins.chain import Chain, Screening
 from mitmcodex.protocol import errors, events
@@ -39,19 +39,19 @@ class Pipeline:
     plugins: Chain = attrs.field(factory=Chain)
     limits: Limits = attrs.field(factory=Limits)
 
-    async def run(self, turn: Turn, own: Credentials, client: Client, watcher: Watcher, brake: Brake) -> None:
+    async def run(self, turn: Turn, own: Credentials, client: Client, watcher: Watcher, scope: CancelScope) -> None:
         """Give the client exactly one ending, whatever happens short of its leaving."""
         turn.started_at = time.time()
         screening = self.plugins.screen(turn)
         try:
             with _recorded(turn):
-                await brake.wait(watcher.started(turn))
-                answer = await brake.wait(self._ask(turn, own, screening, watcher))
+                await scope.wait(watcher.started(turn))
+                answer = await scope.wait(self._ask(turn, own, screening, watcher))
                 async with contextlib.aclosing(answer):
                     turn.reply.headers = answer.headers
                     await watcher.answering(turn)
                     await client.begin(turn)
-                    await self._stream(turn, answer, screening, client, brake)
+                    await self._stream(turn, answer, screening, client, scope)
                 await screening.response()
         finally:
             with _recorded(turn):
@@ -61,13 +61,13 @@ class Pipeline:
             await watcher.ended(turn)
         await client.end(turn)
 
-    async def fetch(self, turn: Turn, own: Credentials, watcher: Watcher, brake: Brake) -> Download | None:
+    async def fetch(self, turn: Turn, own: Credentials, watcher: Watcher, scope: CancelScope) -> Download | None:
         """The same steps for a sibling route. None means that `turn.failure` is the answer."""
         turn.started_at = time.time()
         with _recorded(turn):
-            await brake.wait(watcher.started(turn))
-            upstream, pool, own = await brake.wait(self._prepare(turn, own, self.plugins.screen(turn), watcher))
-            return await brake.wait(pool.fetch(turn, own, upstream.fetch))
+            await scope.wait(watcher.started(turn))
+            upstream, pool, own = await scope.wait(self._prepare(turn, own, self.plugins.screen(turn), watcher))
+            return await scope.wait(pool.fetch(turn, own, upstream.fetch))
         return None
 
     async def _prepare(
@@ -90,14 +90,16 @@ class Pipeline:
 
         return await pool.respond(turn, own, until_output)
 
-    async def _stream(self, turn: Turn, answer: Answer, screening: Screening, client: Client, brake: Brake) -> None:
+    async def _stream(
+        self, turn: Turn, answer: Answer, screening: Screening, client: Client, scope: CancelScope
+    ) -> None:
         reply = turn.reply
-        while reply.terminal is None and (batch := await brake.wait(answer.read())):
+        while reply.terminal is None and (batch := await scope.wait(answer.read())):
             passing = turn.receive(batch, time.time())
             if reply.size > self.limits.reply:
                 raise errors.too_large("the response", self.limits.reply, "codex_max_event")
             if screening.holds_events:
-                passing = await brake.wait(screening.events(passing))
+                passing = await scope.wait(screening.events(passing))
             if passing:
                 reply.deliver(await client.send(passing))
         reply.raise_if_broken()

@@ -44,7 +44,7 @@ _FAKE = re.compile(
 
 
 @attrs.frozen
-class Gist:
+class MatchKey:
     """A request as it is compared, and the values that were taken out to make it so."""
 
     entries: tuple[str, ...]
@@ -58,7 +58,7 @@ class Matcher:
     strict: bool = False
     ignored: tuple[re.Pattern[str], ...] = ()
 
-    def gist(self, request: Request, days: tuple[str, ...] = ()) -> Gist:
+    def key(self, request: Request, days: tuple[str, ...] = ()) -> MatchKey:
         """`days` stands in for the dates that the request was made on."""
         contexts = [text for item in request.items if b"<cwd>" in item.raw for text in _contexts(item)]
         folders = tuple(dict.fromkeys(html.unescape(found) for text in contexts for found in _CWD.findall(text)))
@@ -70,7 +70,7 @@ class Matcher:
             opening = opening and b'"additional_tools"' in item.raw and item.type == "additional_tools"
             entries += entry
             handles += found
-        return Gist(tuple(entries), folders, tuple(handles), days)
+        return MatchKey(tuple(entries), folders, tuple(handles), days)
 
     def _settings(self, request: Request) -> Iterator[str]:
         if request.opaque:
@@ -188,7 +188,7 @@ class Translation:
     fakes: dict[str, str]
 
     @classmethod
-    def between(cls, recorded: Gist, live: Gist) -> "Translation":
+    def between(cls, recorded: MatchKey, live: MatchKey) -> "Translation":
         def changed(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
             return {before: after for before, after in zip(old, new, strict=False) if before != after}
 

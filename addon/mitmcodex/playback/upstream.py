@@ -11,7 +11,7 @@ import attrs
 
 from mitmcodex.conversation.rewording import reword
 from mitmcodex.display.text_diff import shared_start, text_diff
-from mitmcodex.playback.matching import Gist, Matcher, Translation, originals
+from mitmcodex.playback.matching import Matcher, MatchKey, Translation, originals
 from mitmcodex.protocol import errors, events, routes, sse, workspaces
 from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
@@ -27,13 +27,13 @@ _SOCKET_ONLY = events.interrupt_accepted("").type
 
 
 @attrs.frozen(eq=False, kw_only=True, repr=False)
-class Take:
+class RecordedTurn:
     """One recorded request and its response."""
 
     name: str
     route: Route
     model: str
-    gist: Gist
+    key: MatchKey
     status: int
     headers: Headers
     body: bytes
@@ -42,117 +42,117 @@ class Take:
     pacing: Sequence[tuple[int, int]] = ()
 
 
-type _Index = dict[tuple[str, ...], list[Take]]
+type _Index = dict[tuple[str, ...], list[RecordedTurn]]
 
 
 @attrs.define(eq=False, repr=False)
-class Recording:
+class Playback:
     matcher: Matcher
-    takes: Sequence[Take]
+    recorded: Sequence[RecordedTurn]
     paced: bool = False
     patience: float = 10.0
     """Seconds to wait for the client to stop a response that it stopped in the recording."""
     on_miss: Callable[[str], None] = lambda message: None
     mask: Callable[[str], str] = lambda text: text
     """Takes secrets out of what a miss quotes."""
-    _used: set[Take] = attrs.field(factory=set, init=False)
+    _used: set[RecordedTurn] = attrs.field(factory=set, init=False)
     _by_route: dict[tuple[str, str], _Index] = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
         self._by_route = defaultdict(dict)
-        for take in self.takes:
-            self._by_route[_key(take.route)].setdefault(take.gist.entries, []).append(take)
+        for turn in self.recorded:
+            self._by_route[_route_key(turn.route)].setdefault(turn.key.entries, []).append(turn)
 
     @property
-    def turns(self) -> list[Take]:
-        return [take for take in self.takes if take.route.is_turn]
+    def turns(self) -> list[RecordedTurn]:
+        return [turn for turn in self.recorded if turn.route.is_turn]
 
     @property
     def unused(self) -> list[str]:
-        return [f"{take.name} ({self._ending(take.gist)})" for take in self.turns if take not in self._used]
+        return [f"{turn.name} ({self._ending(turn.key)})" for turn in self.turns if turn not in self._used]
 
     async def respond(self, request: Request, credentials: Credentials) -> Answer:
-        gist = self.matcher.gist(request)
-        take = self._find(request, gist)
-        if take.status != 200:
-            raise errors.from_response(take.status, take.headers, take.body)
-        stream = sse.decode(take.body)
-        if translation := Translation.between(take.gist, gist):
+        key = self.matcher.key(request)
+        turn = self._find(request, key)
+        if turn.status != 200:
+            raise errors.from_response(turn.status, turn.headers, turn.body)
+        stream = sse.decode(turn.body)
+        if translation := Translation.between(turn.key, key):
             stream = reword(stream, translation)
-        return Answer(take.headers, self._play(take, stream))
+        return Answer(turn.headers, self._play(turn, stream))
 
     async def fetch(self, request: Request, credentials: Credentials) -> Download:
         """Codex asks for models, usage and settings whenever it likes, so only a route with text can miss."""
         route = request.route
         if route.name == workspaces.ROUTE:  # a recorded answer would name the workspace of whoever recorded it
             return Download.of(200, _JSON, workspaces.listing(credentials.headers.get("chatgpt-account-id", "")))
-        if route.carries_text or self._by_route.get(_key(route)):
-            take = self._find(request, self.matcher.gist(request) if route.carries_text else Gist(()))
-            return Download.of(take.status, take.headers, take.body)
+        if route.carries_text or self._by_route.get(_route_key(route)):
+            turn = self._find(request, self.matcher.key(request) if route.carries_text else MatchKey(()))
+            return Download.of(turn.status, turn.headers, turn.body)
         if route.name == routes.MODELS:
             return Download.of(200, _JSON, b'{"models":[]}')  # Codex then uses the list that it was built with
         return Download.of(404, _JSON, errors.failure(404, "not_recorded", "this route was not recorded.").as_body())
 
-    def _find(self, request: Request, gist: Gist) -> Take:
+    def _find(self, request: Request, key: MatchKey) -> RecordedTurn:
         """Equal requests get their answers in the recorded order, and after that the last one again."""
-        recorded = self._by_route.get(_key(request.route), {})
-        equal = recorded.get(gist.entries) or list(self._nearly_equal(request, gist, recorded))
+        recorded = self._by_route.get(_route_key(request.route), {})
+        equal = recorded.get(key.entries) or list(self._nearly_equal(request, key, recorded))
         if not equal:
-            raise self._miss(self._explain(request.route, gist, [takes[0] for takes in recorded.values()]))
-        equal = [take for take in equal if take.model == request.model] or equal
-        take = next((take for take in equal if take not in self._used), equal[-1])
-        self._used.add(take)
-        return take
+            raise self._miss(self._explain(request.route, key, [turns[0] for turns in recorded.values()]))
+        equal = [turn for turn in equal if turn.model == request.model] or equal
+        turn = next((turn for turn in equal if turn not in self._used), equal[-1])
+        self._used.add(turn)
+        return turn
 
-    def _nearly_equal(self, request: Request, gist: Gist, recorded: _Index) -> Iterator[Take]:
+    def _nearly_equal(self, request: Request, key: MatchKey, recorded: _Index) -> Iterator[RecordedTurn]:
         """The recording may be scrubbed, or a prompt may name a fixed date that happens to be the day of one run."""
-        on_days = {days: self.matcher.gist(request, days) for days in {t[0].gist.days for t in recorded.values()}}
-        for entries, takes in recorded.items():
-            if any(originals(entries, live.entries) is not None for live in (gist, on_days[takes[0].gist.days])):
-                yield from takes
+        on_days = {days: self.matcher.key(request, days) for days in {t[0].key.days for t in recorded.values()}}
+        for entries, turns in recorded.items():
+            if any(originals(entries, live.entries) is not None for live in (key, on_days[turns[0].key.days])):
+                yield from turns
 
-    async def _play(self, take: Take, stream: list[Event]) -> AsyncGenerator[list[Event]]:
+    async def _play(self, turn: RecordedTurn, stream: list[Event]) -> AsyncGenerator[list[Event]]:
         started = time.monotonic()
-        skipped = {_SOCKET_ONLY, *(events.TERMINAL if take.stopped else ())}
-        steps = take.pacing if self.paced and take.pacing else [(0, 0)]
+        skipped = {_SOCKET_ONLY, *(events.TERMINAL if turn.stopped else ())}
+        steps = turn.pacing if self.paced and turn.pacing else [(0, 0)]
         for (milliseconds, first), (_, last) in pairwise([*steps, (0, len(stream))]):
             if milliseconds:
                 await asyncio.sleep(started + milliseconds / 1000 - time.monotonic())
             if batch := [event for event in stream[first:last] if event.type not in skipped]:
                 yield batch
-        if take.stopped:  # the client's interrupt or hang-up cancels this wait
+        if turn.stopped:  # the client's interrupt or hang-up cancels this wait
             await asyncio.sleep(self.patience)
             raise self._miss(
-                f"{take.name} was recorded with the client steering or stopping it here, and this client did neither "
+                f"{turn.name} was recorded with the client steering or stopping it here, and this client did neither "
                 f"in {self.patience:g} s (codex_replay_wait)."
             )
 
-    def _explain(self, route: Route, gist: Gist, candidates: list[Take]) -> str:
+    def _explain(self, route: Route, key: MatchKey, candidates: list[RecordedTurn]) -> str:
         if not candidates:
             return f"the recording has no request to {one_line(route.name)}. Record it again."
-        shared = {take: shared_start(take.gist.entries, gist.entries) for take in candidates}
+        shared = {turn: shared_start(turn.key.entries, key.entries) for turn in candidates}
         most = max(shared.values())
 
-        def nearness(take: Take) -> tuple[float, int, bool]:
-            old, new = ("\n".join(entries[most:])[:2000] for entries in (take.gist.entries, gist.entries))
-            gap = abs(len(take.gist.entries) - len(gist.entries))
-            return -gap, round(100 * difflib.SequenceMatcher(None, old, new).quick_ratio()), take not in self._used
+        def nearness(turn: RecordedTurn) -> tuple[float, int, bool]:
+            old, new = ("\n".join(entries[most:])[:2000] for entries in (turn.key.entries, key.entries))
+            gap = abs(len(turn.key.entries) - len(key.entries))
+            return -gap, round(100 * difflib.SequenceMatcher(None, old, new).quick_ratio()), turn not in self._used
 
-        nearest = max((take for take in candidates if shared[take] == most), key=nearness)
-        recorded, live = (self.mask("\n".join(side.entries)) for side in (nearest.gist, gist))
+        nearest = max((turn for turn in candidates if shared[turn] == most), key=nearness)
+        recorded, live = (self.mask("\n".join(side.entries)) for side in (nearest.key, key))
         return (
-            f"no recorded turn matches the request that ends in ({self._ending(gist)}).\n"
+            f"no recorded turn matches the request that ends in ({self._ending(key)}).\n"
             f"The nearest is {nearest.name}:\n{text_diff(recorded, live, ('recorded', 'live'))}\n"
             "Record it again, or add a codex_replay_ignore pattern for what may differ."
         )
 
-    def _ending(self, gist: Gist) -> str:
-        return one_line(self.mask(gist.entries[-1]), 80) if gist.entries else "nothing"
+    def _ending(self, key: MatchKey) -> str:
+        return one_line(self.mask(key.entries[-1]), 80) if key.entries else "nothing"
 
     def _miss(self, message: str) -> Failure:
         self.on_miss(message)
         return errors.stop(f"replay miss: {message}")
 
 
-def _key(route: Route) -> tuple[str, str]:
+def _route_key(route: Route) -> tuple[str, str]:
     return route.method, route.name or route.target.partition("?")[0]

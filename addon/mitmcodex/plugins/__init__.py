@@ -13,7 +13,8 @@ from mitmcodex.conversation.turn import Verdict
 from mitmcodex.plugins.api import Deny, Plugin, Rewrite, Skip
 from mitmcodex.plugins.editing import edit_text
 from mitmcodex.plugins.trial import Trial, try_plugin
-from mitmcodex.plugins.views import Message, Response, Tool, ToolCall, ToolOutput, Turn
+from mitmcodex.plugins.views import Message, Response, Tool, ToolCall, ToolOutput
+from mitmcodex.plugins.views import TurnView as Turn
 from mitmcodex.protocol.items import Item
 
 __all__ = [

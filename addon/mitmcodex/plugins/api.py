@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 import attrs
 
-from mitmcodex.plugins.views import Response, ToolCall, Turn
+from mitmcodex.plugins.views import Response, ToolCall, TurnView
 from mitmcodex.protocol.items import Item
 
 type Mode = Literal["enforce", "observe", "off"]
@@ -69,15 +69,15 @@ class Plugin:
         """Called once for each item of the outgoing history. Its result is used again on every later turn."""
         return None
 
-    def on_request(self, turn: Turn) -> Returns[Deny | Rewrite | Skip]:
+    def on_request(self, turn: TurnView) -> Returns[Deny | Rewrite | Skip]:
         """Called before the request leaves, with the changes of earlier plugins and of `on_item`."""
         return None
 
-    def on_tool_call(self, turn: Turn, call: ToolCall) -> Returns[Deny | Skip]:
+    def on_tool_call(self, turn: TurnView, call: ToolCall) -> Returns[Deny | Skip]:
         """Called while the response's tool calls are held. If one is denied, Codex gets none of them."""
         return None
 
-    def on_response(self, turn: Turn, response: Response) -> Returns[None]:
+    def on_response(self, turn: TurnView, response: Response) -> Returns[None]:
         """Called when the turn has ended, however it did."""
         return None
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 import attrs
 
-from mitmcodex.conversation.reply import Reply
+from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.turn import Turn, Verdict
 from mitmcodex.plugins import views
 from mitmcodex.plugins.api import Deny, PluginError, Rewrite, Skip
@@ -136,7 +136,7 @@ class Screening:
         response = views.Response(
             id=turn.reply.id,
             outcome=turn.outcome,
-            items=tuple(Reply.of(turn.reply.received).items),
+            items=tuple(AssembledReply.of(turn.reply.received).items),
             usage=turn.reply.usage,
             account=turn.account,
             started_at=turn.started_at,
@@ -173,8 +173,8 @@ class Screening:
     def _using(self, hook: str) -> list[Slot]:
         return [slot for slot in self.slots if hook in slot.hooks and (self.turn.complete or not slot.needs_history)]
 
-    def _view(self, request: Request, new_from: int) -> views.Turn:
-        return views.Turn(request, new_from, self.turn.incremental, self.turn.complete)
+    def _view(self, request: Request, new_from: int) -> views.TurnView:
+        return views.TurnView(request, new_from, self.turn.incremental, self.turn.complete)
 
     def _record(self, slot: Slot, phase: Phase, result: Deny | Rewrite | Skip | None, about: str = "") -> None:
         reason = one_line(": ".join(filter(None, [about, result.reason if result else ""])))

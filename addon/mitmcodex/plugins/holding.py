@@ -6,7 +6,7 @@ the first by the time that the second is denied.
 
 import attrs
 
-from mitmcodex.conversation.reply import Reply, item_in
+from mitmcodex.conversation.reply import AssembledReply, item_in
 from mitmcodex.plugins.views import ToolCall, is_call
 from mitmcodex.protocol import events, jsontext
 from mitmcodex.protocol.events import Event
@@ -38,7 +38,7 @@ class Hold:
         ]
 
 
-def calls_in(reply: Reply) -> list[ToolCall]:
+def calls_in(reply: AssembledReply) -> list[ToolCall]:
     """Codex takes calls from `done` events. Other clients take them from the finished response."""
     streamed = [item_in(event) for event in reply.received if event.type == events.ITEM_DONE]
     listed = [Item.of(jsontext.as_object(data)) for data in jsontext.as_list(reply.response.get("output"))]

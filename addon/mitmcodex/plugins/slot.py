@@ -17,7 +17,7 @@ from mitmcodex.plugins.api import HOOKS, Deny, Mode, Plugin, PluginError, Rewrit
 from mitmcodex.plugins.editing import canonical
 from mitmcodex.plugins.memo import Memo, Results
 from mitmcodex.plugins.settings import suggestion
-from mitmcodex.plugins.views import Turn
+from mitmcodex.plugins.views import TurnView
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.text import one_line
 
@@ -78,7 +78,7 @@ class Slot:
         allowed = " or ".join([*(kind.__name__ for kind in _RESULTS[hook]), "None"])
         raise PluginError(f"{hook} returned {type(result).__name__}, and may return {allowed}")
 
-    async def screen_items(self, turn: Turn) -> Deny | Rewrite | None:
+    async def screen_items(self, turn: TurnView) -> Deny | Rewrite | None:
         """What `on_item` has made of the turn's items, now or on an earlier turn."""
         return combined(await self._memo.map(turn.items, self._screen_item))
 

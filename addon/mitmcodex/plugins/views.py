@@ -62,7 +62,7 @@ class ToolOutput:
 
 
 @attrs.frozen(slots=False, repr=False, eq=False)
-class Turn:
+class TurnView:
     """One request, with the conversation that it continues."""
 
     _request: Request

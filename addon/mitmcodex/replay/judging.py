@@ -15,7 +15,7 @@ from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
 from mitmcodex.replay.baseline import Baseline
 from mitmcodex.replay.comparing import Result, ending_changes, notable, request_changes, request_diff
-from mitmcodex.replay.replayer import Rerun
+from mitmcodex.replay.replayer import Replayer
 
 _MAX_NOTES = 20
 
@@ -48,19 +48,19 @@ class Replay:
     _has_diffed: bool = attrs.field(default=False, init=False)
 
     async def cases(self, capture: Iterable[CapturedTurn]) -> AsyncIterator[Case]:
-        rerun, count = Rerun(self.plugins), 0
+        replayer, count = Replayer(self.plugins), 0
         accepted = self.baseline.results() if self.baseline is not None else None
         for captured in capture:
-            if captured.facts.kind == "sibling" and not captured.request.route.carries_text:
+            if captured.meta.kind == "sibling" and not captured.request.route.carries_text:
                 continue
             started, name, count = time.perf_counter(), _name(captured), count + 1
-            turn = await rerun.run(captured)
+            turn = await replayer.run(captured)
             result = Result.of(turn)
-            if captured.facts.kind == "turn" and not captured.facts.prewarm:
+            if captured.meta.kind == "turn" and not captured.meta.prewarm:
                 self.turns += 1
-                self.unanswered += captured.facts.outcome in ("failed", "cancelled")
+                self.unanswered += captured.meta.outcome in ("failed", "cancelled")
             if self.update is not None:
-                self.update.add(name, captured.facts.thread, result)
+                self.update.add(name, captured.meta.thread, result)
             if accepted is None:
                 findings, diff = self._compare(captured, _as_captured(captured, turn), result)
                 findings += self._history_faults(captured, turn)
@@ -78,7 +78,7 @@ class Replay:
         if changes and not self._has_diffed:
             names = ("captured" if self.baseline is None else "baseline", "replayed")
             diff, self._has_diffed = request_diff(expected.request, result.request, names), True
-        reported = self._reported.setdefault(captured.facts.thread, set())
+        reported = self._reported.setdefault(captured.meta.thread, set())
         fresh = [change for change in changes if change not in reported]
         reported.update(fresh)
         if len(fresh) > _MAX_NOTES:
@@ -88,40 +88,40 @@ class Replay:
         return ending_changes(expected, result) + fresh, diff
 
     def _history_faults(self, captured: CapturedTurn, turn: Turn) -> list[str]:
-        if captured.facts.kind != "turn" or _holds_the_request(captured):
+        if captured.meta.kind != "turn" or _holds_the_request(captured):
             return []
-        self.unproven += not captured.facts.prewarm
+        self.unproven += not captured.meta.prewarm
         # The answer comes straight from the events, so that a fault in how we assemble one cannot hide itself.
         streamed = [item for event in captured.events if event.type == events.ITEM_DONE and (item := item_in(event))]
         step = attrs.evolve(
             Step.of(turn),
             form="whole" if turn.complete else "unknown",
-            outcome=captured.facts.outcome,
+            outcome=captured.meta.outcome,
             answer=streamed or turn.reply.items,
         )
         return [f"{fault.kind}: {fault.message}" for fault in self._checker.check(step) if fault.kind != "reconnects"]
 
 
 def _name(captured: CapturedTurn) -> str:
-    facts = captured.facts
-    what = captured.request.route.name if facts.kind == "sibling" else f"turn {facts.number}"
-    return one_line(f"thread {facts.thread or '-'}, {'prewarm' if facts.prewarm else what}")
+    meta = captured.meta
+    what = captured.request.route.name if meta.kind == "sibling" else f"turn {meta.number}"
+    return one_line(f"thread {meta.thread or '-'}, {'prewarm' if meta.prewarm else what}")
 
 
 def _holds_the_request(captured: CapturedTurn) -> bool:
     """An edit in mitmproxy cannot be made again, and a turn over a size limit was never rebuilt."""
-    facts = captured.facts
-    return not (captured.rebuilt or facts.edited or (facts.error_code == "request_too_large" and not facts.complete))
+    meta = captured.meta
+    return not (captured.rebuilt or meta.edited or (meta.error_code == "request_too_large" and not meta.complete))
 
 
 def _as_captured(captured: CapturedTurn, turn: Turn) -> Result:
-    facts = captured.facts
+    meta = captured.meta
     request: Request
     if not _holds_the_request(captured):
-        request = turn.sent if facts.edited else turn.request  # which still shows what a plugin now rewrites
+        request = turn.sent if meta.edited else turn.request  # which still shows what a plugin now rewrites
     elif captured.body == turn.sent.body:  # the usual case, and it needs no parsing
         request = attrs.evolve(turn.sent, headers=captured.headers)
     else:
         request = Turn.posted(turn.sent.route, captured.headers, captured.body).sent
-    outcome = turn.outcome if facts.prewarm and captured.rebuilt else facts.outcome  # we answer prewarms ourselves
-    return Result(request, outcome, notable(facts.verdicts))
+    outcome = turn.outcome if meta.prewarm and captured.rebuilt else meta.outcome  # we answer prewarms ourselves
+    return Result(request, outcome, notable(meta.verdicts))

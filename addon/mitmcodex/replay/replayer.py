@@ -8,10 +8,10 @@ import attrs
 from mitmcodex.accounts.pool import OwnLogin
 from mitmcodex.accounts.retry import Send
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.conversation.reply import Reply
+from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.transcript import Budget, Transcript
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.pipeline.cancellation import Brake, Interrupted
+from mitmcodex.pipeline.cancellation import CancelScope, Interrupted
 from mitmcodex.pipeline.interfaces import Client, Watcher
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins.chain import Chain
@@ -29,24 +29,24 @@ _HUNG_UP = "client_hung_up"
 
 
 @attrs.define
-class Rerun:
+class Replayer:
     """Use one for a whole capture, and give it the turns in the file's order."""
 
     plugins: Chain
     _transcripts: dict[str, Transcript] = attrs.field(factory=dict)
 
     async def run(self, captured: CapturedTurn) -> Turn:
-        facts = captured.facts
+        meta = captured.meta
         transcript = self._transcript(captured)
         if transcript:
             turn = transcript.begin(captured.frame)
         else:
-            turn = Turn.posted(Route(captured.method, facts.target), facts.client_headers, captured.frame)
+            turn = Turn.posted(Route(captured.method, meta.target), meta.client_headers, captured.frame)
         pipeline = Pipeline(_Backend(captured), _OneTry(), self.plugins, _NO_LIMITS)
-        if facts.kind == "sibling":
-            await pipeline.fetch(turn, Credentials(), Watcher(), Brake())
+        if meta.kind == "sibling":
+            await pipeline.fetch(turn, Credentials(), Watcher(), CancelScope())
         else:
-            await pipeline.run(turn, Credentials(), Client(), Watcher(), Brake())
+            await pipeline.run(turn, Credentials(), Client(), Watcher(), CancelScope())
         if turn.failure and turn.failure.is_a(_HUNG_UP):
             turn.failure, turn.cancelled = None, True
         if transcript:
@@ -54,25 +54,25 @@ class Rerun:
         return turn
 
     def _transcript(self, captured: CapturedTurn) -> Transcript | None:
-        facts = captured.facts
-        if facts.socket and facts.socket not in self._transcripts:
-            self._transcripts[facts.socket] = Transcript(
-                facts.socket, facts.client_headers, facts.target, Budget(_NO_LIMITS)
+        meta = captured.meta
+        if meta.socket and meta.socket not in self._transcripts:
+            self._transcripts[meta.socket] = Transcript(
+                meta.socket, meta.client_headers, meta.target, Budget(_NO_LIMITS)
             )
-        return self._transcripts.get(facts.socket or "")
+        return self._transcripts.get(meta.socket or "")
 
 
 def _as_the_client_saw(turn: Turn, captured: CapturedTurn) -> Turn:
     """Later frames build on what happened then, even if this turn is now denied. So each is judged on its own."""
-    facts = captured.facts
-    if facts.outcome not in ("completed", "interrupted"):
+    meta = captured.meta
+    if meta.outcome not in ("completed", "interrupted"):
         return Turn(turn.request, cancelled=True)
-    if turn.outcome != facts.outcome:
-        reply = Reply.of(captured.events)
-        del reply.items[facts.delivered_items :]
+    if turn.outcome != meta.outcome:
+        reply = AssembledReply.of(captured.events)
+        del reply.items[meta.delivered_items :]
         request = turn.request if turn.complete else captured.request
         turn = Turn(request, incremental=turn.incremental, prewarm=turn.prewarm, reply=reply)
-    turn.reply.id = facts.response_id  # the proxy makes up the id of a prewarm, and of an early interrupt
+    turn.reply.id = meta.response_id  # the proxy makes up the id of a prewarm, and of an early interrupt
     return turn
 
 
@@ -92,7 +92,7 @@ class _Backend:
         return Download.of(self.captured.status or 502, self.captured.response_headers, self.captured.response_body)
 
     async def _batches(self) -> AsyncGenerator[list[Event]]:
-        stream, outcome = self.captured.events, self.captured.facts.outcome
+        stream, outcome = self.captured.events, self.captured.meta.outcome
         end = next((index for index, event in enumerate(stream) if event.type in events.TERMINAL), len(stream))
         if end:
             yield stream[:end]

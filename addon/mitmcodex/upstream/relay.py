@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import attrs
 
-from mitmcodex.conversation.reply import Reply
+from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.protocol import errors, events, frames, headers
 from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
@@ -133,7 +133,7 @@ class Relay:
         return await Answer({}, self._exchange(link, request, frame)).until_output()
 
     async def _exchange(self, link: _Link, request: Request, frame: bytes) -> AsyncGenerator[list[Event]]:
-        reply = Reply()
+        reply = AssembledReply()
         link.held = None
         try:
             async with asyncio.timeout(self.https.timeout):

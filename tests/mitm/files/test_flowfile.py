@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from mitmproxy.io import tnetstring
 from mitmproxy.test import tflow
 
-from mitmcodex.captures.metadata import Facts
+from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CaptureError
 from mitmcodex.lint.findings import lint
 from mitmcodex.mitm.files import flowfile
@@ -25,9 +25,9 @@ def as_sse(events):
     return b"".join(b"data: %b\n\n" % dumps(event) for event in events)
 
 
-def ours(**facts):
+def ours(**meta):
     flow = post(create("one"), content=as_sse(answer("a")))
-    flow.metadata["codex"] = Facts(kind="turn", target="/v1/responses", outcome="completed").dump() | facts
+    flow.metadata["codex"] = TurnMetadata(kind="turn", target="/v1/responses", outcome="completed").dump() | meta
     return flow
 
 
@@ -45,10 +45,10 @@ def test_deltas_are_rebuilt_across_a_prewarm_and_an_interrupt(read):
     warm = {"type": "response.completed", "response": {"id": "w"}}
     frames = [create("rules", generate=False), warm, create("one", parent="w"), created, done, INTERRUPT, ACCEPTED, cut]
     prewarm, first, second = read(socket(*frames, create("two\u2028", parent="a"), ACCEPTED, *answer("b")))
-    assert (prewarm.facts.prewarm, prewarm.facts.number, prewarm.facts.attempts) == (True, 0, [])
-    assert (first.facts.outcome, first.facts.seconds, first.facts.first_output) == ("interrupted", 5, 2)
+    assert (prewarm.meta.prewarm, prewarm.meta.number, prewarm.meta.attempts) == (True, 0, [])
+    assert (first.meta.outcome, first.meta.seconds, first.meta.first_output) == ("interrupted", 5, 2)
     assert texts(second) == ["rules", "one", "a", "two\u2028"]
-    assert (second.facts.number, second.facts.new_items, second.facts.response_id) == (2, 1, "b")
+    assert (second.meta.number, second.meta.new_items, second.meta.response_id) == (2, 1, "b")
     assert second.frame == dumps(create("two\u2028", parent="a"))
     assert [event.json() for event in second.events] == answer("b")
 
@@ -56,7 +56,7 @@ def test_deltas_are_rebuilt_across_a_prewarm_and_an_interrupt(read):
 def test_an_unknown_parent_has_the_servers_outcome(read):
     frames = [create("one", parent="x"), NOT_FOUND, create("two", parent="y"), *answer("a")]
     turns = read(socket(*frames, create("three", parent="a"), *answer("b"), create("four"), *answer("c")))
-    assert [(turn.status, turn.facts.outcome, turn.facts.complete) for turn in turns] == [
+    assert [(turn.status, turn.meta.outcome, turn.meta.complete) for turn in turns] == [
         (400, "failed", False),
         (200, "completed", False),
         (200, "completed", False),
@@ -68,7 +68,7 @@ def test_an_unknown_parent_has_the_servers_outcome(read):
 @pytest.mark.parametrize(("by_client", "outcome"), [(True, "cancelled"), (False, "failed")])
 def test_a_socket_that_closes_in_a_turn(read, by_client, outcome):
     cut, waiting = read(socket(create("one"), *answer("a")[:2], create("two"), closed_by_client=by_client))
-    assert (cut.facts.outcome, waiting.facts.outcome, [item.text for item in cut.reply.items]) == (
+    assert (cut.meta.outcome, waiting.meta.outcome, [item.text for item in cut.reply.items]) == (
         outcome,
         outcome,
         ["a"],
@@ -83,19 +83,19 @@ def test_posts_of_every_shape(read):
     elsewhere = post(create("three"), 502, b"<h1>Down</h1>", url="http://127.0.0.1:9/gateway/responses")
     search = post({"input": "four"}, content=b"{}", url="http://127.0.0.1:9/backend-api/codex/alpha/search")
     records = read(tflow.ttcpflow(), tflow.tflow(resp=True), zstd, document, elsewhere, search)
-    assert [(r.facts.kind, texts(r), [item.text for item in r.reply.items]) for r in records] == [
+    assert [(r.meta.kind, texts(r), [item.text for item in r.reply.items]) for r in records] == [
         ("turn", ["one"], ["a"]),
         ("turn", ["two"], ["b"]),
         ("turn", ["three"], []),
         ("sibling", ["four"], []),
     ]
-    assert records[2].facts.error_message == "The backend answered 502: Down"
+    assert records[2].meta.error_message == "The backend answered 502: Down"
 
 
 def test_no_record_holds_a_credential(read):
     quoting = {"type": "error", "status": 401, "error": {"message": f"Bad token {TOKEN}"}}
     for record in read(post(create(TOKEN), 401, dumps(quoting)), socket(create(TOKEN), quoting)):
-        held = repr((record.facts, record.headers, record.response_headers, record.frame, record.response_body))
+        held = repr((record.meta, record.headers, record.response_headers, record.frame, record.response_body))
         assert "Bad token [masked]" in held
         assert TOKEN not in held + record.body.decode() and HEADERS["cookie"] not in held
 
@@ -108,7 +108,7 @@ def test_a_copy_of_the_token_is_masked_in_headers_and_errors(read):
     on_a_socket.request.headers["x-forwarded-authorization"] = f"Bearer {TOKEN}"
     for record in read(broken, on_a_socket):
         assert record.headers["x-forwarded-authorization"] == "Bearer [masked]"
-        assert TOKEN not in repr((record.facts, record.response_headers, record.response_body))
+        assert TOKEN not in repr((record.meta, record.response_headers, record.response_body))
 
 
 def test_a_turn_that_the_user_resent_is_no_part_of_its_thread(read):
@@ -220,6 +220,6 @@ def test_generated_bytes_give_turns_or_a_capture_error(tmp_path_factory, content
         records.extend(flowfile.read(path))
         assert records
     for record in records:
-        assert record.facts.summary().encode()
+        assert record.meta.summary().encode()
         assert isinstance(record.frame + record.body + record.response_body, bytes)
     assert all(str(finding).isprintable() for finding in lint(records))

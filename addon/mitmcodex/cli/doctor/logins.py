@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mitmcodex.accounts import choosing, exhaustion
 from mitmcodex.accounts.account import Account
-from mitmcodex.accounts.choosing import State
+from mitmcodex.accounts.choosing import Availability
 from mitmcodex.accounts.login import BadLogin, Login
 from mitmcodex.accounts.store import Store, StoreError, default_path
 from mitmcodex.cli.doctor.notes import Note
@@ -37,11 +37,11 @@ def _accounts() -> list[Account]:
 
 def _pool(accounts: list[Account], own: Login | None) -> Iterator[Note]:
     now = time.time()
-    states = [choosing.state_of(account, now) for account in accounts]
+    states = [choosing.availability_of(account, now) for account in accounts]
     for account, state in zip(accounts, states, strict=True):
-        is_well = state in choosing.USABLE or state is State.DISABLED
+        is_well = state in choosing.USABLE or state is Availability.DISABLED
         text = f"{account.name} {exhaustion.describe(account, now)}."
-        yield Note("ok" if is_well else "problem" if state is State.DEAD else "warning", text)
+        yield Note("ok" if is_well else "problem" if state is Availability.DEAD else "warning", text)
         if own and not (own.api_key or account.is_api_key) and own.refresh_token == account.login.refresh_token:
             effect = "It works once, so the next refresh ends one of the two logins"
             advice = f"Run `{account.mending}`."

@@ -17,12 +17,12 @@ from mitmproxy.io import compat
 from mitmproxy.websocket import WebSocketMessage
 
 from mitmcodex.captures import metadata, stock
-from mitmcodex.captures.metadata import Facts, UnreadableFacts
+from mitmcodex.captures.metadata import TurnMetadata, UnreadableMetadata
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.display.layout import counted
 from mitmcodex.mitm.files.netstrings import Cut, Span
 from mitmcodex.mitm.messages import header_items
-from mitmcodex.mitm.serve.turn_flows import facts_of
+from mitmcodex.mitm.serve.turn_flows import metadata_of
 from mitmcodex.protocol import headers
 from mitmcodex.protocol.compression import decompress
 from mitmcodex.protocol.errors import Failure
@@ -59,11 +59,11 @@ def read(path: Path, progress: Progress = lambda done, size: None) -> Iterator[C
         with _seekable(path) as file:
             reader = _Reader(Span(file, 0, file.seek(0, os.SEEK_END)), progress)
             for record in reader.records():
-                turns += record.facts.kind == "turn"
+                turns += record.meta.kind == "turn"
                 yield record
     except OSError as error:
         reason = error.strerror or str(error)
-    except (_Unreadable, UnreadableFacts) as error:
+    except (_Unreadable, UnreadableMetadata) as error:
         reason = str(error)
     else:
         if turns:
@@ -88,16 +88,16 @@ def is_capture(path: Path) -> bool:
 
 def record_of(flow: flows.Flow) -> CapturedTurn | None:
     """The record of one of our own flows. None for any other flow."""
-    known = facts_of(flow)
+    known = metadata_of(flow)
     if not isinstance(flow, http.HTTPFlow) or known is None or known.kind not in ("turn", "sibling"):
         return None
     return _record(flow, known)
 
 
-def _record(flow: http.HTTPFlow, known: Facts) -> CapturedTurn:
+def _record(flow: http.HTTPFlow, known: TurnMetadata) -> CapturedTurn:
     request, response = flow.request, flow.response
     return CapturedTurn(
-        facts=known,
+        meta=known,
         started_at=_time(request.timestamp_start),
         method=request.method,
         headers=headers.forwardable(header_items(request)),
@@ -115,7 +115,7 @@ class _Reader:
     progress: Progress
     flows: int = 0
     _position: int = 0
-    _rebuilder: stock.Rebuilder = attrs.field(factory=stock.Rebuilder)
+    _stock: stock.StockReader = attrs.field(factory=stock.StockReader)
 
     def records(self) -> Iterator[CapturedTurn]:
         self._check_format()
@@ -145,16 +145,16 @@ class _Reader:
             return
         flow, bulk = _without_bulk(members)
         if metadata.KEY in flow.metadata:
-            known = Facts.load(flow.metadata[metadata.KEY])
+            known = TurnMetadata.load(flow.metadata[metadata.KEY])
             if known.kind in ("turn", "sibling"):
                 yield _record(_with_bodies(flow, bulk), known)
             return
         request = flow.request
         route = stock.route_of(request.method, request.path, (name for name, _ in header_items(request)))
         if route and "websocket" in bulk:
-            yield from self._rebuilder.socket(_exchange(flow, route), self._frames(bulk["websocket"]))
+            yield from self._stock.socket(_saved_flow(flow, route), self._frames(bulk["websocket"]))
         elif route and route.is_pooled:
-            yield self._rebuilder.posted(_exchange(_with_bodies(flow, bulk), route))
+            yield self._stock.posted(_saved_flow(_with_bodies(flow, bulk), route))
 
     def _frames(self, messages: Span) -> Iterator[stock.Frame]:
         for span in messages.children():
@@ -191,11 +191,11 @@ def _with_bodies(flow: http.HTTPFlow, bulk: dict[str, Span]) -> http.HTTPFlow:
     return flow
 
 
-def _exchange(flow: http.HTTPFlow, route: Route) -> stock.Exchange:
+def _saved_flow(flow: http.HTTPFlow, route: Route) -> stock.SavedFlow:
     request, response, socket = flow.request, flow.response, flow.websocket
     error = str(flow.error.msg) if flow.error else ""
     ending = socket or response
-    return stock.Exchange(
+    return stock.SavedFlow(
         id=str(flow.id),
         route=route,
         headers=list(header_items(request)),

@@ -21,7 +21,7 @@ from mitmcodex.secrets.scrubber import Scrubber
 
 
 @attrs.define
-class Tally:
+class ScrubCounts:
     written: int = 0
     left_out: int = 0
     """Flows that are not Codex's. Nothing is known about where their secrets are."""
@@ -29,20 +29,20 @@ class Tally:
     """Bodies that could not be decompressed, and so not be searched."""
 
 
-def scrub(source: Path, target: BinaryIO, scrubber: Scrubber) -> Tally:
+def scrub(source: Path, target: BinaryIO, scrubber: Scrubber) -> ScrubCounts:
     """It reads the file twice, because a secret may be quoted before the header that shows it to be one."""
     for flow in _flows(source):
         if isinstance(flow, http.HTTPFlow):
             _study(flow, scrubber)
-    tally, writer = Tally(), io.FlowWriter(target)
+    counts, writer = ScrubCounts(), io.FlowWriter(target)
     for flow in _flows(source):
         if isinstance(flow, http.HTTPFlow) and _is_codex(flow):
-            _rewrite(flow, scrubber, tally)
+            _rewrite(flow, scrubber, counts)
             writer.add(flow)
-            tally.written += 1
+            counts.written += 1
         else:
-            tally.left_out += 1
-    return tally
+            counts.left_out += 1
+    return counts
 
 
 def _flows(path: Path) -> Iterator[flows.Flow]:
@@ -74,12 +74,12 @@ def _study(flow: http.HTTPFlow, scrubber: Scrubber) -> None:
         scrubber.study(frame.content)
 
 
-def _rewrite(flow: http.HTTPFlow, scrubber: Scrubber, tally: Tally) -> None:
+def _rewrite(flow: http.HTTPFlow, scrubber: Scrubber, counts: ScrubCounts) -> None:
     flow.request.data.path = scrubber.document(flow.request.data.path)
     flow.request.data.host = scrubber.text(flow.request.data.host)
     flow.request.data.authority = scrubber.document(flow.request.data.authority)
     for message in _messages(flow):
-        _rewrite_body(message, scrubber, tally)
+        _rewrite_body(message, scrubber, counts)
         for fields in filter(None, [message.headers, message.trailers]):
             fields.fields = tuple((name, scrubber.header(name, value)) for name, value in fields.fields)
     if flow.websocket:
@@ -101,12 +101,12 @@ def _rewrite(flow: http.HTTPFlow, scrubber: Scrubber, tally: Tally) -> None:
     flow.server_conn = connection.Server(address=(flow.request.host, flow.request.port))
 
 
-def _rewrite_body(message: http.Message, scrubber: Scrubber, tally: Tally) -> None:
+def _rewrite_body(message: http.Message, scrubber: Scrubber, counts: ScrubCounts) -> None:
     """It is saved decompressed, so that a reviewer and a secret scanner can read it."""
     try:
         body = message.content
     except ValueError:
-        body, tally.emptied = b"", tally.emptied + 1
+        body, counts.emptied = b"", counts.emptied + 1
     if body is None:
         return
     is_stream = isinstance(message, http.Response) and (body.startswith(b"data:") or b"\ndata:" in body)

@@ -37,7 +37,7 @@ class Arrival:
 class Serve:
     """A coroutine answers. It runs every hook after `requestheaders` itself."""
 
-    coroutine: Callable[[http.HTTPFlow, "Port"], Awaitable[None]]
+    coroutine: Callable[[http.HTTPFlow, "ClientStream"], Awaitable[None]]
     max_body: int = 0
 
 
@@ -57,7 +57,7 @@ class Hide:
 type Claim = Callable[[http.HTTPFlow, Arrival], Serve | Forward | Hide | None]
 
 
-class Port:
+class ClientStream:
     """The coroutine's end of one flow."""
 
     def __init__(self, stream: "_Stream", body: bytes | None) -> None:
@@ -146,13 +146,13 @@ class _Reply(events.MessageInjected[h.HttpEvent]):
 class _Stream(h.HttpStream):
     parent: "_Layer"
     claimed: Serve | Forward | Hide | None = None
-    port: Port | None = None
+    client_stream: ClientStream | None = None
     _task: asyncio.Task[None] | None = None
     _tasks: ClassVar[set[asyncio.Task[None]]] = set()  # the event loop holds tasks only weakly
 
     def _handle_event(self, event: events.Event) -> _Commands:
-        if self.port:
-            return self._inbound(self.port, event)
+        if self.client_stream:
+            return self._inbound(self.client_stream, event)
         if isinstance(event, h.RequestHeaders):
             mode = self.context.client.proxy_mode
             direct = isinstance(mode, mode_specs.ReverseMode) or (
@@ -208,35 +208,37 @@ class _Stream(h.HttpStream):
         self.request_body_buf.clear()
         self.flow.request.timestamp_end = time.time()
         self.flow.server_conn = connection.Server(address=None)
-        self.port = Port(self, body)
-        self._task = asyncio.create_task(self._run(serve, self.port))
+        self.client_stream = ClientStream(self, body)
+        self._task = asyncio.create_task(self._run(serve, self.client_stream))
         self._tasks.add(self._task)
         self._task.add_done_callback(self._tasks.discard)
 
-    async def _run(self, serve: Serve, port: Port) -> None:
+    async def _run(self, serve: Serve, client_stream: ClientStream) -> None:
         """However the coroutine ends, the client is not left waiting."""
-        port.stay_awake()
+        client_stream.stay_awake()
         try:
             await asyncio.sleep(0)  # tasks start eagerly, and this is inside the layer's generator
-            await serve.coroutine(self.flow, port)
+            await serve.coroutine(self.flow, client_stream)
         except Exception:
             logger.exception("A request failed on a bug in mitmcodex. Please report it.")
         finally:
-            port.wake_up.cancel()
+            client_stream.wake_up.cancel()
             self.flow.live = False
-            await port.hang_up()
+            await client_stream.hang_up()
             # Streams are in reference cycles, and a flow can be megabytes: do not wait for the collector.
-            self.port = self.claimed = self._task = None
-            del self.flow, port.body
+            self.client_stream = self.claimed = self._task = None
+            del self.flow, client_stream.body
 
-    def _inbound(self, port: Port, event: events.Event) -> _Commands:
+    def _inbound(self, client_stream: ClientStream, event: events.Event) -> _Commands:
         assert isinstance(self.claimed, Serve)
         left = isinstance(event, h.RequestProtocolError)
-        if port.upgraded and isinstance(event, h.RequestData):
-            port.incoming.put_nowait(event.data)
-            port.backlog += len(event.data)
-            left = port.backlog > 2 * self.claimed.max_body + 2**20  # it floods a socket that is not being read
-        elif port.upgraded:
+        if client_stream.upgraded and isinstance(event, h.RequestData):
+            client_stream.incoming.put_nowait(event.data)
+            client_stream.backlog += len(event.data)
+            left = (
+                client_stream.backlog > 2 * self.claimed.max_body + 2**20
+            )  # it floods a socket that is not being read
+        elif client_stream.upgraded:
             left = True
         if left and self._task and not self._task.cancelling():
             self._task.cancel()

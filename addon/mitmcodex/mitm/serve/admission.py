@@ -10,7 +10,7 @@ from mitmproxy.proxy import layer, layers, server_hooks
 
 from mitmcodex.accounts.refresh import TOKEN_URL
 from mitmcodex.captures import metadata
-from mitmcodex.captures.metadata import Facts
+from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.mitm.internals import seam
 from mitmcodex.mitm.messages import header_items, make_response, take_credentials
 from mitmcodex.mitm.serve import guard, posts, sockets
@@ -85,7 +85,7 @@ class Admission:
         to_proxy = _is_this_proxy(request.host, request.port)
         if not (to_proxy or named & settings.hosts or (arrival.direct and route.name)):
             return None
-        flow.metadata[metadata.KEY] = Facts(kind="other").dump()
+        flow.metadata[metadata.KEY] = TurnMetadata(kind="other").dump()
         given = dict(header_items(request))
         own = self._own_credentials(take_credentials(request), route)
         if reason := guard.refusal(given, self._peer(flow), arrival.host_header, settings.hosts, settings.client_token):

@@ -14,7 +14,7 @@ from wsproto import events as ws
 from wsproto.frame_protocol import CloseReason, Opcode
 
 from mitmcodex.mitm.internals import hooks
-from mitmcodex.mitm.internals.seam import Port
+from mitmcodex.mitm.internals.seam import ClientStream
 from mitmcodex.mitm.serve import offload
 from mitmcodex.mitm.services import Services
 from mitmcodex.protocol import errors
@@ -27,10 +27,10 @@ KEPT_BYTES = 256 * 1024
 
 
 @attrs.define
-class Wire:
+class ClientSocket:
     services: Services
     flow: http.HTTPFlow
-    port: Port
+    stream: ClientStream
     log: WebSocketData
     _connection: wsproto.Connection = attrs.field(factory=lambda: wsproto.Connection(wsproto.ConnectionType.SERVER))
     _hook_order: asyncio.Lock = attrs.field(factory=asyncio.Lock)
@@ -41,13 +41,13 @@ class Wire:
     async def messages(self) -> AsyncIterator[bytes | Failure]:
         """The client's messages until it closes. One that cannot be served comes as the reason."""
         while True:
-            self._connection.receive_data(await self.port.read())
+            self._connection.receive_data(await self.stream.read())
             for event in self._connection.events():
                 if isinstance(event, ws.TextMessage | ws.BytesMessage):
                     if (message := await self._assemble(event)) is not None:
                         yield message
                 elif isinstance(event, ws.Ping):
-                    await self.port.write(self._connection.send(event.response()))
+                    await self.stream.write(self._connection.send(event.response()))
                 elif isinstance(event, ws.CloseConnection):
                     await self.close(event.code, event.reason or "", by_client=True)
                     return
@@ -67,12 +67,12 @@ class Wire:
         return sent
 
     async def write(self, batch: list[Event]) -> None:
-        await self.port.write(b"".join([_text_frame(event.data) for event in batch]))
+        await self.stream.write(b"".join([_text_frame(event.data) for event in batch]))
 
     async def close(self, code: int, reason: str = "", by_client: bool = False) -> None:
         self.log.close_code, self.log.close_reason, self.log.closed_by_client = int(code), reason, by_client
-        await self.port.write(self._connection.send(ws.CloseConnection(code, reason)))
-        await self.port.hang_up()  # now, or the client's own hang-up would cancel the tidying that follows
+        await self.stream.write(self._connection.send(ws.CloseConnection(code, reason)))
+        await self.stream.hang_up()  # now, or the client's own hang-up would cancel the tidying that follows
 
     async def show_end(self) -> None:
         if self.log.close_code is None:  # Codex drops its socket without a goodbye

@@ -5,12 +5,12 @@ import time
 import attrs
 from mitmproxy import http
 
-from mitmcodex.captures.metadata import Facts
+from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm.messages import header_items, make_response, take_credentials
-from mitmcodex.mitm.serve.turn_flows import facts_of, record_turn, recorded_stream
+from mitmcodex.mitm.serve.turn_flows import metadata_of, record_turn, recorded_stream
 from mitmcodex.mitm.services import Services
-from mitmcodex.pipeline.cancellation import Brake
+from mitmcodex.pipeline.cancellation import CancelScope
 from mitmcodex.pipeline.interfaces import Client, Watcher
 from mitmcodex.protocol import errors, headers
 from mitmcodex.protocol.credentials import Credentials
@@ -26,7 +26,7 @@ class Resend:
     name: str = "codex-resend"
 
     async def request(self, flow: http.HTTPFlow) -> None:
-        before = facts_of(flow) if flow.live and flow.is_replay == "request" else None
+        before = metadata_of(flow) if flow.live and flow.is_replay == "request" else None
         if before is None or before.kind not in ("turn", "sibling"):
             return
         # Should anything below raise, mitmproxy carries on, and this keeps it from dialling.
@@ -44,16 +44,16 @@ class Resend:
         flow.response = await (self._turn if route.is_turn else self._sibling)(turn, own, watcher)
         flow.response.timestamp_end = time.time()
         request.content = turn.sent.body
-        record_turn(flow, Facts.of(turn, before.number))
+        record_turn(flow, TurnMetadata.of(turn, before.number))
 
     async def _turn(self, turn: Turn, own: Credentials, watcher: Watcher) -> http.Response:
-        await self.services.pipeline().run(turn, own, Client(), watcher, Brake())
+        await self.services.pipeline().run(turn, own, Client(), watcher, CancelScope())
         if turn.failure and not turn.failure.stream and not turn.reply.received:
             return _failed(turn, turn.failure)
         return make_response(200, {**turn.reply.headers, "content-type": "text/event-stream"}, recorded_stream(turn))
 
     async def _sibling(self, turn: Turn, own: Credentials, watcher: Watcher) -> http.Response:
-        if download := await self.services.pipeline().fetch(turn, own, watcher, Brake()):
+        if download := await self.services.pipeline().fetch(turn, own, watcher, CancelScope()):
             return make_response(
                 download.status, download.headers, await download.read(self.services.settings.limits.body)
             )

@@ -13,14 +13,14 @@ from wsproto.frame_protocol import CloseReason
 from wsproto.utilities import generate_accept_token
 
 from mitmcodex.captures import metadata
-from mitmcodex.captures.metadata import Facts
+from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.conversation.transcript import Transcript
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm.internals import hooks
-from mitmcodex.mitm.internals.seam import Port
+from mitmcodex.mitm.internals.seam import ClientStream
 from mitmcodex.mitm.messages import header_items, make_response
 from mitmcodex.mitm.serve import offload, posts
-from mitmcodex.mitm.serve.client_socket import Wire
+from mitmcodex.mitm.serve.client_socket import ClientSocket
 from mitmcodex.mitm.serve.heartbeat import Heartbeat
 from mitmcodex.mitm.serve.turn_flows import TurnFlow
 from mitmcodex.mitm.services import Services
@@ -41,14 +41,14 @@ IDLE_LIMIT = 2 * 3600
 """Codex opens a new socket, unasked and unharmed, when it finds an idle one closed."""
 
 
-async def serve(services: Services, own: Credentials, flow: http.HTTPFlow, port: Port) -> None:
+async def serve(services: Services, own: Credentials, flow: http.HTTPFlow, stream: ClientStream) -> None:
     request = flow.request
     key = request.headers.get("sec-websocket-key")
     if not key or request.method != "GET" or request.headers.get("sec-websocket-version") != "13":
-        await posts.refuse(errors.stop("this is not a WebSocket handshake of version 13."), flow, port)
+        await posts.refuse(errors.stop("this is not a WebSocket handshake of version 13."), flow, stream)
         return
     thread = one_line(request.headers.get("thread-id", ""))
-    flow.metadata[metadata.KEY] = Facts(kind="socket", thread=thread).dump()
+    flow.metadata[metadata.KEY] = TurnMetadata(kind="socket", thread=thread).dump()
     flow.comment = flow.comment or f"socket of thread {thread or '-'}"
     request.data.content = b""
     task = asyncio.current_task()
@@ -57,30 +57,30 @@ async def serve(services: Services, own: Credentials, flow: http.HTTPFlow, port:
     try:
         await hooks.run(h.HttpRequestHook(flow))
         if flow.response:  # another addon has answered
-            await posts.send_response(flow, port)
+            await posts.send_response(flow, stream)
         else:
-            await _upgrade(services, own, flow, port, key)
+            await _upgrade(services, own, flow, stream, key)
     finally:
         hooks.forget_kill(flow)
 
 
-async def _upgrade(services: Services, own: Credentials, flow: http.HTTPFlow, port: Port, key: str) -> None:
+async def _upgrade(services: Services, own: Credentials, flow: http.HTTPFlow, stream: ClientStream, key: str) -> None:
     token = generate_accept_token(key.encode(errors="replace")).decode()
     accept = {"upgrade": "websocket", "connection": "Upgrade", "sec-websocket-accept": token}
     flow.response = make_response(101, accept, b"")
     flow.response.timestamp_end = time.time()
     flow.websocket = WebSocketData()
-    wire = Wire(services, flow, port, flow.websocket)
+    socket = ClientSocket(services, flow, stream, flow.websocket)
     handshake = headers.forwardable(header_items(flow.request))
     transcript = Transcript(flow.id, handshake, flow.request.path, services.budget)
     try:
         await hooks.run(h.HttpResponseHeadersHook(flow))
         await hooks.run(h.HttpResponseHook(flow))
-        await port.respond(101, dict(header_items(flow.response)))
+        await stream.respond(101, dict(header_items(flow.response)))
         await hooks.run(layer.WebsocketStartHook(flow))
-        await Session(services, own, wire, transcript).run()
+        await Session(services, own, socket, transcript).run()
     finally:
-        await wire.show_end()
+        await socket.show_end()
 
 
 @attrs.define(eq=False)
@@ -89,7 +89,7 @@ class Session(Client):
 
     services: Services
     own: Credentials
-    wire: Wire
+    socket: ClientSocket
     transcript: Transcript
     _waiting: asyncio.Queue[bytes | Failure] = attrs.field(factory=asyncio.Queue)
     _waiting_bytes: int = 0
@@ -100,7 +100,7 @@ class Session(Client):
     _heartbeat: Heartbeat = attrs.field(init=False)
 
     async def run(self) -> None:
-        self._heartbeat = Heartbeat(lambda: self.wire.write([events.KEEPALIVE]))
+        self._heartbeat = Heartbeat(lambda: self.socket.write([events.KEEPALIVE]))
         if self.services.settings.websockets == "relay":
             self._relay = Relay(self.services.https, self.services.settings.network)
         tasks = [asyncio.create_task(work) for work in (self._read(), self._work(), self._close_when_idle())]
@@ -121,7 +121,7 @@ class Session(Client):
     async def send(self, batch: list[Event]) -> list[Event]:
         self._heartbeat.heard()
         unsent, self._unsent = self._unsent, []
-        return await self.wire.send(unsent + batch)
+        return await self.socket.send(unsent + batch)
 
     async def end(self, turn: Turn) -> None:
         self._heartbeat.stop()
@@ -134,33 +134,35 @@ class Session(Client):
         await self.send(ending)
 
     async def _read(self) -> None:
-        async for message in self.wire.messages():
+        async for message in self.socket.messages():
             frame = Event.parse(message) if isinstance(message, bytes) else None
             if frame is None or frame.type in (frames.CREATE, ""):
                 self._waiting_bytes += len(frame.data) if frame else 0
                 too_much = self._waiting_bytes > self.services.settings.limits.body
                 if too_much or self._waiting.qsize() >= MAX_WAITING_FRAMES:
-                    await self.wire.close(CloseReason.POLICY_VIOLATION, "Too many requests are waiting on this socket.")
+                    await self.socket.close(
+                        CloseReason.POLICY_VIOLATION, "Too many requests are waiting on this socket."
+                    )
                     return
                 self._waiting.put_nowait(message)
             elif frame.type == frames.INTERRUPT:
                 await self._interrupt(as_text(frame.json().get("response_id")))
             elif frame.type == frames.STEER:
-                await self.wire.send([frames.steer_refused(frame)])
+                await self.socket.send([frames.steer_refused(frame)])
 
     async def _interrupt(self, response_id: str) -> None:
         running = self._running
         if running and running.turn.reply.id in (response_id, "") and response_id != self.transcript.response_id:
             running.turn.reply.id = response_id
             self._unsent.append(events.interrupt_accepted(response_id))
-            running.brake.pull(Interrupted())
+            running.scope.cancel(Interrupted())
         else:  # it has ended already, and the client still waits to hear back
-            await self.wire.send([events.interrupt_accepted(response_id)])
+            await self.socket.send([events.interrupt_accepted(response_id)])
 
     async def _close_when_idle(self) -> None:
         while self._running or self._heartbeat.silence < IDLE_LIMIT:  # noqa: ASYNC110 - it waits for time alone
             await asyncio.sleep(IDLE_LIMIT / 20)
-        await self.wire.close(CloseReason.NORMAL_CLOSURE, "Idle.")
+        await self.socket.close(CloseReason.NORMAL_CLOSURE, "Idle.")
 
     async def _work(self) -> None:
         while True:
@@ -169,7 +171,7 @@ class Session(Client):
                 await self._serve(message)
             except Exception as error:
                 logger.exception("A turn failed on a bug in mitmcodex. Please report it.")
-                await self.wire.write([errors.bug(error).as_frame()])
+                await self.socket.write([errors.bug(error).as_frame()])
             finally:
                 self._heartbeat.stop()
                 self._running = None
@@ -183,7 +185,7 @@ class Session(Client):
             turn = self.transcript.complete(
                 *await offload.if_large(len(message), lambda: self.transcript.read(message))
             )
-        watcher = self._running = TurnFlow.on_socket(self.services, turn, self.own, self.wire.flow.client_conn)
+        watcher = self._running = TurnFlow.on_socket(self.services, turn, self.own, self.socket.flow.client_conn)
         self._heartbeat.start(self.services.settings.keepalive)
-        await self.services.pipeline(self._relay).run(turn, self.own, self, watcher, watcher.brake)
+        await self.services.pipeline(self._relay).run(turn, self.own, self, watcher, watcher.scope)
         self.transcript.end(turn)

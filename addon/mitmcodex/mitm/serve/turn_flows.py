@@ -8,13 +8,13 @@ from mitmproxy import flow as flows
 from mitmproxy.proxy.layers import http as h
 
 from mitmcodex.captures import metadata
-from mitmcodex.captures.metadata import Facts, UnreadableFacts
+from mitmcodex.captures.metadata import TurnMetadata, UnreadableMetadata
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm.internals import hooks
 from mitmcodex.mitm.messages import header_items, make_request, make_response, take_credentials
 from mitmcodex.mitm.serve import offload
 from mitmcodex.mitm.services import Services
-from mitmcodex.pipeline.cancellation import Brake
+from mitmcodex.pipeline.cancellation import CancelScope
 from mitmcodex.pipeline.interfaces import Watcher
 from mitmcodex.protocol import errors, events, headers, sse
 from mitmcodex.protocol.credentials import Credentials
@@ -31,7 +31,7 @@ class TurnFlow(Watcher):
     turn: Turn
     own: Credentials
     flow: http.HTTPFlow
-    brake: Brake = attrs.field(factory=Brake)
+    scope: CancelScope = attrs.field(factory=CancelScope)
     redirected_to: str | None = None
     """Where an addon sent a POST in its `requestheaders` hook."""
     _number: int = 0
@@ -55,7 +55,7 @@ class TurnFlow(Watcher):
         if self.redirected_to:
             self.flow.request.url = self.redirected_to
         self.record()
-        hooks.on_kill(self.flow, lambda: self.brake.pull(errors.stop("this turn was killed in mitmproxy.")))
+        hooks.on_kill(self.flow, lambda: self.scope.cancel(errors.stop("this turn was killed in mitmproxy.")))
         if turn.socket:
             await hooks.run(h.HttpRequestHeadersHook(self.flow))
 
@@ -119,8 +119,8 @@ class TurnFlow(Watcher):
                 await hooks.run(h.HttpErrorHook(flow), may_pause=False)
             else:
                 await hooks.run(h.HttpResponseHook(flow), may_pause=bool(turn.attempts))
-            if flow.error and isinstance(self.brake.reason, errors.Failure):
-                turn.failure = self.brake.reason
+            if flow.error and isinstance(self.scope.reason, errors.Failure):
+                turn.failure = self.scope.reason
             elif flow.error and not (turn.failure or turn.cancelled or turn.prewarm):
                 turn.failure = errors.stop(flow.error.msg)
         finally:
@@ -137,7 +137,7 @@ class TurnFlow(Watcher):
         self.record()
 
     def record(self) -> None:
-        record_turn(self.flow, Facts.of(self.turn, self._number, edited=self._edited))
+        record_turn(self.flow, TurnMetadata.of(self.turn, self._number, edited=self._edited))
 
     async def _show_request(self, may_pause: bool) -> None:
         body = await offload.if_large(len(self.turn.frame), lambda: self.turn.sent.body)
@@ -163,7 +163,7 @@ class TurnFlow(Watcher):
         self.turn.sent, self._edited = edited.sent, True
 
 
-def record_turn(flow: http.HTTPFlow, known: Facts) -> None:
+def record_turn(flow: http.HTTPFlow, known: TurnMetadata) -> None:
     before = flow.metadata.get(metadata.KEY, {}).get("comment", "")
     flow.metadata[metadata.KEY] = stored = known.dump()
     if known.kind == "turn":
@@ -172,16 +172,16 @@ def record_turn(flow: http.HTTPFlow, known: Facts) -> None:
             flow.comment = stored["comment"]
 
 
-def facts_of(flow: flows.Flow) -> Facts | None:
+def metadata_of(flow: flows.Flow) -> TurnMetadata | None:
     """None for a flow that is not Codex's, or whose record cannot be read."""
     try:
-        return Facts.load(flow.metadata[metadata.KEY]) if metadata.KEY in flow.metadata else None
-    except UnreadableFacts:
+        return TurnMetadata.load(flow.metadata[metadata.KEY]) if metadata.KEY in flow.metadata else None
+    except UnreadableMetadata:
         return None
 
 
 def kind_of(flow: flows.Flow) -> str | None:
-    """`facts_of(flow).kind`, but cheap enough for every hook."""
+    """`metadata_of(flow).kind`, but cheap enough for every hook."""
     stored = flow.metadata.get(metadata.KEY)
     return stored.get("kind") if isinstance(stored, dict) else None
 

@@ -13,7 +13,7 @@ from mitmcodex.accounts.exhaustion import local_time
 from mitmcodex.accounts.status import status_of
 from mitmcodex.accounts.store import StoreError
 from mitmcodex.display import layout, listing, pages
-from mitmcodex.mitm.serve.turn_flows import facts_of
+from mitmcodex.mitm.serve.turn_flows import metadata_of
 from mitmcodex.mitm.services import Services
 from mitmcodex.mitm.ui import threads, views
 from mitmcodex.mitm.ui.log import say
@@ -55,10 +55,10 @@ class Commands:
     @_command("codex.thread")
     def thread(self, flow: flows.Flow) -> None:
         """Show only this flow's thread in the flow list."""
-        facts = facts_of(flow)
-        if not (facts and facts.thread):
+        meta = metadata_of(flow)
+        if not (meta and meta.thread):
             raise CommandError("This flow names no thread. Choose one of Codex's turns or sockets.")
-        pattern = re.sub(r"[^\w-]", ".", facts.thread)
+        pattern = re.sub(r"[^\w-]", ".", meta.thread)
         ctx.options.view_filter = f'~meta "thread.: .{pattern}.,"'
 
     @_command("codex.diff")
@@ -89,7 +89,7 @@ class Commands:
     def export(self, chosen: Sequence[flows.Flow], path: types.Path) -> None:
         """Write the turns among these flows to a Markdown file."""
         ordered = sorted(chosen, key=lambda flow: flow.timestamp_created)
-        kept = [flow for flow in ordered if (facts := facts_of(flow)) and facts.kind == "turn" and not facts.prewarm]
+        kept = [flow for flow in ordered if (meta := metadata_of(flow)) and meta.kind == "turn" and not meta.prewarm]
         if not kept:
             raise CommandError("None of these flows is one of Codex's turns, so nothing was written.")
         try:

@@ -67,5 +67,5 @@ def _encodable(text: str) -> str:
 
 
 def _without_turns(match: Callable[[flow.Flow], bool]) -> Callable[[flow.Flow], bool]:
-    """At its default detail, mitmdump would bury each turn's line under a line for every frame."""
+    """At its default detail, mitmdump would mark_dead each turn's line under a line for every frame."""
     return lambda shown: (kind_of(shown) not in ("turn", "socket") or ctx.options.flow_detail > 1) and match(shown)

@@ -14,7 +14,7 @@ from mitmcodex.mitm.serve.turn_flows import kind_of
 from mitmcodex.mitm.ui.log import say
 
 _FLOW_OVERHEAD = 16 * 1024
-"""About what a flow's objects, headers and facts take beside its bodies."""
+"""About what a flow's objects, headers and metadata take beside its bodies."""
 
 
 @attrs.define(eq=False)

@@ -8,17 +8,17 @@ from mitmproxy.exceptions import CommandError
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.display import listing
-from mitmcodex.display.diff_page import TurnDiff, is_baseline
+from mitmcodex.display.diff_page import TurnDiff, can_be_previous
 from mitmcodex.display.layout import Section
 from mitmcodex.mitm.files.flowfile import record_of
-from mitmcodex.mitm.serve.turn_flows import facts_of
+from mitmcodex.mitm.serve.turn_flows import metadata_of
 
 NOT_A_TURN = "This flow is not one of Codex's turns. Choose a POST to /responses."
 
 
 def turn_of(flow: flows.Flow) -> CapturedTurn | None:
     record = record_of(flow)
-    return record if record and record.facts.kind == "turn" else None
+    return record if record and record.meta.kind == "turn" else None
 
 
 def require_turn(flow: flows.Flow) -> CapturedTurn:
@@ -29,13 +29,13 @@ def require_turn(flow: flows.Flow) -> CapturedTurn:
 
 def flows_beside(flow: flows.Flow) -> Iterator[flows.Flow]:
     """The turns in the thread of a turn or a socket, oldest first, and those that a filter hides too."""
-    known = facts_of(flow)
+    known = metadata_of(flow)
     if known is None or known.kind not in ("turn", "socket"):
         raise CommandError(NOT_A_TURN)
     thread = listing.thread_of(known) or flow.id
     view = ctx.master.addons.get("view")
     for other in sorted(view.resolve("@all") if view is not None else [flow], key=lambda f: f.timestamp_created):
-        if (facts := facts_of(other)) and facts.kind == "turn" and listing.thread_of(facts) == thread:
+        if (meta := metadata_of(other)) and meta.kind == "turn" and listing.thread_of(meta) == thread:
             yield other
 
 
@@ -45,9 +45,9 @@ def diff_page(flow: flows.Flow) -> list[Section]:
     for other in flows_beside(flow):
         if other is flow:
             break
-        if (turn := turn_of(other)) and is_baseline(turn):
+        if (turn := turn_of(other)) and can_be_previous(turn):
             before = turn
     if before is None:
         return [Section("No earlier turn of this thread is in the list")]
-    title = f"From turn {before.facts.number} to turn {after.facts.number}"
+    title = f"From turn {before.meta.number} to turn {after.meta.number}"
     return TurnDiff.between(before, after).page(title)

@@ -5,7 +5,7 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.contentviews import Contentview, Metadata
 
 from mitmcodex.display import layout, pages, rendering
-from mitmcodex.mitm.serve.turn_flows import facts_of, kind_of
+from mitmcodex.mitm.serve.turn_flows import kind_of, metadata_of
 from mitmcodex.mitm.ui import threads
 from mitmcodex.protocol import routes
 from mitmcodex.protocol.text import printable
@@ -21,7 +21,7 @@ def width() -> int:
     return console.get_cols_rows()[0] - 1 if console else _WIDTH_IN_MITMWEB
 
 
-class TurnView(Contentview):
+class TranscriptView(Contentview):
     """A request as a transcript, a response as its items, and a socket's frames one by one."""
 
     def __init__(self, *, full: bool) -> None:
@@ -37,7 +37,7 @@ class TurnView(Contentview):
         if metadata.websocket_message:  # of any capture, so that a stock one reads well too
             is_ours = routes.Route("POST", flow.request.path).name == routes.RESPONSES
         else:
-            is_ours = kind_of(flow) == "turn" and facts_of(flow) is not None
+            is_ours = kind_of(flow) == "turn" and metadata_of(flow) is not None
         return _ABOVE_BUILT_INS if is_ours else -1
 
     def prettify(self, data: bytes, metadata: Metadata) -> str:
@@ -79,7 +79,7 @@ class Views:
     name = "codex-views"
 
     def __init__(self) -> None:
-        self._views = (TurnView(full=False), TurnView(full=True), FrameView(), DiffView())
+        self._views = (TranscriptView(full=False), TranscriptView(full=True), FrameView(), DiffView())
 
     def load(self, loader: Loader) -> None:
         for view in self._views:

@@ -14,7 +14,7 @@ from mitmcodex.display.layout import counted
 from mitmcodex.plugins.api import Plugin, Rewrite
 from mitmcodex.plugins.editing import canonical
 from mitmcodex.plugins.memo import Memo
-from mitmcodex.plugins.views import Turn
+from mitmcodex.plugins.views import TurnView
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.jsontext import as_object
 
@@ -46,7 +46,7 @@ class ContextTrim(Plugin):
         self._head_lines, self._tail_lines = head_lines, tail_lines
         self._memo: Memo[_Output] = Memo(lambda output: 1000 + (len(output.collapsed.raw) if output.collapsed else 0))
 
-    async def on_request(self, turn: Turn) -> Rewrite | None:
+    async def on_request(self, turn: TurnView) -> Rewrite | None:
         items, first_with, trimmed = turn.items, dict[bytes, _Output](), dict[int, Item]()
         for index, output in await self._memo.map(items, self._study):
             if output.digest and (first := first_with.setdefault(output.digest, output)) is not output:

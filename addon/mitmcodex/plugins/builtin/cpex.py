@@ -16,7 +16,7 @@ from mitmcodex.plugins.editing import edit_text
 from mitmcodex.plugins.memo import Memo
 from mitmcodex.plugins.settings import PluginConfigError, read_text
 from mitmcodex.plugins.slot import combined
-from mitmcodex.plugins.views import ToolCall, Turn, is_call, is_output
+from mitmcodex.plugins.views import ToolCall, TurnView, is_call, is_output
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item
 
@@ -54,13 +54,13 @@ class Cpex(Plugin):
     def uses(self, hook: str) -> bool:
         return bool(self._manager.has_hooks_for(_CALLS)) if hook == "on_tool_call" else super().uses(hook)
 
-    async def on_request(self, turn: Turn) -> Deny | Rewrite | None:
+    async def on_request(self, turn: TurnView) -> Deny | Rewrite | None:
         async def screen(item: Item) -> Item | Deny | None:
             return await asyncio.wrap_future(self._submit(self._screen(turn, item)))
 
         return combined(await self._memo.map(turn.items, screen))
 
-    async def on_tool_call(self, turn: Turn, call: ToolCall) -> Deny | None:
+    async def on_tool_call(self, turn: TurnView, call: ToolCall) -> Deny | None:
         """A call can be denied and not edited, so what a CPEX plugin would mask in it is left as it is."""
         text = _encodable(call.arguments)
         payload = self._framework.ToolPreInvokePayload(
@@ -99,7 +99,7 @@ class Cpex(Plugin):
             raise PluginError(f"{config} loads no plugin with one of the hooks {_MESSAGES}, {_OUTPUTS} or {_CALLS}.")
         return manager
 
-    async def _screen(self, turn: Turn, item: Item) -> Item | Deny | None:
+    async def _screen(self, turn: TurnView, item: Item) -> Item | Deny | None:
         hook = _OUTPUTS if is_output(item) else _MESSAGES if item.role in self._roles else None
         if hook is None or not self._manager.has_hooks_for(hook):
             return None

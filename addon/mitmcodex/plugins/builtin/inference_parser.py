@@ -13,7 +13,7 @@ import attrs
 import msgspec
 
 from mitmcodex.plugins.api import Plugin, PluginError
-from mitmcodex.plugins.views import Response, Turn
+from mitmcodex.plugins.views import Response, TurnView
 
 VERSION = 1
 
@@ -40,10 +40,10 @@ class InferenceParser(Plugin):
                 f"cannot write to {file}: {error.strerror}. Give a file in a folder that exists."
             ) from None
 
-    def on_response(self, turn: Turn, response: Response) -> None:
+    def on_response(self, turn: TurnView, response: Response) -> None:
         self._write(json.dumps(self._line(turn, response)) + "\n")
 
-    def _line(self, turn: Turn, response: Response) -> dict[str, Any]:
+    def _line(self, turn: TurnView, response: Response) -> dict[str, Any]:
         started = datetime.datetime.fromtimestamp(response.started_at, datetime.UTC)
         return {
             "version": VERSION,
@@ -64,7 +64,7 @@ class InferenceParser(Plugin):
             "seconds": round(response.seconds, 3),
         }
 
-    def _cost(self, turn: Turn, response: Response) -> float | None:
+    def _cost(self, turn: TurnView, response: Response) -> float | None:
         """Input tokens include the cached ones, and output tokens include reasoning."""
         price, usage = self._prices.get(turn.model), response.usage
         if price is None or usage is None:

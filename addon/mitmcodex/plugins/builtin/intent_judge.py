@@ -8,7 +8,7 @@ import msgspec
 
 from mitmcodex.plugins.api import Deny, Plugin, PluginError, Skip
 from mitmcodex.plugins.builtin.remote import Remote, bearer_from, http_url
-from mitmcodex.plugins.views import ToolCall, Turn
+from mitmcodex.plugins.views import ToolCall, TurnView
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 
@@ -45,7 +45,7 @@ class IntentJudge(Plugin):
         self._prompt, self._max_chars, self._no_intent = system_prompt, max_chars, no_intent
         self._judge = Remote("the judge", bearer_from(api_key_env, "api_key_env"))
 
-    async def on_tool_call(self, turn: Turn, call: ToolCall) -> Deny | Skip | None:
+    async def on_tool_call(self, turn: TurnView, call: ToolCall) -> Deny | Skip | None:
         asked = [message.text for message in turn.messages if message.is_typed and message.text]
         if not asked:
             return (Deny if self._no_intent == "deny" else Skip)("the user has written nothing to judge it against")

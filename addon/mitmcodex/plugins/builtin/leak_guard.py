@@ -10,7 +10,7 @@ from mitmcodex.display.layout import counted
 from mitmcodex.plugins.api import Deny, Plugin, PluginError, Rewrite
 from mitmcodex.plugins.editing import edit_text, edit_value
 from mitmcodex.plugins.memo import Memo
-from mitmcodex.plugins.views import Turn
+from mitmcodex.plugins.views import TurnView
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item
 from mitmcodex.secrets.patterns import KNOWN, Scanner
@@ -41,7 +41,7 @@ class LeakGuard(Plugin):
         self._denies, self._pool_secrets = action == "deny", _pool_secrets
         self._use(Scanner({**KNOWN, **own}, frozenset(allow)))
 
-    async def on_request(self, turn: Turn) -> Deny | Rewrite | None:
+    async def on_request(self, turn: TurnView) -> Deny | Rewrite | None:
         self._follow_pool()
         if turn.upload:
             kinds: list[str] = []

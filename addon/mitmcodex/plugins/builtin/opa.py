@@ -6,7 +6,7 @@ import httpx
 
 from mitmcodex.plugins.api import Deny, Plugin, PluginError
 from mitmcodex.plugins.builtin.remote import Remote, bearer_from, http_url
-from mitmcodex.plugins.views import Tool, ToolCall, Turn
+from mitmcodex.plugins.views import Tool, ToolCall, TurnView
 from mitmcodex.protocol.jsontext import as_text
 
 _EXAMPLE = "http://127.0.0.1:8181/v1/data/codex/request"
@@ -32,10 +32,10 @@ class Opa(Plugin):
     def uses(self, hook: str) -> bool:
         return hook in self._urls
 
-    async def on_request(self, turn: Turn) -> Deny | None:
+    async def on_request(self, turn: TurnView) -> Deny | None:
         return await self._ask(self._urls["on_request"], self._input(turn))
 
-    async def on_tool_call(self, turn: Turn, call: ToolCall) -> Deny | None:
+    async def on_tool_call(self, turn: TurnView, call: ToolCall) -> Deny | None:
         document = self._input(turn)
         document["inference"]["tool_calls"] = [_call(call)]
         document["response"] = {"status_code": 200, "headers": {}}
@@ -56,7 +56,7 @@ class Opa(Plugin):
             return Deny(as_text(decision.get("reason")) or "policy denied")
         raise PluginError(f"OPA's result for {url.path} is neither a bool nor an object with a bool `allow`")
 
-    def _input(self, turn: Turn) -> dict[str, Any]:
+    def _input(self, turn: TurnView) -> dict[str, Any]:
         inference = {
             "model": turn.model,
             "stream": turn.field("stream") is True,

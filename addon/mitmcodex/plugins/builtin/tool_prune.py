@@ -9,7 +9,7 @@ import attrs
 from mitmcodex.plugins.api import Plugin, PluginError, Rewrite
 from mitmcodex.plugins.editing import canonical
 from mitmcodex.plugins.memo import Memo
-from mitmcodex.plugins.views import TOOL_LISTS, Turn, tool_name
+from mitmcodex.plugins.views import TOOL_LISTS, TurnView, tool_name
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.jsontext import as_list, as_object
@@ -31,7 +31,7 @@ class ToolPrune(Plugin):
         self._remove = frozenset(remove)
         self._memo = _new_memo()
 
-    async def on_request(self, turn: Turn) -> Rewrite | None:
+    async def on_request(self, turn: TurnView) -> Rewrite | None:
         choice = as_object(turn.field("tool_choice"))
         forced = {tool_name(as_object(tool)) for tool in [choice, *as_list(choice.get("tools"))] if tool}
         memo, prune = _new_memo() if forced else self._memo, functools.partial(self._prune_item, forced)

@@ -1,6 +1,7 @@
 import pytest
 
-from mitmcodex.protocol.items import PASSTHROUGH, Item, as_replayed, first_unanswered
+from mitmcodex.protocol.codex_edits import as_sent_back
+from mitmcodex.protocol.items import PASSTHROUGH, Item, first_unanswered
 
 KINDS = {
     "u": {"role": "user", "content": "hi"},
@@ -19,10 +20,10 @@ def test_items_are_new_until_the_model_has_answered_them(history):
 
 
 def test_replaying_keeps_what_it_does_not_know_and_invents_no_id():
-    replayed = as_replayed(Item(b'{"type":"hologram","size":1e999}'), "turn-1")
+    replayed = as_sent_back(Item(b'{"type":"hologram","size":1e999}'), "turn-1")
     assert replayed.raw == b'{"type":"hologram","size":1e999,"%b":{"turn_id":"turn-1"}}' % PASSTHROUGH.encode()
 
 
 def test_a_turn_id_from_the_server_stays():
     item = {"type": "function_call", "id": "fc_1", PASSTHROUGH: {"turn_id": "theirs"}}
-    assert as_replayed(Item.of(item), "ours").json() == item
+    assert as_sent_back(Item.of(item), "ours").json() == item

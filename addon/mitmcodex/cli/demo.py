@@ -9,7 +9,7 @@ import click
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output
 from mitmcodex.mitm.files import flowfile
-from mitmcodex.protocol.items import Item
+from mitmcodex.protocol.items import Item, commands_of, is_injected
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import one_line
@@ -77,10 +77,11 @@ def _show(turns: list[CapturedTurn], backend: FakeBackend) -> None:
 def _listing(items: Iterable[Item]) -> str:
     lines, background = [], 0
     for item in items:
-        if item.role == "developer" or item.text.startswith("<environment_context>"):
+        if is_injected(item):
             background += 1
         else:
-            lines.append(f"{_label(item)}: {one_line(item.text.rpartition('Output:')[2], 26) or '(sealed)'}")
+            text = "; ".join(commands_of(item)) or item.text.rpartition("Output:")[2]
+            lines.append(f"{_label(item)}: {one_line(text, 26) or '(sealed)'}")
     return "\n".join([f"({background} instruction items)"] * bool(background) + lines)
 
 

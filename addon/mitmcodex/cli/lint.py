@@ -10,8 +10,8 @@ from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import rows
 from mitmcodex.cli.output import print_json
 from mitmcodex.cli.reading import reading
-from mitmcodex.display.layout import counted
 from mitmcodex.lint import findings as checks
+from mitmcodex.protocol.text import counted
 
 
 @click.command()

@@ -11,12 +11,11 @@ import click
 from mitmcodex.captures.record import CaptureError
 from mitmcodex.cli.reading import Unreadable, reading
 from mitmcodex.cli.saving import saving
-from mitmcodex.display.layout import counted
 from mitmcodex.mitm.files.flowfile import is_capture
 from mitmcodex.mitm.options import comma_separated
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import PluginConfigError, load_chain
-from mitmcodex.protocol.text import printable
+from mitmcodex.protocol.text import counted, printable
 from mitmcodex.replay import baseline as baselines
 from mitmcodex.replay import junit
 from mitmcodex.replay.baseline import Baseline

@@ -9,7 +9,7 @@ import click
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli.reading import reading
-from mitmcodex.display.layout import counted
+from mitmcodex.protocol.text import counted
 
 FILE = click.Path(path_type=Path, readable=False)
 """The reader says what is wrong with it."""

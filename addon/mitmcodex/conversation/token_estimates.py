@@ -4,9 +4,8 @@ from collections import Counter
 
 import attrs
 
-from mitmcodex.display import rendering
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.items import COMPACTIONS, Item
+from mitmcodex.protocol.items import COMPACTIONS, Item, is_injected, tool_names
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.request import Request
 
@@ -51,7 +50,7 @@ class TokenEstimator:
                 sizes[field] += len(request.fields[field])
         weights = [self._known.get(item.raw) or _weigh(item) for item in request.items]
         self._known = {weight.item.raw: weight for weight in weights}
-        tools = rendering.tool_names([weight.item for weight in weights])
+        tools = tool_names([weight.item for weight in weights])
         for weight in weights:
             kind = weight.kind
             if kind == OUTPUT:
@@ -84,7 +83,7 @@ def _kind(item: Item) -> str:
         return "compaction"
     if item.type == "reasoning":
         return "reasoning"
-    if rendering.is_instruction(item):
+    if is_injected(item):
         return "instructions"
     if item.type == "agent_message":
         return "user"

@@ -4,9 +4,10 @@ import attrs
 
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.protocol import errors, frames
+from mitmcodex.protocol.codex_edits import as_sent_back
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.headers import Headers
-from mitmcodex.protocol.items import Items, as_replayed, first_unanswered
+from mitmcodex.protocol.items import Items, first_unanswered
 from mitmcodex.protocol.limits import Limits
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
@@ -65,7 +66,7 @@ class Transcript:
     def end(self, turn: Turn) -> None:
         """Advance if the client did. Nothing was stored before, so a failed turn needs no undo."""
         if turn.outcome in ("completed", "interrupted"):
-            output = tuple(as_replayed(item, turn.request.turn_id) for item in turn.reply.items)
+            output = tuple(as_sent_back(item, turn.request.turn_id) for item in turn.reply.items)
             self.response_id = turn.reply.id
             self.items = turn.request.items + output
             self._size = self._running_size + _size_of(output)

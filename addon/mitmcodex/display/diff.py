@@ -10,7 +10,7 @@ import attrs
 from mitmcodex.display import rendering
 from mitmcodex.display.text_diff import changed_lines
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.items import Item
+from mitmcodex.protocol.items import Item, tool_names
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
 
@@ -87,7 +87,7 @@ def _field_text(raw: bytes) -> str:
 
 
 def _item_changes(before: Sequence[Item], after: Sequence[Item], common: int) -> Iterator[ItemChange]:
-    tools = rendering.tool_names([*before, *after])
+    tools = tool_names([*before, *after])
 
     def change(kind: Kind, old: int | None, new: int | None, item: Item) -> ItemChange:
         block = rendering.item_block(item, tools.get(item.call_id, ""))

@@ -7,8 +7,9 @@ import attrs
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation import token_estimates
 from mitmcodex.display.diff import Diff
-from mitmcodex.display.layout import Block, Section, counted
+from mitmcodex.display.layout import Block, Section
 from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.text import counted
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~"}
 

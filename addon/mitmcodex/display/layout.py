@@ -72,10 +72,6 @@ def as_markdown(page: Iterable[Section]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _lines(body: str) -> list[str]:
     return body.rstrip("\n").split("\n") if body.rstrip("\n") else []
 

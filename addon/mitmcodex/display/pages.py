@@ -10,11 +10,11 @@ from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation.turn import Attempt, Verdict
 from mitmcodex.display import rendering
 from mitmcodex.display.diff import Diff
-from mitmcodex.display.layout import Block, Section, counted
+from mitmcodex.display.layout import Block, Section
 from mitmcodex.display.listing import thread_of
-from mitmcodex.protocol.items import first_unanswered
+from mitmcodex.protocol.items import first_unanswered, is_injected
 from mitmcodex.protocol.request import Request
-from mitmcodex.protocol.text import one_line, size_text
+from mitmcodex.protocol.text import counted, one_line, size_text
 
 _NOT_SETTINGS = frozenset(
     {"instructions", "tools", "client_metadata", "stream", "store", "include", "prompt_cache_key"}
@@ -53,7 +53,7 @@ def conversation(turn: CapturedTurn, *, full: bool, width: int | None = None, he
     if not full:
         head = [block.clipped(*_OLD_ITEM) for block in head]
         blocks = [
-            block.clipped(*_NEW_ITEM if block.mark and not rendering.is_instruction(item) else _OLD_ITEM)
+            block.clipped(*_NEW_ITEM if block.mark and not is_injected(item) else _OLD_ITEM)
             for block, item in zip(blocks, request.items, strict=True)
         ]
     if height is not None:

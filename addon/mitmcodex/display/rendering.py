@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mitmcodex.conversation.reply import AssembledReply, Usage, item_in
-from mitmcodex.display.layout import Block, counted
+from mitmcodex.display.layout import Block
 from mitmcodex.protocol import events, frames, jsontext
 from mitmcodex.protocol.events import Event
-from mitmcodex.protocol.items import COMPACTIONS, PASSTHROUGH, Item
+from mitmcodex.protocol.items import CODEX_CALLS, COMPACTIONS, PASSTHROUGH, Item, tool_names, tool_of
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
-from mitmcodex.protocol.text import one_line, size_text
+from mitmcodex.protocol.text import counted, one_line, size_text
 
 _IN_THE_TITLE = frozenset({"type", "id", "role", "call_id", "name", "namespace", "status", PASSTHROUGH})
 _SEALED = ("encrypted_content", "encrypted_function_args")
@@ -29,11 +29,6 @@ def item_blocks(items: Sequence[Item], new_from: int | None = None, *, full: boo
     return blocks
 
 
-def tool_names(items: Sequence[Item]) -> dict[str, str]:
-    """By call id. An output seldom names its tool."""
-    return {item.call_id: item.name or item.type.removesuffix("_call") for item in items if item.is_tool_call}
-
-
 def item_block(item: Item, tool: str = "", *, full: bool = False) -> Block:
     data = item.json()
     if not data:
@@ -41,7 +36,7 @@ def item_block(item: Item, tool: str = "", *, full: bool = False) -> Block:
     if "tools" in data:
         title = "tools" if item.type == "additional_tools" else _item_title(item, data, tool)
         return Block(title, tools_text(data["tools"], full=full))
-    if item.is_tool_call:
+    if item.is_tool_call or (item.is_tool_output and item.type.removesuffix("_output") not in CODEX_CALLS):
         lines = [item.text]
     elif item.is_tool_output or item.type in COMPACTIONS or item.type in ("message", "agent_message", "reasoning"):
         lines = [line for key in ("summary", "content", "output") for line in _parts(data.get(key))]
@@ -61,15 +56,6 @@ def last_items(items: Sequence[Item], history: Sequence[Item] = (), count: int =
     tools = tool_names([*history, *items])
     earlier = [f"[{counted(len(items) - count, 'earlier item')}]"] if len(items) > count else []
     return "\n".join(earlier + [headline(item_block(item, tools.get(item.call_id, ""))) for item in items[-count:]])
-
-
-def is_instruction(item: Item) -> bool:
-    """Whether the client wrote it for itself. Codex sends some of these as the user."""
-    if item.role != "user":
-        return item.role in ("developer", "system")
-    if kinds := as_list(as_object(item.json().get(PASSTHROUGH)).get("content_item_kinds")):
-        return not any(as_text(kind).startswith(("user.", "unknown")) for kind in kinds)
-    return item.text.startswith(("<environment_context>", "<user_instructions>", "# AGENTS.md instructions"))
 
 
 def tools_text(tools: object, *, full: bool = False) -> str:
@@ -138,7 +124,7 @@ def pretty(data: bytes, *, sort_keys: bool = False) -> str:
 def _item_title(item: Item, data: dict[str, Any], tool: str) -> str:
     call_id = f" ({item.call_id})" if item.call_id else ""
     if item.is_tool_call:
-        name = ".".join(filter(None, (as_text(data.get("namespace")), item.name))) or item.type.removesuffix("_call")
+        name = ".".join(filter(None, (as_text(data.get("namespace")), tool_of(item))))
         return f"call {name}{call_id}"
     if item.is_tool_output:
         return f"output of {item.name or tool or 'a tool'}{call_id}"

@@ -11,7 +11,7 @@ from mitmcodex.conversation.turn import Outcome, Turn
 from mitmcodex.lint.faults import Fault, IdIndex, Mark, doubled
 from mitmcodex.protocol import errors, jsontext
 from mitmcodex.protocol.headers import WINDOW_ID
-from mitmcodex.protocol.items import COMPACTIONS, Item, Items
+from mitmcodex.protocol.items import ABORTED, CODEX_CALLS, COMPACTIONS, Item, Items
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.request import Request
 
@@ -74,7 +74,7 @@ class _Likeness:
     def of(cls, item: Item) -> "_Likeness":
         mark = Mark.of(item)
         if mark.type != "message":
-            return cls(mark, 0, item.is_tool_call and bool(mark.call_id))
+            return cls(mark, 0, mark.type in CODEX_CALLS and bool(mark.call_id))
         text = _short_text(item)
         return cls(mark, hash(text), bool(text.strip()) and b'"refusal"' not in item.raw)
 
@@ -255,7 +255,7 @@ def _cuts_in(item: Item, turn_id: str) -> bool:
     """Codex stops reading an answer for a subagent's mail, for Esc and for steering, though we may have sent it all."""
     if item.role != "user":
         return item.type == "agent_message" or item.type in COMPACTIONS
-    return b"turn_aborted" in item.raw or (bool(turn_id) and b'"%b"' % turn_id.encode(errors="replace") in item.raw)
+    return ABORTED.encode() in item.raw or (bool(turn_id) and b'"%b"' % turn_id.encode(errors="replace") in item.raw)
 
 
 def _lost_answers(answer: list[_Likeness], added: Items, serial: int) -> Iterator[Fault]:

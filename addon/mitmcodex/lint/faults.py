@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import attrs
 
-from mitmcodex.protocol.items import TOOL_CALLS, TOOL_OUTPUTS, Item, Items
+from mitmcodex.protocol.items import Item, Items
 from mitmcodex.protocol.text import one_line
 
 type Kind = Literal["orphan-output", "missing-output", "lost-answer", "doubled-item", "lost-history", "reconnects"]
@@ -27,11 +27,13 @@ class Mark(NamedTuple):
     call_id: str
     name: str
     raw_hash: int
+    is_call: bool
+    is_output: bool
 
     @classmethod
     def of(cls, item: Item) -> "Mark":
-        kind, role, item_id, call_id, name = item.type, item.role, item.id, item.call_id, item.name
-        return cls(kind[:200], role[:200], item_id[:200], call_id[:200], name[:200], hash(item.raw))
+        head = (item.type[:200], item.role[:200], item.id[:200], item.call_id[:200], item.name[:200])
+        return cls(*head, hash(item.raw), item.is_tool_call, item.is_tool_output)
 
     def __str__(self) -> str:
         what = f"{self.role} message" if self.type == "message" else self.type
@@ -75,12 +77,12 @@ class IdIndex:
     def _take(self, mark: Mark) -> Iterator[Fault]:
         call_id = mark.call_id
         is_double = mark.id in self._ids or (mark == self._previous and mark.role == "assistant")
-        if call_id and mark.type in TOOL_CALLS:
+        if call_id and mark.is_call:
             if call_id in self._has_output:
                 is_double = True
             else:
                 self._has_output[call_id], self._waiting[call_id] = False, mark
-        elif call_id and mark.type in TOOL_OUTPUTS:
+        elif call_id and mark.is_output:
             if call_id not in self._has_output:
                 yield Fault("orphan-output", call_id, f"The {mark} has no call before it.")
             else:

@@ -4,9 +4,8 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping
 
-# In a call's JSON arguments, or in the JavaScript that stands for them.
-_COMMAND = re.compile(r"""(\b(?:cmd|command)["']?\s*:\s*(["'`]))((?:(?!\2)[^\\]|\\.)*+)""", re.DOTALL)
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
+from mitmcodex.protocol.items import COMMAND, unescaped
+
 # What is still open at the end of a shell text: a here-document, a quote, or nothing.
 _OPEN = re.compile(
     r"""(?:[^\\'"<]|\\.|'[^']*+'|"(?:[^\\"]|\\.)*+"|<<<"""
@@ -33,7 +32,7 @@ def moved(text: str, moves: Mapping[str, str], is_code: bool) -> str:
         return _swapped(text, moves)
     escaped = {**moves, **{_escaped(old): _escaped(new) for old, new in moves.items()}}
     pieces, done = [], 0
-    for command in _COMMAND.finditer(text):
+    for command in COMMAND.finditer(text):
         pieces += [_swapped(text[done : command.end(1)], escaped), _moved_in_command(command[3], moves)]
         done = command.end()
     return "".join(pieces) + _swapped(text[done:], escaped)
@@ -45,10 +44,7 @@ def _moved_in_command(literal: str, moves: Mapping[str, str]) -> str:
     def quoted(match: re.Match[str]) -> str:
         new = targets[match[0]]
         if len(_spellings(new)) > 1:
-            before = _ESCAPE.sub(
-                lambda escape: {"n": "\n", "t": "\t"}.get(escape[1], escape[1]), literal[: match.start()]
-            )
-            still_open = _OPEN.match(before)
+            still_open = _OPEN.match(unescaped(literal[: match.start()]))
             new = _IN_SHELL[still_open[2] if still_open else ""](new)
         return _escaped(new)
 

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from mitmcodex.playback.folders import hidden, moved
-from mitmcodex.protocol.items import PASSTHROUGH, Item
+from mitmcodex.protocol.items import ENVIRONMENT, PASSTHROUGH, Item, Source, parts_of
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.request import Request
 
@@ -20,8 +20,6 @@ FAKE_MARK = "scrubbed"
 
 _IDS_OF_ITEM = frozenset({"id", "call_id", "status", PASSTHROUGH})
 _IDS_OF_REQUEST = frozenset({"id", "client_metadata", "prompt_cache_key", "safety_identifier", "stream", "store"})
-_CODEX_CONTEXT = ("<environment_context>", "<recommended_plugins>")
-_TAGGED = re.compile(r"\s*<[a-z][\w -]*>").match
 _CWD = re.compile(r"<cwd>([^<\n]{2,})</cwd>")
 _TODAY = re.compile(r"<current_date>([^<\n]+)</current_date>")
 # The model names these again in later calls, so a replayed call must get the live ones.
@@ -99,59 +97,50 @@ def _read(
         return "<date>" if date[0].startswith(days) else date[0]
 
     entries, handles = [], []
-    for label, text in _contents(item, opening, matcher.strict):
-        is_typed = label in ("user", "developer", "system") and not text.startswith("<subagent_notification>")
+    for label, text, is_prompt in _contents(item, opening, matcher.strict):
         if not matcher.strict:
             text = hidden(text, {folder: f"<folder{n + 1 if n else ''}>" for n, folder in enumerate(folders)})
         text = matcher.ignoring(text)
-        if not is_typed:
+        if not is_prompt:
             handles += [match["number"] or match[0] for match in _HANDLE.finditer(text)]
             text = _TIMINGS.sub(r"\1<varies>", _HANDLE.sub(r"\g<lead><id>", text))
         if not matcher.strict:  # a date in a prompt is part of the question, unless it is the day of the run
-            text = _DATES.sub(hide_today if is_typed else "<date>", text)
+            text = _DATES.sub(hide_today if is_prompt else "<date>", text)
         entries.append(f"{label}: {text}")
     return tuple(entries), tuple(handles)
 
 
-def _contents(item: Item, opening: bool, strict: bool) -> Iterator[tuple[str, str]]:
+def _contents(item: Item, opening: bool, strict: bool) -> Iterator[tuple[str, str, bool]]:
+    """Labels and texts, and whether each is a prompt, in which an id or a date was written on purpose."""
     data = item.json()
     if item.type == "message":
-        kinds = as_list(as_object(data.get(PASSTHROUGH)).get("content_item_kinds"))
-        for index, text in enumerate(_texts(data.get("content"))):
-            kind = as_text(kinds[index]) if index < len(kinds) else ""
-            if strict or not _is_codex_own(item.role, kind, text, opening):
-                yield item.role, text
+        for source, part in parts_of(item, is_first=opening):
+            if strict or source is not Source.BUILT_IN:
+                yield item.role, _text(part), source not in (Source.MODEL, Source.NOTICE)
     elif item.is_tool_output and "output" in data:
-        yield "tool output", "".join(_texts(data["output"]))
+        yield "tool output", "".join(map(_text, as_list(data["output"]) or [data["output"]])), False
     elif item.is_tool_call:
-        yield f"call {item.name or item.type}", item.text
+        yield f"call {item.name or item.type}", item.text, False
     elif item.type == "tool_search_output" and not strict:
-        yield "tool output", "(a list of tools)"
+        yield "tool output", "(a list of tools)", False
     elif item.type != "reasoning" and (strict or item.type not in ("additional_tools", "configuration_update")):
         fields = {name: value for name, value in data.items() if name not in _IDS_OF_ITEM and name != "type"}
-        yield item.type or "item", _spelled(fields) if data else item.raw.decode(errors="replace")
+        yield item.type or "item", _spelled(fields) if data else item.raw.decode(errors="replace"), False
 
 
-def _is_codex_own(role: str, kind: str, text: str, opening: bool) -> bool:
-    """The base prompt and the blocks that describe the machine. What the user wrote or configured is neither."""
-    if role == "developer":
-        if kind.endswith("developer_instructions"):
-            return False
-        return kind == "model.base_instructions" or (opening and not kind) or bool(_TAGGED(text))
-    return role == "user" and not kind.startswith("user.") and text.lstrip().startswith(_CODEX_CONTEXT)
-
-
-def _texts(content: object) -> Iterator[str]:
-    for part in content if isinstance(content, list) else [content]:
-        text = part if isinstance(part, str) else as_object(part).get("text")
-        kind = as_text(as_object(part).get("type"))
-        yield text if isinstance(text, str) else f"({kind} {_digest(json.dumps(part, sort_keys=True))})"
+def _text(part: object) -> str:
+    """A part that is not text is compared by its digest, unless it has fields to read, as a shell's output has."""
+    if isinstance(text := part if isinstance(part, str) else as_object(part).get("text"), str):
+        return text
+    if kind := as_text(as_object(part).get("type")):
+        return f"({kind} {_digest(json.dumps(part, sort_keys=True))})"
+    return _spelled(part)
 
 
 @lru_cache(maxsize=256)
 def _contexts(item: Item) -> list[str]:
-    texts = _texts(item.json().get("content")) if item.role in ("user", "developer") else ()
-    return [text for text in texts if text.lstrip().startswith(_CODEX_CONTEXT[0])]
+    texts = [_text(part) for _, part in parts_of(item)] if item.role in ("user", "developer") else ()
+    return [text for text in texts if text.lstrip().startswith(ENVIRONMENT)]
 
 
 def _spelled(value: Any) -> str:

@@ -7,7 +7,7 @@ the first by the time that the second is denied.
 import attrs
 
 from mitmcodex.conversation.reply import AssembledReply, item_in
-from mitmcodex.plugins.views import ToolCall, is_call
+from mitmcodex.plugins.views import ToolCall
 from mitmcodex.protocol import events, jsontext
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.items import Item
@@ -42,12 +42,12 @@ def calls_in(reply: AssembledReply) -> list[ToolCall]:
     """Codex takes calls from `done` events. Other clients take them from the finished response."""
     streamed = [item_in(event) for event in reply.received if event.type == events.ITEM_DONE]
     listed = [Item.of(jsontext.as_object(data)) for data in jsontext.as_list(reply.response.get("output"))]
-    return list(dict.fromkeys(ToolCall.of(item) for item in [*streamed, *listed] if item and is_call(item)))
+    return list(dict.fromkeys(ToolCall.of(item) for item in [*streamed, *listed] if item and item.is_tool_call))
 
 
 def _is_of_call(event: Event) -> bool:
     if event.type in (events.ITEM_ADDED, events.ITEM_DONE):
-        return (item := item_in(event)) is not None and is_call(item)
+        return (item := item_in(event)) is not None and item.is_tool_call
     return event.type.startswith(_CALL_PROGRESS)
 
 

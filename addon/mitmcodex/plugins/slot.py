@@ -12,14 +12,13 @@ from typing import Any
 
 import attrs
 
-from mitmcodex.display.layout import counted
 from mitmcodex.plugins.api import HOOKS, Deny, Mode, Plugin, PluginError, Rewrite, Skip
 from mitmcodex.plugins.editing import canonical
 from mitmcodex.plugins.memo import Memo, Results
 from mitmcodex.plugins.settings import suggestion
 from mitmcodex.plugins.views import TurnView
 from mitmcodex.protocol.items import Item
-from mitmcodex.protocol.text import one_line
+from mitmcodex.protocol.text import counted, one_line
 
 MAX_STUCK_THREADS = 16
 _RESULTS: dict[str, tuple[type, ...]] = {

@@ -9,13 +9,9 @@ import attrs
 
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.conversation.turn import Outcome
-from mitmcodex.plugins.editing import edit_value
-from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.items import PASSTHROUGH, Item
+from mitmcodex.protocol.items import TOOL_LISTS, Item, is_typed, tool_of
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.request import Request
-
-TOOL_LISTS = frozenset({"additional_tools", "tool_search_output"})
 
 
 @attrs.frozen
@@ -45,11 +41,7 @@ class ToolCall:
 
     @classmethod
     def of(cls, item: Item) -> "ToolCall":
-        data = item.json()
-        given = next((data[key] for key in ("arguments", "input", "action", "operation") if key in data), "")
-        arguments = given if isinstance(given, str) else jsontext.dumps(given).decode()
-        name = item.name or item.type.removesuffix("_call")
-        return cls(name, arguments, item.call_id, as_text(data.get("namespace")))
+        return cls(tool_of(item), item.text, item.call_id, as_text(item.json().get("namespace")))
 
 
 @attrs.frozen
@@ -133,7 +125,7 @@ class TurnView:
     @cached_property
     def messages(self) -> tuple[Message, ...]:
         return tuple(
-            Message(item.role, item.text, index >= self.new_from, _is_typed(item))
+            Message(item.role, item.text, index >= self.new_from, is_typed(item))
             for index, item in enumerate(self.items)
             if item.type == "message"
         )
@@ -147,15 +139,15 @@ class TurnView:
     @cached_property
     def tool_calls(self) -> tuple[ToolCall, ...]:
         """Those in the history."""
-        return tuple(ToolCall.of(item) for item in self.items if is_call(item))
+        return tuple(ToolCall.of(item) for item in self.items if item.is_tool_call)
 
     @cached_property
     def tool_outputs(self) -> tuple[ToolOutput, ...]:
         names = {call.call_id: call.name for call in self.tool_calls}
         return tuple(
-            ToolOutput(names.get(item.call_id, item.name), _output_text(item), item.call_id, index >= self.new_from)
+            ToolOutput(names.get(item.call_id, item.name), item.text, item.call_id, index >= self.new_from)
             for index, item in enumerate(self.items)
-            if is_output(item)
+            if item.is_tool_output
         )
 
 
@@ -180,17 +172,7 @@ class Response:
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
-        return tuple(ToolCall.of(item) for item in self.items if is_call(item))
-
-
-def is_call(item: Item) -> bool:
-    """A call that the client would run. One of a kind that is unknown here must not slip past a policy."""
-    return item.is_tool_call or (item.type.endswith("_call") and bool(item.call_id))
-
-
-def is_output(item: Item) -> bool:
-    """What the client made of such a call."""
-    return item.is_tool_output or item.type.endswith("_call_output")
+        return tuple(ToolCall.of(item) for item in self.items if item.is_tool_call)
 
 
 def tool_name(definition: Mapping[str, Any]) -> str:
@@ -203,25 +185,3 @@ def _flatten(listed: object, namespace: str) -> Iterator[Tool]:
             yield from _flatten(definition.get("tools"), tool_name(definition))
         else:
             yield Tool(tool_name(definition), namespace, definition)
-
-
-def _output_text(item: Item) -> str:
-    if item.is_tool_output:
-        return item.text
-    texts: list[str] = []
-
-    def note(text: str) -> str:
-        texts.append(text)
-        return text
-
-    edit_value(item.json().get("output"), note)
-    return "\n".join(filter(None, texts))
-
-
-def _is_typed(item: Item) -> bool:
-    if item.role != "user":
-        return False
-    kinds = as_list(as_object(item.json().get(PASSTHROUGH)).get("content_item_kinds"))
-    if kinds:
-        return any(as_text(kind).startswith("user.") for kind in kinds)
-    return not item.text.startswith(("<environment_context>", "# AGENTS.md instructions"))

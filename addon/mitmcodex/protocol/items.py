@@ -1,20 +1,55 @@
-"""The items that make up a conversation: messages, reasoning, tool calls and their outputs."""
+"""The items that make up a conversation, and the one place that says what kind of thing each is.
 
-from collections.abc import Mapping, Sequence
+An item stays the JSON that it came as. Its head (type, role, ids, name) is decoded on first use, and its content only
+when it is asked for. Calls and outputs are told by the shape of their type, so that a kind that is new to us is still
+screened, paired and shown. Who wrote a message is told part by part: by Codex's own label if it gave one, and else by
+the tag that the text opens with.
+"""
+
+import enum
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 import msgspec
 
 from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 
 PASSTHROUGH = "internal_chat_message_metadata_passthrough"
 
-TOOL_CALLS = frozenset({"function_call", "custom_tool_call", "local_shell_call", "tool_search_call"})
-TOOL_OUTPUTS = frozenset(
-    {"function_call_output", "custom_tool_call_output", "local_shell_call_output", "tool_search_output"}
-)
+CODEX_CALLS = frozenset({"function_call", "custom_tool_call", "local_shell_call", "tool_search_call"})
+"""Codex drops a call of any other type from its history."""
 COMPACTIONS = frozenset({"compaction", "context_compaction"})
+TOOL_LISTS = frozenset({"additional_tools", "tool_search_output"})
+COMMAND = re.compile(r"""(\b(?:cmd|command)["']?\s*:\s*(["'`]))((?:(?!\2)[^\\]|\\.)*+)""", re.DOTALL)
+"""A command in a call's JSON arguments, or in the JavaScript that stands for them: its lead, quote and literal."""
+
+
+class Source(enum.Enum):
+    """Where a part of a message came from."""
+
+    TYPED = enum.auto()
+    CONFIGURED = enum.auto()
+    """Instructions that the user set up, such as AGENTS.md or a skill, and whatever else the client injects."""
+    BUILT_IN = enum.auto()
+    """Codex's base prompt, and the blocks that describe the machine."""
+    NOTICE = enum.auto()
+    """Codex's report of something that happened, such as Esc or a subagent's end."""
+    MODEL = enum.auto()
+
+
+ENVIRONMENT, ABORTED = "<environment_context>", "<turn_aborted>"
+# Codex sends all of these in the user's role.
+_INJECTED = {
+    Source.BUILT_IN: (ENVIRONMENT, "<recommended_plugins>"),
+    Source.CONFIGURED: ("# AGENTS.md instructions", "<user_instructions>", "<skill>", "<hook_prompt"),
+    Source.NOTICE: (ABORTED, "<subagent_notification>", "<user_shell_command>"),
+}
+_TAGGED = re.compile(r"\s*<[a-z][\w -]*>").match
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 
 
 class _Head(msgspec.Struct, gc=False):
@@ -70,12 +105,12 @@ class Item:
 
     @property
     def is_tool_call(self) -> bool:
-        """A call that the client runs. The backend runs web searches and image generation itself."""
-        return self.type in TOOL_CALLS
+        """A call that the client runs. The backend's own, such as a web search, has no call id."""
+        return self.type in CODEX_CALLS or (self.type.endswith("_call") and bool(self.call_id))
 
     @property
     def is_tool_output(self) -> bool:
-        return self.type in TOOL_OUTPUTS
+        return self.type.endswith("_call_output") or self.type == "tool_search_output"
 
     @property
     def is_from_model(self) -> bool:
@@ -88,17 +123,19 @@ class Item:
         if b'"encrypted_' not in self.raw:
             return False
         data = self.json()
-        holders = [data, *jsontext.as_list(data.get("content")), *jsontext.as_list(data.get("output"))]
-        sealed = (jsontext.as_object(holder).get("encrypted_content") for holder in holders)
+        holders = [data, *as_list(data.get("content")), *as_list(data.get("output"))]
+        sealed = (as_object(holder).get("encrypted_content") for holder in holders)
         return any(sealed) or bool(data.get("encrypted_function_args"))
 
     @property
     def text(self) -> str:
         """What a person would read: a message's text, a call's arguments, a tool's output, a summary."""
         data = self.json()
+        if self.is_tool_output and self.type.removesuffix("_output") not in CODEX_CALLS:
+            return "\n".join(_strings(data.get("output")))
         if not self.is_tool_call:
             return "\n".join(text for key in ("summary", "content", "output") for text in _texts(data.get(key)))
-        arguments = next((data[key] for key in ("arguments", "input", "action") if key in data), "")
+        arguments = next((data[key] for key in ("arguments", "input", "action", "operation") if key in data), "")
         return arguments if isinstance(arguments, str) else jsontext.dumps(arguments).decode()
 
     def _read_head(self) -> _Head:
@@ -106,7 +143,7 @@ class Item:
             head = _HEAD.decode(self.raw)  # skips the content, which may be megabytes
         except (ValueError, msgspec.DecodeError, RecursionError):
             data = self.json()
-            head = _Head(*(jsontext.as_text(data.get(key)) for key in _Head.__struct_fields__))
+            head = _Head(*(as_text(data.get(key)) for key in _Head.__struct_fields__))
         if head.role and not head.type:
             head.type = "message"
         self._head = head
@@ -126,43 +163,84 @@ def first_unanswered(items: Sequence[Item]) -> int:
     return start
 
 
-def as_replayed(item: Item, turn_id: str) -> Item:
-    """An output item as the client sends it back. Only Codex names its turns, and only it edits this much."""
-    if not item.type:
-        return item
-    fields = jsontext.members(item.raw)
-    if item.type == "reasoning":
-        fields.pop("status", None)
-    if turn_id:
-        _edit_like_codex(item, fields, turn_id)
-    return Item(jsontext.join_members(fields))
+def parts_of(message: Item, *, is_first: bool = False) -> Iterator[tuple[Source, object]]:
+    """Each part of its content, with its source. With no label, the developer's first message is the base prompt."""
+    data = message.json()
+    labels = as_list(as_object(data.get(PASSTHROUGH)).get("content_item_kinds"))
+    content = data.get("content")
+    for index, part in enumerate(content if isinstance(content, list) else [content]):
+        label = as_text(labels[index]) if index < len(labels) else ""
+        text = as_text(part) or as_text(as_object(part).get("text"))
+        yield _source(message.role, "" if label == "unknown" else label, text, is_first), part
 
 
-def _edit_like_codex(item: Item, fields: dict[str, bytes], turn_id: str) -> None:
-    prefix, _, rest = item.id.partition("_")
-    if not (prefix and rest):
-        fields.pop("id", None)
-    passthrough = jsontext.peek(fields.get(PASSTHROUGH))
-    if item.type != "compaction" and not passthrough.get("turn_id"):
-        passthrough["turn_id"] = turn_id
-    if item.type == "message":
-        if fields.get("phase") == b"null":
-            del fields["phase"]
-        parts = jsontext.as_list(jsontext.loads(fields.get("content", b"[]")))
-        passthrough.setdefault("content_item_kinds", ["unknown"] * len(parts))
-    elif item.type == "reasoning":
-        fields.setdefault("encrypted_content", b"null")
-        if jsontext.loads(fields.setdefault("content", b"null")) == []:
-            del fields["content"]
-    elif item.type == "web_search_call" and (action := jsontext.peek(fields.get("action"))):
-        action.pop("sources", None)
-        fields["action"] = jsontext.dumps(action)
-    if passthrough:
-        fields[PASSTHROUGH] = jsontext.dumps(passthrough)
+def _source(role: str, label: str, text: str, is_first: bool) -> Source:
+    if role == "user":
+        if label.startswith("user."):
+            return Source.TYPED
+        start = text.lstrip()
+        known = (source for source, tags in _INJECTED.items() if start.startswith(tags))
+        return next(known, Source.CONFIGURED if label else Source.TYPED)
+    if role == "developer" and not label.endswith("developer_instructions"):
+        if label == "model.base_instructions" or (is_first and not label) or _TAGGED(text):
+            return Source.BUILT_IN
+    return Source.CONFIGURED if role in ("developer", "system") else Source.MODEL
+
+
+def is_typed(item: Item) -> bool:
+    """Whether the user wrote it, or any part of it."""
+    return item.role == "user" and any(source is Source.TYPED for source, _ in parts_of(item))
+
+
+def is_injected(item: Item) -> bool:
+    """Whether the client added it, in whichever role."""
+    return item.role in ("developer", "system", "user") and not is_typed(item)
+
+
+def tool_of(call: Item) -> str:
+    return call.name or call.type.removesuffix("_call")
+
+
+def tool_names(items: Sequence[Item]) -> dict[str, str]:
+    """By call id. An output seldom names its tool."""
+    return {item.call_id: tool_of(item) for item in items if item.is_tool_call}
+
+
+def commands_of(call: Item) -> list[str]:
+    """The shell commands that a call runs, as far as they are plain literals."""
+    if not call.is_tool_call:
+        return []
+    arguments = jsontext.peek(call.text.encode(errors="replace"))
+    if not arguments:
+        return [unescaped(match[3]) for match in COMMAND.finditer(call.text)]
+    given = arguments.get("cmd") or arguments.get("command")
+    command = shlex.join(map(str, given)) if isinstance(given, list) else given
+    return list(filter(None, map(as_text, [command, *as_list(arguments.get("commands"))])))
+
+
+def unescaped(literal: str) -> str:
+    """The text of a JSON or JavaScript string, which may be cut anywhere."""
+
+    def character(escape: re.Match[str]) -> str:
+        return chr(int(escape[1][1:], 16)) if escape[1][1:] else {"n": "\n", "t": "\t"}.get(escape[1], escape[1])
+
+    return _ESCAPE.sub(character, literal)
+
+
+def _strings(value: object) -> Iterator[str]:
+    """Every text in an output whose shape is unknown."""
+    pending = [value]
+    while pending:
+        if isinstance(value := pending.pop(), dict):
+            pending += [value[key] for key in reversed(value) if key != "type" and not key.startswith("encrypted_")]
+        elif isinstance(value, list):
+            pending += reversed(value)
+        elif isinstance(value, str) and value and not re.match(r"data:[^,]*;base64,", value):
+            yield value
 
 
 def _texts(content: object) -> list[str]:
     if isinstance(content, str):
         return [content]
-    texts = (jsontext.as_object(part).get("text") for part in jsontext.as_list(content))
+    texts = (as_object(part).get("text") for part in as_list(content))
     return [text for text in texts if isinstance(text, str) and text]

@@ -12,10 +12,11 @@ import attrs
 from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.protocol import errors, events, frames, headers
 from mitmcodex.protocol.answer import Answer, Download
+from mitmcodex.protocol.codex_edits import as_sent_back
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
-from mitmcodex.protocol.items import Items, as_replayed
+from mitmcodex.protocol.items import Items
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.request import Request
 from mitmcodex.upstream.https import Https, network_failure
@@ -142,7 +143,7 @@ class Relay:
                 batch = [link.credentials.mask_error(await self._next_event(link))]
                 reply.deliver(reply.receive(batch))
                 if reply.terminal and reply.terminal.type == events.COMPLETED:
-                    output = tuple(as_replayed(item, request.turn_id) for item in reply.items)
+                    output = tuple(as_sent_back(item, request.turn_id) for item in reply.items)
                     link.held = _Held(reply.id, _settings(request), request.items + output)
                 yield batch
         except TimeoutError as cause:

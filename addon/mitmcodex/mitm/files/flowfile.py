@@ -19,7 +19,6 @@ from mitmproxy.websocket import WebSocketMessage
 from mitmcodex.captures import metadata, stock
 from mitmcodex.captures.metadata import TurnMetadata, UnreadableMetadata
 from mitmcodex.captures.record import CapturedTurn, CaptureError
-from mitmcodex.display.layout import counted
 from mitmcodex.mitm.files.netstrings import Cut, Span
 from mitmcodex.mitm.messages import header_items
 from mitmcodex.mitm.serve.turn_flows import metadata_of
@@ -28,7 +27,7 @@ from mitmcodex.protocol.compression import decompress
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.limits import Limits
 from mitmcodex.protocol.routes import Route
-from mitmcodex.protocol.text import printable, size_text
+from mitmcodex.protocol.text import counted, printable, size_text
 
 type Progress = Callable[[int, int], None]
 """Gets the bytes that have been read, and the file's size."""

@@ -17,6 +17,7 @@ from mitmcodex.mitm.serve.turn_flows import metadata_of
 from mitmcodex.mitm.services import Services
 from mitmcodex.mitm.ui import threads, views
 from mitmcodex.mitm.ui.log import say
+from mitmcodex.protocol.text import counted
 
 _SHOW_KEY = "T"
 
@@ -98,7 +99,7 @@ class Commands:
                     file.write(layout.as_markdown([section]) + "\n")
         except OSError as error:
             raise CommandError(f"Cannot write {path}: {error.strerror}.") from None
-        say(f"Wrote {layout.counted(len(kept), 'turn')} to {path}.", log.ALERT)
+        say(f"Wrote {counted(len(kept), 'turn')} to {path}.", log.ALERT)
 
 
 def _lines(page: list[layout.Section]) -> list[str]:

@@ -10,13 +10,13 @@ from typing import Annotated
 import attrs
 import msgspec
 
-from mitmcodex.display.layout import counted
 from mitmcodex.plugins.api import Plugin, Rewrite
 from mitmcodex.plugins.editing import canonical
 from mitmcodex.plugins.memo import Memo
 from mitmcodex.plugins.views import TurnView
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.jsontext import as_object
+from mitmcodex.protocol.text import counted
 
 # Codex starts an output with its chunk id, time and exit code. They differ on every run, and are always kept.
 _PREAMBLE = re.compile(r"(?:.{0,120}\n){0,3}?Wall time.{0,40}\n(?:.{0,120}\n){0,4}?Output:\n+")

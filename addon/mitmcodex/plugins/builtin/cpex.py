@@ -16,9 +16,9 @@ from mitmcodex.plugins.editing import edit_text
 from mitmcodex.plugins.memo import Memo
 from mitmcodex.plugins.settings import PluginConfigError, read_text
 from mitmcodex.plugins.slot import combined
-from mitmcodex.plugins.views import ToolCall, TurnView, is_call, is_output
+from mitmcodex.plugins.views import ToolCall, TurnView
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.items import Item
+from mitmcodex.protocol.items import Item, tool_of
 
 _MESSAGES, _OUTPUTS, _CALLS = "prompt_pre_fetch", "tool_post_invoke", "tool_pre_invoke"
 _PIECE = 200_000  # characters. CPEX refuses a payload of over a million.
@@ -100,10 +100,10 @@ class Cpex(Plugin):
         return manager
 
     async def _screen(self, turn: TurnView, item: Item) -> Item | Deny | None:
-        hook = _OUTPUTS if is_output(item) else _MESSAGES if item.role in self._roles else None
+        hook = _OUTPUTS if item.is_tool_output else _MESSAGES if item.role in self._roles else None
         if hook is None or not self._manager.has_hooks_for(hook):
             return None
-        calls = (ToolCall.of(c).name for c in reversed(turn.items) if c.call_id == item.call_id and is_call(c))
+        calls = (tool_of(c) for c in reversed(turn.items) if c.call_id == item.call_id and c.is_tool_call)
         tool = next(calls, item.name) if hook == _OUTPUTS else ""
         texts: dict[str, str] = {}
         edit_text(item, lambda text: texts.setdefault(text, text))

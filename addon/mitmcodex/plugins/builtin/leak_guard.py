@@ -6,13 +6,13 @@ from typing import Literal
 
 import attrs
 
-from mitmcodex.display.layout import counted
 from mitmcodex.plugins.api import Deny, Plugin, PluginError, Rewrite
 from mitmcodex.plugins.editing import edit_text, edit_value
 from mitmcodex.plugins.memo import Memo
 from mitmcodex.plugins.views import TurnView
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item
+from mitmcodex.protocol.text import counted
 from mitmcodex.secrets.patterns import KNOWN, Scanner
 
 # These route the request, and the model does not read them.

@@ -425,3 +425,8 @@ class No(Plugin):
     for name in "ab":
         proxy.add_account(backend.account(name))
     assert connect(proxy).ask("Run ls").error["code"] == "invalid_prompt"
+
+
+def test_a_503_from_another_mitmcodex_is_retried_like_any_other(client, backend):
+    backend.script(Reply.error(503, "mitmcodex: could not refresh a login.", code="refresh_failed"))
+    assert (client.ask("hi").error, tries(backend)) == (None, [("me", 503), ("me", 200)])

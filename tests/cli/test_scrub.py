@@ -6,7 +6,7 @@ from mitmproxy import connection, http, io
 from mitmproxy.proxy.mode_specs import ProxyMode
 
 from mitmcodex.mitm.files import flowfile
-from mitmcodex.secrets.fakes import claims_of
+from mitmcodex.protocol.credentials import jwt_parts
 from mitmcodex.testing import Codex, Proxy, ScriptedClient
 from tests.support import ROOT, SCRIPT, flows_in, mitmcodex
 from tests.support.stock import stock_mitmdump
@@ -47,7 +47,7 @@ def test_a_stock_capture_of_real_codex_loses_its_secrets_and_still_replays(
     (headers,) = {
         (flow.request.headers["authorization"], flow.request.headers["chatgpt-account-id"]) for flow in flows_in(clean)
     }
-    claims = claims_of(headers[0].removeprefix("Bearer "))[1]
+    claims = jwt_parts(headers[0].removeprefix("Bearer "))[1]
     assert claims["https://api.openai.com/auth"]["chatgpt_account_id"] == headers[1]
     assert "me@" not in json.dumps(claims) and "user-me" not in json.dumps(claims)
     assert mitmcodex("replay", clean).returncode == 0

@@ -1,4 +1,3 @@
-from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.transcript import Transcript
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.protocol import events
@@ -14,7 +13,8 @@ def frame(items, **fields):
 
 def answered(transcript, items, **fields):
     turn = transcript.begin(frame(items, **{"previous_response_id": transcript.response_id, **fields}))
-    turn.reply = AssembledReply.of(events.empty_response("resp_1"))
+    turn.receive(events.empty_response("resp_1"), now=0)
+    turn.conclude()
     transcript.end(turn)
     return turn
 

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import pytest
 from click import ClickException
 
-from mitmcodex.launch.codex_command import CodexCommand, loopback_exemption
+from mitmcodex.launch.codex import CodexCommand, loopback_exemption
 from mitmcodex.testing import FakeBackend, ScriptedClient
 from tests.support import ROOT, eventually, flows_in, mitmcodex, server_tls
 

@@ -3,8 +3,11 @@ import itertools
 import attrs
 import pytest
 
+from mitmcodex.conversation.reply import AssembledReply
+from mitmcodex.conversation.turn import Turn
 from mitmcodex.lint import checker as checks
-from mitmcodex.lint.checker import Checker, Step
+from mitmcodex.lint.checker import Checker
+from mitmcodex.protocol import errors
 from mitmcodex.protocol.items import PASSTHROUGH, Item
 from mitmcodex.protocol.request import Request
 
@@ -28,28 +31,25 @@ NAMELESS = message("assistant", "first")
 _clock = itertools.count()
 
 
-def step(items, answer=(), *, headers=None, fields=None, **changes):
+def step(items, answer=(), *, headers=None, fields=None, rewritten=None, error_code=None, **changes):
     request = Request(headers={"thread-id": "t"} if headers is None else headers, items=tuple(map(Item.of, items)))
-    made = Step(
-        request=request.with_fields(**fields or {}),
-        form="whole",
-        socket=None,
-        incremental=False,
-        prewarm=False,
-        outcome="completed",
-        error_code="",
-        answer=list(map(Item.of, answer)),
-        started_at=next(_clock),
+    request = request.with_fields(**fields or {})
+    return Turn(
+        request,
+        new_from=0,
+        sent=attrs.evolve(request, items=rewritten or request.items),
+        failure=error_code and errors.failure(400, error_code, "No."),
+        reply=AssembledReply(items=list(map(Item.of, answer))),
+        **{"outcome": "completed", "started_at": next(_clock), **changes},
     )
-    return attrs.evolve(made, **changes)
 
 
-def delta(items, answer=(), form="rebuilt", **changes):
-    return step(items, answer, form=form, socket="s", incremental=True, **changes)
+def delta(items, answer=(), **changes):
+    return step(items, answer, socket="s", incremental=True, **changes)
 
 
-def kinds(*steps):
-    checker = Checker()
+def kinds(*steps, trusts_deltas=True):
+    checker = Checker(trusts_deltas=trusts_deltas)
     return [fault.kind for each in steps for fault in checker.check(each)]
 
 
@@ -83,7 +83,7 @@ HEALTHY = {
     "two threads": [step([Q1], [A1]), step([Q2], headers={"thread-id": "u"}), step([Q1, A1, Q3])],
     "a shared cache key": [step([q], [A1], headers={}, fields={"prompt_cache_key": "k"}) for q in (Q1, Q2)],
     "stored history": [
-        step([output("call_1")], form="unknown", incremental=True, fields={"previous_response_id": "r"})
+        step([output("call_1")], complete=False, incremental=True, fields={"previous_response_id": "r"})
     ],
     "a capture out of order": [step([Q1], [A1], started_at=9), step([Q2], started_at=1)],
     "a rewrite that drops a pair": [step([Q1, CALL, output("call_1")], rewritten=(Item.of(Q1),))],
@@ -123,11 +123,11 @@ FAULTY = {
     "a delta as the whole input": ("lost-history", [step([RULES, Q1], [A1]), step([Q2])]),
     "a parent on another socket": (
         "lost-history",
-        [delta([Q2], form="unknown", outcome="failed", error_code="previous_response_not_found")],
+        [delta([Q2], complete=False, outcome="failed", error_code="previous_response_not_found")],
     ),
     "a delta that is POSTed": (
         "lost-history",
-        [step([Q2], form="unknown", incremental=True, fields={"previous_response_id": "r", "store": False})],
+        [step([Q2], complete=False, incremental=True, fields={"previous_response_id": "r", "store": False})],
     ),
 }
 
@@ -169,10 +169,10 @@ def test_reconnects_count_only_when_they_are_many_and_have_no_good_reason():
         assert kinds(*on_new_sockets(20, ended_so)) == expected
 
 
-@pytest.mark.parametrize("form", ["rebuilt", "whole"])
-def test_old_items_are_not_decoded_again(form):
+@pytest.mark.parametrize("trusts_deltas", [True, False])
+def test_old_items_are_not_decoded_again(trusts_deltas):
     history = [message("user", str(number)) for number in range(50)]
-    checker, later = Checker(), delta([*history, A1, Q2], form=form)
+    checker, later = Checker(trusts_deltas=trusts_deltas), delta([*history, A1, Q2])
     checker.check(step(history, [A1], socket="s"))
     assert checker.check(later) == []
     assert sum(item._head is not None for item in later.request.items) <= 3

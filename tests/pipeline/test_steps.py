@@ -22,8 +22,8 @@ from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.transcript import Transcript
 from mitmcodex.pipeline.cancellation import CancelScope, Interrupted
-from mitmcodex.pipeline.interfaces import Watcher
 from mitmcodex.pipeline.steps import Pipeline
+from mitmcodex.plugins.chain import Chain
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.routes import Backends
 from mitmcodex.upstream.https import Https
@@ -111,7 +111,7 @@ class Listener:
         await asyncio.sleep(0)
         return batch
 
-    async def end(self, turn):
+    async def end(self, turn, ending):
         self.endings += 1
 
 
@@ -119,7 +119,7 @@ async def converse(plan, cache):
     backend = Backend()
     https = Https(httpx.MockTransport(backend), Backends("http://127.0.0.1:9/codex", "http://127.0.0.1:9/v1"))
     tokens = Tokens(refresher=None)
-    pipeline = Pipeline(https, Pool(cache, tokens, QuotaTracker(cache, tokens, https.fetch)))
+    pipeline = Pipeline(https, Chain(), Pool(cache, tokens, QuotaTracker(cache, tokens, https.fetch)))
     transcript, history, parent = Transcript("socket", {}), [], None
     for number, step in enumerate(plan):
         new = [f"user_{number}_{index}" for index in range(step.items)]
@@ -134,7 +134,7 @@ async def converse(plan, cache):
         backend.script, backend.inputs = list(step.responses), []
         backend.on_stall = lambda client=client: client.scope.cancel(Interrupted())
         turn = transcript.begin(json.dumps(frame).encode())
-        await pipeline.run(turn, Credentials(), client, Watcher(), client.scope)
+        await pipeline.run(turn, Credentials(), client.scope, client, None)
         transcript.end(turn)
 
         assert client.endings == 1

@@ -10,7 +10,6 @@ import httpx
 
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.pipeline.cancellation import CancelScope
-from mitmcodex.pipeline.interfaces import Watcher
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import load_chain
@@ -89,7 +88,7 @@ class Run:
         self.delivered += [event.json() for event in batch]
         return batch
 
-    async def end(self, turn):
+    async def end(self, turn, ending):
         pass
 
 
@@ -100,11 +99,11 @@ async def run(chain, items, stream=None, path="/backend-api/codex/responses", **
 
 async def run_turn(chain, turn, stream=None, scope=None):
     result = Run(turn, stream or stream_of(assistant("Done.")))
-    pipeline = Pipeline(result, plugins=chain)
+    pipeline = Pipeline(result, chain)
     if turn.request.route.is_turn:
-        await pipeline.run(turn, Credentials(), result, Watcher(), scope or CancelScope())
+        await pipeline.run(turn, Credentials(), scope or CancelScope(), result, None)
     else:
-        await pipeline.fetch(turn, Credentials(), Watcher(), CancelScope())
+        await pipeline.fetch(turn, Credentials(), CancelScope(), None)
     return result
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.pipeline.cancellation import CancelScope, Interrupted
+from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins import Deny, Item, Plugin, Rewrite, ToolCall, edit_text, try_plugin
 from mitmcodex.plugins.slot import MAX_STUCK_THREADS
 from mitmcodex.protocol.items import PASSTHROUGH
@@ -206,7 +207,7 @@ async def test_credentials_that_an_addon_adds_later_are_not_shown():
     spy, turn = Spy(), Turn(Request())
     screening = chain_of(spy).screen(turn)
     await screening.request()
-    turn.sent = turn.sent.with_headers({"authorization": "Bearer for-a-detour"})
+    turn.rewrite(turn.sent.with_headers({"authorization": "Bearer for-a-detour"}))
     await screening.ended()
     assert spy.last_turn.headers == {}
 
@@ -312,3 +313,9 @@ def test_the_test_helper_refuses_a_misspelt_hook():
 
     with pytest.raises(Exception, match="Did you mean on_request"):
         try_plugin(Misspelt(), "hi")
+
+
+def test_try_plugin_runs_the_real_pipeline(monkeypatch):
+    monkeypatch.setattr(Pipeline, "_stream", None)
+    with pytest.raises(AssertionError, match="the turn failed: mitmcodex: internal error"):
+        try_plugin(Spy(), "hi")

@@ -120,7 +120,7 @@ def test_the_example_config_and_plugin_work():
 
 
 def test_the_manuals_plugin_and_its_test_work(tmp_path):
-    manual = (EXAMPLES.parent / "docs" / "plugins.md").read_text(encoding="utf-8")
+    manual = (EXAMPLES.parent / "plugins.md").read_text(encoding="utf-8")
     plugin, its_test, _ = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     (tmp_path / "banned_words.py").write_text(plugin + its_test, encoding="utf-8")
     (slot,) = configured(tmp_path, "[banned-words]\nwords = ['x']", [str(tmp_path / "banned_words.py")]).slots

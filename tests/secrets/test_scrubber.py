@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mitmcodex.protocol.events import Event
-from mitmcodex.secrets.fakes import masked
+from mitmcodex.secrets.patterns import masked
 from mitmcodex.secrets.scrubber import Scrubber
 
 BODY = "Ab3dEf6hIj9lMn2pQr5tUv8xYz1bCd4fGh7j"

@@ -1,4 +1,10 @@
-"""One request's way through the pool: choose an account, try it, and move on if it cannot serve."""
+"""One request's way through the pool: choose an account, try it, and move on if it cannot serve.
+
+`run` loops over the accounts that it has not tried. Before it uses one whose figures are old and matter, it waits for
+a usage check, once for each check. A try may take a refresh and a second request without foreign reasoning. A refusal
+that is about the account is recorded, and the loop goes on; any other goes to the client. With no account left, it
+checks the limited ones again, then probes those where that is free, and then gives up with what it learned.
+"""
 
 import asyncio
 import time
@@ -6,16 +12,17 @@ from typing import NoReturn
 
 import attrs
 
-from mitmcodex.accounts import choosing, exhaustion, refusals
+from mitmcodex.accounts import choosing, refusals, status
 from mitmcodex.accounts.account import Account, Cooldown, Pin
 from mitmcodex.accounts.login import Login, digest
 from mitmcodex.accounts.origins import Origins, without_reasoning
 from mitmcodex.accounts.quota_tracker import RECHECK_INTERVAL, QuotaTracker
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
-from mitmcodex.accounts.retry import Send, with_retries
+from mitmcodex.accounts.retry import with_retries
 from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Attempt, Turn
+from mitmcodex.pipeline.interfaces import Send
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.errors import Failure
@@ -112,10 +119,8 @@ class Failover[T: (Answer, Download)]:
         if self._unauthorized:
             raise errors.failure(403, "route_refused", f"no account may use this route ({self._unauthorized}).")
         if not self._unsealed or self._unrefreshed:
-            raise exhaustion.explain(accounts, now, self._model, self._unrefreshed)
-        others = [
-            f"{a.name} {exhaustion.describe(a, now, self._model)}" for a in accounts if a.name not in self._unsealed
-        ]
+            raise status.exhausted(accounts, now, self._model, self._unrefreshed)
+        others = [f"{a.name} {status.describe(a, now, self._model)}" for a in accounts if a.name not in self._unsealed]
         raise errors.stop(
             f"this thread holds encrypted content, such as a compaction or a subagent's task, that "
             f"{' and '.join(self._unsealed)} cannot read. Wait for the account that made it"
@@ -140,7 +145,7 @@ class Failover[T: (Answer, Download)]:
         except (DeadLogin, RefreshFailed) as error:
             if isinstance(error, RefreshFailed):
                 self._unrefreshed[account.name] = str(error)
-            self.turn.attempts.append(Attempt(account.name, 0, 0.0, "refresh_failed", str(error)))
+            self.turn.note_attempt(Attempt(account.name, 0, 0.0, "refresh_failed", str(error)))
         except Failure as failure:
             if not self._is_about(account, failure):
                 raise

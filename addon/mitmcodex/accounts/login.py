@@ -1,6 +1,5 @@
 """A login: the contents of Codex's auth.json."""
 
-import base64
 import hashlib
 import json
 import time
@@ -12,8 +11,8 @@ from typing import Any
 
 import attrs
 
-from mitmcodex.protocol.credentials import Credentials
-from mitmcodex.protocol.jsontext import as_object, as_text, peek
+from mitmcodex.protocol.credentials import Credentials, jwt_parts
+from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.quota import number
 from mitmcodex.protocol.text import decode_saved
 
@@ -99,7 +98,7 @@ class Login:
     @cached_property
     def expires_at(self) -> float | None:
         """Of the access token. The id token's expiry means nothing here."""
-        return None if self.api_key else number(_claims_of(self._token("access_token")).get("exp"))
+        return None if self.api_key else number(jwt_parts(self._token("access_token"))[1].get("exp"))
 
     def has_expired(self, within: float = 0.0) -> bool:
         return self.expires_at is not None and self.expires_at <= time.time() + within
@@ -128,17 +127,10 @@ class Login:
     def _claims(self) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         for name in ("access_token", "id_token"):
-            claims = _claims_of(self._token(name))
+            claims = jwt_parts(self._token(name))[1]
             merged |= claims | as_object(claims.get(_OPENAI_CLAIMS))
         return merged
 
 
 def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()[:32]
-
-
-def _claims_of(jwt: str) -> dict[str, Any]:
-    try:
-        return peek(base64.urlsafe_b64decode(jwt.split(".")[1] + "=="))
-    except (IndexError, ValueError):
-        return {}

@@ -1,6 +1,7 @@
 """Which account issued what: routing tokens and sealed reasoning are good only there."""
 
 import attrs
+from cachetools import LRUCache
 
 from mitmcodex.accounts.account import Pin
 from mitmcodex.accounts.login import digest
@@ -16,12 +17,10 @@ _REMEMBERED = 4096
 class Origins:
     """Recent ones only, and in memory. What must outlast a restart is in the conversation's `Pin`."""
 
-    _issuers: dict[str, frozenset[str]] = attrs.field(factory=dict, repr=False)
+    _issuers: LRUCache[str, frozenset[str]] = attrs.field(factory=lambda: LRUCache(_REMEMBERED), repr=False)
 
     def note(self, issued: str, account: str) -> None:
-        self._issuers[issued] = self._issuers.pop(issued, frozenset()) | {account}
-        if len(self._issuers) > _REMEMBERED:
-            del self._issuers[next(iter(self._issuers))]
+        self._issuers[issued] = self._issuers.get(issued, frozenset()) | {account}
 
     def note_items(self, items: list[Item], account: str) -> None:
         for item in items:

@@ -12,11 +12,12 @@ from mitmcodex.accounts.failover import Failover, model_of, session_of
 from mitmcodex.accounts.origins import Origins
 from mitmcodex.accounts.quota_tracker import QuotaTracker
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
-from mitmcodex.accounts.retry import Send, once, with_retries
+from mitmcodex.accounts.retry import once, with_retries
 from mitmcodex.accounts.store import StoreError
 from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.pipeline.interfaces import Send
 from mitmcodex.protocol import errors, events, routes
 from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
@@ -37,11 +38,11 @@ class OwnLogin:
         return await once(turn, turn.sent, own, send)
 
     def learn(self, turn: Turn) -> None:
-        """Take in a turn that has ended."""
+        """The client keeps track of its own quota."""
 
 
 @attrs.define
-class Pool(OwnLogin):
+class Pool:
     """While it has no accounts, it too uses the client's own login."""
 
     store: StoreCache
@@ -55,7 +56,7 @@ class Pool(OwnLogin):
                 return await Failover(self.store, self.tokens, self.quota, self.origins, turn, send).run(accounts)
         except StoreError as error:
             raise errors.stop(str(error)) from None
-        return await super().respond(turn, own, send)
+        return await OwnLogin().respond(turn, own, send)
 
     async def fetch(self, turn: Turn, own: Credentials, send: Send[Download]) -> Download:
         async def or_raise(request: Request, credentials: Credentials) -> Download:
@@ -72,7 +73,7 @@ class Pool(OwnLogin):
                 return download
         except StoreError as error:
             raise errors.stop(str(error)) from None
-        return await super().fetch(turn, own, send)
+        return await OwnLogin().fetch(turn, own, send)
 
     def learn(self, turn: Turn) -> None:
         name = turn.account
@@ -85,11 +86,13 @@ class Pool(OwnLogin):
             if event.type == events.METADATA:
                 if state := as_text(as_object(event.json().get("headers")).get(TURN_STATE)):
                     self.origins.note(state, name)
-        if turn.failure and not turn.failure.is_ours and self._stopped_midway(turn, name, turn.failure):
+        if (failure := turn.failure) and self._stopped_midway(turn, name, failure):
             # Output has reached the client, so only its own retry can move the turn, and a 502 gets one.
-            turn.failure = errors.bad_gateway(f"{name} stopped in mid-response ({turn.failure.code}).")
+            turn.fail(errors.bad_gateway(f"{name} stopped in mid-response ({failure.code})."))
 
     def _stopped_midway(self, turn: Turn, name: str, failure: Failure) -> bool:
+        if isinstance(failure, errors.ProxyFailure):
+            return False
         if failure.status == 401:
             return True
         if not self.quota.note_refusal(name, model_of(turn), failure):

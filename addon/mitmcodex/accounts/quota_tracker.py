@@ -11,9 +11,9 @@ from mitmcodex.accounts import choosing, refusals
 from mitmcodex.accounts.account import Account, AccountState, Cooldown
 from mitmcodex.accounts.choosing import Availability
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
-from mitmcodex.accounts.retry import Send
 from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.accounts.tokens import Tokens
+from mitmcodex.pipeline.interfaces import Send
 from mitmcodex.protocol import errors, events, routes
 from mitmcodex.protocol.answer import Download
 from mitmcodex.protocol.errors import Failure

@@ -44,7 +44,9 @@ def is_about_seals(failure: Failure) -> bool:
 
 def is_passing(failure: Failure) -> bool:
     """Whether the same request may soon succeed on the same account."""
-    if failure.is_ours:  # a hang-up or a time-out may come after the backend began to work, and to bill
+    if isinstance(
+        failure, errors.ProxyFailure
+    ):  # a hang-up or a time-out may come after the backend began to work, and to bill
         return failure.is_a(errors.UNREACHABLE)
     if failure.is_a(errors.USAGE_LIMIT, *_OUT_OF_FUNDS) or is_about_seals(failure):
         return False

@@ -3,17 +3,15 @@
 import asyncio
 import random
 import time
-from collections.abc import Awaitable, Callable
 
 from mitmcodex.accounts import refusals
 from mitmcodex.conversation.turn import Attempt, Turn
+from mitmcodex.pipeline.interfaces import Send
 from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
-
-type Send[T] = Callable[[Request, Credentials], Awaitable[T]]
 
 BACKOFF = (0.2, 0.6)
 MAX_WAIT = 10.0
@@ -41,7 +39,7 @@ async def once[T: (Answer, Download)](
 
     def record(status: int, code: str = "", message: str = "") -> None:
         seconds = round(time.monotonic() - started, 4)
-        turn.attempts.append(Attempt(credentials.account, status, seconds, code, message, note))
+        turn.note_attempt(Attempt(credentials.account, status, seconds, code, message, note))
 
     try:
         result = await send(request.fit_for(credentials), credentials)

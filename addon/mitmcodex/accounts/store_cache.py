@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import attrs
+from cachetools import LRUCache
 
 from mitmcodex.accounts.account import Account, AccountState, Pin
 from mitmcodex.accounts.login import Login
@@ -27,7 +28,7 @@ class StoreCache:
     _accounts: dict[str, Account] = attrs.field(factory=dict)
     _unsaved_states: dict[str, AccountState] = attrs.field(factory=dict)
     _unsaved_pins: dict[str, Pin] = attrs.field(factory=dict)
-    _read_pins: dict[str, Pin | None] = attrs.field(factory=dict)
+    _read_pins: LRUCache[str, Pin | None] = attrs.field(factory=lambda: LRUCache(_CACHED_PINS))
     _warned: bool = False
 
     def accounts(self) -> list[Account]:
@@ -35,7 +36,8 @@ class StoreCache:
         self._follow_file()
         if self._store and (revision := self._store.revision) != self._revision:
             self._accounts = {account.name: self._with_unsaved(account) for account in self._store.accounts()}
-            self._revision, self._read_pins = revision, {}
+            self._revision = revision
+            self._read_pins.clear()
         self._save()
         return list(self._accounts.values())
 
@@ -62,8 +64,6 @@ class StoreCache:
         if session is None:
             return self._store.pin(None, now) if self._store else None
         if session not in self._read_pins:
-            if len(self._read_pins) >= _CACHED_PINS:
-                self._read_pins.clear()
             self._read_pins[session] = self._store.pin(session, now) if self._store else None
         pin = self._unsaved_pins.get(session) or self._read_pins[session]
         return pin if pin and now - pin.used_at < PIN_LIFETIME else None

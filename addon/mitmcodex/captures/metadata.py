@@ -73,7 +73,7 @@ class TurnMetadata:
             items=len(request.items),
             new_items=len(request.items) - turn.new_from,
             edited=edited,
-            attempts=turn.attempts,
+            attempts=list(turn.attempts),
             verdicts=[attrs.evolve(verdict, reason=printable(verdict.reason)) for verdict in turn.verdicts],
             outcome=turn.outcome,
             error_code=one_line(failure.code) if failure else "",

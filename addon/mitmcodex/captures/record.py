@@ -8,7 +8,7 @@ from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.protocol import sse
-from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.events import ERROR, FAILED, Event
 from mitmcodex.protocol.headers import Headers
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
@@ -60,3 +60,13 @@ class CapturedTurn:
     @cached_property
     def reply(self) -> AssembledReply:
         return AssembledReply.of(self.events)
+
+
+def recorded_response(turn: Turn) -> tuple[int, Headers, bytes]:
+    """As a flow holds it: every event from the backend, withheld ones too, then our own error if we ended the turn."""
+    stream, failure = turn.reply.received, turn.failure
+    if failure and not stream and not failure.stream:
+        return failure.status, failure.http_headers, failure.as_body()
+    if failure and not (stream and stream[-1].type in (ERROR, FAILED)):
+        stream = [*stream, failure.as_frame()] if stream else list(failure.stream)
+    return 200, {**turn.reply.headers, **sse.HEADERS}, sse.encode(stream)

@@ -77,12 +77,11 @@ class StockReader:
     def posted(self, saved: SavedFlow) -> CapturedTurn:
         """A turn that was POSTed, or a sibling call."""
         own, status = saved.credentials, saved.status
-        turn = Turn.posted(saved.route, saved.shown(saved.headers), own.mask(saved.body))
-        turn.sent, turn.failure, turn.started_at = turn.request, None, saved.started_at
+        turn = _as_sent(Turn.posted(saved.route, saved.shown(saved.headers), own.mask(saved.body)), saved.started_at)
         body = own.mask(saved.response_body or b"")
         turn.reply.headers = saved.shown(saved.response_headers)
         if status is not None and status >= 300:
-            turn.failure = errors.from_response(status, turn.reply.headers, body)
+            turn.fail(errors.from_response(status, turn.reply.headers, body))
         elif saved.route.is_turn and (saved.response_body is not None or saved.error):
             turn.reply.deliver(turn.reply.receive(_events_in(body)))
             _settle(turn, saved)
@@ -95,44 +94,42 @@ class StockReader:
         transcript = Transcript(handshake.id, handshake.shown(handshake.headers), handshake.route.target)
         waiting: deque[Frame] = deque()
         turn: Turn | None = None
-        is_whole = True
         for frame in stream:
             event = Event.parse(own.mask(frame.data))
             if frame.from_client:
                 if event.type in (frames.CREATE, ""):
                     waiting.append(frame._replace(data=event.data))
             elif waiting and event.type not in _BETWEEN_RESPONSES:
-                turn = turn or _begin(transcript, waiting[0], is_whole)
+                turn = turn or _as_sent(transcript.begin(waiting[0].data), waiting[0].at)
                 _receive(turn, event, frame.at)
                 if turn.reply.terminal:
                     yield self._socket_record(turn, handshake, frame.at)
                     transcript.end(turn)
-                    if turn.outcome in ("completed", "interrupted"):
-                        is_whole = turn.complete
                     turn = None
                     waiting.popleft()
         for frame in waiting:  # the socket closed on these
-            yield self._socket_record(turn or _begin(transcript, frame, is_whole), handshake, handshake.ended_at)
+            turn = turn or _as_sent(transcript.begin(frame.data), frame.at)
+            yield self._socket_record(turn, handshake, handshake.ended_at)
             turn = None
 
     def _socket_record(self, turn: Turn, handshake: SavedFlow, ended_at: float) -> CapturedTurn:
         _settle(turn, handshake)
         stream, failure = turn.reply.received, turn.failure
         if failure and not failure.stream and all(event.type in {*events.OPENING, events.ERROR} for event in stream):
-            turn.reply.headers = {**failure.headers, "content-type": "application/json"}
+            turn.reply.headers = failure.http_headers
             return self._record(turn, ended_at, failure.status, failure.as_body())
-        if turn.cancelled and not stream:
+        if turn.outcome == "cancelled" and not stream:
             return self._record(turn, ended_at, None, b"")
-        turn.reply.headers = {"content-type": "text/event-stream"}
+        turn.reply.headers = sse.HEADERS
         ending = [failure.as_frame()] if failure and not turn.reply.terminal else []
         return self._record(turn, ended_at, 200, sse.encode(stream + ending))
 
     def _record(self, turn: Turn, ended_at: float, status: int | None, response_body: bytes) -> CapturedTurn:
         request, failure, number = turn.request, turn.failure, 0
-        turn.seconds = max(0.0, ended_at - turn.started_at)
+        turn.stop_clock(ended_at)
         if not turn.prewarm:
             reason = (failure.code, failure.message) if failure else ()
-            turn.attempts.append(Attempt(None, status or 0, turn.seconds, *reason))
+            turn.note_attempt(Attempt(None, status or 0, turn.seconds or 0.0, *reason))
             if request.route.is_turn:
                 thread = request.thread or turn.socket or ""
                 number = self._counts[thread] = self._counts[thread] + 1
@@ -149,12 +146,9 @@ class StockReader:
         )
 
 
-def _begin(transcript: Transcript, frame: Frame, parent_is_whole: bool) -> Turn:
-    turn = transcript.begin(frame.data)
-    turn.failure = None  # we would have refused it, but what counts is what the server did
-    turn.complete &= parent_is_whole or not turn.incremental
-    turn.started_at = frame.at
-    return turn
+def _as_sent(turn: Turn, at: float) -> Turn:
+    """We might have changed or refused it, but what counts is what the server did."""
+    return attrs.evolve(turn, sent=turn.request, failure=None, outcome="running", started_at=at)
 
 
 def _receive(turn: Turn, event: Event, at: float) -> None:
@@ -167,14 +161,14 @@ def _settle(turn: Turn, saved: SavedFlow) -> None:
     """Give a response that has stopped its outcome."""
     if turn.reply.terminal is not None:
         try:
-            turn.reply.raise_if_broken()
+            turn.conclude()
         except Failure as failure:
-            turn.failure = failure
+            turn.fail(failure)
     elif saved.client_left:
-        turn.cancelled = True
+        turn.cancel()
     else:
         message = saved.mask(saved.error) or "The server stopped before the response was complete."
-        turn.failure = Failure(502, {"type": "server_error", "code": "upstream_error", "message": message})
+        turn.fail(Failure(502, {"type": "server_error", "code": "upstream_error", "message": message}))
 
 
 def _events_in(body: bytes) -> list[Event]:

@@ -16,12 +16,12 @@ import click
 
 from mitmcodex.accounts import store as stores
 from mitmcodex.accounts.account import Account
-from mitmcodex.accounts.exhaustion import local_time
 from mitmcodex.accounts.login import BadLogin, Login
 from mitmcodex.accounts.refresh import TokenJournal
-from mitmcodex.accounts.status import status_of
+from mitmcodex.accounts.status import local_time, status_of
 from mitmcodex.accounts.store import Store, StoreError
 from mitmcodex.cli import output
+from mitmcodex.launch.codex import find_codex
 from mitmcodex.protocol.text import decode_saved
 
 
@@ -63,8 +63,6 @@ def _settings_options[F: Callable[..., None]](command: F) -> F:
 @click.argument("codex_arguments", nargs=-1, type=click.UNPROCESSED)
 def login(name: str, device_auth: bool, codex_arguments: tuple[str, ...], **settings: Any) -> None:
     """Log in with Codex's own login, for the pool alone. Your Codex stays signed in as it is."""
-    from mitmcodex.testing.codex import find_codex
-
     codex = shutil.which("codex") or find_codex()
     if codex is None:
         raise click.ClickException("Logging in needs Codex, which is not on PATH. Install it, or use `accounts add`.")

@@ -69,7 +69,7 @@ def context(file: Path, n: int | None, as_json: bool) -> None:
 
 def _report(windows: Iterable[ContextUse], as_json: bool, *, turn_by_turn: bool) -> None:
     if as_json:
-        with rows.json_list() as append:
+        with output.json_list() as append:
             for window in windows:
                 append(attrs.asdict(window))
     elif listed := list(windows):  # the bars' scale needs them all

@@ -45,8 +45,8 @@ def _with_previous(file: Path, wanted: int) -> list[tuple[int, CapturedTurn]]:
                 latest[thread_of(turn.meta)] = row
     previous = latest.get(thread_of(turn.meta))
     if previous is None:
-        raise rows.NoSuchTurn(f"No turn of its thread comes before row {wanted} in {file}. Name two: diff FILE N M.")
+        raise output.BadInput(f"No turn of its thread comes before row {wanted} in {file}. Name two: diff FILE N M.")
     held = dict(recent).get(previous)
     if held is None and not file.is_file():
-        raise rows.NoSuchTurn(f"A pipe can be read only once. Name both rows: diff FILE {previous} {wanted}.")
+        raise output.BadInput(f"A pipe can be read only once. Name both rows: diff FILE {previous} {wanted}.")
     return [(previous, held or rows.pick(file, previous)[0]), recent[-1]]

@@ -17,7 +17,7 @@ _COMMANDS = {
     "diff": "diff:diff",
     "context": "context:context",
     "lint": "lint:lint",
-    "doctor": "doctor:doctor",
+    "doctor": "doctor.command:doctor",
     "replay": "replay:replay",
     "scrub": "scrub:scrub",
 }

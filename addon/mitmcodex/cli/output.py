@@ -1,12 +1,23 @@
-"""How commands print. Results go to stdout; errors and progress go to stderr."""
+"""How commands print and save. Results go to stdout; errors and progress go to stderr."""
 
+import contextlib
 import json
+import os
 import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
 
 import click
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+from mitmcodex.protocol.text import printable
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -32,3 +43,38 @@ def bar(fraction: float, width: int = 20) -> str:
 
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
+
+
+@contextlib.contextmanager
+def saving(path: Path) -> Iterator[BinaryIO]:
+    """The file gets its whole new content, or keeps its old one."""
+    try:
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+            with path.open("wb") as file:
+                yield file
+            return
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+        try:
+            with draft.open("wb") as file:
+                yield file
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise BadInput(printable(f"Cannot write {path}: {error.strerror or error}.")) from None
+
+
+@contextlib.contextmanager
+def json_list() -> Iterator[Callable[[object], None]]:
+    """Print a list as its members come. Use it inside `rows.numbered`, so that it closes before a cut is reported."""
+    opening = "[\n"
+
+    def append(member: object) -> None:
+        nonlocal opening
+        click.echo(opening + json.dumps(member), nl=False)
+        opening = ",\n"
+
+    yield append
+    click.echo("[]" if opening == "[\n" else "\n]")

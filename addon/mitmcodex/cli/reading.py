@@ -11,13 +11,9 @@ import click
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
 from mitmcodex.captures.record import CapturedTurn, CaptureError
-from mitmcodex.cli.output import console
+from mitmcodex.cli.output import BadInput, console
 from mitmcodex.mitm.files import flowfile
 from mitmcodex.protocol.text import one_line
-
-
-class Unreadable(click.ClickException):
-    exit_code = 2
 
 
 @contextlib.contextmanager
@@ -52,7 +48,7 @@ def reading(path: Path) -> Iterator[Iterator[CapturedTurn]]:
         elif not problems:  # else the damage is the cause, as of a turn that was not found
             raise
     if problems:
-        raise Unreadable(str(problems[0]))
+        raise BadInput(str(problems[0]))
 
 
 @contextlib.contextmanager

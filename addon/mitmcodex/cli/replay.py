@@ -9,10 +9,10 @@ from pathlib import Path
 import click
 
 from mitmcodex.captures.record import CaptureError
-from mitmcodex.cli.reading import Unreadable, reading
-from mitmcodex.cli.saving import saving
+from mitmcodex.cli.output import BadInput, saving
+from mitmcodex.cli.reading import reading
 from mitmcodex.mitm.files.flowfile import is_capture
-from mitmcodex.mitm.options import comma_separated
+from mitmcodex.mitm.options import PLUGIN_NAMES, comma_separated
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import PluginConfigError, load_chain
 from mitmcodex.protocol.text import counted, printable
@@ -22,13 +22,12 @@ from mitmcodex.replay.baseline import Baseline
 from mitmcodex.replay.judging import Case, Replay
 from mitmcodex.replay.junit import Suite
 
-_OPTIONS = ("codex_plugins", "codex_plugin_config", "codex_opa_url")
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
-@click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help=f"One of {', '.join(_OPTIONS)}.")
+@click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help=f"One of {', '.join(PLUGIN_NAMES)}.")
 @click.option("--baseline", type=_FILE, help="The baseline of a single capture.  [default: FILE.baseline.json, if any]")
 @click.option("--update", is_flag=True, help="Accept this run's results, and write them as the baseline.")
 @click.option("--junit", "junit_file", type=_FILE, help="Also write the results here, as JUnit XML.")
@@ -75,7 +74,7 @@ async def _replay_file(path: Path, settings: Sequence[str], baseline: Path | Non
                 with saving(place) as file:
                     file.write(run.update.dump())
                 click.echo(printable(f"Wrote {place}"), err=True)
-        except (CaptureError, Unreadable) as error:
+        except (CaptureError, BadInput) as error:
             suite.error = str(error)
             click.echo(f"Error: {error}", err=True)
     return suite
@@ -102,11 +101,11 @@ def _summary(suite: Suite, run: Replay) -> str:
 
 
 def _plugins(settings: Sequence[str]) -> Chain:
-    given: dict[str, list[str]] = {name: [] for name in _OPTIONS}
+    given: dict[str, list[str]] = {name: [] for name in PLUGIN_NAMES}
     for setting in settings:
         name, _, value = setting.partition("=")
         if name not in given:
-            raise click.UsageError(f"--set takes {', '.join(_OPTIONS)}; not {printable(name)}.")
+            raise click.UsageError(f"--set takes {', '.join(PLUGIN_NAMES)}; not {printable(name)}.")
         if not value.strip():  # as from an unset shell variable, which must not switch a policy off
             raise click.UsageError(f"{name} is empty. Give a value, or leave the option out.")
         given[name].append(value)
@@ -115,4 +114,4 @@ def _plugins(settings: Sequence[str]) -> Chain:
     try:
         return load_chain(comma_separated(names), config, urls[-1] if urls else None, replaying=True)
     except PluginConfigError as error:
-        raise Unreadable(printable(str(error))) from None
+        raise BadInput(printable(str(error))) from None

@@ -1,23 +1,19 @@
 """The numbered rows of a capture, which `turns` prints and the other commands take as N."""
 
 import contextlib
-import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import click
 
 from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.cli.output import BadInput
 from mitmcodex.cli.reading import reading
 from mitmcodex.protocol.text import counted
 
 FILE = click.Path(path_type=Path, readable=False)
 """The reader says what is wrong with it."""
 ROW = click.IntRange(min=1)
-
-
-class NoSuchTurn(click.ClickException):
-    exit_code = 2
 
 
 @contextlib.contextmanager
@@ -34,24 +30,10 @@ def up_to(path: Path, last: int, rows: Iterable[tuple[int, CapturedTurn]]) -> It
         yield row, turn
         if row == last:
             return
-    raise NoSuchTurn(f"{path} has {counted(row, 'row')}, so there is no row {last}. `mitmcodex turns` lists them.")
+    raise BadInput(f"{path} has {counted(row, 'row')}, so there is no row {last}. `mitmcodex turns` lists them.")
 
 
 def pick(path: Path, *wanted: int) -> list[CapturedTurn]:
     with numbered(path) as rows:
         found = {row: turn for row, turn in up_to(path, max(wanted), rows) if row in wanted}
     return [found[row] for row in wanted]
-
-
-@contextlib.contextmanager
-def json_list() -> Iterator[Callable[[object], None]]:
-    """Print a list as its members come. Use it inside `numbered`, so that it is closed before a cut is reported."""
-    opening = "[\n"
-
-    def append(member: object) -> None:
-        nonlocal opening
-        click.echo(opening + json.dumps(member), nl=False)
-        opening = ",\n"
-
-    yield append
-    click.echo("[]" if opening == "[\n" else "\n]")

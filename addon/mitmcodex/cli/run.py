@@ -1,6 +1,5 @@
 """`mitmcodex run`: one command, with a proxy of its own."""
 
-import contextlib
 import os
 import shutil
 import signal
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from mitmcodex.launch.codex_command import CodexCommand, loopback_exemption, refuse_shell_script
+from mitmcodex.launch.codex import CodexCommand, find_codex, loopback_exemption, refuse_shell_script
 from mitmcodex.launch.proxy import RunProxy
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127  # as a shell has them
@@ -68,11 +67,8 @@ def _locate(name: str) -> str:
         return found
     if Path(name).name != name and Path(name).exists():
         return name  # starting it will say what is wrong with it
-    if name == "codex":
-        with contextlib.suppress(ImportError, FileNotFoundError):
-            from codex_cli_bin import bundled_codex_path
-
-            return str(bundled_codex_path())
+    if name == "codex" and (bundled := find_codex()):
+        return str(bundled)
     click.echo(f"Error: Found no program {name}. Install it, or give its whole path.", err=True)
     raise SystemExit(_NOT_FOUND)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from mitmcodex.captures.record import CapturedTurn, CaptureError
-from mitmcodex.cli.reading import Unreadable, reading
-from mitmcodex.cli.saving import saving
+from mitmcodex.cli.output import BadInput, saving
+from mitmcodex.cli.reading import reading
 from mitmcodex.mitm.files import flowfile, scrubbing
 from mitmcodex.protocol.text import printable
 from mitmcodex.secrets.scrubber import Scrubber
@@ -32,12 +32,12 @@ def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[
             counts = scrubbing.scrub(source, file, scrubber)
             file.flush()
             if (draft := Path(file.name)).is_file() and not counts.emptied and not _has_outline(draft, outline):
-                raise Unreadable(
+                raise BadInput(
                     "Nothing was written: the copy would no longer replay, because a replaced text is also part of "
                     "the protocol. Give --secret and --replace longer texts, such as a whole path."
                 )
     except CaptureError as error:
-        raise Unreadable(str(error)) from None
+        raise BadInput(str(error)) from None
     replaced = ", ".join(f"{kind}: {count}" for kind, count in scrubber.counts().items())
     click.echo(printable(f"Wrote {counts.written} flows to {target}. Replaced {replaced}."))
     for text in scrubber.unmet():  # a secret is not printed

@@ -28,7 +28,7 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
     with rows.numbered(file) as numbered:
         chosen = ((row, turn) for row, turn in numbered if thread in turn.meta.thread)
         if as_json:
-            with rows.json_list() as append:
+            with output.json_list() as append:
                 for row, turn in chosen:
                     append(listing.row_json(row, turn))
             return

@@ -80,9 +80,9 @@ class AssembledReply:
             if event.type == events.ITEM_DONE and (item := item_in(event)):
                 self.items.append(item)
 
-    def interrupt(self) -> None:
+    def interrupt(self, response_id: str) -> None:
         """End here, keeping the items that are done."""
-        self.id = self.id or f"resp_interrupted_{uuid.uuid4().hex}"
+        self.id = self.id or response_id or f"resp_interrupted_{uuid.uuid4().hex}"
         self.receive([events.interrupted(self.id)])
 
     @property

@@ -16,16 +16,12 @@ _NAMES = frozenset({"type", "id", "item_id", "call_id", "encrypted_content"})
 def reword(stream: Sequence[Event], change: Callable[[str, bool], str]) -> list[Event]:
     """`change(text, is_code)` gets each whole text. In a call's arguments or script, paths are escaped."""
 
-    def walk(value: object, key: str = "") -> object:
-        if isinstance(value, dict):
-            return {name: walk(member, name) for name, member in value.items()}
-        if isinstance(value, list):
-            return [walk(element, key) for element in value]
-        return change(value, key in ("arguments", "input")) if isinstance(value, str) and key not in _NAMES else value
+    def changed(text: str, key: str) -> str:
+        return text if key in _NAMES else change(text, key in ("arguments", "input"))
 
     def whole(event: Event) -> Event:
-        before = event.json()
-        return event if (after := walk(before)) == before else Event(event.type, jsontext.dumps(after))
+        after = jsontext.map_strings(before := event.json(), changed)
+        return event if after == before else Event(event.type, jsontext.dumps(after))
 
     joined = reword_deltas(stream, lambda kind: lambda text: change(text, "_call_" in kind))
     return [event if event.is_delta else whole(event) for event in joined]

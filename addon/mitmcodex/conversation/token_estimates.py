@@ -5,7 +5,7 @@ from collections import Counter
 import attrs
 
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.items import COMPACTIONS, Item, is_injected, tool_names
+from mitmcodex.protocol.items import COMPACTIONS, Item, is_injected, tools_by_call
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.request import Request
 
@@ -50,7 +50,7 @@ class TokenEstimator:
                 sizes[field] += len(request.fields[field])
         weights = [self._known.get(item.raw) or _weigh(item) for item in request.items]
         self._known = {weight.item.raw: weight for weight in weights}
-        tools = tool_names([weight.item for weight in weights])
+        tools = tools_by_call([weight.item for weight in weights])
         for weight in weights:
             kind = weight.kind
             if kind == OUTPUT:

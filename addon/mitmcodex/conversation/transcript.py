@@ -1,8 +1,12 @@
-"""Rebuild the full history that a delta frame leaves out."""
+"""Rebuild the full history that a delta frame leaves out. Live sockets and every reader of captures do it here.
+
+A transcript holds the items up to the socket's last answered turn, and that response's id. A frame that names this id
+gets those items before its own, a frame that names none replaces them, and any other is refused.
+"""
 
 import attrs
 
-from mitmcodex.conversation.turn import Turn
+from mitmcodex.conversation.turn import ANSWERED, Turn
 from mitmcodex.protocol import errors, frames
 from mitmcodex.protocol.codex_edits import as_sent_back
 from mitmcodex.protocol.errors import Failure
@@ -47,17 +51,17 @@ class Transcript:
             create = frames.read_create(frame, self.handshake, self.target)
         except Failure as failure:
             return self.refuse(frame, failure), None
-        turn = Turn(create.request, frame, self.socket, create.parent is not None, prewarm=create.prewarm)
-        turn.client_headers, turn.complete = self.handshake, not create.request.leans_on_stored_items(frame)
-        return turn, create.parent
+        whole = not create.request.leans_on_stored_items(frame)
+        known = frame, self.socket, create.parent is not None, whole, create.prewarm
+        return Turn(create.request, *known, client_headers=self.handshake), create.parent
 
     def complete(self, turn: Turn, parent: str | None) -> Turn:
         try:
-            if turn.failure is None:
-                self._rebuild(turn, parent)
+            return turn if turn.failure else self._rebuilt(turn, parent)
         except Failure as failure:
-            turn.failure, turn.complete = failure.with_traceback(None), not turn.incremental
-        return turn
+            refused = attrs.evolve(turn, complete=not turn.incremental)
+            refused.fail(failure)
+            return refused
 
     def refuse(self, frame: bytes, failure: Failure) -> Turn:
         request = Request(Route("POST", self.target), self.handshake, opaque=frame)
@@ -65,7 +69,7 @@ class Transcript:
 
     def end(self, turn: Turn) -> None:
         """Advance if the client did. Nothing was stored before, so a failed turn needs no undo."""
-        if turn.outcome in ("completed", "interrupted"):
+        if turn.outcome in ANSWERED:
             output = tuple(as_sent_back(item, turn.request.turn_id) for item in turn.reply.items)
             self.response_id = turn.reply.id
             self.items = turn.request.items + output
@@ -78,17 +82,20 @@ class Transcript:
         self.response_id, self.items, self._size = None, (), 0
         self._charge(0)
 
-    def _rebuild(self, turn: Turn, parent: str | None) -> None:
+    def _rebuilt(self, turn: Turn, parent: str | None) -> Turn:
         if parent is not None and parent != self.response_id:
             # The delta alone would get a fluent answer to the wrong conversation.
             raise errors.unknown_parent()
         self._reserve(turn.request, self._size if parent else 0)
-        if parent is not None:
-            turn.request = turn.sent = attrs.evolve(turn.request, items=self.items + turn.request.items)
-            turn.complete &= self._complete
-            turn.new_from = first_unanswered(turn.request.items)
-            if self._answered:  # whatever roles a delta's items claim, the model has not seen them
-                turn.new_from = min(turn.new_from, len(self.items))
+        if parent is None:
+            return turn
+        whole = attrs.evolve(turn.request, items=self.items + turn.request.items)
+        new_from = first_unanswered(whole.items)
+        if self._answered:  # whatever roles a delta's items claim, the model has not seen them
+            new_from = min(new_from, len(self.items))
+        return attrs.evolve(
+            turn, request=whole, sent=whole, new_from=new_from, complete=turn.complete and self._complete
+        )
 
     def _reserve(self, delta: Request, inherited: int) -> None:
         limits = self.budget.limits

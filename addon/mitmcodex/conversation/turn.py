@@ -1,5 +1,11 @@
-"""A turn: one request and its response, with everything that happened to it on the way."""
+"""A turn: one request and its response, with everything that happened to it on the way.
 
+A turn's fields cannot be set from outside. It changes through its methods, and `_LEGAL` says which of them may follow
+which outcome. A response that is whole can still be denied or killed, until `finish` hands out the one ending that
+the client gets. After that, every change raises.
+"""
+
+from collections.abc import Mapping
 from typing import Literal
 
 import attrs
@@ -15,7 +21,25 @@ from mitmcodex.protocol.routes import Route
 
 type Outcome = Literal["running", "completed", "interrupted", "incomplete", "denied", "failed", "cancelled"]
 
+ANSWERED = ("completed", "interrupted")
+"""After these outcomes, the client's history has the answer."""
+
+_LEGAL: Mapping[Outcome, set[str]] = {
+    "running": {"rewrite", "conclude", "interrupt", "fail", "cancel"},
+    "completed": {"fail", "cancel", "finish"},
+    "interrupted": {"fail", "cancel", "finish"},
+    "incomplete": {"fail", "cancel", "finish"},
+    "denied": {"fail", "cancel", "finish"},
+    "failed": {"fail", "cancel", "finish"},
+    "cancelled": {"rewrite", "finish"},
+}
+# The client, the backend and the user race to end a turn. Where the table has no room for one of these, it has lost.
+_MAY_COME_LATE = {"conclude", "interrupt", "fail", "cancel"}
 _PACING_STEP_MS = 20
+
+
+class IllegalChange(RuntimeError):
+    """A bug in whoever drives the turn."""
 
 
 @attrs.frozen
@@ -44,7 +68,7 @@ class Verdict:
     """False in `observe` mode, where it is only recorded."""
 
 
-@attrs.define(repr=False, eq=False)
+@attrs.frozen(repr=False, eq=False, slots=False)
 class Turn:
     """A request to a sibling route is held in one of these too, with an empty reply."""
 
@@ -65,10 +89,11 @@ class Turn:
     failure: Failure | None = None
     sent: Request = attrs.field()
     """The outgoing copy, which plugins and addons may replace."""
-    verdicts: list[Verdict] = attrs.field(factory=list)
-    attempts: list[Attempt] = attrs.field(factory=list)
+    verdicts: tuple[Verdict, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
     reply: AssembledReply = attrs.field(factory=AssembledReply)
-    cancelled: bool = False
+    outcome: Outcome = attrs.field()
+    finished: bool = False
     started_at: float = 0.0
     """Unix time."""
     seconds: float | None = None
@@ -87,6 +112,10 @@ class Turn:
     def _unchanged(self) -> Request:
         return self.request
 
+    @outcome.default
+    def _running_unless_refused(self) -> Outcome:
+        return "failed" if self.failure else "running"
+
     @classmethod
     def posted(cls, route: Route, headers: Headers, body: bytes) -> "Turn":
         """The turn for an HTTP request. A body that cannot be read gives a turn that has already failed."""
@@ -100,10 +129,9 @@ class Turn:
             return cls(unread, body, complete=False, failure=errors.unreadable("the request body", cause))
         stored = bool(request.get("previous_response_id") or request.get("conversation"))
         whole = route.name in (routes.RESPONSES, routes.COMPACT) and not (stored or request.leans_on_stored_items(body))
-        turn = cls(request, body, incremental=stored, complete=whole)
-        if route.is_turn and request.get("stream") is not True:
-            turn.sent = request.with_fields(stream=True)  # there is one pipeline, and it reads events
-        return turn
+        is_streamed = not route.is_turn or request.get("stream") is True
+        sent = request if is_streamed else request.with_fields(stream=True)  # the one pipeline reads events
+        return cls(request, body, incremental=stored, complete=whole, sent=sent)
 
     @property
     def account(self) -> str | None:
@@ -114,17 +142,17 @@ class Turn:
         """Seconds from the start."""
         return self.pacing[0][0] / 1000 if self.pacing else None
 
-    @property
-    def outcome(self) -> Outcome:
-        if self.cancelled:
-            return "cancelled"
-        if self.failure:
-            return "denied" if isinstance(self.failure, errors.Denied) else "failed"
-        if self.reply.terminal is None:
-            return "running"
-        if self.reply.terminal.type == events.COMPLETED:
-            return "completed"
-        return "interrupted" if self.reply.was_interrupted else "incomplete"
+    def start(self, now: float) -> None:
+        self._set(started_at=now)
+
+    def rewrite(self, sent: Request) -> None:
+        self._change("rewrite", sent=sent)
+
+    def note_verdict(self, verdict: Verdict) -> None:
+        self._set(verdicts=(*self.verdicts, verdict))
+
+    def note_attempt(self, attempt: Attempt) -> None:
+        self._set(attempts=(*self.attempts, attempt))
 
     def receive(self, batch: list[Event], now: float) -> list[Event]:
         """Note when these events came, and return those to pass on."""
@@ -132,3 +160,44 @@ class Turn:
         if not self.pacing or elapsed >= self.pacing[-1][0] + _PACING_STEP_MS:
             self.pacing.append((elapsed, len(self.reply.received)))
         return self.reply.receive(batch)
+
+    def conclude(self) -> None:
+        """The stream is over. Raises `Failure` unless it ended in a response."""
+        self.reply.raise_if_broken()
+        short = "interrupted" if self.reply.was_interrupted else "incomplete"
+        is_whole = self.reply.terminal and self.reply.terminal.type == events.COMPLETED
+        self._change("conclude", outcome="completed" if is_whole else short)
+
+    def interrupt(self, response_id: str = "") -> None:
+        """The client steers. The items that are done stay."""
+        if self._change("interrupt", outcome="interrupted"):
+            self.reply.interrupt(response_id)
+
+    def fail(self, failure: Failure) -> None:
+        failure.__traceback__ = failure.__context__ = None  # these hold frames, and through them the whole history
+        self._change("fail", failure=failure, outcome="denied" if isinstance(failure, errors.Denied) else "failed")
+
+    def cancel(self) -> None:
+        """The client has left, or the proxy is stopping."""
+        self._change("cancel", outcome="cancelled")
+
+    def stop_clock(self, now: float) -> None:
+        self._set(seconds=max(0.0, now - self.started_at))
+
+    def finish(self) -> Failure | Event:
+        """The ending for the client. It can be had once."""
+        self._change("finish", finished=True)
+        return self.failure or self.reply.terminal or errors.bad_gateway("the proxy is stopping.")
+
+    def _change(self, change: str, **fields: object) -> bool:
+        is_legal = change in _LEGAL[self.outcome]
+        if self.finished or not (is_legal or change in _MAY_COME_LATE):
+            raise IllegalChange(f"cannot {change} a turn that is {'finished' if self.finished else self.outcome}")
+        if is_legal:
+            self._set(**fields)
+        return is_legal
+
+    def _set(self, **fields: object) -> None:
+        if self.finished:
+            raise IllegalChange(f"cannot set {', '.join(fields)} of a turn that is finished")
+        vars(self).update(fields)

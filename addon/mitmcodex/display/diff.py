@@ -1,49 +1,45 @@
-"""What changed from one request to another. Values are compared as JSON, so spacing and key order do not count."""
+"""The one diff: what changed from one request to another. diff_page.py and replay/comparing.py put it into words.
+
+Values are compared as JSON, so spacing and key order do not count. The items that both requests have in the same order
+are anchors. Of the rest, an item has moved if the other side has its equal, and has changed if the other side has its
+id, or an item of its kind in the same place. What is left was removed or added.
+"""
 
 import difflib
 import json
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from itertools import pairwise
+from typing import Literal, NamedTuple
 
 import attrs
+from cachetools import LRUCache, cached
 
-from mitmcodex.display import rendering
-from mitmcodex.display.text_diff import changed_lines
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.items import Item, tool_names
+from mitmcodex.protocol.items import Item, Items
+from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.request import Request
-from mitmcodex.protocol.text import one_line
 
 PREFIX_FIELDS = ("model", "prompt_cache_key", "tools", "instructions")
 """These choose the cache or stand before the items, so a change in one loses everything."""
-_PER_TURN_FIELDS = frozenset({"client_metadata"})
-_DETAIL_LINES = 40
-_ON_ONE_LINE = 200
-"""The bytes of a field's two values, up to which they are shown whole."""
 
-type Kind = Literal["added", "removed", "changed"]
+type Kind = Literal["added", "removed", "changed", "moved"]
 
 
-@attrs.frozen
-class FieldChange:
-    kind: Kind
-    field: str
-    detail: str
-
-
-@attrs.frozen
-class ItemChange:
+class ItemChange(NamedTuple):
     kind: Kind
     before: int | None
     after: int | None
     """Its places in the two requests, counted from 1."""
-    title: str
-    detail: str
+    item: Item
+    """As it is afterwards, unless it was removed."""
 
 
 @attrs.frozen
 class Diff:
-    fields: list[FieldChange]
+    headers: dict[str, Kind]
+    fields: dict[str, Kind]
+    """A field that is null counts as absent."""
     items: list[ItemChange]
     common_items: int
     """How many items at the start are the same in both."""
@@ -52,69 +48,79 @@ class Diff:
 
     @classmethod
     def between(cls, before: Request, after: Request) -> "Diff":
-        fields = list(_field_changes(before, after))
+        old, new = ({name: raw for name, raw in side.fields.items() if raw != b"null"} for side in (before, after))
+        fields = _changes(old, new, _same)
         pairs = zip(before.items, after.items, strict=False)
         differing = (index for index, (old, new) in enumerate(pairs) if not _same(old.raw, new.raw))
         common = next(differing, min(len(before.items), len(after.items)))
-        changed = {change.field for change in fields}
         first_item = common + 1 if common < len(before.items) else None
-        broke_at = next((name for name in PREFIX_FIELDS if name in changed), first_item)
-        return cls(fields, list(_item_changes(before.items, after.items, common)), common, broke_at)
+        broke_at = next((name for name in PREFIX_FIELDS if name in fields), first_item)
+        items = list(_item_changes(before.items, after.items, common))
+        return cls(_changes(before.headers, after.headers, str.__eq__), fields, items, common, broke_at)
 
 
-def canonical_json(raw: bytes) -> str:
+@cached(LRUCache(16 * MB, getsizeof=len))  # in a replay every turn repeats the items before it
+def _canonical(raw: bytes) -> str:
     return json.dumps(jsontext.loads(raw), sort_keys=True)
 
 
 def _same(old: bytes, new: bytes) -> bool:
-    return old == new or canonical_json(old) == canonical_json(new)
+    return old == new or _canonical(old) == _canonical(new)
 
 
-def _field_changes(before: Request, after: Request) -> Iterator[FieldChange]:
-    for name in {**before.fields, **after.fields}:
-        old, new = before.fields.get(name, b"null"), after.fields.get(name, b"null")
-        if name in _PER_TURN_FIELDS or _same(old, new):
-            continue
-        kind: Kind = "added" if old == b"null" else "removed" if new == b"null" else "changed"
-        if len(old) + len(new) < _ON_ONE_LINE:
-            yield FieldChange(kind, name, " -> ".join(one_line(rendering.pretty(value)) for value in (old, new)))
-        else:
-            yield FieldChange(kind, name, _difference(_field_text(old), _field_text(new)))
+def _changes[T](old: Mapping[str, T], new: Mapping[str, T], same: Callable[[T, T], bool]) -> dict[str, Kind]:
+    return {
+        name: "added" if name not in old else "changed" if name in new else "removed"
+        for name in {**old, **new}
+        if not (name in old and name in new and same(old[name], new[name]))
+    }
 
 
-def _field_text(raw: bytes) -> str:
-    return jsontext.as_text(jsontext.loads(raw)) or rendering.pretty(raw, sort_keys=True)
+def _item_changes(before: Items, after: Items, common: int) -> Iterator[ItemChange]:
+    old, new = ({n: _canonical(items[n].raw) for n in range(common, len(items))} for items in (before, after))
+    anchors = [(common - 1, common - 1), *_anchors(old, new), (len(before), len(after))]
+    gaps = [(range(a + 1, b), range(c + 1, d)) for (a, c), (b, d) in pairwise(anchors)]
+    lost, gained = ({place for gap in gaps for place in gap[side]} for side in (0, 1))
+    moved = _take_pairs(lost, gained, old.get, new.get)
+    changed = _take_pairs(lost, gained, lambda n: _identity(before[n]), lambda n: _identity(after[n]))
+    for old_places, new_places in gaps:
+        removed, added = deque(n for n in old_places if n in lost), deque(n for n in new_places if n in gained)
+        while removed and added and _kind_of(before[removed[0]]) == _kind_of(after[added[0]]):
+            changed[added.popleft()] = removed.popleft()
+        for n in new_places:
+            if n in moved or n in changed:
+                yield ItemChange(
+                    "moved" if n in moved else "changed", (moved if n in moved else changed)[n] + 1, n + 1, after[n]
+                )
+        yield from (ItemChange("removed", n + 1, None, before[n]) for n in removed)
+        yield from (ItemChange("added", None, n + 1, after[n]) for n in added)
 
 
-def _item_changes(before: Sequence[Item], after: Sequence[Item], common: int) -> Iterator[ItemChange]:
-    tools = tool_names([*before, *after])
-
-    def change(kind: Kind, old: int | None, new: int | None, item: Item) -> ItemChange:
-        block = rendering.item_block(item, tools.get(item.call_id, ""))
-        detail = block.clipped(6, 600).body if old is None or new is None else _item_difference(before[old], item)
-        return ItemChange(kind, None if old is None else old + 1, None if new is None else new + 1, block.title, detail)
-
-    keys = ([canonical_json(item.raw) for item in items[common:]] for items in (before, after))
-    for tag, *ends in difflib.SequenceMatcher(None, next(keys), next(keys), autojunk=False).get_opcodes():
-        if tag == "equal":
-            continue
-        old, old_end, new, new_end = (end + common for end in ends)
-        while old < old_end and new < new_end and _is_version_of(before[old], after[new]):
-            yield change("changed", old, new, after[new])
-            old, new = old + 1, new + 1
-        yield from (change("removed", index, None, before[index]) for index in range(old, old_end))
-        yield from (change("added", None, index, after[index]) for index in range(new, new_end))
+def _anchors(old: dict[int, str], new: dict[int, str]) -> Iterator[tuple[int, int]]:
+    """Items that only one side has are left out first, since difflib is quadratic in the runs that they split."""
+    shared = set(old.values()) & set(new.values())
+    left, right = ([place for place, text in side.items() if text in shared] for side in (old, new))
+    matcher = difflib.SequenceMatcher(None, [old[n] for n in left], [new[n] for n in right], autojunk=False)
+    for a, b, size in matcher.get_matching_blocks():
+        yield from zip(left[a : a + size], right[b : b + size], strict=True)
 
 
-def _is_version_of(old: Item, new: Item) -> bool:
-    return (old.type, old.role, old.call_id) == (new.type, new.role, new.call_id)
+def _take_pairs(
+    lost: set[int], gained: set[int], old_key: Callable[[int], Hashable], new_key: Callable[[int], Hashable]
+) -> dict[int, int]:
+    """Take places with equal keys out of both sets, and return the old one for each new one."""
+    waiting: dict[Hashable, deque[int]] = defaultdict(deque)
+    for place in sorted(lost):
+        waiting[old_key(place)].append(place)
+    pairs = {n: waiting[key].popleft() for n in sorted(gained) if (key := new_key(n)) and waiting[key]}
+    lost.difference_update(pairs.values())
+    gained.difference_update(pairs)
+    return pairs
 
 
-def _item_difference(old: Item, new: Item) -> str:
-    in_text = _difference(*(rendering.item_block(item, full=True).body for item in (old, new)))
-    in_fields = in_text or _difference(*(rendering.pretty(item.raw, sort_keys=True) for item in (old, new)))
-    return in_fields or "(its sealed or encoded content differs)"
+def _identity(item: Item) -> Hashable:
+    return (item.id or item.call_id) and (*_kind_of(item), item.id)
 
 
-def _difference(old: str, new: str) -> str:
-    return "\n".join(changed_lines(old.removesuffix("\n"), new.removesuffix("\n"), _DETAIL_LINES, context=1))
+def _kind_of(item: Item) -> tuple[str, ...]:
+    return item.type, item.role, item.call_id

@@ -1,17 +1,26 @@
 """Two turns compared: what changed, and what that did to the prompt cache."""
 
+from functools import cached_property
 from typing import Any
 
 import attrs
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation import token_estimates
+from mitmcodex.display import rendering
 from mitmcodex.display.diff import Diff
 from mitmcodex.display.layout import Block, Section
+from mitmcodex.display.text_diff import changed_lines
+from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.items import Item, tools_by_call
 from mitmcodex.protocol.request import Request
-from mitmcodex.protocol.text import counted
+from mitmcodex.protocol.text import counted, one_line
 
-_MARKS = {"added": "+", "removed": "-", "changed": "~"}
+_MARKS = {"added": "+", "removed": "-", "changed": "~", "moved": "~"}
+_PER_TURN_FIELDS = frozenset({"client_metadata"})
+_DETAIL_LINES = 40
+_ON_ONE_LINE = 200
+"""The bytes of a field's two values, up to which they are shown whole."""
 
 
 def can_be_previous(turn: CapturedTurn) -> bool:
@@ -19,7 +28,7 @@ def can_be_previous(turn: CapturedTurn) -> bool:
     return turn.is_whole and not turn.resent
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class TurnDiff:
     before: CapturedTurn
     after: CapturedTurn
@@ -51,9 +60,32 @@ class TurnDiff:
         reusable = _estimate(kept) if isinstance(self.diff.broke_at, int) else 0
         return max(0, min(_estimate(request), _estimate(self.after.request)) - reusable)
 
+    @cached_property
+    def fields(self) -> list[dict[str, Any]]:
+        return [
+            {"kind": kind, "field": name, "detail": _field_detail(name, self.before.request, self.after.request)}
+            for name, kind in self.diff.fields.items()
+            if name not in _PER_TURN_FIELDS
+        ]
+
+    @cached_property
+    def items(self) -> list[dict[str, Any]]:
+        old = self.before.request.items
+        tools, described = tools_by_call([*old, *self.after.request.items]), []
+        for kind, before, after, item in self.diff.items:
+            block = rendering.item_block(item, tools.get(item.call_id, ""))
+            if before and after:
+                detail = f"(moved from place {before})" if kind == "moved" else _item_detail(old[before - 1], item)
+            else:
+                detail = block.clipped(6, 600).body
+            described.append({"kind": kind, "before": before, "after": after, "title": block.title, "detail": detail})
+        return described
+
     def page(self, title: str) -> list[Section]:
-        changes = [Block(f"field {c.field}", c.detail, _MARKS[c.kind]) for c in self.diff.fields]
-        changes += [Block(f"{c.after or c.before}. {c.title}", c.detail, _MARKS[c.kind]) for c in self.diff.items]
+        changes = [Block(f"field {c['field']}", c["detail"], _MARKS[c["kind"]]) for c in self.fields]
+        changes += [
+            Block(f"{c['after'] or c['before']}. {c['title']}", c["detail"], _MARKS[c["kind"]]) for c in self.items
+        ]
         heading = "Changes: + added, - removed, ~ changed" if changes else "No changes"
         return [Section(title, self._findings()), Section(heading, changes)]
 
@@ -66,8 +98,8 @@ class TurnDiff:
             "cached_tokens": self.after.meta.usage.cached if self.after.meta.usage else None,
             "lost_cached_tokens": self.lost_tokens,
             "estimated": self.is_estimate,
-            "fields": [attrs.asdict(change) for change in self.diff.fields],
-            "items": [attrs.asdict(change) for change in self.diff.items],
+            "fields": self.fields,
+            "items": self.items,
         }
 
     def _findings(self) -> list[Block]:
@@ -75,8 +107,8 @@ class TurnDiff:
         if at is None:
             found = [f"The prefix holds: {counted(self.diff.common_items, 'item')} unchanged."]
         elif isinstance(at, int):
-            first = self.diff.items[0]
-            found = [f"The prefix broke at item {at} of {len(self.before.request.items)}: {first.title}, {first.kind}."]
+            first, total = self.items[0], len(self.before.request.items)
+            found = [f"The prefix broke at item {at} of {total}: {first['title']}, {first['kind']}."]
         else:
             found = [f"The prefix broke before the first item, at the field {at}."]
         if not (old.complete and new.complete):
@@ -96,3 +128,22 @@ class TurnDiff:
 
 def _estimate(request: Request) -> int:
     return sum(token_estimates.TokenEstimator().shares(request).values())
+
+
+def _field_detail(name: str, before: Request, after: Request) -> str:
+    values = [side.fields.get(name, b"null") for side in (before, after)]
+    if sum(map(len, values)) < _ON_ONE_LINE:
+        return " -> ".join(one_line(rendering.pretty(raw)) for raw in values)
+    return _difference(
+        *(jsontext.as_text(jsontext.loads(raw)) or rendering.pretty(raw, sort_keys=True) for raw in values)
+    )
+
+
+def _item_detail(old: Item, new: Item) -> str:
+    in_text = _difference(*(rendering.item_block(item, full=True).body for item in (old, new)))
+    in_fields = in_text or _difference(*(rendering.pretty(item.raw, sort_keys=True) for item in (old, new)))
+    return in_fields or "(its sealed or encoded content differs)"
+
+
+def _difference(old: str, new: str) -> str:
+    return "\n".join(changed_lines(old.removesuffix("\n"), new.removesuffix("\n"), _DETAIL_LINES, context=1))

@@ -9,7 +9,7 @@ import attrs
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.display import rendering
-from mitmcodex.protocol.items import tool_names
+from mitmcodex.protocol.items import tools_by_call
 from mitmcodex.protocol.text import one_line
 
 _CALL_WITHIN = 32
@@ -116,5 +116,5 @@ def _last_item(turn: CapturedTurn, width: int) -> str:
     items = turn.request.items
     if not items:
         return ""
-    tool = tool_names(items[-_CALL_WITHIN:]).get(items[-1].call_id, "")
+    tool = tools_by_call(items[-_CALL_WITHIN:]).get(items[-1].call_id, "")
     return rendering.headline(rendering.item_block(items[-1], tool), width)

@@ -9,7 +9,7 @@ from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation.turn import Attempt, Verdict
 from mitmcodex.display import rendering
-from mitmcodex.display.diff import Diff
+from mitmcodex.display.diff_page import TurnDiff
 from mitmcodex.display.layout import Block, Section
 from mitmcodex.display.listing import thread_of
 from mitmcodex.protocol.items import first_unanswered, is_injected
@@ -91,13 +91,17 @@ def story(turns: Iterable[CapturedTurn]) -> Iterator[Section]:
     for turn in turns:
         section = conversation(turn, full=True)
         if (last := shown.get(thread_of(turn.meta))) and turn.request.opaque is None:
-            diff = Diff.between(last.request, turn.request)
+            compared = TurnDiff.between(last, turn)
             settings = len(section.blocks) - len(turn.request.items)
-            known = diff.common_items
+            known = compared.diff.common_items
             if known == len(last.request.items):
                 known += _repeated_output(last, turn, known)
             above = [Block(f"{counted(known, 'item')} as above")] if known else []
-            blocks = [*section.blocks[: settings if diff.fields else 0], *above, *section.blocks[settings + known :]]
+            blocks = [
+                *section.blocks[: settings if compared.fields else 0],
+                *above,
+                *section.blocks[settings + known :],
+            ]
             section = attrs.evolve(section, blocks=blocks)
         shown[thread_of(turn.meta)] = turn
         yield from (journey(turn), section, reply(turn))

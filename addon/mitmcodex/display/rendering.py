@@ -8,7 +8,16 @@ from mitmcodex.conversation.reply import AssembledReply, Usage, item_in
 from mitmcodex.display.layout import Block
 from mitmcodex.protocol import events, frames, jsontext
 from mitmcodex.protocol.events import Event
-from mitmcodex.protocol.items import CODEX_CALLS, COMPACTIONS, PASSTHROUGH, Item, tool_names, tool_of
+from mitmcodex.protocol.items import (
+    CODEX_CALLS,
+    COMPACTIONS,
+    PASSTHROUGH,
+    Item,
+    tool_name,
+    tool_of,
+    tools_by_call,
+    tools_in,
+)
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.text import counted, one_line, size_text
 
@@ -20,7 +29,7 @@ _LONGEST_UNBROKEN = 2000
 
 def item_blocks(items: Sequence[Item], new_from: int | None = None, *, full: bool = False) -> list[Block]:
     """Numbered from 1, with those from `new_from` on marked. `full` adds the tools' definitions."""
-    tools = tool_names(items)
+    tools = tools_by_call(items)
     blocks = []
     for index, item in enumerate(items):
         block = item_block(item, tools.get(item.call_id, ""), full=full)
@@ -53,13 +62,13 @@ def headline(block: Block, width: int = 100) -> str:
 
 def last_items(items: Sequence[Item], history: Sequence[Item] = (), count: int = 4) -> str:
     """A line for each of the last few. A delta's outputs have their calls in the `history`."""
-    tools = tool_names([*history, *items])
+    tools = tools_by_call([*history, *items])
     earlier = [f"[{counted(len(items) - count, 'earlier item')}]"] if len(items) > count else []
     return "\n".join(earlier + [headline(item_block(item, tools.get(item.call_id, ""))) for item in items[-count:]])
 
 
 def tools_text(tools: object, *, full: bool = False) -> str:
-    found = list(_tools(tools))
+    found = [(f"{space}.{tool_name(tool)}".lstrip("."), tool) for space, tool in tools_in(tools)]
     if not full:
         return ", ".join(name for name, _ in found)
     lines = []
@@ -183,15 +192,6 @@ def _without_blobs(value: object, depth: int = jsontext.MAX_DEPTH) -> object:
 
 def _compact(value: object) -> str:
     return json.dumps(_without_blobs(value), ensure_ascii=False)
-
-
-def _tools(tools: object) -> Iterator[tuple[str, dict[str, Any]]]:
-    for tool in map(as_object, as_list(tools)):
-        name = as_text(tool.get("name")) or as_text(tool.get("type"))
-        if members := as_list(tool.get("tools")):
-            yield from ((f"{name}.{as_text(inner.get('name'))}", inner) for inner in map(as_object, members))
-        else:
-            yield name, tool
 
 
 def _unfinished(stream: Sequence[Event]) -> list[Block]:

@@ -14,7 +14,7 @@ import attrs
 import click
 
 from mitmcodex.accounts import store
-from mitmcodex.launch.tools import PATH, READY, TETHER, Readiness, launcher
+from mitmcodex.launch.tools import PATH, READY, TETHER, Readiness, launcher, wait_or_kill
 from mitmcodex.protocol.text import printable
 
 HOST = "127.0.0.1"
@@ -72,11 +72,7 @@ class RunProxy:
         """Lets it finish its files, and returns its exit status."""
         assert self.process.stdin
         self.process.stdin.close()
-        try:
-            return self.process.wait(timeout=_PATIENCE)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            return self.process.wait()
+        return wait_or_kill(self.process, _PATIENCE)
 
     def last_words(self) -> str:
         lines = [line for line in self._output().splitlines() if not _is_routine(line)]

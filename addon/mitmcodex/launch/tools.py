@@ -1,5 +1,7 @@
 """How to start mitmproxy with an installed mitmcodex."""
 
+import contextlib
+import subprocess
 import sys
 from pathlib import Path
 from typing import Literal, TypedDict
@@ -20,3 +22,10 @@ def launcher(tool: Literal["mitmdump", "mitmproxy", "mitmweb"]) -> list[str]:
     """The tool from this environment, which may not be on PATH, and is the only one that has our dependencies."""
     code = f"import sys; from mitmproxy.tools.main import {tool}; sys.argv[0] = {tool!r}; sys.exit({tool}())"
     return [sys.executable, "-P", "-c", code]
+
+
+def wait_or_kill(process: subprocess.Popen[bytes], patience: float) -> int:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        return process.wait(timeout=patience)
+    process.kill()
+    return process.wait()

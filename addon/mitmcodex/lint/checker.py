@@ -1,13 +1,18 @@
-"""Follow each thread from request to request, and find where its history goes wrong."""
+"""Follow each thread from request to request, and find where its history goes wrong.
+
+For each thread it keeps an index of the ids in the history, and likenesses of the last request's ends and of its
+answer, so memory does not grow with the items' size. The next request is checked within itself by the index, and
+against those likenesses for a lost answer or a lost past. A fault is reported where it first shows.
+"""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import Literal
 
 import attrs
+from cachetools import LRUCache
 
-from mitmcodex.conversation.turn import Outcome, Turn
+from mitmcodex.conversation.turn import ANSWERED, Outcome, Turn
 from mitmcodex.lint.faults import Fault, IdIndex, Mark, doubled
 from mitmcodex.protocol import errors, jsontext
 from mitmcodex.protocol.headers import WINDOW_ID
@@ -15,8 +20,6 @@ from mitmcodex.protocol.items import ABORTED, CODEX_CALLS, COMPACTIONS, Item, It
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.request import Request
 
-FINISHED = ("completed", "interrupted")
-"""After these outcomes, the client's history has the answer."""
 MAX_THREADS = 256
 MAX_IDS = 100_000
 """For all threads together. A thread that was forgotten costs one pass over its history when it comes back."""
@@ -24,41 +27,6 @@ MAX_IDS = 100_000
 _RECENT = 8
 _MIN_RECONNECTS = 3
 _IDLE_SECONDS = 300
-
-
-@attrs.frozen(kw_only=True, repr=False)
-class Step:
-    """What the checks need of a turn, live or captured."""
-
-    request: Request
-    """As the client means it."""
-    form: Literal["whole", "rebuilt", "unknown"]
-    """A `rebuilt` history is whole, and its start needs no second look. An `unknown` one is only a part."""
-    rewritten: Items | None = None
-    """What went out instead, if a plugin or the user changed it."""
-    socket: str | None
-    incremental: bool
-    prewarm: bool
-    outcome: Outcome
-    error_code: str
-    answer: Sequence[Item]
-    """The items that reached the client."""
-    started_at: float
-
-    @classmethod
-    def of(cls, turn: Turn) -> "Step":
-        return cls(
-            request=turn.request,
-            form="unknown" if not turn.complete else "rebuilt" if turn.incremental else "whole",
-            rewritten=None if turn.sent.items is turn.request.items else turn.sent.items,
-            socket=turn.socket,
-            incremental=turn.incremental,
-            prewarm=turn.prewarm,
-            outcome=turn.outcome,
-            error_code=turn.failure.code if turn.failure else "",
-            answer=turn.reply.items,
-            started_at=turn.started_at,
-        )
 
 
 @attrs.frozen
@@ -114,18 +82,17 @@ class _Thread:
     reconnected: deque[bool] = attrs.field(factory=lambda: deque(maxlen=_RECENT))
     """For each recent request that was answered, whether it took a new socket for no good reason."""
     is_reconnecting: bool = False
-    steps: int = 0
+    turns: int = 0
 
     @property
     def weight(self) -> int:
         return len(self.index) + len(self.rewritten) + len(self.reported) + len(self.last.answer if self.last else ())
 
-    def check(self, step: Step) -> list[Fault]:
-        """A fault stays in the history, and is reported only where it first shows."""
-        self.steps += 1
-        found = [*self._reconnects(step), *self._history(step)]
-        if step.rewritten is not None and step.form != "unknown":
-            for fault in self.rewritten.replace(step.rewritten) + self.rewritten.unanswered():
+    def check(self, turn: Turn, trusts_deltas: bool) -> list[Fault]:
+        self.turns += 1
+        found = [*self._reconnects(turn), *self._history(turn, trusts_deltas)]
+        if turn.complete and turn.sent.items is not turn.request.items:
+            for fault in self.rewritten.replace(turn.sent.items) + self.rewritten.unanswered():
                 found.append(fault._replace(message=f"{fault.message} An edit or a plugin's rewrite left it so."))
         if len(self.reported) > MAX_IDS:
             self.reported.clear()
@@ -136,70 +103,70 @@ class _Thread:
                 fresh.append(fault)
         return fresh
 
-    def _history(self, step: Step) -> list[Fault]:
-        last, items = self.last, step.request.items
-        follows = last and step.incremental and last.socket == step.socket and last.outcome in FINISHED
-        if step.form == "unknown":
-            if last and step.outcome in FINISHED:
+    def _history(self, turn: Turn, trusts_deltas: bool) -> list[Fault]:
+        last, items = self.last, turn.request.items
+        follows = last and turn.incremental and last.socket == turn.socket and last.outcome in ANSWERED
+        if not turn.complete:
+            if last and turn.outcome in ANSWERED:
                 self.last = None  # the history has moved on unseen
-            return list(self._unknown_parent(step))
-        if last and follows and step.form == "rebuilt":
+            return list(self._unknown_parent(turn))
+        if last and follows and trusts_deltas:
             marks = [Mark.of(item) for item in items[last.count + len(last.answer) :]]
             faults = self.index.extend([likeness.mark for likeness in last.answer] + marks)
             faults += _echoes(marks)
         else:
             faults = self.index.replace(items)
-            is_next = last and (follows or not step.incremental) and last.started_at <= step.started_at
-            if last and is_next and not (last.prewarm or step.prewarm):
-                faults = [*self._continuity(last, step), *faults]
+            is_next = last and (follows or not turn.incremental) and last.started_at <= turn.started_at
+            if last and is_next and not (last.prewarm or turn.prewarm):
+                faults = [*self._continuity(last, turn), *faults]
         opening = last.opening if last and follows else None  # it may be large, and has not changed
         self.last = _Last(
             count=self.index.count,
             question=_Likeness.of(items[-1]) if items else None,
             opening=opening or (_Likeness.of(items[0]) if items else None),
-            answer=[_Likeness.of(item) for item in step.answer] if step.outcome in FINISHED else [],
-            socket=step.socket,
-            window=step.request.headers.get(WINDOW_ID, ""),
-            turn_id=step.request.turn_id[:200],
-            prewarm=step.prewarm,
-            outcome=step.outcome,
-            started_at=step.started_at,
+            answer=[_Likeness.of(item) for item in turn.reply.items] if turn.outcome in ANSWERED else [],
+            socket=turn.socket,
+            window=turn.request.headers.get(WINDOW_ID, ""),
+            turn_id=turn.request.turn_id[:200],
+            prewarm=turn.prewarm,
+            outcome=turn.outcome,
+            started_at=turn.started_at,
         )
-        return faults if step.prewarm else faults + self.index.unanswered()
+        return faults if turn.prewarm else faults + self.index.unanswered()
 
-    def _unknown_parent(self, step: Step) -> Iterator[Fault]:
-        parent = jsontext.as_text(step.request.get("previous_response_id"))
-        if step.socket and step.error_code == errors.UNKNOWN_PARENT:
+    def _unknown_parent(self, turn: Turn) -> Iterator[Fault]:
+        parent = jsontext.as_text(turn.request.get("previous_response_id"))
+        if turn.socket and turn.failure and turn.failure.code == errors.UNKNOWN_PARENT:
             yield self._lost_history("A delta continues a response that its socket does not hold.")
-        elif parent and step.request.get("store") is False:
+        elif parent and turn.request.get("store") is False:
             yield self._lost_history("A delta was POSTed, but with store off the backend has no history for it.")
 
-    def _continuity(self, last: _Last, step: Step) -> Iterator[Fault]:
+    def _continuity(self, last: _Last, turn: Turn) -> Iterator[Fault]:
         """Compaction and going back to an earlier message also change a history, and are no faults."""
-        items = step.request.items
-        if not (last.question and last.opening and items) or step.request.headers.get(WINDOW_ID, "") != last.window:
+        items = turn.request.items
+        if not (last.question and last.opening and items) or turn.request.headers.get(WINDOW_ID, "") != last.window:
             return
         if len(items) >= last.count and last.question.fits(items[last.count - 1]):
             added = items[last.count :]
             if not any(_cuts_in(item, last.turn_id) for item in added):
-                yield from _lost_answers(last.answer, added, self.steps)
+                yield from _lost_answers(last.answer, added, self.turns)
             yield from _echoes([Mark.of(item) for item in added])
-        elif _names_its_thread(step.request) and not _has_a_past(items, last):
+        elif _names_its_thread(turn.request) and not _has_a_past(items, last):
             yield self._lost_history(f"The request has none of the {last.count + len(last.answer)} items before it.")
 
     def _lost_history(self, message: str) -> Fault:
-        return Fault("lost-history", str(self.steps), message)
+        return Fault("lost-history", str(self.turns), message)
 
-    def _reconnects(self, step: Step) -> Iterator[Fault]:
-        last, items = self.last, step.request.items
-        if step.prewarm or not step.socket or not last or last.prewarm:  # a prewarm is a client that starts
+    def _reconnects(self, turn: Turn) -> Iterator[Fault]:
+        last, items = self.last, turn.request.items
+        if turn.prewarm or not turn.socket or not last or last.prewarm:  # a prewarm is a client that starts
             return
-        if step.socket != last.socket:
+        if turn.socket != last.socket:
             is_retry = last.outcome == "failed" and last.question and items and last.question.fits(items[-1])
-            was_idle = step.started_at - last.started_at > _IDLE_SECONDS
-            was_well = last.outcome in FINISHED and not was_idle and not (items and _cuts_in(items[-1], last.turn_id))
+            was_idle = turn.started_at - last.started_at > _IDLE_SECONDS
+            was_well = last.outcome in ANSWERED and not was_idle and not (items and _cuts_in(items[-1], last.turn_id))
             self.is_reconnecting = bool(last.socket and (is_retry or was_well))
-        if step.outcome in FINISHED:
+        if turn.outcome in ANSWERED:
             self.reconnected.append(self.is_reconnecting)
             count, of = sum(self.reconnected), len(self.reconnected)
             if count >= max(_MIN_RECONNECTS, of * 3 / 4):
@@ -207,25 +174,22 @@ class _Thread:
         self.is_reconnecting = False
 
 
-@attrs.define(repr=False)
 class Checker:
-    """Give it each turn as it ends."""
+    """Give it each turn as it ends. With `trusts_deltas`, a history that we rebuilt has only its end checked."""
 
-    _threads: dict[str, _Thread] = attrs.field(factory=dict)
-    _weight: int = 0
+    def __init__(self, *, trusts_deltas: bool = False) -> None:
+        self._trusts_deltas = trusts_deltas
+        self._threads: LRUCache[str, _Thread] = LRUCache(
+            MAX_IDS, lambda thread: min(max(thread.weight, MAX_IDS // MAX_THREADS), MAX_IDS)
+        )
 
-    def check(self, step: Step) -> list[Fault]:
-        request = step.request
-        name = (request.headers.get("thread-id") or _thread_in_body(request) or request.session)[:200] or step.socket
-        if not name:
-            return _Thread().check(step)
-        thread = self._threads.pop(name, None) or _Thread()
-        self._weight -= thread.weight
-        faults = thread.check(step)
-        self._weight += thread.weight
-        while self._threads and (len(self._threads) >= MAX_THREADS or self._weight > MAX_IDS):
-            self._weight -= self._threads.pop(next(iter(self._threads))).weight
-        self._threads[name] = thread
+    def check(self, turn: Turn) -> list[Fault]:
+        request = turn.request
+        name = (request.headers.get("thread-id") or _thread_in_body(request) or request.session)[:200] or turn.socket
+        thread = self._threads.pop(name or "", None) or _Thread()
+        faults = thread.check(turn, self._trusts_deltas)
+        if name:
+            self._threads[name] = thread
         return faults
 
 

@@ -1,86 +1,162 @@
-"""The addon itself: its options and its life cycle."""
+"""Wire mitmcodex's parts together, and rebuild what depends on the options when they change."""
 
-import argparse
 import asyncio
-import difflib
+import contextlib
 import logging
 
 import attrs
-from mitmproxy import ctx, version
+import httpx
+from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
+from mitmcodex.accounts.account import Account
+from mitmcodex.accounts.origins import Origins
+from mitmcodex.accounts.pool import OwnLogin, Pool
+from mitmcodex.accounts.quota_tracker import QuotaTracker
+from mitmcodex.accounts.refresh import Refresher
+from mitmcodex.accounts.store import StoreError, default_path
+from mitmcodex.accounts.store_cache import StoreCache
+from mitmcodex.accounts.tokens import Tokens
+from mitmcodex.conversation.transcript import Budget
 from mitmcodex.mitm import options
-from mitmcodex.mitm.internals import hooks, seam
-from mitmcodex.mitm.serve import offload, turn_flows
-from mitmcodex.mitm.services import Services
+from mitmcodex.mitm.internals import builtin, hooks, process
+from mitmcodex.mitm.internals.full_disk import FullDisk
+from mitmcodex.mitm.internals.given_options import GivenOptions
+from mitmcodex.mitm.options import Settings
+from mitmcodex.mitm.playback import PlaybackAddon
+from mitmcodex.mitm.serve.admission import Admission
+from mitmcodex.mitm.serve.outbound import Outbound
+from mitmcodex.mitm.serve.posts import PostServer
+from mitmcodex.mitm.serve.resend import Resend
+from mitmcodex.mitm.serve.sockets import SocketServer
+from mitmcodex.mitm.serve.turn_flows import TurnRegister
+from mitmcodex.mitm.ui.commands import Commands
+from mitmcodex.mitm.ui.log import TurnLog, say, say_base_url
+from mitmcodex.mitm.ui.retention import Retention
+from mitmcodex.mitm.ui.views import Views
+from mitmcodex.pipeline.steps import Pipeline
+from mitmcodex.plugins.chain import Chain
+from mitmcodex.plugins.loading import PluginConfigError, load_chain
+from mitmcodex.upstream.https import Https
+from mitmcodex.upstream.network import Network
 
 logger = logging.getLogger(__name__)
 
 
-@attrs.define(eq=False)
-class Codex:
-    services: Services
+def make_addons() -> list[object]:
+    """In the order that their hooks run. A reload registers the same objects again, so open sockets carry on."""
+    log, playback, retention, budget = TurnLog(), PlaybackAddon(), Retention(), Budget()
+    register = TurnRegister(on_end=log.check)
+    codex = CodexAddon(playback, retention, budget, register)
+    posts = PostServer(codex.settings, codex.outbound, register)
+    sockets = SocketServer(codex.settings, codex.outbound, register, budget)
+    serving = [Admission(codex.settings, codex.is_configured, posts, sockets), Resend(codex.outbound)]
+    showing = [log, Views(), Commands(codex.settings, codex.accounts), retention]
+    return [codex, playback, *serving, *showing, FullDisk(), GivenOptions()]
+
+
+@attrs.define(eq=False, repr=False)
+class CodexAddon:
+    _playback: PlaybackAddon
+    _retention: Retention
+    _budget: Budget
+    _register: TurnRegister
     name: str = "codex"
+    _settings: Settings | None = None
+    _outbound: Outbound | None = None
+    _plugins: Chain = attrs.field(factory=Chain)
+    _store: StoreCache = attrs.field(factory=lambda: StoreCache(default_path()))
+    _origins: Origins = attrs.field(factory=Origins)
+    _transports: dict[Network, httpx.AsyncBaseTransport] = attrs.field(factory=dict)
+    _opened: contextlib.AsyncExitStack = attrs.field(factory=contextlib.AsyncExitStack)
+    """What an option has replaced may still have turns running, so everything is closed at exit."""
     _janitor: asyncio.Task[None] | None = None
+
+    def is_configured(self) -> bool:
+        """False only while mitmproxy is on its way out over a bad option."""
+        return self._settings is not None
+
+    def settings(self) -> Settings:
+        assert self._settings
+        return self._settings
+
+    def outbound(self) -> Outbound:
+        assert self._outbound
+        return self._outbound
+
+    def accounts(self) -> list[Account]:
+        """Those that may serve. Raises `StoreError`."""
+        return self._store.accounts() if self.settings().pool else []
 
     def load(self, loader: Loader) -> None:
         options.declare(loader)
-        if missing := seam.check():
-            lacks = ", ".join(missing)
-            logger.error(f"mitmcodex: mitmproxy {version.VERSION} lacks {lacks}. Install 'mitmproxy>=12.3,<13'.")
 
     def configure(self, updated: set[str]) -> None:
         hooks.listeners.forget()  # the scripts may be in a new order
-        if options.NAMES & set(updated):
-            with options.explained(updated):
-                self.services.configure(options.Settings.read())
+        try:
+            if not options.NAMES.isdisjoint(updated):
+                self._apply(Settings.read(), reloads_plugins=not set(updated).isdisjoint(options.PLUGIN_NAMES))
+        except (OptionsError, PluginConfigError) as error:
+            if len(updated) < len(ctx.options.keys()):
+                raise OptionsError(str(error)) from None
+            logger.error(f"mitmcodex: {error}")  # while a script loads, this stops start-up without a traceback
 
     def running(self) -> None:
         if self._janitor is None:
-            self._janitor = asyncio.create_task(self.services.close_at_exit())
-            offload.shorten_pauses()
-        known = [name for name in ctx.options.keys() if name.startswith("codex_")]  # noqa: SIM118 - not a dict
-        for name in ctx.options.deferred:  # mitmproxy would wait for ever for a script that declares it
-            if name.startswith("codex_"):
-                nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
-                logger.error(f"mitmcodex: there is no option {name}. Did you mean {nearest}?")
+            self._janitor = asyncio.create_task(self._close_at_exit())
+            process.once_loaded()
+        if slots := self._plugins.slots:
+            say(f"mitmcodex runs the plugins {', '.join(f'{slot.name} ({slot.mode})' for slot in slots)}.")
+        if self.is_configured() and builtin.listen_addresses():
+            say_base_url(self._source())
 
     def done(self) -> None:
-        """On a reload the same objects are registered again, so open sockets and running turns carry on."""
-        if ctx.master.should_exit.is_set():
-            for turn_flow in turn_flows.running:
+        if builtin.is_exiting():
+            for turn_flow in self._register.running:
                 turn_flow.cut_short()
-            logging.getLogger("asyncio").addFilter(_is_no_cancellation)
+            process.at_exit()
 
+    def _apply(self, settings: Settings, reloads_plugins: bool) -> None:
+        https = Https(self._transport(settings.network), settings.backends, settings.limits, settings.timeout)
+        if reloads_plugins:
+            given = settings.plugins, settings.plugin_config, settings.opa_url
+            self._plugins = load_chain(*given, pool_secrets=self._pool_secrets)
+            self._opened.push_async_callback(self._plugins.aclose)
+        playback = self._playback.follow(settings.playback)
+        tokens = Tokens(Refresher(self._store.path, settings.token_url, settings.network.blocking_client))
+        pool = Pool(self._store, tokens, QuotaTracker(self._store, tokens, https.fetch), self._origins)
+        pipeline = Pipeline(playback or https, self._plugins, pool if settings.pool else OwnLogin(), settings.limits)
+        self._settings, self._outbound = settings, Outbound(pipeline, settings.backends, None if playback else https)
+        self._budget.limits = settings.limits
+        self._retention.limit_to(settings.keep)
 
-class GivenValues:
-    """Goes last. mitmproxy applies --set values after `load`, and meets one of the wrong type with a traceback."""
-
-    name = "codex-given-values"
-
-    def load(self, loader: Loader) -> None:
-        deferred = ctx.options.deferred
-        given = {name: deferred.pop(name) for name in list(deferred) if name in ctx.options}
-        typed = _set_on_command_line()
-        for name, value in given.items():
-            deferred[name] = value
+    def _transport(self, network: Network) -> httpx.AsyncBaseTransport:
+        if network not in self._transports:
             try:
-                if specs := [spec for spec in typed if spec.partition("=")[0] == name]:
-                    ctx.options.set(*specs)  # mitmproxy lets config.yaml replace them, and says nothing
-                else:
-                    ctx.options.process_deferred()
-            except (OptionsError, TypeError) as error:
-                logger.error(f"mitmcodex: {name} has a value of the wrong type. {error}")
-            deferred.pop(name, None)
+                self._transports[network] = network.transport()
+            except OSError as error:
+                reason = f"cannot use {network.ca_file}: {error.strerror or error.args[0]}"
+                raise OptionsError(f"codex_upstream_ca: {reason}. Give a PEM file.") from None
+            self._opened.push_async_callback(self._transports[network].aclose)
+        return self._transports[network]
 
+    def _pool_secrets(self) -> list[str]:
+        return [secret for account in self.accounts() for secret in account.login.secrets]
 
-def _is_no_cancellation(record: logging.LogRecord) -> bool:
-    """Early releases of Python 3.12 print a traceback for each connection that is still open at exit."""
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+    def _source(self) -> str:
+        if self.settings().playback:
+            return "answers from a recording"
+        try:
+            names = ", ".join(account.name for account in self.accounts())
+        except StoreError as error:
+            logger.error(f"mitmcodex: {error}")
+            return "cannot open its pool"
+        return f"uses the accounts {names}" if names else "uses Codex's own login"
 
-
-def _set_on_command_line() -> list[str]:
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--set", action="append", default=[])
-    return list(parser.parse_known_args()[0].set)
+    async def _close_at_exit(self) -> None:
+        """Waits to be cancelled with every other task. The `done` hook cannot await, and also runs on a reload."""
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        self._store.close()
+        await self._opened.aclose()

@@ -1,8 +1,9 @@
-"""The bridge's options. Plugins, replay and inspection add their own, each in its addon."""
+"""Every option: its declaration, and the checked settings that the rest of the addon works from."""
 
 import contextlib
-import logging
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, Literal, Optional
 from urllib.parse import urlsplit
 
@@ -10,14 +11,13 @@ import attrs
 from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
-from mitmproxy.utils import human
 
 from mitmcodex.accounts.refresh import TOKEN_URL
+from mitmcodex.mitm.internals.builtin import parse_size
+from mitmcodex.mitm.serve.guard import host_of
 from mitmcodex.protocol.limits import Limits
 from mitmcodex.protocol.routes import Backends
 from mitmcodex.upstream.network import Network
-
-logger = logging.getLogger(__name__)
 
 _MODES = ("bridge", "relay", "decline")
 _OPTIONS: dict[str, tuple[Any, Any, str]] = {
@@ -36,8 +36,28 @@ _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "codex_keepalive": (int, 10, "Seconds of silence in a turn before the client gets a keepalive event."),
     "codex_timeout": (int, 300, "Seconds of silence from the backend before a turn fails."),
     "codex_delta_hooks": (bool, False, "Run the websocket_message hook for delta events too. This is slow."),
+    "codex_keep": (str, "128m", "How much of Codex's finished flows the UIs keep: a size, or all. Marked flows stay."),
+    "codex_plugins": (Sequence[str], [], "Plugins to run, in order: built-in names, module:Class, or .py files."),
+    "codex_plugin_config": (Optional[str], None, "A TOML file with a table of settings for each plugin to run."),
+    "codex_opa_url": (Optional[str], None, "The full data URL of an OPA rule or package. Turns the opa plugin on."),
+    "codex_replay": (Optional[str], None, "Answer from this capture and from nothing else."),
+    "codex_replay_ignore": (Sequence[str], [], "Regular expressions for text that may differ from the recording."),
+    "codex_replay_strict": (bool, False, "Also match the model, settings, base prompt, tools, date and folder."),
+    "codex_replay_pacing": (bool, False, "Send events at their recorded times, rather than at once."),
+    "codex_replay_wait": (int, 10, "Seconds to wait for the client to steer or stop where it did in the recording."),
 }
 NAMES = frozenset(_OPTIONS)
+PLUGIN_NAMES = ("codex_plugins", "codex_plugin_config", "codex_opa_url")
+_OFF_WHEN_ABSENT = {"codex_client_token": "a token", "codex_plugin_config": "a file", "codex_replay": "a capture"}
+
+
+@attrs.frozen
+class PlaybackSettings:
+    capture: Path
+    strict: bool
+    ignored: tuple[re.Pattern[str], ...]
+    paced: bool
+    patience: int
 
 
 @attrs.frozen
@@ -53,6 +73,12 @@ class Settings:
     keepalive: int
     timeout: int
     delta_hooks: bool
+    keep: int | None
+    plugins: Sequence[str]
+    plugin_config: Path | None
+    opa_url: str | None = attrs.field(repr=False)
+    playback: PlaybackSettings | None
+    """When set, a capture answers everything: nothing is dialled, and the account store stays shut."""
 
     @classmethod
     def read(cls) -> "Settings":
@@ -60,20 +86,28 @@ class Settings:
         given = ctx.options
         if given.codex_websockets not in _MODES:
             raise OptionsError(f"codex_websockets is {given.codex_websockets!r}. Use one of: {', '.join(_MODES)}.")
-        if given.codex_client_token == "":  # as from an unset shell variable, which must not open the door
-            raise OptionsError("codex_client_token is empty. Give a token, or leave the option out.")
+        for name, wanted in _OFF_WHEN_ABSENT.items():
+            if (value := getattr(given, name)) is not None and not value.strip():  # as from an unset shell variable
+                raise OptionsError(f"{name} is empty. Give {wanted}, or leave the option out.")
         return cls(
             backends=Backends(_url("codex_upstream"), _url("codex_api_upstream")),
             token_url=_url("codex_token_url"),
             hosts=frozenset(map(_host, comma_separated(given.codex_hosts))),
             websockets=given.codex_websockets,
-            pool=given.codex_pool,
+            pool=given.codex_pool and given.codex_replay is None,
             client_token=given.codex_client_token,
             network=Network(given.codex_upstream_proxy and _url("codex_upstream_proxy"), given.codex_upstream_ca),
-            limits=Limits(size("codex_max_body"), size("codex_max_event"), size("codex_max_transcripts")),
+            limits=Limits(_size("codex_max_body"), _size("codex_max_event"), _size("codex_max_transcripts")),
             keepalive=_seconds("codex_keepalive"),
             timeout=_seconds("codex_timeout"),
             delta_hooks=given.codex_delta_hooks,
+            keep=None
+            if given.codex_keep.strip() == "all"
+            else _size("codex_keep", " Or give all, to keep everything."),
+            plugins=comma_separated(given.codex_plugins),
+            plugin_config=given.codex_plugin_config and Path(given.codex_plugin_config).expanduser(),
+            opa_url=given.codex_opa_url,
+            playback=given.codex_replay and _playback(),
         )
 
 
@@ -82,19 +116,8 @@ def declare(loader: Loader) -> None:
         loader.add_option(name, kind, default, text, choices=_MODES if name == "codex_websockets" else None)
 
 
-@contextlib.contextmanager
-def explained(updated: Collection[str]) -> Iterator[None]:
-    """Wrap the body of a `configure` hook in this.
-
-    While a script loads, mitmproxy prints a traceback for an `OptionsError`. A logged error stops start-up
-    just as well, in one line.
-    """
-    try:
-        yield
-    except OptionsError as error:
-        if len(updated) < len(ctx.options.keys()):
-            raise
-        logger.error(f"mitmcodex: {error}")
+def declare_tether(loader: Loader) -> None:
+    loader.add_option("tether_write", str, "", "The -w of `mitmcodex run`.")
 
 
 def comma_separated(values: Iterable[str]) -> list[str]:
@@ -102,14 +125,25 @@ def comma_separated(values: Iterable[str]) -> list[str]:
     return [part.strip() for value in values for part in value.split(",") if part.strip()]
 
 
-def size(name: str) -> int:
+def _playback() -> PlaybackSettings:
+    given = ctx.options
+    try:
+        ignored = tuple(map(re.compile, given.codex_replay_ignore))
+    except re.error as error:
+        reason = f"{error.pattern!r}, which is not a regular expression: {error}"
+        raise OptionsError(f"codex_replay_ignore has {reason}.") from None
+    capture, patience = Path(given.codex_replay).expanduser(), _seconds("codex_replay_wait")
+    return PlaybackSettings(capture, given.codex_replay_strict, ignored, given.codex_replay_pacing, patience)
+
+
+def _size(name: str, advice: str = "") -> int:
     text = getattr(ctx.options, name)
     try:
-        parsed = human.parse_size(text.strip().lower().removesuffix("b"))
+        parsed = parse_size(text.strip().lower().removesuffix("b"))
     except ValueError:
         parsed = None
     if not parsed or parsed < 0:
-        raise OptionsError(f"{name} is {text!r}. Give a size such as 500k, 128m or 1g.")
+        raise OptionsError(f"{name} is {text!r}. Give a size such as 500k, 128m or 1g.{advice}")
     return parsed
 
 
@@ -121,9 +155,8 @@ def _seconds(name: str) -> int:
 
 
 def _host(given: str) -> str:
-    with contextlib.suppress(ValueError):
-        if host := urlsplit(given if "//" in given else f"//{given}").hostname:
-            return host
+    if host := host_of(given.rpartition("//")[2]):
+        return host
     raise OptionsError(f"codex_hosts has {given!r}. Give host names, such as chatgpt.com.")
 
 

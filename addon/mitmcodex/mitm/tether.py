@@ -15,7 +15,9 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
 from mitmcodex.launch.tools import READY, Readiness
-from mitmcodex.mitm.services import Services
+from mitmcodex.mitm import options
+from mitmcodex.mitm.addon import CodexAddon
+from mitmcodex.mitm.internals import builtin
 
 logger = logging.getLogger(__name__)
 
@@ -23,20 +25,21 @@ logger = logging.getLogger(__name__)
 class Tether:
     name = "codex-tether"
 
+    def __init__(self, codex: CodexAddon) -> None:
+        self._codex = codex
+
     def load(self, loader: Loader) -> None:
-        loader.add_option("tether_write", str, "", "The -w of `mitmcodex run`.")
+        options.declare_tether(loader)
 
     def running(self) -> None:
         threading.Thread(target=_stop_when_input_ends, daemon=True).start()
-        startup_errors = ctx.master.addons.get("errorcheck").logger.has_errored
-        if not startup_errors and not ctx.options.codex_replay:  # a replay dials nothing
+        if not builtin.has_startup_errors() and not ctx.options.codex_replay:  # playback dials nothing
             _reach_out_as_codex_would()
-        if not startup_errors:
-            services: Services = ctx.master.addons.get("codex").services
-            has_pool = services.uses_pool and bool(services.ledger.accounts())
+        if not builtin.has_startup_errors():
+            settings = self._codex.settings()
             readiness = Readiness(
-                wants_side_requests=has_pool or services.recording is not None,
-                needs_token=services.settings.client_token is not None,
+                wants_side_requests=bool(settings.playback or self._codex.accounts()),
+                needs_token=settings.client_token is not None,
             )
             if not ctx.options.tether_write or _open_capture(ctx.options.tether_write):
                 print(READY + json.dumps(readiness), flush=True)

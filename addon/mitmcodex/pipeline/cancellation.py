@@ -1,4 +1,8 @@
-"""Stop a turn from outside, but only where it is waiting."""
+"""Stop a turn from outside, but only where it is waiting.
+
+Cancelling its task could strike between sending an item and recording it, and history would be wrong. So the pipeline
+wraps each wait that is safe to abandon in `wait`. A reason that comes at any other time is kept until the next one.
+"""
 
 import asyncio
 from collections.abc import Coroutine
@@ -10,11 +14,12 @@ import attrs
 class Interrupted(Exception):
     """The client asked for the response to stop."""
 
+    def __init__(self, response_id: str = "") -> None:
+        self.response_id = response_id
+
 
 @attrs.define
 class CancelScope:
-    """Cancelling the task could strike between sending an item and recording it, and history would be wrong."""
-
     reason: Exception | None = None
     _waiting: asyncio.Task[Any] | None = None
 

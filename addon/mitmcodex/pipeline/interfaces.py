@@ -1,36 +1,92 @@
-"""The two things that differ from one use of the pipeline to the next: who asked, and who is watching."""
+"""The roles around a turn. The pipeline knows no more of them than this."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, Protocol
 
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.protocol.answer import Answer, Download
+from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
-from mitmcodex.upstream.base import Upstream
+from mitmcodex.protocol.request import Request
+
+type Send[T] = Callable[[Request, Credentials], Awaitable[T]]
 
 
-class Client:
-    """Gets the response: a socket or an HTTP response. This one takes everything and does nothing, as in a replay."""
+class Client(Protocol):
+    """Gets the response: a socket or an HTTP response."""
 
     async def begin(self, turn: Turn) -> None:
         """Output is about to start, and `turn.reply.headers` is set."""
 
     async def send(self, batch: list[Event]) -> list[Event]:
         """Return the events as the client got them: an addon may have changed or dropped some."""
-        return batch
 
-    async def end(self, turn: Turn) -> None:
-        """Send the one ending: `turn.failure` if there is one, or else the reply's terminal event."""
+    async def end(self, turn: Turn, ending: Failure | Event) -> None: ...
 
 
-class Watcher:
-    """Follows a turn. In mitmproxy it is the turn's flow; this one does nothing."""
+class Screening(Protocol):
+    """Step 2, for one turn. Each method notes its verdicts on the turn, and raises `Denied` to deny it."""
 
-    async def started(self, turn: Turn) -> None:
+    holds_events: bool
+    """Whether `events` must see the stream. While False, streaming costs nothing."""
+
+    async def request(self) -> None:
+        """May rewrite the turn. Called for every route, siblings included, but not for prewarms."""
+
+    async def events(self, batch: list[Event]) -> list[Event]:
+        """Return those that may reach the client now. The last call has `turn.reply.terminal` set, and lacks it."""
+
+    async def response(self) -> None:
+        """The response has ended, and the client does not have its ending yet."""
+
+    async def ended(self) -> None:
+        """Called however the turn went. It is too late to deny it."""
+
+
+class Plugins(Protocol):
+    def screen(self, turn: Turn) -> Screening: ...
+
+
+class Watcher(Protocol):
+    """Step 3. In mitmproxy it is the turn's flow."""
+
+    async def started(self) -> None:
         """The request is rebuilt, and no plugin has seen it."""
 
-    async def review(self, turn: Turn) -> Upstream | None:
-        """The plugins are done. It may replace `turn.sent`, or name another upstream, which gets no credentials."""
-        return None
+    async def review(self) -> "Detour | None":
+        """The plugins are done. It may rewrite the turn, or send it elsewhere."""
 
-    async def answering(self, turn: Turn) -> None:
+    async def answering(self) -> None:
         """Output is about to start."""
 
-    async def ended(self, turn: Turn) -> None:
-        """The outcome is known, and the client does not have it yet."""
+    async def ended(self) -> None:
+        """The outcome is known, and the client does not have it yet. It may still fail the turn."""
+
+
+class Payer(Protocol):
+    """Step 4: it gives `send` the request and credentials, as often as it takes, and notes each attempt."""
+
+    async def respond(self, turn: Turn, own: Credentials, send: Send[Answer]) -> Answer: ...
+
+    async def fetch(self, turn: Turn, own: Credentials, send: Send[Download]) -> Download: ...
+
+    def learn(self, turn: Turn) -> None:
+        """Take in a turn that has ended. It may put another failure in the place of the backend's."""
+
+
+class Upstream(Protocol):
+    """Step 5. Both methods raise `Failure`, and so does reading what they return."""
+
+    async def respond(self, request: Request, credentials: Credentials) -> Answer:
+        """Start a response. An error status is a `Failure`."""
+
+    async def fetch(self, request: Request, credentials: Credentials) -> Download:
+        """Call a sibling route. An error status is a response like any other."""
+
+
+class Detour(NamedTuple):
+    """Other steps 4 and 5, for one turn. The client's credentials do not go there."""
+
+    upstream: Upstream
+    payer: Payer | None

@@ -1,4 +1,8 @@
-"""What makes two requests the same conversation, and what may differ from run to run."""
+"""What makes two requests the same conversation, and what may differ from run to run.
+
+A request becomes a `MatchKey`: a line for each setting and item that counts, with folders, ids, timings and dates
+replaced by marks. Equal keys match. What was replaced is kept in order, so a `Translation` can pair it up again.
+"""
 
 import hashlib
 import html
@@ -14,9 +18,7 @@ from mitmcodex.playback.folders import hidden, moved
 from mitmcodex.protocol.items import ENVIRONMENT, PASSTHROUGH, Item, Source, parts_of
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.request import Request
-
-FAKE_MARK = "scrubbed"
-"""`mitmcodex scrub` puts this word in its fakes, so that each can stand for whatever a live run has there."""
+from mitmcodex.secrets.fakes import originals, restored
 
 _IDS_OF_ITEM = frozenset({"id", "call_id", "status", PASSTHROUGH})
 _IDS_OF_REQUEST = frozenset({"id", "client_metadata", "prompt_cache_key", "safety_identifier", "stream", "store"})
@@ -34,10 +36,6 @@ _DATES = re.compile(
     r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z| ?[+-]\d\d:?\d\d)?)?"
     r"|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) [A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d(?: [A-Z+\d-]+){0,2} \d{4}"
     r"|\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d\d? \d\d:\d\d\b"
-)
-# A numbered name, or the end of a token. The plain word in a sentence stands for nothing.
-_FAKE = re.compile(
-    rf"(?<![\w.+@-])((?:[\w.+@-]*{FAKE_MARK}\d|[\w.+@-]{{4,}}{FAKE_MARK})(?:[\w+@-]|\.(?=\w))*)", re.IGNORECASE
 )
 
 
@@ -151,23 +149,6 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
-def originals(recorded: Sequence[str], live: Sequence[str]) -> dict[str, str] | None:
-    """What each fake in a scrubbed recording stands for, or None if more than the fakes differs."""
-    if len(recorded) != len(live):
-        return None
-    found: dict[str, str] = {}
-    for old, new in zip(recorded, live, strict=True):
-        if old != new:
-            parts = _FAKE.split(old) if FAKE_MARK in old.lower() else [old]
-            match = re.fullmatch(r"([\w.+@%=-]+)".join(map(re.escape, parts[::2])), new) if parts[1:] else None
-            if match is None:
-                return None
-            for fake, original in zip(parts[1::2], match.groups(), strict=True):
-                if found.setdefault(fake, original) != original or ("@" in fake and "@" not in original):
-                    return None
-    return found
-
-
 @attrs.frozen
 class Translation:
     """From the recorded run's folders, handles and fakes to the live run's."""
@@ -189,8 +170,7 @@ class Translation:
 
     def __call__(self, text: str, is_code: bool) -> str:
         text = moved(text, self.folders, is_code)
-        if self.fakes and FAKE_MARK in text.lower():
-            text = _FAKE.sub(lambda match: self.fakes.get(match[0], match[0]), text)
+        text = restored(text, self.fakes)
         return _HANDLE.sub(self._live_handle, text) if self.handles else text
 
     def _live_handle(self, match: re.Match[str]) -> str:

@@ -1,17 +1,22 @@
-"""An upstream that answers from a recording, and from nothing else."""
+"""An upstream that answers from a capture, and from nothing else.
+
+Recorded turns are indexed by their `MatchKey`, and a live request is looked up by its own. Failing that, each is tried
+with its fakes as wildcards. The answer is reworded for the live run's folders and ids. A miss shows the nearest turn.
+"""
 
 import asyncio
 import difflib
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import attrs
 
+from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation.rewording import reword
 from mitmcodex.display.text_diff import shared_start, text_diff
-from mitmcodex.playback.matching import Matcher, MatchKey, Translation, originals
+from mitmcodex.playback.matching import Matcher, MatchKey, Translation
 from mitmcodex.protocol import errors, events, routes, sse, workspaces
 from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
@@ -21,7 +26,10 @@ from mitmcodex.protocol.headers import Headers
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import one_line
+from mitmcodex.secrets.fakes import originals
+from mitmcodex.secrets.patterns import masked
 
+_LISTED = 20
 _JSON = {"content-type": "application/json"}
 _SOCKET_ONLY = events.interrupt_accepted("").type
 
@@ -42,6 +50,31 @@ class RecordedTurn:
     pacing: Sequence[tuple[int, int]] = ()
 
 
+def recorded_turns(capture: Iterable[CapturedTurn], matcher: Matcher) -> Iterator[RecordedTurn]:
+    for turn in capture:
+        meta, route = turn.meta, turn.request.route
+        stopped = meta.kind == "turn" and meta.outcome in ("interrupted", "cancelled")
+        if _reached_backend(turn) and (turn.status or stopped):
+            yield RecordedTurn(
+                name=f"turn {meta.number} of thread {meta.thread or '-'}" if route.is_turn else route.name,
+                route=route,
+                model=turn.request.model,
+                key=matcher.key(turn.request) if route.carries_text else MatchKey(()),
+                status=turn.status or 200,
+                headers=turn.response_headers,
+                body=turn.response_body,
+                stopped=stopped,
+                pacing=meta.pacing,
+            )
+
+
+def _reached_backend(turn: CapturedTurn) -> bool:
+    meta = turn.meta
+    if meta.prewarm or (meta.kind == "turn" and not meta.complete and meta.socket):
+        return False
+    return bool(meta.attempts) or meta.outcome != "denied"
+
+
 type _Index = dict[tuple[str, ...], list[RecordedTurn]]
 
 
@@ -53,8 +86,6 @@ class Playback:
     patience: float = 10.0
     """Seconds to wait for the client to stop a response that it stopped in the recording."""
     on_miss: Callable[[str], None] = lambda message: None
-    mask: Callable[[str], str] = lambda text: text
-    """Takes secrets out of what a miss quotes."""
     _used: set[RecordedTurn] = attrs.field(factory=set, init=False)
     _by_route: dict[tuple[str, str], _Index] = attrs.field(init=False)
 
@@ -67,9 +98,15 @@ class Playback:
     def turns(self) -> list[RecordedTurn]:
         return [turn for turn in self.recorded if turn.route.is_turn]
 
-    @property
-    def unused(self) -> list[str]:
-        return [f"{turn.name} ({self._ending(turn.key)})" for turn in self.turns if turn not in self._used]
+    def summary(self, misses: list[str]) -> Iterator[str]:
+        total = len(self.turns)
+        unused = [f"{turn.name} ({self._ending(turn.key)})" for turn in self.turns if turn not in self._used]
+        used = total - len(unused)
+        yield f"mitmcodex replay: {used} of {total} turns used, {len(unused)} unused, {len(misses)} missed"
+        for label, lines in (("missed", misses), ("unused", unused)):
+            yield from (f"  {label}: {line}" for line in lines[:_LISTED])
+            if len(lines) > _LISTED:
+                yield f"  {label}: {len(lines) - _LISTED} more"
 
     async def respond(self, request: Request, credentials: Credentials) -> Answer:
         key = self.matcher.key(request)
@@ -139,7 +176,7 @@ class Playback:
             return -gap, round(100 * difflib.SequenceMatcher(None, old, new).quick_ratio()), turn not in self._used
 
         nearest = max((turn for turn in candidates if shared[turn] == most), key=nearness)
-        recorded, live = (self.mask("\n".join(side.entries)) for side in (nearest.key, key))
+        recorded, live = (masked("\n".join(side.entries)) for side in (nearest.key, key))
         return (
             f"no recorded turn matches the request that ends in ({self._ending(key)}).\n"
             f"The nearest is {nearest.name}:\n{text_diff(recorded, live, ('recorded', 'live'))}\n"
@@ -147,7 +184,7 @@ class Playback:
         )
 
     def _ending(self, key: MatchKey) -> str:
-        return one_line(self.mask(key.entries[-1]), 80) if key.entries else "nothing"
+        return one_line(masked(key.entries[-1]), 80) if key.entries else "nothing"
 
     def _miss(self, message: str) -> Failure:
         self.on_miss(message)

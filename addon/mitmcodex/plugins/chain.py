@@ -1,4 +1,8 @@
-"""Run the configured plugins over a turn."""
+"""Run the configured plugins over a turn: the pipeline's `Screening`.
+
+The request passes through them in order, each seeing the rewrites before it. If any judges tool calls, the response is
+held from its first call until all are judged. A plugin that breaks or runs late denies, unless it only observes.
+"""
 
 import contextlib
 import logging
@@ -15,7 +19,6 @@ from mitmcodex.conversation.turn import Turn, Verdict
 from mitmcodex.plugins import views
 from mitmcodex.plugins.api import Deny, PluginError, Rewrite, Skip
 from mitmcodex.plugins.holding import Hold, calls_in
-from mitmcodex.plugins.memo import Keyed
 from mitmcodex.plugins.slot import Slot, checked, describe
 from mitmcodex.protocol import errors, events, jsontext, routes
 from mitmcodex.protocol.events import Event
@@ -36,13 +39,10 @@ _PARTIAL = "it needs the whole conversation, and this request holds only a part"
 
 
 @attrs.define(repr=False)
-class Screening:
-    """The plugins' work on one turn. Each step appends to `turn.verdicts`, and raises `errors.Denied` to deny."""
-
+class ChainScreening:
     turn: Turn
     slots: tuple[Slot, ...] = ()
     holds_events: bool = attrs.field(init=False)
-    """Whether `events` must see the stream. While False, streaming costs nothing."""
     _screened: Request = attrs.field(init=False)
     """As the plugins left it. An addon may edit `turn.sent` later, and even give it credentials for a detour."""
     _new_from: int = attrs.field(init=False)
@@ -55,9 +55,6 @@ class Screening:
         self.holds_events = any(slot.enforces for slot in self._using("on_tool_call"))
 
     async def request(self) -> None:
-        """May replace `turn.sent`. Called for every route, siblings included, but not for prewarms."""
-        if self.slots:
-            self._screened = attrs.evolve(self._screened, items=Keyed(self._screened.items))
         for slot in self.slots:
             if slot.needs_history and not self.turn.complete:
                 self._refuse_part(slot)
@@ -65,11 +62,6 @@ class Screening:
                 await self._screen_request(slot)
 
     async def events(self, batch: list[Event]) -> list[Event]:
-        """Return the events that may reach the client now.
-
-        The terminal event is never among them. Once it has come, `turn.reply.terminal` is set and this is the
-        last call.
-        """
         passing, terminal = self._hold.take(batch), self.turn.reply.terminal
         if terminal is None or terminal.type in (events.FAILED, events.ERROR):
             return passing
@@ -81,7 +73,6 @@ class Screening:
         return passing + self._hold.release()
 
     async def response(self) -> None:
-        """The response has ended, and the client does not have its terminal event yet."""
         if not self.holds_events:
             await self._judge_calls()
         if not self._denial:
@@ -90,7 +81,6 @@ class Screening:
             raise self._denial
 
     async def ended(self) -> None:
-        """Tell the plugins of a turn that stopped short of `response`. It is too late to deny it."""
         await self._report()
 
     async def _screen_request(self, slot: Slot) -> None:
@@ -106,8 +96,8 @@ class Screening:
                     if isinstance(results[-1], Rewrite):
                         sent, new_from = _rewritten(sent, new_from, results[-1])
             if slot.enforces and sent is not self._screened:
-                self.turn.sent = self._screened = sent
-                self._new_from = new_from
+                self.turn.rewrite(sent)
+                self._screened, self._new_from = sent, new_from
             for result in filter(None, results) if any(results) else [None]:
                 self._record(slot, "request", result)
                 if isinstance(result, Deny):
@@ -157,7 +147,7 @@ class Screening:
             yield
         except PluginError as error:
             reason = describe(error)
-            self.turn.verdicts.append(Verdict(slot.name, phase, "error", reason, slot.enforces))
+            self.turn.note_verdict(Verdict(slot.name, phase, "error", reason, slot.enforces))
             logger.warning(f"mitmcodex: the plugin {slot.name} failed{_where(error.__cause__)}: {reason}")
             advice = 'Try again, or mend the plugin, or give it mode = "observe".'
             self._deny(slot, "failed, so this turn was denied", reason, advice)
@@ -178,7 +168,7 @@ class Screening:
 
     def _record(self, slot: Slot, phase: Phase, result: Deny | Rewrite | Skip | None, about: str = "") -> None:
         reason = one_line(": ".join(filter(None, [about, result.reason if result else ""])))
-        self.turn.verdicts.append(Verdict(slot.name, phase, _ACTIONS[type(result)], reason, slot.enforces))
+        self.turn.note_verdict(Verdict(slot.name, phase, _ACTIONS[type(result)], reason, slot.enforces))
 
     def _deny(self, slot: Slot, deed: str, reason: str, advice: str) -> None:
         if slot.enforces:
@@ -190,8 +180,8 @@ class Screening:
 class Chain:
     slots: tuple[Slot, ...] = ()
 
-    def screen(self, turn: Turn) -> Screening:
-        return Screening(turn, self.slots if turn.request.route.carries_text and not turn.prewarm else ())
+    def screen(self, turn: Turn) -> ChainScreening:
+        return ChainScreening(turn, self.slots if turn.request.route.carries_text and not turn.prewarm else ())
 
     async def aclose(self) -> None:
         for slot in self.slots:
@@ -222,13 +212,12 @@ def _rewritten(request: Request, new_from: int, rewrite: Rewrite) -> tuple[Reque
             fields[name] = value if isinstance(value, bytes) else jsontext.dumps(value)
     if rewrite.fields.keys() & {"model", "service_tier"}:
         request = request.without_header(ROUTING_HINT)  # it names the old ones, and is made again on the way out
-    places = range(len(request.items))
-    replacements = {
-        places[index]: [checked(given)] if isinstance(given, Item) else list(map(checked, given))
-        for index, given in rewrite.items.items()
-    }
-    new_from += sum(len(given) - 1 for index, given in replacements.items() if index < new_from)
-    return attrs.evolve(request, fields=fields, items=Keyed.of(request.items).replaced(replacements)), new_from
+    items, shift = list(request.items), 0
+    replaced = {range(len(items))[index]: given for index, given in rewrite.items.items()}
+    for index, given in sorted(replaced.items(), reverse=True):
+        replacement = items[index : index + 1] = list(map(checked, [given] if isinstance(given, Item) else given))
+        shift += len(replacement) - 1 if index < new_from else 0
+    return attrs.evolve(request, fields=fields, items=tuple(items)), new_from + shift
 
 
 def _where(cause: BaseException | None) -> str:

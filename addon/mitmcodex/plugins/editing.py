@@ -81,18 +81,8 @@ def _sorted(value: object) -> object:
 
 def _edit_arguments(arguments: object, edit: Edit) -> object:
     """A function's arguments are JSON inside a string, and must still be JSON afterwards."""
-    if not isinstance(arguments, str):
-        return _edit_all(arguments, edit)
-    decoded = jsontext.peek(arguments.encode(errors="surrogatepass"))
+    decoded = jsontext.peek(jsontext.as_text(arguments).encode(errors="surrogatepass"))
+    edited = jsontext.map_strings(decoded or arguments, lambda text, _: edit(text))
     if not decoded:
-        return edit(arguments)
-    edited = _edit_all(decoded, edit)
+        return edited
     return arguments if edited == decoded else jsontext.dumps(edited).decode()
-
-
-def _edit_all(value: object, edit: Edit) -> object:
-    if isinstance(value, list):
-        return [_edit_all(element, edit) for element in value]
-    if isinstance(value, dict):
-        return {key: _edit_all(member, edit) for key, member in value.items()}
-    return edit(value) if isinstance(value, str) else value

@@ -1,20 +1,23 @@
-"""Test a plugin without a proxy, through the same code that the proxy runs."""
+"""Test a plugin without a proxy, through the pipeline that the proxy runs."""
 
 import asyncio
 import concurrent.futures
 import contextlib
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from mitmcodex.conversation.turn import Turn, Verdict
+from mitmcodex.pipeline.cancellation import CancelScope
+from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins.api import Plugin
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.slot import Slot
 from mitmcodex.plugins.views import ToolCall
-from mitmcodex.protocol import errors, events
+from mitmcodex.protocol import events, sse
+from mitmcodex.protocol.answer import Canned
+from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.request import Request
 
@@ -50,24 +53,17 @@ def try_plugin(
     for verdict in turn.verdicts:
         if verdict.action == "error":
             raise AssertionError(f"{verdict.plugin} failed on the {verdict.phase}: {verdict.reason}")
+    if turn.outcome == "failed":
+        raise AssertionError(f"the turn failed: {turn.failure}")
     denial = turn.failure.message if turn.failure else None
-    return Trial(denial, turn.sent.items, Item(turn.sent.body).json(), tuple(turn.verdicts))
+    return Trial(denial, turn.sent.items, Item(turn.sent.body).json(), turn.verdicts)
 
 
 async def _run(chain: Chain, turn: Turn, output: list[Item]) -> None:
     created, completed = events.empty_response("resp_trial")
     stream = [created, *(events.item_done(index, item.raw) for index, item in enumerate(output)), completed]
-    turn.started_at, screening = time.time(), chain.screen(turn)
     async with contextlib.aclosing(chain):
-        try:
-            await screening.request()
-            passing = turn.receive(stream, time.time())
-            if screening.holds_events:
-                await screening.events(passing)
-            await screening.response()
-        except errors.Denied as denial:
-            turn.failure = denial
-        await screening.ended()
+        await Pipeline(Canned(200, {}, sse.encode(stream)), chain).run(turn, Credentials(), CancelScope(), None, None)
 
 
 def _item(given: str | Item | Mapping[str, Any]) -> Item:

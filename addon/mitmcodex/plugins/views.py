@@ -1,6 +1,6 @@
 """What a plugin sees. Everything is read-only, and is decoded only when it is asked for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
@@ -9,8 +9,8 @@ import attrs
 
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.conversation.turn import Outcome
-from mitmcodex.protocol.items import TOOL_LISTS, Item, is_typed, tool_of
-from mitmcodex.protocol.jsontext import as_list, as_object, as_text
+from mitmcodex.protocol.items import TOOL_LISTS, Item, is_typed, tool_name, tool_of, tools_in
+from mitmcodex.protocol.jsontext import as_text
 from mitmcodex.protocol.request import Request
 
 
@@ -134,7 +134,7 @@ class TurnView:
     def tools(self) -> tuple[Tool, ...]:
         """Top-level ones, and those that items add, with namespaces opened."""
         lists = [self.field("tools"), *(item.json().get("tools") for item in self.items if item.type in TOOL_LISTS)]
-        return tuple(tool for listed in lists for tool in _flatten(listed, ""))
+        return tuple(Tool(tool_name(tool), space, tool) for listed in lists for space, tool in tools_in(listed))
 
     @cached_property
     def tool_calls(self) -> tuple[ToolCall, ...]:
@@ -173,15 +173,3 @@ class Response:
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
         return tuple(ToolCall.of(item) for item in self.items if item.is_tool_call)
-
-
-def tool_name(definition: Mapping[str, Any]) -> str:
-    return as_text(definition.get("name")) or as_text(definition.get("type"))
-
-
-def _flatten(listed: object, namespace: str) -> Iterator[Tool]:
-    for definition in map(as_object, as_list(listed)):
-        if definition.get("type") == "namespace":
-            yield from _flatten(definition.get("tools"), tool_name(definition))
-        else:
-            yield Tool(tool_name(definition), namespace, definition)

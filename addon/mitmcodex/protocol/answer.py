@@ -4,9 +4,10 @@ from collections.abc import AsyncGenerator, Sequence
 
 import attrs
 
-from mitmcodex.protocol import errors, events
+from mitmcodex.protocol import errors, events, sse
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import Headers
+from mitmcodex.protocol.limits import MB
 
 _MAX_OPENING_EVENTS = 1000
 
@@ -57,7 +58,7 @@ class Answer:
 
 @attrs.frozen
 class Download:
-    """The response to a sibling route."""
+    """An HTTP response, as a sibling route gives it."""
 
     status: int
     headers: Headers
@@ -78,6 +79,26 @@ class Download:
         finally:
             await self.chunks.aclose()
         return bytes(body)
+
+    async def raise_unless_stream(self) -> None:
+        if not 200 <= self.status < 300 or self.headers.get("content-type", "").startswith("text/html"):
+            raise errors.from_response(self.status, self.headers, await self.read(MB))
+
+
+@attrs.frozen
+class Canned:
+    """An upstream that is one ready-made HTTP response, as another addon may give."""
+
+    status: int
+    headers: Headers
+    body: bytes
+
+    async def respond(self, request: object, credentials: object) -> Answer:
+        await (await self.fetch(request, credentials)).raise_unless_stream()
+        return Answer.of(sse.decode(self.body), self.headers)
+
+    async def fetch(self, request: object, credentials: object) -> Download:
+        return Download.of(self.status, self.headers, self.body)
 
 
 async def _once[T](value: T) -> AsyncGenerator[T]:

@@ -1,9 +1,14 @@
 """Who pays for a request."""
 
+import base64
+import contextlib
+from typing import Any
+
 import attrs
 
 from mitmcodex.protocol.events import ERROR, FAILED, Event
 from mitmcodex.protocol.headers import CLIENT_TOKEN, Headers
+from mitmcodex.protocol.jsontext import peek
 
 _SECRET = ("authorization", "cookie", "api-key", "x-api-key", CLIENT_TOKEN)
 
@@ -38,3 +43,12 @@ class Credentials:
 def bearer_token(headers: Headers) -> str:
     scheme, _, token = headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def jwt_parts(token: str) -> list[dict[str, Any]]:
+    """The header and the claims, unchecked. A part that cannot be read is empty."""
+    parts: list[dict[str, Any]] = [{}, {}]
+    for index, part in enumerate(token.split(".")[:2]):
+        with contextlib.suppress(ValueError):
+            parts[index] = peek(base64.urlsafe_b64decode(part + "=="))
+    return parts

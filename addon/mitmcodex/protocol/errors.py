@@ -17,7 +17,6 @@ USAGE_LIMIT = "usage_limit_reached"
 UNKNOWN_PARENT = "previous_response_not_found"
 UNREACHABLE = "upstream_unreachable"
 STOP = "invalid_prompt"
-_OURS = "mitmcodex: "
 
 # An error inside a 200 has no status of its own.
 _STATUS_OF_CODE = {
@@ -66,9 +65,9 @@ class Failure(Exception):
         return str(self.error.get("code") or self.error["type"])
 
     @property
-    def is_ours(self) -> bool:
-        """Whether the proxy made it, rather than the backend."""
-        return self.message.startswith(_OURS)
+    def http_headers(self) -> dict[str, str]:
+        """Those that go with `as_body`."""
+        return {**self.headers, "content-type": "application/json"}
 
     def is_a(self, *kinds: str) -> bool:
         """The backend names a kind of error in `type` at times, and in `code` at others."""
@@ -90,7 +89,11 @@ class Failure(Exception):
         return Event.make(events.FAILED, response=response)
 
 
-class Denied(Failure):
+class ProxyFailure(Failure):
+    """This proxy made it. Any other came from upstream, even if that is another mitmcodex."""
+
+
+class Denied(ProxyFailure):
     """A plugin refused the request, a tool call or the response."""
 
     def __init__(self, message: str) -> None:
@@ -99,7 +102,7 @@ class Denied(Failure):
 
 def failure(status: int, code: str, message: str) -> Failure:
     kind = "invalid_request_error" if status < 500 else "server_error"
-    return Failure(status, {"type": kind, "code": code, "message": _OURS + message})
+    return ProxyFailure(status, {"type": kind, "code": code, "message": f"mitmcodex: {message}"})
 
 
 def stop(message: str) -> Failure:

@@ -201,9 +201,22 @@ def tool_of(call: Item) -> str:
     return call.name or call.type.removesuffix("_call")
 
 
-def tool_names(items: Sequence[Item]) -> dict[str, str]:
+def tools_by_call(items: Sequence[Item]) -> dict[str, str]:
     """By call id. An output seldom names its tool."""
     return {item.call_id: tool_of(item) for item in items if item.is_tool_call}
+
+
+def tool_name(definition: Mapping[str, Any]) -> str:
+    return as_text(definition.get("name")) or as_text(definition.get("type"))
+
+
+def tools_in(listed: object, namespace: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """The definitions in a tool list, each with its namespace."""
+    for definition in map(as_object, as_list(listed)):
+        if definition.get("type") == "namespace":
+            yield from tools_in(definition.get("tools"), tool_name(definition))
+        else:
+            yield namespace, definition
 
 
 def commands_of(call: Item) -> list[str]:

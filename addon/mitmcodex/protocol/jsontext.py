@@ -6,7 +6,7 @@ so every function falls back to the standard library.
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import Any, NoReturn
 
@@ -61,6 +61,15 @@ def as_list(value: object) -> list[Any]:
 
 def as_text(value: object) -> str:
     return value if isinstance(value, str) else ""
+
+
+def map_strings(value: Any, change: Callable[[str, str], object], key: str = "") -> Any:
+    """A copy with `change(text, key)` for each string. A list's elements have the key of the list."""
+    if isinstance(value, dict):
+        return {name: map_strings(member, change, name) for name, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_strings(element, change, key) for element in value]
+    return change(value, key) if isinstance(value, str) else value
 
 
 def members(data: bytes) -> dict[str, bytes]:

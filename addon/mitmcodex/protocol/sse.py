@@ -7,6 +7,7 @@ from mitmcodex.protocol import errors
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.limits import Limits
 
+HEADERS = {"content-type": "text/event-stream"}
 _DATA = (b"data:", codecs.BOM_UTF8 + b"data:")
 
 

@@ -1,22 +1,23 @@
 """What came of a turn, and how one such result differs from another."""
 
 import json
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import attrs
 
 from mitmcodex.conversation.turn import Outcome, Turn, Verdict
-from mitmcodex.display.diff import canonical_json
+from mitmcodex.display.diff import Diff
 from mitmcodex.display.text_diff import text_diff
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.items import Item, Items
+from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
-from mitmcodex.secrets.fakes import masked
+from mitmcodex.secrets.patterns import masked
 
 _DEEDS = {"deny": "denied", "rewrite": "rewritten", "error": "broken"}
+_VERBS = {"added": "added", "removed": "lost", "changed": "changed", "moved": "moved"}
 _CACHED_ITEMS = 32768
 """Every turn repeats the items before it, and with them their differences."""
 
@@ -49,15 +50,12 @@ def ending_changes(old: Result, new: Result) -> list[str]:
 
 
 def request_changes(old: Request, new: Request) -> list[str]:
-    """One line for each header, field and item that differs. Spacing and the order of keys do not count."""
-    notes = [f"{change} header {one_line(name)}" for change, name in _changed(old.headers, new.headers)]
-    if old.opaque != new.opaque:
-        notes.append("changed body")
-    if old.fields != new.fields:
-        notes += [f"{change} field {one_line(name)}" for change, name in _changed(_fields(old), _fields(new))]
-    if old.items is not new.items and _raw(old.items) != _raw(new.items):
-        notes += _item_changes(old.items, new.items)
-    return notes
+    """One line for each header, field and item that differs."""
+    diff = Diff.between(old, new)
+    notes = [f"{_VERBS[kind]} header {one_line(name)}" for name, kind in sorted(diff.headers.items())]
+    notes += ["changed body"] * (old.opaque != new.opaque)
+    notes += [f"{_VERBS[kind]} field {one_line(name)}" for name, kind in sorted(diff.fields.items())]
+    return notes + [f"{_VERBS[change.kind]} {_described(change.item)}" for change in diff.items]
 
 
 def request_diff(old: Request, new: Request, names: tuple[str, str]) -> str:
@@ -77,51 +75,15 @@ def _ruling(verdict: Verdict) -> str:
     return one_line(masked(f"{_DEEDS[verdict.action]} by {verdict.plugin} ({where}): {verdict.reason}".rstrip(": ")))
 
 
-def _changed(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    for name in sorted(old.keys() | new.keys()):
-        if old.get(name) != new.get(name):
-            yield "added" if name not in old else "changed" if name in new else "lost", name
-
-
-def _item_changes(old: Items, new: Items) -> list[str]:
-    before, after = (list(map(_canonical, _raw(items))) for items in (old, new))
-    if before == after:
-        return []
-    lost, added = list((Counter(before) - Counter(after)).elements()), Counter(after) - Counter(before)
-    arrivals: dict[object, deque[str]] = defaultdict(deque)
-    for text in added.elements():
-        arrivals[_described(text)[0]].append(text)
-    notes = []
-    for text in lost:
-        identity, description = _described(text)
-        successor = arrivals[identity].popleft() if arrivals.get(identity) else None
-        notes.append(f"changed {_described(successor)[1]}" if successor else f"lost {description}")
-    notes += [f"added {_described(text)[1]}" for texts in arrivals.values() for text in texts]
-    return notes or ["the items are in another order"]
-
-
-def _raw(items: Items) -> list[bytes]:
-    return [item.raw for item in items]
-
-
-def _fields(request: Request) -> dict[str, str]:
-    return {name: _canonical(value) for name, value in request.fields.items()}
-
-
-_canonical = lru_cache(maxsize=_CACHED_ITEMS)(canonical_json)
-
-
 @lru_cache(maxsize=_CACHED_ITEMS)
-def _described(canonical: str) -> tuple[tuple[str, ...], str]:
-    """What makes an item the same one after a change, and its name for a reader."""
-    item = Item(canonical.encode())
+def _described(item: Item) -> str:
     if item.is_tool_call or item.is_tool_output:
         label = f"tool {'call' if item.is_tool_call else 'output'} {item.call_id} {item.name}".rstrip()
     else:
         kind = "answer" if item.role == "assistant" else f"{item.role} {item.type}".strip() or "item"
         label = f"{kind} {item.id}".rstrip()
     text = masked(item.text)
-    return (item.type, item.role, item.id, item.call_id), one_line(f"{label}: {text}" if text else label, 140)
+    return one_line(f"{label}: {text}" if text else label, 140)
 
 
 def _lines(request: Request) -> Iterator[str]:

@@ -6,16 +6,17 @@ from collections.abc import AsyncIterator, Iterable
 import attrs
 
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.conversation.reply import item_in
+from mitmcodex.captures.transcripts import Transcripts
+from mitmcodex.conversation.reply import AssembledReply, item_in
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.lint.checker import Checker, Step
+from mitmcodex.lint.checker import Checker
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.protocol import events
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
 from mitmcodex.replay.baseline import Baseline
 from mitmcodex.replay.comparing import Result, ending_changes, notable, request_changes, request_diff
-from mitmcodex.replay.replayer import Replayer
+from mitmcodex.replay.replayer import replay_turn
 
 _MAX_NOTES = 20
 
@@ -48,13 +49,13 @@ class Replay:
     _has_diffed: bool = attrs.field(default=False, init=False)
 
     async def cases(self, capture: Iterable[CapturedTurn]) -> AsyncIterator[Case]:
-        replayer, count = Replayer(self.plugins), 0
+        transcripts, count = Transcripts(), 0
         accepted = self.baseline.results() if self.baseline is not None else None
         for captured in capture:
             if captured.meta.kind == "sibling" and not captured.request.route.carries_text:
                 continue
             started, name, count = time.perf_counter(), _name(captured), count + 1
-            turn = await replayer.run(captured)
+            turn = await replay_turn(captured, transcripts, self.plugins)
             result = Result.of(turn)
             if captured.meta.kind == "turn" and not captured.meta.prewarm:
                 self.turns += 1
@@ -93,13 +94,10 @@ class Replay:
         self.unproven += not captured.meta.prewarm
         # The answer comes straight from the events, so that a fault in how we assemble one cannot hide itself.
         streamed = [item for event in captured.events if event.type == events.ITEM_DONE and (item := item_in(event))]
-        step = attrs.evolve(
-            Step.of(turn),
-            form="whole" if turn.complete else "unknown",
-            outcome=captured.meta.outcome,
-            answer=streamed or turn.reply.items,
+        seen = attrs.evolve(
+            turn, outcome=captured.meta.outcome, reply=AssembledReply(items=streamed or turn.reply.items)
         )
-        return [f"{fault.kind}: {fault.message}" for fault in self._checker.check(step) if fault.kind != "reconnects"]
+        return [f"{fault.kind}: {fault.message}" for fault in self._checker.check(seen) if fault.kind != "reconnects"]
 
 
 def _name(captured: CapturedTurn) -> str:

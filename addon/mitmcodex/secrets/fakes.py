@@ -4,22 +4,24 @@ import base64
 import random
 import re
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
-from mitmcodex.playback.matching import FAKE_MARK
 from mitmcodex.protocol import jsontext
-from mitmcodex.secrets.patterns import KNOWN, Scanner
+from mitmcodex.protocol.credentials import jwt_parts
+from mitmcodex.secrets.patterns import KNOWN
 
+FAKE_MARK = "scrubbed"
+"""`mitmcodex scrub` puts this word in its fakes, so that each can stand for whatever a live run has there."""
+
+# A numbered name, or the end of a token. The plain word in a sentence stands for nothing.
+_FAKE = re.compile(
+    rf"(?<![\w.+@-])((?:[\w.+@-]*{FAKE_MARK}\d|[\w.+@-]{{4,}}{FAKE_MARK})(?:[\w+@-]|\.(?=\w))*)", re.IGNORECASE
+)
 _LABEL = re.compile(r"sk-(?:proj-|svcacct-|admin-)?|rt_|user-|org-|proj_|").match
 _IS_HEX = re.compile(r"[0-9a-f-]+").fullmatch
 _CHARACTER = re.compile(r"(-----[A-Z ]+-----|\\[nrt])|\\u[0-9a-fA-F]{4}|[^\W_]")
 _LONGEST_PREFIX = 12
 _PUBLIC_CLAIMS = frozenset({"alg", "typ", "iss", "aud", "scp", "client_id", "chatgpt_plan_type", "role"})
-
-
-def masked(text: str) -> str:
-    """For reports, which end up in CI logs."""
-    return Scanner(KNOWN).redact(text, [])
 
 
 def lookalike(secret: str, serial: int) -> str:
@@ -34,29 +36,43 @@ def lookalike(secret: str, serial: int) -> str:
     return _scrambled(secret, chance)
 
 
-def claims_of(token: str) -> list[dict[str, object]] | None:
-    """The header and the claims, if this is a JWT."""
-    try:
-        parts = [jsontext.peek(base64.urlsafe_b64decode(part + "==")) for part in token.split(".")[:2]]
-    except ValueError:
-        return None
-    return parts if token.count(".") == 2 and all(parts) else None
+def is_jwt(token: str) -> bool:
+    return token.count(".") == 2 and all(jwt_parts(token))
 
 
 def fake_jwt(token: str, serial: int, fake_claim: Callable[[str, str], str]) -> str | None:
     """A token that still decodes, with `fake_claim(name, value)` for each claim that may say whose it is."""
 
-    def walk(value: object, name: str = "") -> object:
-        if isinstance(value, dict):
-            return {key: walk(member, key) for key, member in value.items()}
-        if isinstance(value, list):
-            return [walk(element, name) for element in value]
-        return fake_claim(name, value) if isinstance(value, str) and value and name not in _PUBLIC_CLAIMS else value
+    def faked(value: str, name: str) -> str:
+        return fake_claim(name, value) if value and name not in _PUBLIC_CLAIMS else value
 
-    if (parts := claims_of(token)) is None:
+    if not is_jwt(token):
         return None
-    encoded = [base64.urlsafe_b64encode(jsontext.dumps(walk(part))).decode().rstrip("=") for part in parts]
+    parts = jsontext.map_strings(jwt_parts(token), faked)
+    encoded = [base64.urlsafe_b64encode(jsontext.dumps(part)).decode().rstrip("=") for part in parts]
     return ".".join([*encoded, _scrambled(token.rpartition(".")[2].ljust(16, "x"), random.Random(serial))])
+
+
+def originals(recorded: Sequence[str], live: Sequence[str]) -> dict[str, str] | None:
+    """What each fake in a scrubbed recording stands for, or None if more than the fakes differs."""
+    if len(recorded) != len(live):
+        return None
+    found: dict[str, str] = {}
+    for old, new in zip(recorded, live, strict=True):
+        if old != new:
+            parts = _FAKE.split(old) if FAKE_MARK in old.lower() else [old]
+            match = re.fullmatch(r"([\w.+@%=-]+)".join(map(re.escape, parts[::2])), new) if parts[1:] else None
+            if match is None:
+                return None
+            for fake, original in zip(parts[1::2], match.groups(), strict=True):
+                if found.setdefault(fake, original) != original or ("@" in fake and "@" not in original):
+                    return None
+    return found
+
+
+def restored(text: str, found: Mapping[str, str]) -> str:
+    """With what `originals` found in the place of each fake."""
+    return _FAKE.sub(lambda match: found.get(match[0], match[0]), text) if found and FAKE_MARK in text.lower() else text
 
 
 def _scrambled(text: str, chance: random.Random) -> str:

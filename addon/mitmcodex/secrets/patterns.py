@@ -68,14 +68,14 @@ class Scanner:
     def redact(self, text: str, kinds: list[str]) -> str:
         """Replace each secret, and append its kind to `kinds`. Secrets that overlap are covered together."""
         pieces, done = [], 0
-        for start, end, kind in sorted(self._spans(text), key=lambda span: (span[0], -span[1])):
+        for start, end, kind in sorted(self.spans(text), key=lambda span: (span[0], -span[1])):
             if start >= done:
                 pieces += [text[done:start], f"[REDACTED:{kind}]"]
                 kinds.append(kind)
             done = max(done, end)
         return "".join(pieces) + text[done:]
 
-    def _spans(self, text: str) -> Iterator[tuple[int, int, str]]:
+    def spans(self, text: str) -> Iterator[tuple[int, int, str]]:
         for kind, pattern in self.patterns.items():
             for match in pattern.finditer(text):
                 start, end = match.span("secret" if "secret" in pattern.groupindex else 0)
@@ -86,3 +86,8 @@ class Scanner:
             while (start := text.find(secret, end)) >= 0:
                 end = start + len(secret)
                 yield start, end, "pool-token"
+
+
+def masked(text: str) -> str:
+    """For reports, which end up in CI logs."""
+    return Scanner(KNOWN).redact(text, [])

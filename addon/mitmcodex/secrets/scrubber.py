@@ -1,4 +1,8 @@
-"""Find what is private in a capture, and give each such value one fake that stands for it everywhere."""
+"""Find what is private in a capture, and give each such value one fake that stands for it everywhere.
+
+It takes two passes. `study` learns values from headers, token patterns and telling names. The other methods then
+replace those values wherever they stand, in any JSON escaping, along with emails and home folders.
+"""
 
 import base64
 import contextlib
@@ -6,17 +10,17 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import attrs
+from cachetools import LRUCache, cached
 
 from mitmcodex.conversation.rewording import reword_deltas
-from mitmcodex.playback.matching import FAKE_MARK
 from mitmcodex.protocol import events, headers, jsontext
 from mitmcodex.protocol.events import Event
-from mitmcodex.secrets.fakes import claims_of, fake_jwt, lookalike
-from mitmcodex.secrets.patterns import KNOWN
+from mitmcodex.secrets.fakes import FAKE_MARK, fake_jwt, is_jwt, lookalike
+from mitmcodex.secrets.patterns import KNOWN, Scanner
 
 type Kind = Literal["secrets", "emails", "account ids", "home folders", "other texts"]
 
@@ -50,6 +54,7 @@ _HOME = re.compile(
     rf"(?:(?<![\w.])|(?<=\\[nrt])|(?<=/mnt/[a-z])|(?<=/var)|(?<=/[a-z]))\\*/(?:home|Users)\\*/({_NAME})"
     rf"|:\\+[Uu]sers\\+({_NAME}(?: {_NAME}){{1,2}}(?=\\)|{_NAME})"
 )
+_TOKENS = Scanner(KNOWN)
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _COOKIE = re.compile(r"(?<==)[^;,\s]+")
 _DEEPEST = 2
@@ -74,11 +79,10 @@ class Scrubber:
     _serials: "itertools.count[int]" = attrs.field(factory=itertools.count, init=False)
     _counts: Counter[Kind] = attrs.field(factory=Counter, init=False)
     _studied: set[int] = attrs.field(factory=set, init=False)
-    _literals: dict[bytes, bytes] = attrs.field(factory=dict, init=False)
-    """Every turn repeats the texts before it."""
-    _cached: int = attrs.field(default=0, init=False)
+    _literal: Callable[[bytes], bytes] = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
+        self._literal = cached(LRUCache(_CACHED_BYTES, len))(self._scrubbed_literal)  # every turn repeats the last
         kinds: dict[str, Kind] = dict.fromkeys(self.secrets, "secrets")
         kinds |= dict.fromkeys(self.renames, "other texts")
         for text, kind in kinds.items():
@@ -100,7 +104,7 @@ class Scrubber:
             if hash(piece) not in self._studied:
                 self._studied.add(hash(piece))
                 text = piece.decode(errors="replace")
-                for start, end in _tokens(text):
+                for start, end, _ in _TOKENS.spans(text):
                     self._learn(text[start:end], "secrets")
                 for kind, pattern in _NAMED.items():
                     for value in pattern.findall(text):
@@ -131,7 +135,7 @@ class Scrubber:
             jsontext.members(data)
         except jsontext.Malformed:
             return self.text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-        return _STRING.sub(self._literal, data)
+        return _STRING.sub(lambda match: self._literal(match[0]), data)
 
     def values(self, value: Any) -> Any:
         """Plain values, such as a flow's metadata."""
@@ -160,23 +164,15 @@ class Scrubber:
                 spans.append((start, len(text), kind))
         return self._replaced(text, spans)
 
-    def _literal(self, match: re.Match[bytes]) -> bytes:
-        if (result := self._literals.get(raw := match[0])) is None:
-            try:
-                before = jsontext.loads(raw)
-            except jsontext.Malformed:  # it is not UTF-8
-                before = jsontext.loads(raw.decode(errors="replace").encode())
-            result = raw if (after := self.text(before)) == before else jsontext.dumps(after)
-            if self._cached > _CACHED_BYTES:
-                self._literals, self._cached = {}, 0
-            self._literals[raw], self._cached = result, self._cached + len(raw)
-        return result
+    def _scrubbed_literal(self, raw: bytes) -> bytes:
+        before = jsontext.loads(raw.decode(errors="replace").encode())
+        return raw if (after := self.text(before)) == before else jsontext.dumps(after)
 
     def _learn(self, value: str, kind: Kind) -> None:
         if len(value) >= _SHORTEST and value not in self._known:
             self._known[value] = kind
             self._lengths.setdefault(value[:_SHORTEST], set()).add(len(value))
-            if claims_of(value):  # making its fake finds the ids in it
+            if is_jwt(value):  # making its fake finds the ids in it
                 self._fake(value, kind)
 
     def _spans(self, text: str) -> Iterator[tuple[int, int, Kind]]:
@@ -190,7 +186,7 @@ class Scrubber:
             for length in self._lengths.get(text[start : start + _SHORTEST], ()):
                 if kind := self._known.get(value := text[start : start + length]):
                     yield start, start + len(value), kind
-        yield from ((start, end, "secrets") for start, end in _tokens(text))
+        yield from ((start, end, "secrets") for start, end, _ in _TOKENS.spans(text))
         if "@" in text:
             yield from ((*match.span(1), "emails") for match in _EMAIL.finditer(text))
         if "home" in text or "sers" in text:
@@ -232,11 +228,6 @@ def _escaped(text: str, depth: int, ascii_only: bool) -> str:
     for _ in range(depth):
         text = json.dumps(text, ensure_ascii=ascii_only)[1:-1]
     return text
-
-
-def _tokens(text: str) -> Iterator[tuple[int, int]]:
-    for pattern in KNOWN.values():
-        yield from (match.span("secret" if "secret" in pattern.groupindex else 0) for match in pattern.finditer(text))
 
 
 def _private_parts(name: str, value: str) -> list[tuple[int, int, Kind]]:

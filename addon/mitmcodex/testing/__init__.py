@@ -3,10 +3,11 @@
 Everything here stays on loopback, and keeps its state in temporary folders.
 """
 
+from mitmcodex.launch.codex import find_codex
 from mitmcodex.testing.accounts import FakeAccount
 from mitmcodex.testing.backend import FakeBackend, Received
 from mitmcodex.testing.client import Exchange, HandshakeRefused, ScriptedClient
-from mitmcodex.testing.codex import Codex, CodexTurn, find_codex
+from mitmcodex.testing.codex import Codex, CodexTurn
 from mitmcodex.testing.proxy import Proxy, ProxyError
 from mitmcodex.testing.replies import Reply
 

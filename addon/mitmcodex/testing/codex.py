@@ -6,7 +6,6 @@ import json
 import os
 import queue
 import re
-import shutil
 import subprocess
 import tempfile
 import threading
@@ -16,6 +15,8 @@ from typing import Any, Self
 
 import attrs
 
+from mitmcodex.launch.codex import find_codex
+from mitmcodex.launch.tools import wait_or_kill
 from mitmcodex.protocol.jsontext import peek
 from mitmcodex.testing.accounts import FakeAccount
 from mitmcodex.testing.backend import FakeBackend
@@ -28,16 +29,6 @@ _INHERITED = ("PATH", "SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP", "TMP", "TMPDIR
 _LOG_FILTER = (
     "error,codex_core::responses_retry=warn,codex_core::client=warn,codex_api::endpoint::responses_websocket=info"
 )
-
-
-def find_codex() -> Path | None:
-    """The Codex from the `openai-codex-cli-bin` package, or else the one on PATH."""
-    with contextlib.suppress(ImportError, FileNotFoundError):
-        from codex_cli_bin import bundled_codex_path
-
-        return Path(bundled_codex_path())
-    found = shutil.which("codex")
-    return Path(found) if found else None
 
 
 @attrs.frozen
@@ -202,11 +193,7 @@ class Codex:
         if process and process.stdin:
             with contextlib.suppress(OSError):
                 process.stdin.close()
-            try:
-                process.wait(timeout=5)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
+            wait_or_kill(process, 5)
 
     def _settings(self) -> dict[str, object]:
         return {

@@ -15,7 +15,7 @@ import attrs
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.store import Store
-from mitmcodex.launch.tools import PATH, launcher
+from mitmcodex.launch.tools import PATH, launcher, wait_or_kill
 from mitmcodex.testing.accounts import FakeAccount
 from mitmcodex.testing.backend import FakeBackend
 from mitmcodex.testing.codex import NOWHERE
@@ -107,11 +107,7 @@ class Proxy:
     def stop(self) -> int:
         """End it as Ctrl-C would, so that it finishes its files, and return its exit status."""
         self.process.terminate()
-        try:
-            self.process.wait(timeout=30)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
+        wait_or_kill(self.process, 30)
         self._final_output = self.output
         return self.process.returncode
 

@@ -39,7 +39,9 @@ class Https:
     """Where every request goes instead. Credentials never follow it there."""
 
     async def respond(self, request: Request, credentials: Credentials) -> Answer:
-        return await answer_from(await self.fetch(request, credentials), credentials, self.limits)
+        download = await self.fetch(request, credentials)
+        await download.raise_unless_stream()
+        return Answer(download.headers, _batches(download.chunks, credentials, self.limits))
 
     async def fetch(self, request: Request, credentials: Credentials) -> Download:
         try:
@@ -78,12 +80,6 @@ class Https:
             raise network_failure(cause, response.request.url.host, self.timeout) from None
         finally:
             await response.aclose()
-
-
-async def answer_from(download: Download, credentials: Credentials, limits: Limits) -> Answer:
-    if not 200 <= download.status < 300 or download.headers.get("content-type", "").startswith("text/html"):
-        raise errors.from_response(download.status, download.headers, await download.read(MB))
-    return Answer(download.headers, _batches(download.chunks, credentials, limits))
 
 
 def network_failure(cause: BaseException, host: str, timeout: float) -> Failure:

@@ -1,4 +1,8 @@
-"""The relay upstream: a WebSocket to the backend that carries only what is new, for slow uplinks."""
+"""The relay upstream: a WebSocket to the backend that carries only what is new, for slow uplinks.
+
+It remembers what the backend holds on that socket. A request that extends this, with the same settings, goes as a
+delta, and any other goes whole. After anything but a completed response it hangs up, since nothing is then known.
+"""
 
 import asyncio
 import contextlib

@@ -257,7 +257,9 @@ def test_mitmdump_prints_the_config_line_and_one_line_for_each_turn(client, prox
 
 
 def test_a_socket_that_stays_idle_past_the_limit_is_closed_politely(start_proxy, connect, backend, tmp_path):
-    client = connect(start_proxy(*write_addon(tmp_path, "from mitmcodex.mitm import sockets\nsockets.IDLE_LIMIT = 1")))
+    client = connect(
+        start_proxy(*write_addon(tmp_path, "from mitmcodex.mitm.serve import sockets\nsockets.IDLE_LIMIT = 1"))
+    )
     backend.script(Reply(items=[], interval=1))
     assert client.ask("a slow turn is not idleness").error is None
     with pytest.raises(ConnectionError, match="1000 Idle"):

@@ -113,7 +113,7 @@ def test_malformed_posts_get_a_400(client, me, backend):
     assert backend.requests == []
 
 
-@pytest.mark.parametrize("broken", ["reply.Reply.deliver", "transcript.Transcript.read"])
+@pytest.mark.parametrize("broken", ["reply.AssembledReply.deliver", "transcript.Transcript.read"])
 def test_a_bug_of_ours_fails_one_turn_visibly(backend, me, tmp_path, broken):
     sabotage = f"""
 from mitmcodex.conversation import reply, transcript

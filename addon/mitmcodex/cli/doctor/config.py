@@ -1,15 +1,17 @@
 """Where Codex sends its requests, going by its config.toml and the environment."""
 
+import contextlib
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from typing import Any
+from urllib.request import getproxies_environment, proxy_bypass
 
 import attrs
+from yarl import URL
 
-from mitmcodex.cli.doctor.notes import Note
+from mitmcodex.cli.doctor import Note
 from mitmcodex.mitm.serve.guard import is_loopback
 from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.text import decode_saved
@@ -23,31 +25,13 @@ class BadConfig(Exception):
     """The message names the cause and the way out."""
 
 
-class Url(NamedTuple):
+def _url(name: str, given: object) -> URL:
     """Without its user, password and query, so that it is safe to print and to dial."""
-
-    scheme: str
-    host: str
-    port: int
-    path: str = ""
-
-    @classmethod
-    def parse(cls, name: str, given: object) -> "Url":
-        try:
-            url = urlsplit(as_text(given).strip())
-            if url.scheme in ("http", "https") and url.hostname and url.hostname.isprintable():
-                port = url.port or (443 if url.scheme == "https" else 80)
-                return cls(url.scheme, url.hostname, port, url.path.rstrip("/"))
-        except ValueError:
-            pass
-        raise BadConfig(f"{name} is not an http:// or https:// URL. Give one such as http://127.0.0.1:8080{BASE_PATH}.")
-
-    @property
-    def origin(self) -> "Url":
-        return self._replace(path="")
-
-    def __str__(self) -> str:
-        return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}{self.path}"
+    with contextlib.suppress(ValueError):
+        url = URL(as_text(given).strip())
+        if url.scheme in ("http", "https") and url.host and url.host.isprintable():
+            return url.origin().with_path(url.path.rstrip("/"))
+    raise BadConfig(f"{name} is not an http:// or https:// URL. Give one such as http://127.0.0.1:8080{BASE_PATH}.")
 
 
 @attrs.frozen
@@ -77,13 +61,13 @@ class Config:
         return as_text(self.settings.get("model_provider")) or "openai"
 
     @property
-    def base_url(self) -> Url | None:
+    def base_url(self) -> URL | None:
         """None if Codex goes to OpenAI's own hosts. Raises `BadConfig`."""
         name, given = "openai_base_url", self.settings.get("openai_base_url")
         if self.provider != "openai":
             name = f"model_providers.{self.provider}.base_url"
             given = as_object(as_object(self.settings.get("model_providers")).get(self.provider)).get("base_url")
-        url = None if given in (None, "") else Url.parse(name, given)
+        url = None if given in (None, "") else _url(name, given)
         return None if url and url.host in _OPENAI_HOSTS else url
 
     @property
@@ -92,14 +76,14 @@ class Config:
         return self.path.parent / os.path.expanduser(folder) / "logs_2.sqlite"  # noqa: PTH111 - it never raises
 
 
-def forward_proxy() -> Url | None:
+def forward_proxy() -> URL | None:
     """A proxy on this machine that the environment sends HTTPS through. Any other is not ours to dial."""
-    given = _variable("HTTPS_PROXY") or _variable("ALL_PROXY")
+    given = (proxies := getproxies_environment()).get("https") or proxies.get("all", "")
     try:
-        url = Url.parse("HTTPS_PROXY", given if "//" in given else f"http://{given}")
+        url = _url("HTTPS_PROXY", given if "//" in given else f"http://{given}")
     except BadConfig:
         return None
-    return url.origin if is_loopback(url.host) else None
+    return url.origin() if is_loopback(url.host or "") else None
 
 
 def check(config: Config) -> Iterator[Note]:
@@ -117,7 +101,7 @@ def check(config: Config) -> Iterator[Note]:
         yield from _bypasses(config, base)
     elif proxy := forward_proxy():
         yield Note("ok", f"HTTPS_PROXY sends Codex through {proxy}.")
-        if any(map(_is_exempt, _OPENAI_HOSTS)):
+        if any(map(proxy_bypass, _OPENAI_HOSTS)):
             yield Note("problem", "NO_PROXY covers OpenAI's hosts, so Codex bypasses the proxy. Take them out of it.")
     elif not table:
         lack = "names no proxy" if config.path.exists() else "does not exist"
@@ -125,17 +109,15 @@ def check(config: Config) -> Iterator[Note]:
         yield Note("warning", f"{config.path} {lack}, so Codex goes straight to OpenAI. {advice}")
 
 
-def _bypasses(config: Config, base: Url) -> Iterator[Note]:
+def _bypasses(config: Config, base: URL) -> Iterator[Note]:
     if given := config.settings.get("chatgpt_base_url"):
-        if Url.parse("chatgpt_base_url", given).origin == base.origin:
+        if _url("chatgpt_base_url", given).origin() == base.origin():
             effect = "Codex then swaps that origin for its workspace's, and inference silently bypasses the proxy"
             advice = "Remove it, or use another name for the host in it, such as localhost for 127.0.0.1."
             yield Note("problem", f"chatgpt_base_url has the base URL's origin. {effect}. {advice}")
-    name = f"{base.scheme.upper()}_PROXY"
-    if is_loopback(base.host) and _variable(name) and not _is_exempt(base.host):
-        yield Note(
-            "warning", f"{name} is set, so Codex may reach the base URL through it. Add {base.host} to NO_PROXY."
-        )
+    name, host = f"{base.scheme.upper()}_PROXY", base.host or ""
+    if is_loopback(host) and base.scheme in getproxies_environment() and not proxy_bypass(host):
+        yield Note("warning", f"{name} is set, so Codex may reach the base URL through it. Add {host} to NO_PROXY.")
 
 
 def _tables_with(key: str, table: Mapping[str, Any]) -> Iterator[str]:
@@ -144,12 +126,3 @@ def _tables_with(key: str, table: Mapping[str, Any]) -> Iterator[str]:
             if key in as_object(inner):
                 yield name
             yield from (f"{name}.{deeper}" for deeper in _tables_with(key, as_object(inner)))
-
-
-def _is_exempt(host: str) -> bool:
-    entries = [entry.strip().lstrip(".").lower() for entry in _variable("NO_PROXY").split(",")]
-    return any(entry in ("*", host) or host.endswith(f".{entry}") for entry in entries if entry)
-
-
-def _variable(name: str) -> str:
-    return os.environ.get(name) or os.environ.get(name.lower(), "")

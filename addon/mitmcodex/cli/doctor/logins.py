@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from mitmcodex.accounts import choosing, exhaustion
+from mitmcodex.accounts import choosing, status
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.choosing import Availability
 from mitmcodex.accounts.login import BadLogin, Login
 from mitmcodex.accounts.store import Store, StoreError, default_path
-from mitmcodex.cli.doctor.notes import Note
+from mitmcodex.cli.doctor import Note
 
 
 def check(auth_file: Path) -> Iterator[Note]:
@@ -40,7 +40,7 @@ def _pool(accounts: list[Account], own: Login | None) -> Iterator[Note]:
     states = [choosing.availability_of(account, now) for account in accounts]
     for account, state in zip(accounts, states, strict=True):
         is_well = state in choosing.USABLE or state is Availability.DISABLED
-        text = f"{account.name} {exhaustion.describe(account, now)}."
+        text = f"{account.name} {status.describe(account, now)}."
         yield Note("ok" if is_well else "problem" if state is Availability.DEAD else "warning", text)
         if own and not (own.api_key or account.is_api_key) and own.refresh_token == account.login.refresh_token:
             effect = "It works once, so the next refresh ends one of the two logins"

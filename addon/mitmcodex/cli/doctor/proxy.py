@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import httpx
+from yarl import URL
 
-from mitmcodex.cli.doctor.config import BASE_PATH, Url
-from mitmcodex.cli.doctor.notes import Note
+from mitmcodex.cli.doctor import Note
+from mitmcodex.cli.doctor.config import BASE_PATH
 from mitmcodex.protocol.jsontext import as_object, as_text, peek
 from mitmcodex.protocol.routes import Route
 
@@ -19,30 +20,32 @@ _CA_ADVICE = (
 )
 
 
-def check(base: Url | None, forward: Url | None) -> Iterator[Note]:
-    url = base or (forward and forward._replace(path=BASE_PATH))
+def check(base: URL | None, forward: URL | None) -> Iterator[Note]:
+    url = base or (forward and forward.with_path(BASE_PATH))
     if url is None:
         yield Note("ok", "None is configured, so nothing was dialled.")
         return
     try:
-        is_served = Route("POST", f"{url.path}/responses").is_turn
-        status, refusal = _knock(url if is_served else url._replace(path=BASE_PATH))
+        is_served = Route("POST", (url / "responses").path).is_turn
+        status, refusal = _knock(url if is_served else url.with_path(BASE_PATH))
         if refusal and not is_served:
             yield Note("problem", f"mitmcodex serves nothing at {url}. End the base URL in {BASE_PATH}.")
         elif not refusal:
             advice = "If that is not what you intend, start mitmproxy with mitmcodex's script."
-            yield Note("warning", f"{url.origin} answers ({status}), but not as mitmcodex does. {advice}")
+            yield Note("warning", f"{url.origin()} answers ({status}), but not as mitmcodex does. {advice}")
         else:
-            yield Note("ok", f"mitmcodex answers at {url.origin}{', and declines WebSockets' * (status == 426)}.")
+            yield Note("ok", f"mitmcodex answers at {url.origin()}{', and declines WebSockets' * (status == 426)}.")
             if status == 403:
                 yield Note("warning", f"It refuses a request with no credentials: {refusal}")
     except httpx.TimeoutException:
-        yield Note("problem", f"{url.origin} did not answer in {_TIMEOUT} s. Check the address, and restart the proxy.")
+        yield Note(
+            "problem", f"{url.origin()} did not answer in {_TIMEOUT} s. Check the address, and restart the proxy."
+        )
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError):
-        yield Note("problem", f"Nothing answers at {url.origin}. Start the proxy there: `mitmcodex serve`.")
+        yield Note("problem", f"Nothing answers at {url.origin()}. Start the proxy there: `mitmcodex serve`.")
 
 
-def check_ca(base: Url | None, forward: Url | None) -> Iterator[Note]:
+def check_ca(base: URL | None, forward: URL | None) -> Iterator[Note]:
     name = next((name for name in _CA_VARIABLES if os.environ.get(name)), None)
     trusted = f"{name} ({os.environ[name]})" if name else "the system's certificates"
     context = ssl.create_default_context()
@@ -54,7 +57,11 @@ def check_ca(base: Url | None, forward: Url | None) -> Iterator[Note]:
         yield Note("problem", f"Cannot use {trusted}: {reason}. {_CA_ADVICE}")
         return
     # A tunnel to the proxy's own address gets a certificate from its CA, and dials nothing else.
-    url, tunnel = (base, None) if base else (forward and forward._replace(scheme="https", path=BASE_PATH), forward)
+    url, tunnel = (
+        (base, None)
+        if base
+        else (forward and forward.with_port(forward.port).with_scheme("https").with_path(BASE_PATH), forward)
+    )
     if url is None or url.scheme == "http":
         yield Note("ok", "None is needed: Codex reaches no proxy over TLS.")
         return
@@ -69,7 +76,7 @@ def check_ca(base: Url | None, forward: Url | None) -> Iterator[Note]:
         yield Note("ok", f"The proxy's certificate is trusted by {trusted}.")
 
 
-def _knock(url: Url, trust: ssl.SSLContext | None = None, tunnel: Url | None = None) -> tuple[int, str]:
+def _knock(url: URL, trust: ssl.SSLContext | None = None, tunnel: URL | None = None) -> tuple[int, str]:
     """The status, and mitmcodex's message if it is mitmcodex that answers.
 
     This is half a WebSocket handshake, with no credentials. mitmcodex refuses it without asking the backend.
@@ -77,7 +84,7 @@ def _knock(url: Url, trust: ssl.SSLContext | None = None, tunnel: Url | None = N
     proxy = str(tunnel) if tunnel else None
     with (
         httpx.Client(verify=trust or False, proxy=proxy, trust_env=False, timeout=_TIMEOUT) as client,
-        client.stream("GET", f"{url}/responses", headers={"upgrade": "websocket"}) as response,
+        client.stream("GET", str(url / "responses"), headers={"upgrade": "websocket"}) as response,
     ):
         body = next(response.iter_raw(4096), b"") if response.status_code >= 400 else b""
     signature, _, message = as_text(as_object(peek(body).get("error")).get("message")).partition(": ")

@@ -13,16 +13,12 @@ from typing import BinaryIO
 import attrs
 from mitmproxy import flow as flows
 from mitmproxy import http, version
-from mitmproxy.io import compat
-from mitmproxy.websocket import WebSocketMessage
 
 from mitmcodex.captures import metadata, stock
 from mitmcodex.captures.metadata import TurnMetadata, UnreadableMetadata
 from mitmcodex.captures.record import CapturedTurn, CaptureError
-from mitmcodex.mitm.files.netstrings import Cut, Span
-from mitmcodex.mitm.messages import header_items
-from mitmcodex.mitm.serve.turn_flows import metadata_of
-from mitmcodex.protocol import headers
+from mitmcodex.mitm.flows import forwardable, header_items, metadata_of
+from mitmcodex.mitm.internals.flow_format import Cut, Span, message_in, with_bodies, without_bulk
 from mitmcodex.protocol.compression import decompress
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.limits import Limits
@@ -32,8 +28,6 @@ from mitmcodex.protocol.text import counted, printable, size_text
 type Progress = Callable[[int, int], None]
 """Gets the bytes that have been read, and the file's size."""
 
-# The parts of a flow that can be of any size. They stay in the file until it is known that they are wanted.
-_BULK = {"request": "content", "response": "content", "websocket": "messages"}
 _STARTS_AS_FLOW = re.compile(rb"\d{1,12}:\d{1,2}:[a-z_]+;").match
 _SAVE_ONE = "Save one with `mitmdump -w FILE`"
 _OTHER_FORMATS = {
@@ -99,10 +93,10 @@ def _record(flow: http.HTTPFlow, known: TurnMetadata) -> CapturedTurn:
         meta=known,
         started_at=_time(request.timestamp_start),
         method=request.method,
-        headers=headers.forwardable(header_items(request)),
+        headers=forwardable(request),
         body=_content(request) or b"",
         status=int(response.status_code) if response else None,
-        response_headers=headers.forwardable(header_items(response)) if response else {},
+        response_headers=forwardable(response) if response else {},
         response_body=(_content(response) or b"") if response else b"",
         resent=flow.is_replay == "request",
     )
@@ -142,52 +136,28 @@ class _Reader:
         members = span.members()
         if members["type"].name() != "http":
             return
-        flow, bulk = _without_bulk(members)
+        if members["version"].load() > version.FLOW_FORMAT_VERSION:
+            raise _Unreadable(f"it was written by a newer mitmproxy than {version.VERSION}. Upgrade mitmproxy")
+        flow, bulk = without_bulk(members)
         if metadata.KEY in flow.metadata:
             known = TurnMetadata.load(flow.metadata[metadata.KEY])
             if known.kind in ("turn", "sibling"):
-                yield _record(_with_bodies(flow, bulk), known)
+                yield _record(with_bodies(flow, bulk), known)
             return
         request = flow.request
         route = stock.route_of(request.method, request.path, (name for name, _ in header_items(request)))
         if route and "websocket" in bulk:
             yield from self._stock.socket(_saved_flow(flow, route), self._frames(bulk["websocket"]))
         elif route and route.is_pooled:
-            yield self._stock.posted(_saved_flow(_with_bodies(flow, bulk), route))
+            yield self._stock.posted(_saved_flow(with_bodies(flow, bulk), route))
 
     def _frames(self, messages: Span) -> Iterator[stock.Frame]:
         for span in messages.children():
-            message = WebSocketMessage.from_state(span.load())
+            message = message_in(span)
             if message.from_client:
                 self.progress(span.end, self.whole.end)
             if not message.dropped:
                 yield stock.Frame(message.from_client, _bytes(message.content), _time(message.timestamp))
-
-
-def _without_bulk(members: dict[str, Span]) -> tuple[http.HTTPFlow, dict[str, Span]]:
-    saved_as = members["version"].load()
-    if saved_as > version.FLOW_FORMAT_VERSION:
-        raise _Unreadable(f"it was written by a newer mitmproxy than {version.VERSION}. Upgrade mitmproxy")
-    state: dict[str | bytes, object] = {}
-    bulk = {}
-    for name, span in members.items():
-        if name in _BULK and span.is_dict:
-            parts = span.members()
-            bulk[name] = parts.pop(_BULK[name])
-            empty: object = [] if name == "websocket" else None
-            state[name] = {key: part.load() for key, part in parts.items()} | {_BULK[name]: empty}
-        else:
-            state[name] = None if name == "backup" else span.load()
-    flow = flows.Flow.from_state(compat.migrate_flow(state))
-    assert isinstance(flow, http.HTTPFlow)
-    return flow, bulk
-
-
-def _with_bodies(flow: http.HTTPFlow, bulk: dict[str, Span]) -> http.HTTPFlow:
-    flow.request.data.content = bulk["request"].load()
-    if flow.response:
-        flow.response.data.content = bulk["response"].load()
-    return flow
 
 
 def _saved_flow(flow: http.HTTPFlow, route: Route) -> stock.SavedFlow:

@@ -12,7 +12,8 @@ from mitmproxy.proxy.mode_specs import ProxyMode
 
 from mitmcodex.captures import metadata, stock
 from mitmcodex.captures.record import CaptureError
-from mitmcodex.mitm.messages import header_items
+from mitmcodex.mitm.flows import header_items
+from mitmcodex.mitm.internals.flow_format import forget_backup
 from mitmcodex.protocol import sse
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.routes import Route
@@ -65,7 +66,7 @@ def _messages(flow: http.HTTPFlow) -> list[http.Message]:
 
 
 def _study(flow: http.HTTPFlow, scrubber: Scrubber) -> None:
-    scrubber.study(flow.request.data.path)
+    scrubber.study(flow.request.path.encode(errors="surrogateescape"))
     for message in _messages(flow):
         for name, value in header_items(message):
             scrubber.study_header(name, value)
@@ -75,9 +76,10 @@ def _study(flow: http.HTTPFlow, scrubber: Scrubber) -> None:
 
 
 def _rewrite(flow: http.HTTPFlow, scrubber: Scrubber, counts: ScrubCounts) -> None:
-    flow.request.data.path = scrubber.document(flow.request.data.path)
-    flow.request.data.host = scrubber.text(flow.request.data.host)
-    flow.request.data.authority = scrubber.document(flow.request.data.authority)
+    request = flow.request
+    request.path, request.authority = scrubber.text(request.path), scrubber.text(request.authority)
+    if (host := scrubber.text(request.host)) != request.host:  # setting it rewrites the Host header too
+        request.host = host
     for message in _messages(flow):
         _rewrite_body(message, scrubber, counts)
         for fields in filter(None, [message.headers, message.trailers]):
@@ -91,7 +93,7 @@ def _rewrite(flow: http.HTTPFlow, scrubber: Scrubber, counts: ScrubCounts) -> No
         flow.error.msg = scrubber.text(flow.error.msg)
     flow.comment = scrubber.text(flow.comment)
     flow.metadata = scrubber.values({key: value for key, value in flow.metadata.items() if key == metadata.KEY})
-    flow._backup = None  # the flow as it was before an edit
+    forget_backup(flow)
     client = flow.client_conn
     client.peername, client.sockname = ("127.0.0.1", client.peername[1]), ("127.0.0.1", client.sockname[1])
     client.certificate_list, client.sni, client.error = [], None, None
@@ -114,7 +116,7 @@ def _rewrite_body(message: http.Message, scrubber: Scrubber, counts: ScrubCounts
         body = sse.encode(scrubber.stream(stream))
     else:
         body = scrubber.document(body)
-    message.data.content = body
+    message.raw_content = body
     message.headers.pop("content-encoding", None)
     if "content-length" in message.headers:
         message.headers["content-length"] = str(len(body))

@@ -13,7 +13,8 @@ import attrs
 from mitmproxy import ctx, flow
 from mitmproxy.addons.save import Save
 
-from mitmcodex.mitm.serve.turn_flows import kind_of
+from mitmcodex.mitm.flows import kind_of
+from mitmcodex.mitm.internals.builtin import is_exiting
 
 _MESSAGE = "the capture (-w) cannot be written, and lacks this turn. Free some disk space, or restart without -w."
 
@@ -28,7 +29,7 @@ class FullDisk:
 
     def done(self) -> None:
         """mitmproxy saves the open flows on its way out, and would meet the same error with a traceback."""
-        if ctx.master.should_exit.is_set():
+        if is_exiting():
             save = ctx.master.addons.get("save")
             for open_flow in list(save.active_flows):
                 _save_flow(save, open_flow)

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 class Listeners:
     """Which addons have which hook.
 
-    mitmproxy asks each of its forty addons on every hook, which was a third of a small turn's cost.
+    mitmproxy asks each of its forty addons on every hook, which makes a small turn 30% slower.
     """
 
     _registered: list[object] = attrs.field(factory=list)
@@ -51,10 +51,9 @@ class Listeners:
 listeners = Listeners()
 
 
-async def run(hook: hooks.Hook, *, may_pause: bool = True) -> None:
+async def run(hook: str, flow: http.HTTPFlow, *, may_pause: bool = True) -> None:
     """Run a flow's hook, then wait while the user holds the flow. Check for a kill afterwards."""
-    flow: http.HTTPFlow = hook.args()[0]
-    await listeners.call(hook.name, flow)
+    await listeners.call(hook, flow)
     await listeners.call(hooks.UpdateHook.name, [flow])
     if not flow.intercepted:
         return

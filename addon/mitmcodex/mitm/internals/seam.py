@@ -1,8 +1,9 @@
 """The way into mitmproxy: answer chosen flows from a coroutine, with no server connection.
 
 mitmproxy's public API can do this only by injecting messages, which corrupts large non-ASCII frames,
-or through a second local server, which is slow. So this module replaces its HTTP layer. Everything
-that leans on mitmproxy's internals is here, and `check` says at load time if one has gone.
+or through a second local server, which is slow. So `install` swaps the class of each connection's HTTP layer. Its
+streams ask `claim` about a request before any hook runs. For a `Serve`, they collect the body and start the coroutine,
+whose `ClientStream` injects the response as events, which the layer hands straight to the client's connection.
 """
 
 import asyncio
@@ -14,10 +15,10 @@ from typing import Any, ClassVar
 
 import attrs
 from mitmproxy import connection, ctx, http
-from mitmproxy.proxy import commands, events, layer, mode_specs, server
+from mitmproxy.proxy import commands, events, layer, layers, mode_specs
 from mitmproxy.proxy.layers import http as h
 
-from mitmcodex.mitm.messages import make_response
+from mitmcodex.mitm.internals.messages import make_response
 
 logger = logging.getLogger(__name__)
 
@@ -126,7 +127,7 @@ class ClientStream:
             self.wake_up = asyncio.get_running_loop().call_later(watchdog.timeout / 2, self.stay_awake)
 
     def _plain_writer(self) -> asyncio.StreamWriter | None:
-        """After a 101 without TLS, the layers change no byte, and are a quarter of an event's cost."""
+        """After a 101 without TLS, the layers change no byte, and would add a quarter to an event's cost."""
         client = self._stream.context.client
         writer = getattr(self._handler.transports.get(client), "writer", None)
         return writer if isinstance(writer, asyncio.StreamWriter) and not client.tls else None
@@ -272,12 +273,6 @@ def install(nextlayer: layer.NextLayer, claim: Claim) -> None:
         innermost.claim = claim
 
 
-def check() -> list[str]:
-    """The internals that this mitmproxy lacks."""
-    needed: dict[type, list[str]] = {
-        h.HttpStream: ["_handle_event", "check_body_size", "start_request_stream", "state_consume_request_body"],
-        h.HttpLayer: ["make_stream", "_handle_event", "event_to_child"],
-        server.ConnectionHandler: ["server_event", "drain_writers"],
-        server.TimeoutWatchdog: ["register_activity"],
-    }
-    return [f"{owner.__name__}.{name}" for owner, names in needed.items() for name in names if name not in vars(owner)]
+def tunnel(nextlayer: layer.NextLayer) -> None:
+    """Pass the connection on unread."""
+    nextlayer.layer = layers.TCPLayer(nextlayer.context, ignore=True)

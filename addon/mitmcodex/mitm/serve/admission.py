@@ -1,20 +1,25 @@
 """Decide which connections and requests are Codex's, and what becomes of each."""
 
 import weakref
+from collections.abc import Callable
 from functools import partial
 from urllib.parse import urlsplit
 
 import attrs
-from mitmproxy import connection, ctx, http, tls
-from mitmproxy.proxy import layer, layers, server_hooks
+from mitmproxy import connection, http, tls
+from mitmproxy.proxy import layer, server_hooks
+from yarl import URL
 
 from mitmcodex.accounts.refresh import TOKEN_URL
 from mitmcodex.captures import metadata
 from mitmcodex.captures.metadata import TurnMetadata
-from mitmcodex.mitm.internals import seam
-from mitmcodex.mitm.messages import header_items, make_response, take_credentials
-from mitmcodex.mitm.serve import guard, posts, sockets
-from mitmcodex.mitm.services import Services
+from mitmcodex.mitm.flows import header_items, take_credentials
+from mitmcodex.mitm.internals import builtin, seam
+from mitmcodex.mitm.internals.messages import make_response
+from mitmcodex.mitm.options import Settings
+from mitmcodex.mitm.serve import guard
+from mitmcodex.mitm.serve.posts import PostServer, refuse
+from mitmcodex.mitm.serve.sockets import SocketServer
 from mitmcodex.protocol import errors, headers, routes
 from mitmcodex.protocol.credentials import Credentials, bearer_token
 from mitmcodex.protocol.errors import Failure
@@ -23,18 +28,21 @@ from mitmcodex.protocol.routes import Route
 
 @attrs.define(eq=False)
 class Admission:
-    services: Services
+    settings: Callable[[], Settings]
+    is_configured: Callable[[], bool]
+    posts: PostServer
+    sockets: SocketServer
     name: str = "codex-admission"
     _undialled: weakref.WeakSet[connection.Server] = attrs.field(factory=weakref.WeakSet)
     _outgoing: dict[str, tuple[str, int]] = attrs.field(factory=dict)
 
     def next_layer(self, nextlayer: layer.NextLayer) -> None:
         context = nextlayer.context
-        if not self.services.is_configured:
+        if not self.is_configured():
             return
         if nextlayer.layer is None and self._is_token_host(context.server.address, nextlayer.data_client()):
             # Codex refreshes its own login here. That must neither be captured nor fail on a certificate.
-            nextlayer.layer = layers.TCPLayer(context, ignore=True)
+            seam.tunnel(nextlayer)
         else:
             seam.install(nextlayer, self._claim)
 
@@ -63,7 +71,7 @@ class Admission:
         """A request that got past the seam would get past the plugins too, so it goes no further."""
         request = flow.request
         if metadata.KEY in flow.metadata:
-            _hide_proxyauth(flow)
+            builtin.hide_proxyauth(flow)
         elif flow.live and not flow.is_replay and _route(request).name:
             if self._is_taken_over(request.host, request.port):
                 take_credentials(request)
@@ -76,10 +84,10 @@ class Admission:
             flow.response.headers.pop("set-cookie", None)
 
     def _claim(self, flow: http.HTTPFlow, arrival: seam.Arrival) -> seam.Serve | seam.Forward | seam.Hide | None:
-        request, settings = flow.request, self.services.settings
+        request, settings = flow.request, self.settings()
         route = _route(request)
         if request.url.partition("?")[0] == settings.token_url:
-            ctx.master.addons.get("proxyauth").requestheaders(flow)  # the one hook that it must not miss
+            builtin.require_proxyauth(flow)  # the one hook that it must not miss
             return seam.Hide()
         named = {request.host.lower().removesuffix("."), guard.host_of(arrival.host_header)}
         to_proxy = _is_this_proxy(request.host, request.port)
@@ -93,15 +101,15 @@ class Admission:
         if to_proxy and not route.name:
             return _refuse(errors.stop("there is nothing at this path. End the base URL in /backend-api/codex or /v1."))
         if given.get("upgrade", "").lower() != "websocket":
-            return seam.Serve(partial(posts.serve, self.services, own, request.url), settings.limits.body)
+            return seam.Serve(partial(self.posts.serve, own, request.url), settings.limits.body)
         if route.name != routes.RESPONSES:
             return self._forward(flow, route, own)
         if settings.websockets == "decline":
             return _refuse(errors.failure(426, "websockets_declined", "codex_websockets is decline. Use POST."))
-        return seam.Serve(partial(sockets.serve, self.services, own), settings.limits.body)
+        return seam.Serve(partial(self.sockets.serve, own), settings.limits.body)
 
     def _own_credentials(self, taken: dict[str, str], route: Route) -> Credentials:
-        token = self.services.settings.client_token
+        token = self.settings().client_token
         if token is not None and guard.is_token(bearer_token(taken), token):
             del taken["authorization"]  # it is for us, not for the backend
         taken.pop(headers.CLIENT_TOKEN, None)
@@ -109,9 +117,9 @@ class Admission:
 
     def _forward(self, flow: http.HTTPFlow, route: Route, own: Credentials) -> seam.Serve | seam.Forward:
         """Other sockets, such as realtime ones, are relayed by mitmproxy and never terminated."""
-        if self.services.recording:
+        if self.settings().playback:
             return _refuse(errors.failure(404, "not_recorded", "only the Responses socket can be replayed."))
-        settings = self.services.settings
+        settings = self.settings()
         if "api-key" in (offers := flow.request.headers.get(_SUBPROTOCOLS, "")):  # the browser way to send a key
             del flow.request.headers[_SUBPROTOCOLS]
             own = attrs.evolve(own, headers={**own.headers, _SUBPROTOCOLS: offers})
@@ -130,14 +138,14 @@ class Admission:
         return None if address in self._outgoing.values() else address[0]
 
     def _is_taken_over(self, host: str, port: int) -> bool:
-        if not self.services.is_configured or self._is_token_host((host, port), _TLS_RECORD):
+        if not self.is_configured() or self._is_token_host((host, port), _TLS_RECORD):
             return False
-        return host.lower().removesuffix(".") in self.services.settings.hosts or _is_this_proxy(host, port)
+        return host.lower().removesuffix(".") in self.settings().hosts or _is_this_proxy(host, port)
 
     def _is_token_host(self, address: connection.Address | None, first_bytes: bytes) -> bool:
         if address is None:
             return False
-        token_url = self.services.settings.token_url
+        token_url = self.settings().token_url
         is_tls = first_bytes.startswith(_TLS_RECORD)
         hosts = [_address(url) for url in (TOKEN_URL, token_url) if url.startswith("https:")]
         return is_tls and (address[0].lower(), address[1]) in hosts
@@ -147,17 +155,8 @@ _TLS_RECORD = b"\x16"
 _SUBPROTOCOLS = "sec-websocket-protocol"
 
 
-def _hide_proxyauth(flow: http.HTTPFlow) -> None:
-    """mitmproxy notes the password on the flow. A socket's turns have no header, so its handshake vouches for them."""
-    if login := flow.metadata.pop("proxyauth", None):
-        if "upgrade" in flow.request.headers:
-            ctx.master.addons.get("proxyauth").authenticated[flow.client_conn] = login
-    elif flow.live and "proxy-authorization" in flow.request.headers:
-        del flow.request.headers["proxy-authorization"]
-
-
 def _refuse(failure: Failure) -> seam.Serve:
-    return seam.Serve(partial(posts.refuse, failure))
+    return seam.Serve(partial(refuse, failure))
 
 
 def _route(request: http.Request) -> Route:
@@ -165,8 +164,8 @@ def _route(request: http.Request) -> Route:
 
 
 def _address(url: str) -> tuple[str, int]:
-    parts = urlsplit(url)
-    return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+    parts = URL(url)
+    return parts.raw_host or "", parts.port or 0
 
 
 def _plain(address: connection.Address) -> tuple[str, int]:
@@ -178,5 +177,4 @@ def _is_local(client: connection.Client) -> bool:
 
 
 def _is_this_proxy(host: str, port: int) -> bool:
-    listening = ctx.master.addons.get("proxyserver").listen_addrs()
-    return any(port == address[1] for address in listening) and guard.is_loopback(host)
+    return any(port == address[1] for address in builtin.listen_addresses()) and guard.is_loopback(host)

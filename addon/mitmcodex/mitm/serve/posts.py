@@ -3,23 +3,24 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Callable
 from functools import partial
 
 import attrs
 from mitmproxy import flow as flows
 from mitmproxy import http
-from mitmproxy.proxy.layers import http as h
 
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.mitm.flows import forwardable
 from mitmcodex.mitm.internals import hooks
 from mitmcodex.mitm.internals.seam import ClientStream
-from mitmcodex.mitm.messages import header_items
+from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.serve import offload
 from mitmcodex.mitm.serve.heartbeat import Heartbeat
-from mitmcodex.mitm.serve.turn_flows import TurnFlow
-from mitmcodex.mitm.services import Services
-from mitmcodex.pipeline.interfaces import Client
-from mitmcodex.protocol import errors, events, headers, jsontext, sse, workspaces
+from mitmcodex.mitm.serve.outbound import Outbound
+from mitmcodex.mitm.serve.turn_flows import TurnFlow, TurnRegister
+from mitmcodex.pipeline import steps
+from mitmcodex.protocol import errors, events, jsontext, sse, workspaces
 from mitmcodex.protocol.answer import Download
 from mitmcodex.protocol.compression import decompress
 from mitmcodex.protocol.credentials import Credentials
@@ -30,43 +31,46 @@ from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 
 _JSON = {"content-type": "application/json"}
-_STREAM = {"content-type": "text/event-stream"}
 _MAX_SHOWN_DOWNLOAD = 32 * MB
 
 
-async def serve(
-    services: Services, own: Credentials, arrived_at: str, flow: http.HTTPFlow, stream: ClientStream
-) -> None:
-    turn = await _read_turn(flow.request, stream.body, services.settings.limits.body)
-    watcher = TurnFlow(
-        services, turn, own, flow, redirected_to=None if flow.request.url == arrived_at else flow.request.url
-    )
-    if not turn.request.route.is_turn:
-        await _serve_sibling(services, watcher, stream, is_plain=arrived_at.startswith("http:"))
-        return
-    client = _Stream(stream, services.settings.keepalive) if turn.request.get("stream") is True else _Document(stream)
-    with contextlib.closing(client):
-        await services.pipeline().run(turn, own, client, watcher, watcher.scope)
-    offload.reclaim_if_large(len(turn.frame))
+@attrs.frozen
+class PostServer:
+    settings: Callable[[], Settings]
+    outbound: Callable[[], Outbound]
+    register: TurnRegister
+
+    async def serve(self, own: Credentials, arrived_at: str, flow: http.HTTPFlow, stream: ClientStream) -> None:
+        turn = await _read_turn(flow.request, stream.body, self.settings().limits.body)
+        outbound, redirected_to = self.outbound(), None if flow.request.url == arrived_at else flow.request.url
+        watcher = TurnFlow(turn, own, flow, outbound, self.register, redirected_to=redirected_to)
+        if not turn.request.route.is_turn:
+            await _serve_sibling(outbound, watcher, stream, is_plain=arrived_at.startswith("http:"))
+        elif turn.request.get("stream") is True:
+            with contextlib.closing(_Stream(stream, self.settings().keepalive)) as client:
+                await outbound.pipeline.run(turn, own, watcher.scope, client, watcher)
+        else:
+            await outbound.pipeline.run(turn, own, watcher.scope, _Document(stream), watcher)
 
 
 async def refuse(failure: Failure, flow: http.HTTPFlow, stream: ClientStream) -> None:
-    flow.request.data.content = b""
-    await hooks.run(h.HttpRequestHook(flow), may_pause=False)
+    flow.request.raw_content = b""
+    await hooks.run("request", flow, may_pause=False)
     flow.response = http.Response.make(failure.status, failure.as_body(), _JSON)
     await send_response(flow, stream)
 
 
 async def send_response(flow: http.HTTPFlow, stream: ClientStream) -> None:
     assert flow.response
-    await hooks.run(h.HttpResponseHeadersHook(flow), may_pause=False)
-    await hooks.run(h.HttpResponseHook(flow), may_pause=False)
-    kept = headers.forwardable(header_items(flow.response))
-    await stream.respond(flow.response.status_code, kept, flow.response.get_content(strict=False) or b"")
+    await hooks.run("responseheaders", flow, may_pause=False)
+    await hooks.run("response", flow, may_pause=False)
+    await stream.respond(
+        flow.response.status_code, forwardable(flow.response), flow.response.get_content(strict=False) or b""
+    )
 
 
 async def _read_turn(request: http.Request, body: bytes | None, limit: int) -> Turn:
-    route, kept = Route(request.method, request.path), headers.forwardable(header_items(request))
+    route, kept = Route(request.method, request.path), forwardable(request)
     encoding = request.headers.get("content-encoding", "")
     try:
         if body is None:
@@ -78,12 +82,8 @@ async def _read_turn(request: http.Request, body: bytes | None, limit: int) -> T
     return await offload.if_large(len(body), partial(Turn.posted, route, kept, body))
 
 
-async def _send_failure(stream: ClientStream, failure: Failure) -> None:
-    await stream.respond(failure.status, {**failure.headers, **_JSON}, failure.as_body())
-
-
 @attrs.define
-class _Stream(Client):
+class _Stream:
     """The status waits for the first output, so that a failure before then gets its own."""
 
     stream: ClientStream
@@ -95,7 +95,7 @@ class _Stream(Client):
         self._heartbeat = Heartbeat(lambda: stream.write(sse.encode([events.KEEPALIVE])))
 
     async def begin(self, turn: Turn) -> None:
-        await self.stream.respond(200, {**turn.reply.headers, **_STREAM})
+        await self.stream.respond(200, {**turn.reply.headers, **sse.HEADERS})
         self._heartbeat.start(self.keepalive)
 
     async def send(self, batch: list[Event]) -> list[Event]:
@@ -103,69 +103,65 @@ class _Stream(Client):
         await self.stream.write(sse.encode(batch))
         return batch
 
-    async def end(self, turn: Turn) -> None:
+    async def end(self, turn: Turn, ending: Failure | Event) -> None:
         self.close()
-        failure = turn.failure
-        if failure and not self.stream.responded:
-            if failure.stream:
-                await self.stream.respond(200, {**failure.headers, **_STREAM}, sse.encode(failure.stream))
-            else:
-                await _send_failure(self.stream, failure)
-            return
-        ending = (failure.stream or [failure.as_failed_response(turn.reply.id)])[-1] if failure else turn.reply.terminal
-        assert ending
-        await self.stream.write(sse.encode([ending]))
-        await self.stream.end()
+        if isinstance(ending, Event) or self.stream.responded:
+            if isinstance(ending, Failure):
+                ending = (ending.stream or [ending.as_failed_response(turn.reply.id)])[-1]
+            await self.stream.write(sse.encode([ending]))
+            await self.stream.end()
+        elif ending.stream:
+            await self.stream.respond(200, {**ending.headers, **sse.HEADERS}, sse.encode(ending.stream))
+        else:
+            await self.stream.respond(ending.status, ending.http_headers, ending.as_body())
 
     def close(self) -> None:
         self._heartbeat.stop()
 
 
 @attrs.define
-class _Document(Client):
+class _Document:
     """A client that did not ask for a stream gets the finished response, with its output filled in."""
 
     stream: ClientStream
 
-    async def end(self, turn: Turn) -> None:
-        if turn.failure:
-            await _send_failure(self.stream, turn.failure)
+    async def begin(self, turn: Turn) -> None:
+        pass
+
+    async def send(self, batch: list[Event]) -> list[Event]:
+        return batch
+
+    async def end(self, turn: Turn, ending: Failure | Event) -> None:
+        if isinstance(ending, Failure):
+            await self.stream.respond(ending.status, ending.http_headers, ending.as_body())
             return
-        assert turn.reply.terminal
-        response = jsontext.members(jsontext.members(turn.reply.terminal.data)["response"])
+        response = jsontext.members(jsontext.members(ending.data)["response"])
         response["output"] = jsontext.join_elements(item.raw for item in turn.reply.items)
         await self.stream.respond(200, {**turn.reply.headers, **_JSON}, jsontext.join_members(response))
 
-    def close(self) -> None:
-        pass
 
-
-async def _serve_sibling(services: Services, watcher: TurnFlow, stream: ClientStream, is_plain: bool) -> None:
-    turn, shown = watcher.turn, bytearray()
+async def _serve_sibling(outbound: Outbound, watcher: TurnFlow, stream: ClientStream, is_plain: bool) -> None:
+    turn, flow, shown, is_sent = watcher.turn, watcher.flow, bytearray(), False
     try:
-        download = await services.pipeline().fetch(turn, watcher.own, watcher, watcher.scope)
-        if download is None:
-            assert turn.failure
-            download = Download.of(turn.failure.status, {**turn.failure.headers, **_JSON}, turn.failure.as_body())
-        elif is_plain and turn.request.route.name == workspaces.ROUTE:
-            body = workspaces.with_origin(await download.read(MB), services.settings.backends.chatgpt)
-            download = Download.of(download.status, download.headers, body)
-        async with contextlib.aclosing(download.chunks):
-            await watcher.show_head(download.status, download.headers)
-            await stream.respond(download.status, download.headers)
-            async for chunk in download.chunks:
-                await stream.write(chunk)
-                if len(shown) < _MAX_SHOWN_DOWNLOAD:
-                    shown += chunk
-                if watcher.flow.error and not turn.failure:  # killed
-                    break
-    except Failure as failure:
-        turn.failure, watcher.flow.error = failure, flows.Error(failure.message)
-    except asyncio.CancelledError:
-        turn.cancelled = True
-        raise
+        with steps.ending(turn):
+            download = await outbound.pipeline.fetch(turn, watcher.own, watcher.scope, watcher)
+            if is_plain and turn.request.route.name == workspaces.ROUTE:
+                body = workspaces.with_origin(await download.read(MB), outbound.backends.chatgpt)
+                download = Download.of(download.status, download.headers, body)
+            async with contextlib.aclosing(download.chunks):
+                await watcher.show_head(download.status, download.headers)
+                await stream.respond(download.status, download.headers)
+                async for chunk in download.chunks:
+                    await stream.write(chunk)
+                    if len(shown) < _MAX_SHOWN_DOWNLOAD:
+                        shown += chunk
+                    if flow.error and not turn.failure:  # killed
+                        break
+            is_sent = True
+        if turn.failure and not is_sent:
+            flow.error = flows.Error(turn.failure.message)
     finally:
-        turn.seconds = time.time() - turn.started_at
+        turn.stop_clock(time.time())
         await watcher.finish(bytes(shown))
-    if not watcher.flow.error:  # else the connection is dropped, which is how HTTP says that a body is cut
+    if not flow.error:  # else the connection is dropped, which is how HTTP says that a body is cut
         await stream.end()

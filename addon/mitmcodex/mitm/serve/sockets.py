@@ -1,32 +1,36 @@
-"""Serve Codex's Responses WebSocket: one transcript, and one turn at a time."""
+"""Serve Codex's Responses WebSocket: one transcript, and one turn at a time.
+
+A session has three tasks. One reads the socket, so that pings and interrupts are seen while a turn streams, and queues
+the requests. One runs them through the pipeline in order, as its `Client`. One closes the socket when it is long idle.
+"""
 
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 
 import attrs
-from mitmproxy import http
-from mitmproxy.proxy.layers import http as h
-from mitmproxy.proxy.layers import websocket as layer
+from mitmproxy import connection, http
 from mitmproxy.websocket import WebSocketData
 from wsproto.frame_protocol import CloseReason
 from wsproto.utilities import generate_accept_token
 
 from mitmcodex.captures import metadata
 from mitmcodex.captures.metadata import TurnMetadata
-from mitmcodex.conversation.transcript import Transcript
+from mitmcodex.conversation.transcript import Budget, Transcript
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.mitm.flows import forwardable, header_items
 from mitmcodex.mitm.internals import hooks
+from mitmcodex.mitm.internals.messages import make_response
 from mitmcodex.mitm.internals.seam import ClientStream
-from mitmcodex.mitm.messages import header_items, make_response
+from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.serve import offload, posts
 from mitmcodex.mitm.serve.client_socket import ClientSocket
 from mitmcodex.mitm.serve.heartbeat import Heartbeat
-from mitmcodex.mitm.serve.turn_flows import TurnFlow
-from mitmcodex.mitm.services import Services
+from mitmcodex.mitm.serve.outbound import Outbound
+from mitmcodex.mitm.serve.turn_flows import TurnFlow, TurnRegister
 from mitmcodex.pipeline.cancellation import Interrupted
-from mitmcodex.pipeline.interfaces import Client
-from mitmcodex.protocol import errors, events, frames, headers
+from mitmcodex.protocol import errors, events, frames
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
@@ -41,53 +45,59 @@ IDLE_LIMIT = 2 * 3600
 """Codex opens a new socket, unasked and unharmed, when it finds an idle one closed."""
 
 
-async def serve(services: Services, own: Credentials, flow: http.HTTPFlow, stream: ClientStream) -> None:
-    request = flow.request
-    key = request.headers.get("sec-websocket-key")
-    if not key or request.method != "GET" or request.headers.get("sec-websocket-version") != "13":
-        await posts.refuse(errors.stop("this is not a WebSocket handshake of version 13."), flow, stream)
-        return
-    thread = one_line(request.headers.get("thread-id", ""))
-    flow.metadata[metadata.KEY] = TurnMetadata(kind="socket", thread=thread).dump()
-    flow.comment = flow.comment or f"socket of thread {thread or '-'}"
-    request.data.content = b""
-    task = asyncio.current_task()
-    assert task
-    hooks.on_kill(flow, task.cancel)
-    try:
-        await hooks.run(h.HttpRequestHook(flow))
-        if flow.response:  # another addon has answered
-            await posts.send_response(flow, stream)
-        else:
-            await _upgrade(services, own, flow, stream, key)
-    finally:
-        hooks.forget_kill(flow)
+@attrs.frozen
+class SocketServer:
+    settings: Callable[[], Settings]
+    outbound: Callable[[], Outbound]
+    register: TurnRegister
+    budget: Budget
 
+    async def serve(self, own: Credentials, flow: http.HTTPFlow, stream: ClientStream) -> None:
+        request = flow.request
+        key = request.headers.get("sec-websocket-key")
+        if not key or request.method != "GET" or request.headers.get("sec-websocket-version") != "13":
+            await posts.refuse(errors.stop("this is not a WebSocket handshake of version 13."), flow, stream)
+            return
+        thread = one_line(request.headers.get("thread-id", ""))
+        flow.metadata[metadata.KEY] = TurnMetadata(kind="socket", thread=thread).dump()
+        flow.comment = flow.comment or f"socket of thread {thread or '-'}"
+        request.raw_content = b""
+        task = asyncio.current_task()
+        assert task
+        hooks.on_kill(flow, task.cancel)
+        try:
+            await hooks.run("request", flow)
+            if flow.response:  # another addon has answered
+                await posts.send_response(flow, stream)
+            else:
+                await self._upgrade(own, flow, stream, key)
+        finally:
+            hooks.forget_kill(flow)
 
-async def _upgrade(services: Services, own: Credentials, flow: http.HTTPFlow, stream: ClientStream, key: str) -> None:
-    token = generate_accept_token(key.encode(errors="replace")).decode()
-    accept = {"upgrade": "websocket", "connection": "Upgrade", "sec-websocket-accept": token}
-    flow.response = make_response(101, accept, b"")
-    flow.response.timestamp_end = time.time()
-    flow.websocket = WebSocketData()
-    socket = ClientSocket(services, flow, stream, flow.websocket)
-    handshake = headers.forwardable(header_items(flow.request))
-    transcript = Transcript(flow.id, handshake, flow.request.path, services.budget)
-    try:
-        await hooks.run(h.HttpResponseHeadersHook(flow))
-        await hooks.run(h.HttpResponseHook(flow))
-        await stream.respond(101, dict(header_items(flow.response)))
-        await hooks.run(layer.WebsocketStartHook(flow))
-        await Session(services, own, socket, transcript).run()
-    finally:
-        await socket.show_end()
+    async def _upgrade(self, own: Credentials, flow: http.HTTPFlow, stream: ClientStream, key: str) -> None:
+        token = generate_accept_token(key.encode(errors="replace")).decode()
+        accept = {"upgrade": "websocket", "connection": "Upgrade", "sec-websocket-accept": token}
+        flow.response = make_response(101, accept, b"")
+        flow.response.timestamp_end = time.time()
+        flow.websocket = WebSocketData()
+        socket = ClientSocket(self.settings, flow, stream, flow.websocket)
+        handshake = forwardable(flow.request)
+        transcript = Transcript(flow.id, handshake, flow.request.path, self.budget)
+        try:
+            await hooks.run("responseheaders", flow)
+            await hooks.run("response", flow)
+            await stream.respond(101, dict(header_items(flow.response)))
+            await hooks.run("websocket_start", flow)
+            await Session(self.settings, self.outbound, self.register, own, socket, transcript).run()
+        finally:
+            await socket.show_end()
 
 
 @attrs.define(eq=False)
-class Session(Client):
-    """It keeps reading while a turn streams, for pings and interrupts."""
-
-    services: Services
+class Session:
+    settings: Callable[[], Settings]
+    outbound: Callable[[], Outbound]
+    register: TurnRegister
     own: Credentials
     socket: ClientSocket
     transcript: Transcript
@@ -101,8 +111,8 @@ class Session(Client):
 
     async def run(self) -> None:
         self._heartbeat = Heartbeat(lambda: self.socket.write([events.KEEPALIVE]))
-        if self.services.settings.websockets == "relay":
-            self._relay = Relay(self.services.https, self.services.settings.network)
+        if self.settings().websockets == "relay" and (https := self.outbound().https):
+            self._relay = Relay(https, self.settings().network)
         tasks = [asyncio.create_task(work) for work in (self._read(), self._work(), self._close_when_idle())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -123,22 +133,18 @@ class Session(Client):
         unsent, self._unsent = self._unsent, []
         return await self.socket.send(unsent + batch)
 
-    async def end(self, turn: Turn) -> None:
+    async def end(self, turn: Turn, ending: Failure | Event) -> None:
         self._heartbeat.stop()
         self._running = None
-        if turn.failure:
-            ending = list(turn.failure.stream) or [turn.failure.as_frame()]
-        else:
-            assert turn.reply.terminal
-            ending = [turn.reply.terminal]
-        await self.send(ending)
+        self.transcript.end(turn)
+        await self.send(list(ending.stream) or [ending.as_frame()] if isinstance(ending, Failure) else [ending])
 
     async def _read(self) -> None:
         async for message in self.socket.messages():
             frame = Event.parse(message) if isinstance(message, bytes) else None
             if frame is None or frame.type in (frames.CREATE, ""):
                 self._waiting_bytes += len(frame.data) if frame else 0
-                too_much = self._waiting_bytes > self.services.settings.limits.body
+                too_much = self._waiting_bytes > self.settings().limits.body
                 if too_much or self._waiting.qsize() >= MAX_WAITING_FRAMES:
                     await self.socket.close(
                         CloseReason.POLICY_VIOLATION, "Too many requests are waiting on this socket."
@@ -153,9 +159,8 @@ class Session(Client):
     async def _interrupt(self, response_id: str) -> None:
         running = self._running
         if running and running.turn.reply.id in (response_id, "") and response_id != self.transcript.response_id:
-            running.turn.reply.id = response_id
             self._unsent.append(events.interrupt_accepted(response_id))
-            running.scope.cancel(Interrupted())
+            running.scope.cancel(Interrupted(response_id))
         else:  # it has ended already, and the client still waits to hear back
             await self.socket.send([events.interrupt_accepted(response_id)])
 
@@ -185,7 +190,7 @@ class Session(Client):
             turn = self.transcript.complete(
                 *await offload.if_large(len(message), lambda: self.transcript.read(message))
             )
-        watcher = self._running = TurnFlow.on_socket(self.services, turn, self.own, self.socket.flow.client_conn)
-        self._heartbeat.start(self.services.settings.keepalive)
-        await self.services.pipeline(self._relay).run(turn, self.own, self, watcher, watcher.scope)
-        self.transcript.end(turn)
+        flow = http.HTTPFlow(self.socket.flow.client_conn, connection.Server(address=None), live=True)
+        watcher = self._running = TurnFlow(turn, self.own, flow, outbound := self.outbound(), self.register)
+        self._heartbeat.start(self.settings().keepalive)
+        await outbound.over(self._relay).run(turn, self.own, watcher.scope, self, watcher)

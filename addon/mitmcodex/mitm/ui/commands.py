@@ -5,16 +5,18 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import attrs
 from mitmproxy import command, ctx, log, types
 from mitmproxy import flow as flows
 from mitmproxy.exceptions import CommandError
 
-from mitmcodex.accounts.exhaustion import local_time
-from mitmcodex.accounts.status import status_of
+from mitmcodex.accounts.account import Account
+from mitmcodex.accounts.status import local_time, status_of
 from mitmcodex.accounts.store import StoreError
 from mitmcodex.display import layout, listing, pages
-from mitmcodex.mitm.serve.turn_flows import metadata_of
-from mitmcodex.mitm.services import Services
+from mitmcodex.mitm.flows import metadata_of
+from mitmcodex.mitm.internals import builtin
+from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.ui import threads, views
 from mitmcodex.mitm.ui.log import say
 from mitmcodex.protocol.text import counted
@@ -28,17 +30,15 @@ def _command[Method](name: str) -> Callable[[Method], Method]:
     return decorate
 
 
+@attrs.define(eq=False, slots=False)
 class Commands:
-    name = "codex-commands"
-
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    _settings: Callable[[], Settings]
+    _accounts: Callable[[], list[Account]]
+    name: str = "codex-commands"
 
     def running(self) -> None:
-        keymap = getattr(ctx.master, "keymap", None)  # only the console has one
         for context in ("flowlist", "flowview"):
-            if keymap is not None and not keymap.get(context, _SHOW_KEY):
-                keymap.add(_SHOW_KEY, "codex.show @focus", [context], "Show this Codex turn")
+            builtin.bind_unless_taken(_SHOW_KEY, "codex.show @focus", context, "Show this Codex turn")
 
     @_command("codex.show")
     def show(self, flow: flows.Flow) -> Sequence[str]:
@@ -70,12 +70,12 @@ class Commands:
     @_command("codex.pool")
     def pool(self) -> Sequence[str]:
         """Show each account's state and quota."""
-        if self._services.recording:
+        if self._settings().playback:
             return ["The pool is not in use: answers come from codex_replay."]
-        if not self._services.uses_pool:
+        if not self._settings().pool:
             return ["The pool is not in use: codex_pool is false."]
         try:
-            accounts = [status_of(account, time.time()) for account in self._services.ledger.accounts()]
+            accounts = [status_of(account, time.time()) for account in self._accounts()]
         except StoreError as error:
             raise CommandError(str(error)) from None
         lines = []

@@ -1,71 +1,68 @@
-"""What the terminal shows: how to point Codex here, and one line for each turn."""
+"""What the terminal shows: how to point Codex here, one line for each turn, and history faults as they happen."""
 
 import logging
 import sys
 import time
-from collections.abc import Callable
 
 import attrs
-from mitmproxy import ctx, flow, http
+from mitmproxy import ctx, http
 
-from mitmcodex.accounts.store import StoreError
 from mitmcodex.captures import metadata
-from mitmcodex.mitm.serve.turn_flows import kind_of
-from mitmcodex.mitm.services import Services
+from mitmcodex.conversation.turn import Turn
+from mitmcodex.lint.checker import Checker
+from mitmcodex.mitm.flows import kind_of
+from mitmcodex.mitm.internals import builtin
 from mitmcodex.protocol.text import one_line
 
 logger = logging.getLogger(__name__)
 
 
+_MAX_WARNINGS = 5
+"""For one turn. A history that was cut in two can have thousands of faults."""
+
+
 @attrs.define(eq=False)
-class Report:
-    services: Services
-    name: str = "codex-report"
+class TurnLog:
+    name: str = "codex-log"
+    _checker: Checker = attrs.field(factory=lambda: Checker(trusts_deltas=True))
 
     def running(self) -> None:
-        if dumper := ctx.master.addons.get("dumper"):
-            dumper.match = _without_turns(type(dumper).match.__get__(dumper))
-        listening = ctx.master.addons.get("proxyserver").listen_addrs()
-        if listening and self.services.is_configured:
-            host, port = min(listening, key=lambda address: ":" in address[0])[:2]
-            host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
-            say(f"mitmcodex {self._source()}. Put this line at the top of Codex's config.toml:")
-            say(f'openai_base_url = "http://{host}:{port}/backend-api/codex"')
+        """At its default detail, mitmdump would bury each turn's line under a line for every frame."""
+        builtin.dump_only(lambda flow: kind_of(flow) not in ("turn", "socket") or ctx.options.flow_detail > 1)
 
     def response(self, flow: http.HTTPFlow) -> None:
         """The line takes the place of mitmdump's own, so -q and filters apply. The UIs show it as a comment."""
         if kind_of(flow) == "turn" and not (known := flow.metadata[metadata.KEY]).get("prewarm"):
-            dumper = ctx.master.addons.get("dumper")
-            if dumper and type(dumper).match(dumper, flow):
+            if output := builtin.dump_output(flow):
                 clock = time.strftime("%H:%M:%S", time.localtime(flow.request.timestamp_start))
-                dumper.outfp.write(_encodable(f"[{clock}] {one_line(str(known.get('comment', '')), 1000)}\n"))
-                dumper.outfp.flush()
+                output.write(_encodable(f"[{clock}] {one_line(str(known.get('comment', '')), 1000)}\n"))
+                output.flush()
 
     error = response
 
-    def _source(self) -> str:
-        if self.services.recording:
-            return "answers from a recording"
-        try:
-            accounts = self.services.ledger.accounts() if self.services.uses_pool else []
-        except StoreError as error:
-            logger.error(f"mitmcodex: {error}")
-            return "cannot open its pool"
-        return f"uses the accounts {', '.join(a.name for a in accounts)}" if accounts else "uses Codex's own login"
+    def check(self, turn: Turn) -> None:
+        faults = self._checker.check(turn) if turn.request.route.is_turn else []
+        lines = [f"{fault.kind}: {fault.message}" for fault in faults[:_MAX_WARNINGS]]
+        if len(faults) > _MAX_WARNINGS:
+            lines.append(f"{len(faults) - _MAX_WARNINGS} more. `mitmcodex lint` lists them all, from a capture.")
+        for line in lines:
+            say(f"History fault in thread {one_line(turn.request.thread) or '-'}: {line}", logging.WARNING)
+
+
+def say_base_url(source: str) -> None:
+    host, port = min(builtin.listen_addresses(), key=lambda address: ":" in address[0])[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    say(f"mitmcodex {source}. Put this line at the top of Codex's config.toml:")
+    say(f'openai_base_url = "http://{host}:{port}/backend-api/codex"')
 
 
 def say(line: str, level: int = logging.INFO) -> None:
     """Log a line that any console can encode, and that a pipe gets at once."""
     logger.log(level, _encodable(line))
-    if ctx.master.addons.get("dumper"):
+    if builtin.is_mitmdump():
         sys.stdout.flush()
 
 
 def _encodable(text: str) -> str:
     encoding = getattr(sys.stdout, "encoding", None) or "ascii"
     return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def _without_turns(match: Callable[[flow.Flow], bool]) -> Callable[[flow.Flow], bool]:
-    """At its default detail, mitmdump would mark_dead each turn's line under a line for every frame."""
-    return lambda shown: (kind_of(shown) not in ("turn", "socket") or ctx.options.flow_detail > 1) and match(shown)

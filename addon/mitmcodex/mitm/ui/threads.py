@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from mitmproxy import ctx
 from mitmproxy import flow as flows
 from mitmproxy.exceptions import CommandError
 
@@ -11,7 +10,8 @@ from mitmcodex.display import listing
 from mitmcodex.display.diff_page import TurnDiff, can_be_previous
 from mitmcodex.display.layout import Section
 from mitmcodex.mitm.files.flowfile import record_of
-from mitmcodex.mitm.serve.turn_flows import metadata_of
+from mitmcodex.mitm.flows import metadata_of
+from mitmcodex.mitm.internals.builtin import listed_flows
 
 NOT_A_TURN = "This flow is not one of Codex's turns. Choose a POST to /responses."
 
@@ -33,8 +33,7 @@ def flows_beside(flow: flows.Flow) -> Iterator[flows.Flow]:
     if known is None or known.kind not in ("turn", "socket"):
         raise CommandError(NOT_A_TURN)
     thread = listing.thread_of(known) or flow.id
-    view = ctx.master.addons.get("view")
-    for other in sorted(view.resolve("@all") if view is not None else [flow], key=lambda f: f.timestamp_created):
+    for other in sorted(listed_flows() or [flow], key=lambda f: f.timestamp_created):
         if (meta := metadata_of(other)) and meta.kind == "turn" and listing.thread_of(meta) == thread:
             yield other
 

@@ -5,7 +5,8 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.contentviews import Contentview, Metadata
 
 from mitmcodex.display import layout, pages, rendering
-from mitmcodex.mitm.serve.turn_flows import kind_of, metadata_of
+from mitmcodex.mitm.flows import kind_of, metadata_of
+from mitmcodex.mitm.internals import builtin
 from mitmcodex.mitm.ui import threads
 from mitmcodex.protocol import routes
 from mitmcodex.protocol.text import printable
@@ -17,8 +18,7 @@ _WIDTH_IN_MITMWEB = 76
 
 
 def width() -> int:
-    console = getattr(ctx.master, "ui", None)
-    return console.get_cols_rows()[0] - 1 if console else _WIDTH_IN_MITMWEB
+    return columns - 1 if (columns := builtin.console_width()) else _WIDTH_IN_MITMWEB
 
 
 class TranscriptView(Contentview):
@@ -87,17 +87,15 @@ class Views:
                 contentviews.add(view)
 
     def running(self) -> None:
-        if ctx.master.addons.get("consoleaddon"):
-            ctx.master.addons.get("view").focus.sig_change.connect(self._redraw)
+        builtin.on_console_focus(self._redraw)
 
     def response(self, flow: http.HTTPFlow) -> None:
-        if ctx.master.addons.get("consoleaddon") and ctx.master.addons.get("view").focus.flow is flow:
+        if builtin.console_focus() is flow:
             self._redraw()
 
     error = response
 
     def _redraw(self) -> None:
         """The console caches a view by the message's bytes, but ours also tell of attempts, verdicts and outcome."""
-        focused = ctx.master.addons.get("view").focus.flow
-        if focused and kind_of(focused) == "turn":
-            contentviews.registry.on_change.send(self._views[0])
+        if (focused := builtin.console_focus()) and kind_of(focused) == "turn":
+            builtin.redraw(self._views[0])

@@ -9,9 +9,9 @@ import attrs
 from mitmcodex.plugins.api import Plugin, PluginError, Rewrite
 from mitmcodex.plugins.editing import canonical
 from mitmcodex.plugins.memo import Memo
-from mitmcodex.plugins.views import TurnView, tool_name
+from mitmcodex.plugins.views import TurnView
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.items import TOOL_LISTS, Item
+from mitmcodex.protocol.items import TOOL_LISTS, Item, tool_name
 from mitmcodex.protocol.jsontext import as_list, as_object
 
 

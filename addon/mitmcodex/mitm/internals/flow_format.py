@@ -8,10 +8,15 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import attrs
-from mitmproxy.io import tnetstring
+from mitmproxy import flow as flows
+from mitmproxy import http
+from mitmproxy.io import compat, tnetstring
+from mitmproxy.websocket import WebSocketMessage
 
 _LENGTH = re.compile(rb"(\d{1,12}):").match
 _DICT = b"}"
+# The parts of a flow that can be of any size. They stay in the file until it is known that they are wanted.
+_BULK = {"request": "content", "response": "content", "websocket": "messages"}
 
 
 class Cut(ValueError):
@@ -59,3 +64,36 @@ class Span:
     def is_dict(self) -> bool:
         self.file.seek(self.end)
         return self.file.read(1) == _DICT
+
+
+def without_bulk(members: dict[str, Span]) -> tuple[http.HTTPFlow, dict[str, Span]]:
+    state: dict[str | bytes, object] = {}
+    bulk = {}
+    for name, span in members.items():
+        if name in _BULK and span.is_dict:
+            parts = span.members()
+            bulk[name] = parts.pop(_BULK[name])
+            empty: object = [] if name == "websocket" else None
+            state[name] = {key: part.load() for key, part in parts.items()} | {_BULK[name]: empty}
+        else:
+            state[name] = None if name == "backup" else span.load()
+    flow = flows.Flow.from_state(compat.migrate_flow(state))
+    assert isinstance(flow, http.HTTPFlow)
+    return flow, bulk
+
+
+def with_bodies(flow: http.HTTPFlow, bulk: dict[str, Span]) -> http.HTTPFlow:
+    flow.request.raw_content = bulk["request"].load()
+    if flow.response:
+        flow.response.raw_content = bulk["response"].load()
+    return flow
+
+
+def message_in(span: Span) -> WebSocketMessage:
+    message: WebSocketMessage = WebSocketMessage.from_state(span.load())
+    return message
+
+
+def forget_backup(flow: flows.Flow) -> None:
+    """The flow as it was before an edit would be saved with it."""
+    flow._backup = None

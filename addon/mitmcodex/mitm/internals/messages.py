@@ -1,16 +1,17 @@
-"""mitmproxy's HTTP messages, to and from plain values."""
+"""Build mitmproxy's HTTP messages without their constructors.
+
+Those check types by catching errors. The tracebacks are reference cycles, which keep the caller's turn, megabytes and
+all, until the next collection.
+"""
 
 import time
-from collections.abc import Iterator
 from functools import lru_cache
 from urllib.parse import urlsplit
 
 from mitmproxy import http
+from yarl import URL
 
-from mitmcodex.protocol import headers
 from mitmcodex.protocol.headers import Headers
-
-_SECRET_HEADERS = headers.CREDENTIALS | {headers.CLIENT_TOKEN}
 
 
 def make_request(method: str, url: str, request_headers: Headers) -> http.Request:
@@ -26,24 +27,7 @@ def make_response(status: int, response_headers: Headers, body: bytes | None = N
     return _unchecked(http.Response, data=data)
 
 
-def header_items(message: http.Message) -> Iterator[tuple[str, str]]:
-    for name, value in message.headers.fields:
-        yield name.decode("latin-1").lower(), value.decode(errors="replace")
-
-
-def take_credentials(request: http.Request) -> dict[str, str]:
-    taken = {name: value for name, value in header_items(request) if name in _SECRET_HEADERS}
-    for name in taken:
-        del request.headers[name]
-    return taken
-
-
 def _unchecked[T](kind: type[T], **fields: object) -> T:
-    """mitmproxy's constructors check types by catching errors.
-
-    That is slow, and the tracebacks are reference cycles that keep the caller's turn, megabytes and all,
-    until the next collection.
-    """
     made = object.__new__(kind)
     vars(made).update(fields)
     return made
@@ -57,7 +41,7 @@ def _common(given: Headers, body: bytes | None) -> dict[str, object]:
 
 @lru_cache(maxsize=16)
 def _split(url: str) -> tuple[bytes, str, int, str, bytes]:
-    parts = urlsplit(url)
-    path = url.partition(parts.netloc)[2].encode(errors="surrogateescape")
-    port = parts.port or (443 if parts.scheme == "https" else 80)
-    return parts.scheme.encode(), parts.hostname or "", port, parts.netloc, path
+    parts = URL(url, encoded=True)
+    authority = urlsplit(url).netloc
+    path = url.partition(authority)[2].encode(errors="surrogateescape")
+    return parts.scheme.encode(), parts.raw_host or "", parts.port or 0, authority, path

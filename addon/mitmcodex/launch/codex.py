@@ -1,4 +1,4 @@
-"""Point one Codex command at the proxy, through its command line alone."""
+"""Find Codex, and point one command of it at the proxy through its command line alone."""
 
 import contextlib
 import itertools
@@ -20,6 +20,18 @@ from mitmcodex.protocol.text import decode_saved
 
 # `codex`, `codex.cmd`, `npx @openai/codex@latest`, or a release's `codex-x86_64-…`.
 _CODEX = re.compile(r"codex(@.*|\.(exe|cmd|js)|-(x86_64|aarch64)-.*)?", re.IGNORECASE)
+
+
+def find_codex() -> Path | None:
+    """The Codex that MITMCODEX_CODEX names, or the one from the `openai-codex-cli-bin` package, or the one on PATH."""
+    if named := os.environ.get("MITMCODEX_CODEX"):
+        return Path(named)
+    with contextlib.suppress(ImportError, FileNotFoundError):
+        from codex_cli_bin import bundled_codex_path
+
+        return Path(bundled_codex_path())
+    found = shutil.which("codex")
+    return Path(found) if found else None
 
 
 @attrs.frozen

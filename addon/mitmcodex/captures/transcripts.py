@@ -1,0 +1,60 @@
+"""Follow a capture's sockets as the proxy did, to get back the turns that its clients meant and saw."""
+
+import math
+import sys
+
+from cachetools import LRUCache
+
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.conversation.reply import AssembledReply
+from mitmcodex.conversation.transcript import Budget, Transcript
+from mitmcodex.conversation.turn import Turn
+from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.limits import Limits
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.routes import Route
+
+NO_LIMITS = Limits(sys.maxsize, sys.maxsize, sys.maxsize)
+"""A capture does not say which were set. A turn that they refused has its captured refusal."""
+_OVERHEAD = 300
+
+
+class Transcripts:
+    """Give it the turns in the file's order. Past `max_bytes`, it forgets the sockets that have been idle longest."""
+
+    def __init__(self, max_bytes: float = math.inf) -> None:
+        def size_of(transcript: Transcript) -> float:
+            return min(max_bytes, sum(len(item.raw) + _OVERHEAD for item in transcript.items) + _OVERHEAD)
+
+        self._by_socket: LRUCache[str, Transcript] = LRUCache(max_bytes, size_of)
+
+    def begin(self, captured: CapturedTurn) -> Turn:
+        """A new turn from the client's own frame."""
+        meta = captured.meta
+        if meta.socket:
+            return self._of(meta.socket, captured).begin(captured.frame)
+        return Turn.posted(Route(captured.method, meta.target), meta.client_headers, captured.frame)
+
+    def end(self, captured: CapturedTurn, request: Request, complete: bool) -> Turn:
+        """The turn for `request` as it ended in the capture, which is what later frames build on."""
+        meta = captured.meta
+        turn = Turn(
+            request,
+            socket=meta.socket,
+            incremental=meta.incremental,
+            complete=complete,
+            prewarm=meta.prewarm,
+            reply=AssembledReply(id=meta.response_id, items=captured.reply.items[: meta.delivered_items]),
+            failure=Failure(0, {"type": meta.error_code, "message": meta.error_message}) if meta.error_code else None,
+            outcome=meta.outcome,
+            started_at=captured.started_at,
+        )
+        if meta.socket:
+            transcript = self._of(meta.socket, captured)
+            transcript.end(turn)
+            self._by_socket[meta.socket] = transcript
+        return turn
+
+    def _of(self, socket: str, captured: CapturedTurn) -> Transcript:
+        meta = captured.meta
+        return self._by_socket.get(socket) or Transcript(socket, meta.client_headers, meta.target, Budget(NO_LIMITS))

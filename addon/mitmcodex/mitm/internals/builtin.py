@@ -1,0 +1,86 @@
+"""What we ask of mitmproxy's own addons and UIs, none of which has a public interface."""
+
+from collections.abc import Callable
+from typing import TextIO
+
+from mitmproxy import connection, contentviews, ctx, http
+from mitmproxy.flow import Flow
+from mitmproxy.utils.human import parse_size as parse_size
+
+
+def is_exiting() -> bool:
+    """The `done` hook also runs when a script is reloaded."""
+    return ctx.master.should_exit.is_set()
+
+
+def has_startup_errors() -> bool:
+    return bool(ctx.master.addons.get("errorcheck").logger.has_errored)
+
+
+def listen_addresses() -> list[connection.Address]:
+    return list(ctx.master.addons.get("proxyserver").listen_addrs())
+
+
+def require_proxyauth(flow: http.HTTPFlow) -> None:
+    ctx.master.addons.get("proxyauth").requestheaders(flow)
+
+
+def hide_proxyauth(flow: http.HTTPFlow) -> None:
+    """mitmproxy notes the password on the flow. A socket's turns have no header, so its handshake vouches for them."""
+    if login := flow.metadata.pop("proxyauth", None):
+        if "upgrade" in flow.request.headers:
+            ctx.master.addons.get("proxyauth").authenticated[flow.client_conn] = login
+    elif flow.live and "proxy-authorization" in flow.request.headers:
+        del flow.request.headers["proxy-authorization"]
+
+
+def is_mitmdump() -> bool:
+    return ctx.master.addons.get("dumper") is not None
+
+
+def dump_only(wanted: Callable[[Flow], bool]) -> None:
+    if dumper := ctx.master.addons.get("dumper"):
+        dumper.match = lambda flow: wanted(flow) and type(dumper).match(dumper, flow)
+
+
+def dump_output(flow: Flow) -> TextIO | None:
+    """Where mitmdump would print this flow, but for `dump_only`. None under -q, a filter or a UI."""
+    dumper = ctx.master.addons.get("dumper")
+    return dumper.outfp if dumper and type(dumper).match(dumper, flow) else None
+
+
+def listed_flows() -> list[Flow]:
+    """All that a UI holds, whatever its filter."""
+    view = ctx.master.addons.get("view")
+    return [] if view is None else list(view.resolve("@all"))
+
+
+def listed_flow(flow_id: str) -> Flow | None:
+    view = ctx.master.addons.get("view")
+    return None if view is None else view.get_by_id(flow_id)
+
+
+def console_focus() -> Flow | None:
+    return ctx.master.addons.get("view").focus.flow if _is_console() else None
+
+
+def console_width() -> int | None:
+    return vars(ctx.master)["ui"].get_cols_rows()[0] if _is_console() else None
+
+
+def on_console_focus(then: Callable[[], None]) -> None:
+    if _is_console():
+        ctx.master.addons.get("view").focus.sig_change.connect(then)
+
+
+def bind_unless_taken(key: str, command: str, context: str, text: str) -> None:
+    if _is_console() and not (keymap := vars(ctx.master)["keymap"]).get(context, key):
+        keymap.add(key, command, [context], text)
+
+
+def redraw(view: contentviews.Contentview) -> None:
+    contentviews.registry.on_change.send(view)
+
+
+def _is_console() -> bool:
+    return ctx.master.addons.get("consoleaddon") is not None

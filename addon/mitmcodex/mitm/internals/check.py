@@ -1,0 +1,70 @@
+"""The private parts of mitmproxy that this folder uses. It imports none of the code that would fail without them."""
+
+import dis
+import inspect
+import pkgutil
+import sys
+from types import FunctionType
+
+_PARTS = {
+    "addonmanager": "traverse",
+    "addonmanager:AddonManager": "chain lookup trigger",
+    "addons.dumper:Dumper": "match outfp",
+    "addons.errorcheck:ErrorCheck": "logger",
+    "addons.errorcheck:ErrorCheckHandler": "has_errored",
+    "addons.next_layer:NextLayer": "next_layer",
+    "addons.proxyauth:ProxyAuth": "authenticated requestheaders",
+    "addons.proxyserver:Proxyserver": "connections listen_addrs",
+    "addons.save:Save": "active_flows current_path save_flow stream",
+    "addons.view:Focus": "flow sig_change",
+    "addons.view:View": "focus get_by_id resolve",
+    "contentviews._registry:ContentviewRegistry": "on_change",
+    "flow:Flow": "_backup from_state wait_for_resume",
+    "http:RequestData": "authority content headers host http_version method path port scheme trailers",
+    "http:ResponseData": "content headers http_version reason status_code trailers",
+    "io.compat": "migrate_flow",
+    "io.io:FilteredFlowWriter": "fo",
+    "io.tnetstring": "parse",
+    "master:Master": "should_exit",
+    "optmanager:OptManager": "deferred process_deferred",
+    "proxy.commands": "StartHook",
+    "proxy.events": "MessageInjected Start",
+    "proxy.layers": "TCPLayer",
+    "proxy.layers.http": "ErrorCode HTTPMode HttpRequestHeadersHook HttpResponseHook RequestData RequestEndOfMessage "
+    "RequestHeaders RequestProtocolError ResponseData ResponseEndOfMessage ResponseHeaders ResponseProtocolError "
+    "SendHttp",
+    "proxy.layers.http._http2:Http2Connection": "h2_conn",
+    "proxy.layers.http._http_h2:BufferedH2Connection": "stream_buffers",
+    "proxy.layers.http:HttpLayer": "_handle_event connections event_to_child make_stream streams",
+    "proxy.layers.http:HttpStream": "_handle_event check_body_size client_state request_body_buf start_request_stream "
+    "state_consume_request_body",
+    "proxy.server:ConnectionHandler": "drain_writers server_event timeout_watchdog transports",
+    "proxy.server:TimeoutWatchdog": "register_activity timeout",
+    "utils.human": "parse_size",
+}
+_CONSOLE_PARTS = {"tools.console.keymap:Keymap": "add get", "tools.console.master:ConsoleMaster": "keymap ui"}
+
+
+def missing() -> list[str]:
+    has_console = "mitmproxy.tools.console.master" in sys.modules  # mitmdump should not pay for importing it
+    parts = _PARTS | (_CONSOLE_PARTS if has_console else {})
+    return [f"{owner}.{name}" for owner, names in parts.items() for name in names.split() if not _has(owner, name)]
+
+
+def _has(owner: str, name: str) -> bool:
+    """An instance's attribute shows in its class's annotations, or in a method that sets it."""
+    try:
+        found = pkgutil.resolve_name(f"mitmproxy.{owner}")
+    except (ImportError, AttributeError):
+        return False
+    if hasattr(found, name):
+        return True
+    bases = getattr(found, "__mro__", ())
+    methods = [member for base in bases for member in vars(base).values() if inspect.isfunction(member)]
+    is_annotated = any(name in inspect.get_annotations(base) for base in bases)
+    return is_annotated or any(_sets(inspect.unwrap(method), name) for method in methods)
+
+
+def _sets(method: FunctionType, name: str) -> bool:
+    steps = dis.get_instructions(method) if name in method.__code__.co_names else ()
+    return any(step.opname == "STORE_ATTR" and step.argval == name for step in steps)

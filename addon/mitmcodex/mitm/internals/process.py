@@ -1,0 +1,23 @@
+"""All that mitmcodex changes for the whole process. docs/architecture.md says what each gains."""
+
+import asyncio
+import gc
+import logging
+import sys
+
+
+def before_imports() -> None:
+    # httpx imports its command line, and with it rich and pygments, unless that fails.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
+
+def once_loaded() -> None:
+    sys.setswitchinterval(0.001)  # how long a busy thread keeps the loop waiting, after each of its system calls
+    gc.freeze()  # a full collection would walk all of mitmproxy's modules again
+
+
+def at_exit() -> None:
+    """Early releases of Python 3.12 print a traceback for each connection that is still open."""
+    logging.getLogger("asyncio").addFilter(
+        lambda record: not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+    )

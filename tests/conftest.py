@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from mitmcodex.testing import Codex, FakeBackend, Proxy, ScriptedClient, find_codex
-from tests.support import SCRIPT, need
+from tests.support import ROOT, SCRIPT, need
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
@@ -79,8 +79,17 @@ def client(proxy, connect):
     return connect(proxy)
 
 
+@pytest.fixture(params=["pypi-codex", "newest-codex"])
+def real_codex(request, monkeypatch):
+    """Runs the test with each Codex: the pinned one from PyPI, and the newest, which scripts/install-tools gets."""
+    monkeypatch.delenv("MITMCODEX_CODEX", raising=False)
+    if request.param == "newest-codex":
+        newest = next(ROOT.glob(".tools/codex/node_modules/@openai/codex-*/vendor/*/bin/codex"), None)
+        monkeypatch.setenv("MITMCODEX_CODEX", str(need("The newest Codex (npm @openai/codex)", newest)))
+    return need("Codex (openai-codex-cli-bin)", find_codex())
+
+
 @pytest.fixture
-def start_codex(backend, me, cleanup):
+def start_codex(backend, me, cleanup, real_codex):
     """start_codex(proxy, **codex_options) gives real Codex with the login `me`."""
-    need("Codex (openai-codex-cli-bin)", find_codex())
     return lambda proxy, **options: cleanup.enter_context(Codex(proxy.base_url, backend, me, **options))

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from mitmcodex.testing import Reply, ScriptedClient
-from tests.support import eventually, mitmcodex, write_addon
+from tests.support import announcer, eventually, mitmcodex, write_addon
 
 user = ScriptedClient.user
 TRANSPORTS = pytest.mark.parametrize("transport", ["socket", "post"])
@@ -357,33 +357,29 @@ def test_a_plan_without_codex_is_not_called_a_usage_limit(enrol, client, backend
     assert (refused["code"], "(usage_not_included)" in refused["message"]) == ("invalid_prompt", True)
 
 
-@pytest.fixture
-def slow_usage(backend):
-    """The usage endpoint answers late, as the real one does. It holds up the fake, which only widens the race."""
-
-    def usage(request):
-        time.sleep(0.5)
-        return Reply(body=next(account for account in backend.accounts if account.name == request.account).usage())
-
-    backend.routes["/backend-api/wham/usage"] = usage
-
-
-def test_turns_wait_for_a_check_that_another_turn_began(enrol, proxy, connect, backend, slow_usage):
-    enrol("credits", priority=1, used_percent=100, has_credits=True)
-    enrol("free")
-    clients = [connect(proxy) for _ in range(4)]
+def test_turns_wait_for_a_check_that_another_turn_began(start_proxy, connect, backend, tmp_path):
+    proxy = start_proxy(*announcer(tmp_path))
+    proxy.add_account(backend.account("credits", used_percent=100, has_credits=True), priority=1)
+    proxy.add_account(backend.account("free"))
+    check, clients = backend.hold("/backend-api/wham/usage"), [connect(proxy) for _ in range(4)]
     for client in clients:
         client.start([user("hi")])
+    eventually(lambda: check.paused.is_set() and proxy.output.count("pool is next") == 4)
+    check.resume.set()
     assert [client.finish().error for client in clients] == [None] * 4
     assert {turn.account for turn in backend.turns} == {"free"}
 
 
-def test_a_conversation_that_must_move_waits_for_the_check_too(enrol, client, backend, slow_usage):
+def test_a_conversation_that_must_move_waits_for_the_check_too(enrol, client, backend):
     enrol("a")
     client.ask("hi")
     enrol("credits", used_percent=100, has_credits=True)
     mitmcodex("accounts", "disable", "a")
-    assert (client.ask("hi").error["type"], tries(backend)) == ("usage_limit_reached", [("a", 200)])
+    check = backend.hold("/backend-api/wham/usage")
+    client.start([user("hi")])
+    assert check.paused.wait(20)
+    check.resume.set()
+    assert (client.finish().error["type"], tries(backend)) == ("usage_limit_reached", [("a", 200)])
 
 
 def test_a_siblings_refusal_neither_benches_the_account_nor_refreshes_it_again_and_again(enrol, client, proxy, backend):

@@ -1,18 +1,16 @@
 """Refresh tokens are single-use. The backend fixture fails any test in which one is used twice."""
 
-import concurrent.futures
 import contextlib
 import json
 import random
 import signal
 import sqlite3
-import time
 
 import pytest
 
 from mitmcodex.accounts.store import Store
 from mitmcodex.testing import Reply, ScriptedClient
-from tests.support import eventually, mitmcodex
+from tests.support import announcer, eventually, mitmcodex
 
 user = ScriptedClient.user
 
@@ -36,24 +34,33 @@ def test_a_token_is_refreshed_before_expiry_and_on_401_and_saved_before_use(prox
 
 
 @pytest.mark.parametrize("known", [True, False], ids=["by its claim", "by a 401"])
-def test_two_proxies_with_eight_sockets_on_an_expired_token_refresh_once(start_proxy, connect, backend, known):
-    proxies = [start_proxy(), start_proxy()]
+def test_two_proxies_with_eight_sockets_on_an_expired_token_refresh_once(
+    start_proxy, connect, backend, known, tmp_path
+):
+    proxies = [start_proxy(*arguments) for arguments in [announcer(tmp_path)] * 2]
     proxies[0].add_account(account := backend.account("a", token_lifetime=-1 if known else 86400))
     account.expire()
-    backend.refresh_delay = 0.5
-    clients = [connect(proxy).connect() for proxy in proxies * 4]
-    with concurrent.futures.ThreadPoolExecutor(8) as threads:
-        assert set(threads.map(lambda client: client.ask("hi").text, clients)) == {"You said: hi"}
+    refresh = backend.hold("/oauth/token")
+    clients = [connect(proxy) for proxy in proxies * 4]
+    for client in clients:
+        client.start([user("hi")])
+    eventually(lambda: [proxy.output.count("pool is next") for proxy in proxies] == [4, 4])
+    eventually(lambda: refresh.paused.is_set() and len(backend.turns) == (0 if known else 8))
+    refresh.resume.set()
+    assert {client.finish().text for client in clients} == {"You said: hi"}
     assert account.refreshes == 1
 
 
 @pytest.mark.parametrize("ending", ["the client leaves", "ctrl-c"])
-def test_a_refresh_outlives_its_turn(proxy, client, backend, ending):
+def test_a_refresh_outlives_its_turn(start_proxy, connect, backend, ending, tmp_path):
+    proxy = start_proxy(*announcer(tmp_path))
     proxy.add_account(account := backend.account("a", token_lifetime=-1))
-    backend.refresh_delay = 1.5
+    refresh, client = backend.hold("/oauth/token"), connect(proxy)
     client.start([user("hi")])
-    eventually(lambda: account.refreshes)
+    assert refresh.paused.wait(20)
     proxy.process.send_signal(signal.SIGINT) if ending == "ctrl-c" else client.close()
+    proxy.wait_for("exiting" if ending == "ctrl-c" else "cancelled")
+    refresh.resume.set()
     eventually(lambda: stored(proxy)["a"].login.refresh_token == account.refresh_token)
 
 
@@ -145,23 +152,25 @@ def test_a_damaged_store_fails_the_turn_rather_than_passing_for_empty(proxy, cli
     assert backend.requests == []
 
 
-def test_after_kill_9_at_random_points_the_store_has_every_token_that_was_used(start_proxy, connect, backend):
-    chance = random.Random(7)
-    for round_ in range(8):
-        proxy = start_proxy()
-        proxy.add_account(account := backend.account(f"a{round_}"), priority=round_)
-        backend.respond = lambda request, account=account: account.expire() or Reply()  # a refresh in every turn
-        client = connect(proxy)
-        client.ask("hi")
-        for _ in range(60):
-            client.start([user("hi")], previous_response_id=None)
-        eventually(lambda account=account: account.refreshes)
-        time.sleep(chance.uniform(0, 0.15))
-        proxy.process.kill()
-        proxy.process.wait()
-        used = [turn.headers["authorization"].split()[1] for turn in backend.turns if turn.account == account.name]
-        accounts = stored(proxy)
-        assert len(accounts) == round_ + 1
-        assert account.issued.index(accounts[account.name].login.bearer) >= account.issued.index(used[-1])
-        mitmcodex("accounts", "disable", account.name)
-    assert len(json.loads(mitmcodex("accounts", "list", "--json").stdout)) == 8
+@pytest.mark.parametrize("seed", range(6))
+def test_after_kill_9_at_a_seeded_point_the_store_has_every_token_that_was_used(proxy, client, backend, seed):
+    chance = random.Random(seed)
+    last_turn, stops = chance.randrange(2, 12), []
+
+    def respond(request):
+        account.expire()  # a refresh in every turn
+        if sum(turn.status == 200 for turn in backend.turns) < last_turn or stops:
+            return Reply()
+        stops.append(backend.hold("/oauth/token") if seed % 2 else Reply(pause_after=chance.randrange(6)))
+        return Reply() if seed % 2 else stops[0]
+
+    proxy.add_account(account := backend.account("a"))
+    backend.respond = respond
+    for _ in range(last_turn + 1):
+        client.start([user("hi")], previous_response_id=None)
+    eventually(lambda: stops and stops[0].paused.is_set())
+    proxy.process.kill()
+    proxy.process.wait()
+    assert account.refreshes == last_turn - 1 + seed % 2
+    assert stored(proxy)["a"].login.bearer == backend.turns[-1].headers["authorization"].split()[1]
+    assert json.loads(mitmcodex("accounts", "list", "--json").stdout)[0]["state"] == "ready"

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from mitmcodex.mitm.files import flowfile
-from mitmcodex.testing import Codex, Proxy, find_codex
+from mitmcodex.testing import Codex, Proxy
 from tests.captures.scenarios import SCENARIOS, model_of
-from tests.support import ROOT, SCRIPT, mitmcodex, need
+from tests.support import ROOT, SCRIPT, mitmcodex
 
 HERE = Path(__file__).parent
 RECORDED = {name: HERE / "recorded" / f"{name}.mitm" for name in SCENARIOS}
@@ -46,8 +46,7 @@ def test_none_holds_a_path_of_the_machine_that_recorded_it():
         ("failover", "decline", "You said: Second"),
     ],
 )
-def test_real_codex_runs_against_them(name, transport, answer):
-    need("Codex (openai-codex-cli-bin)", find_codex())
+def test_real_codex_runs_against_them(name, transport, answer, real_codex):
     options = {"codex_replay": RECORDED[name], "codex_websockets": transport}
     with Proxy(options=options, script=SCRIPT) as proxy, Codex(proxy.base_url, model=model_of(name)) as codex:
         turns = SCENARIOS[name](codex)

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from mitmcodex.accounts.store import Store, default_path
-from mitmcodex.testing import FakeAccount, Reply, find_codex
-from tests.support import mitmcodex, need
+from mitmcodex.testing import FakeAccount, Reply
+from tests.support import mitmcodex
 
 
 def listed():
@@ -124,9 +124,9 @@ def test_the_list_shows_plan_state_bars_and_resets_on_any_console(proxy, client,
 
 
 @pytest.fixture
-def log_in(backend, tmp_path):
+def log_in(backend, tmp_path, real_codex):
     """Real Codex's device-code login, with the fake backend as its issuer."""
-    codex = need("Codex", find_codex())
+    codex = real_codex
     code = {"device_auth_id": "device", "user_code": "ABCD-1234", "interval": "0"}
     grant = {"authorization_code": "code", "code_challenge": "challenge", "code_verifier": "verifier"}
     backend.routes["/api/accounts/deviceauth/usercode"] = lambda request: Reply(body=code)

@@ -1,13 +1,15 @@
-import pytest
-
-from mitmcodex.testing import find_codex
-from tests.support import mitmcodex, need
+from tests.support import mitmcodex
 
 
-@pytest.mark.parametrize(("client", "says"), [("auto", "real Codex ("), ("scripted", "the scripted client")])
-def test_the_demo_passes_and_says_who_asked(client, says, tmp_path):
-    if client == "auto":
-        need("Codex", find_codex())
+def test_the_demo_passes_with_real_codex(real_codex, tmp_path):
+    passes("auto", f"real Codex ({real_codex})", tmp_path)
+
+
+def test_the_demo_passes_with_the_scripted_client(tmp_path):
+    passes("scripted", "the scripted client", tmp_path)
+
+
+def passes(client, says, tmp_path):
     done = mitmcodex("demo", "--client", client)
     assert done.returncode == 0, done.stdout + done.stderr
     assert says in done.stdout

@@ -67,7 +67,7 @@ def test_it_tells_a_closed_port_from_another_server(backend):
     assert not any("authorization" in seen.headers for seen in backend.requests)
 
 
-def test_it_counts_what_real_codex_hid_behind_a_lossy_proxy(backend, me, start_proxy, start_codex):
+def test_it_counts_what_real_codex_hid_behind_a_lossy_proxy(backend, me, start_proxy, start_codex, real_codex):
     with lossy_proxy(start_proxy(codex_pool=False), "drop-answers") as lossy:
         codex = start_codex(lossy)
         for word in ("one", "two"):
@@ -82,8 +82,9 @@ def test_it_counts_what_real_codex_hid_behind_a_lossy_proxy(backend, me, start_p
 
         report = eventually(counted, timeout=40)
     assert codex.retries == 2
+    cause = "HTTP 502" if "node_modules" in real_codex.parts else "tool output without its call"  # 0.177 logs no text
     assert [(row["event"], row["cause"], row["count"]) for row in report["log"]] == [
-        ("hidden retry", "tool output without its call", 2),
+        ("hidden retry", cause, 2),
         ("rejection", "context window full", 1),
     ]
     assert abs((date.fromisoformat(report["log"][0]["day"]) - date.today()).days) <= 1

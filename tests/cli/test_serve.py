@@ -12,7 +12,7 @@ import pytest
 
 from mitmcodex.launch.tools import PATH, launcher
 from mitmcodex.testing import Codex, find_codex
-from tests.support import eventually, flows_in, mitmcodex, need, program
+from tests.support import eventually, flows_in, mitmcodex, program
 
 
 def free_port():
@@ -45,9 +45,7 @@ def serve(command, tmp_path):
 
 
 @pytest.fixture
-def ask_codex(backend, me):
-    need("Codex (openai-codex-cli-bin)", find_codex())
-
+def ask_codex(backend, me, real_codex):
     def ask(port):
         with Codex(f"http://127.0.0.1:{port}/backend-api/codex", backend, me) as codex:
             assert codex.ask("hello").answer == "You said: hello"
@@ -95,8 +93,7 @@ def test_the_console_lists_the_turn(command, ask_codex, tmp_path, cleanup):
 
 
 @pytest.fixture
-def pooled(backend, tmp_path):
-    need("Codex (openai-codex-cli-bin)", find_codex())
+def pooled(backend, tmp_path, real_codex):
     auth = backend.account("pooled", used_percent=37).write_auth(tmp_path / "pooled.json")
     assert mitmcodex("accounts", "add", "pooled", "--from", auth).returncode == 0
 

@@ -9,7 +9,7 @@ import pytest
 
 from mitmcodex.testing import Codex, Proxy, Reply, find_codex
 from mitmcodex.testing.codex import NOWHERE
-from tests.support import eventually, flows_in, mitmcodex, need, program
+from tests.support import eventually, flows_in, mitmcodex, program
 
 CHECK, USAGE = "/backend-api/wham/accounts/check", "/backend-api/wham/usage"
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
@@ -32,9 +32,7 @@ class Wrapped(Codex):
 
 
 @pytest.fixture
-def wrap(backend, me, cleanup):
-    need("Codex (openai-codex-cli-bin)", find_codex())
-
+def wrap(backend, me, cleanup, real_codex):
     def start(*arguments, env=(), **options):
         ours = {name: os.environ[name] for name in ("MITMCODEX_HOME", "PYTHONPATH") if name in os.environ}
         codex = Wrapped(NOWHERE, backend, me, arguments=list(arguments), env={**ours, **dict(env)}, **options)

@@ -7,8 +7,8 @@ import socket
 import httpx
 import pytest
 
-from mitmcodex.testing import Codex, Proxy, Reply, ScriptedClient, find_codex
-from tests.support import SCRIPT, need
+from mitmcodex.testing import Codex, Proxy, Reply, ScriptedClient
+from tests.support import SCRIPT
 
 
 @pytest.fixture
@@ -24,8 +24,7 @@ def play(capture, cleanup):
 
 
 @pytest.fixture
-def logged_out(cleanup):
-    need("Codex (openai-codex-cli-bin)", find_codex())
+def logged_out(cleanup, real_codex):
     return lambda proxy, **options: cleanup.enter_context(Codex(proxy.base_url, **options))
 
 

@@ -62,6 +62,14 @@ def write_addon(folder, source, name="helper.py"):
     return "-s", folder / name
 
 
+def announcer(folder):
+    """The arguments for an addon that prints "pool is next" as a turn gets that far, and "exiting" on the way out."""
+    source = (
+        "def request(flow):\n    if flow.request.method == 'POST': print('pool is next')\ndef done(): print('exiting')"
+    )
+    return write_addon(folder, source, "announcer.py")
+
+
 def server_tls(folder):
     """A TLS context for a server on 127.0.0.1, and the file of the CA that signed it."""
     store = certs.CertStore.from_store(folder / "ca", "company", 2048)

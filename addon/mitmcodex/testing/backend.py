@@ -77,6 +77,7 @@ class FakeBackend:
     """Replaces what a path other than Responses answers with a reply's `status`, `headers` and `body`."""
     refresh_delay: float = 0.0
     sockets_opened: int = attrs.field(default=0, init=False)
+    _gates: dict[str, Reply] = attrs.field(factory=dict, init=False)
     _script: deque[Reply] = attrs.field(factory=deque, init=False)
     _numbers: "itertools.count[int]" = attrs.field(factory=lambda: itertools.count(1), init=False)
     _last_input: dict[tuple[object, object], list[int]] = attrs.field(factory=dict, init=False)
@@ -117,6 +118,10 @@ class FakeBackend:
         """Queue the answers to the next requests that pass the backend's own checks."""
         self._script.extend(replies)
 
+    def hold(self, path: str) -> Reply:
+        """Answers at this path are decided at once, set the result's `paused`, and wait for its `resume`."""
+        return self._gates.setdefault(path, Reply())
+
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         raw = await request.read()
         headers = {name.lower(): value for name, value in request.headers.items()}
@@ -143,6 +148,8 @@ class FakeBackend:
         else:
             reply = self._sibling(request.path, account)
         seen.status = reply.status
+        if gate := self._gates.get(request.path):
+            await _pause(gate)
         if isinstance(reply.body, str):
             return web.Response(status=reply.status, text=reply.body, content_type="text/html", headers=reply.headers)
         return web.json_response(reply.body, status=reply.status, headers=reply.headers)
@@ -225,9 +232,8 @@ class FakeBackend:
                 await asyncio.sleep(0.05)  # lets the events so far arrive on their own
                 request.transport.abort()
                 return
-            while count == reply.pause_after and not reply.resume.is_set():
-                reply.paused.set()
-                await asyncio.sleep(0.01)
+            if count == reply.pause_after:
+                await _pause(reply)
             if reply.interval:
                 await asyncio.sleep(reply.interval)
             yield event if isinstance(event, bytes) else dumps(event)
@@ -293,3 +299,9 @@ class FakeBackend:
             yield dumps({"type": "response.metadata", "headers": {"x-codex-turn-state": headers["x-codex-turn-state"]}})
         async for data in self._events(request, seen, reply, response_id):
             yield data
+
+
+async def _pause(reply: Reply) -> None:
+    while not reply.resume.is_set():
+        reply.paused.set()
+        await asyncio.sleep(0.01)

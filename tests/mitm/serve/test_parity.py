@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mitmcodex.testing import Codex, FakeBackend, Proxy, Reply, ScriptedClient, find_codex
-from tests.support import need
+from mitmcodex.testing import Codex, FakeBackend, Proxy, Reply, ScriptedClient
 
 PER_HOP = ("host", "content-length", "content-encoding", "accept-encoding")
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -83,8 +82,7 @@ def conversation(model, bridged, folder):
 
 
 @pytest.mark.parametrize("model", [None, "gpt-5.5"], ids=["lite", "classic"])
-def test_real_codex_sends_the_same_over_https(model, tmp_path):
-    need("Codex", find_codex())
+def test_real_codex_sends_the_same_over_https(model, tmp_path, real_codex):
     bridged, direct = (conversation(model, way, tmp_path) for way in (True, False))
     assert len(direct) == 6
     assert direct[0][0]["chatgpt-account-id"] == "workspace-me"

@@ -82,16 +82,17 @@ def test_it_counts_what_real_codex_hid_behind_a_lossy_proxy(backend, me, start_p
 
         report = eventually(counted, timeout=40)
     assert codex.retries == 2
-    cause = "HTTP 502" if "node_modules" in real_codex.parts else "tool output without its call"  # 0.177 logs no text
+    logs_text = "node_modules" not in real_codex.parts  # 0.177 logs only the status
+    cause = "tool output without its call" if logs_text else "HTTP 502"
     assert [(row["event"], row["cause"], row["count"]) for row in report["log"]] == [
         ("hidden retry", cause, 2),
         ("rejection", "context window full", 1),
     ]
     assert abs((date.fromisoformat(report["log"][0]["day"]) - date.today()).days) <= 1
-    assert "A proxy may be losing history" in said(report, "log")
+    assert ("A proxy may be losing history" in said(report, "log")) == logs_text
 
     codex.stop()
     done = mitmcodex("doctor", "--codex-home", codex.home)
     assert "Retries: 2, of which hidden: 2. Rejections: 1." in done.stdout
-    assert "tool output without its call" in done.stdout
+    assert cause in done.stdout
     assert not any(secret in done.stdout for secret in me.issued)

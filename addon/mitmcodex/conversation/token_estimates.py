@@ -12,7 +12,7 @@ from mitmcodex.protocol.request import Request
 BYTES_PER_TOKEN = 4
 """A rule of thumb."""
 IMAGE_TOKENS = 1500
-"""Another. An image costs by its pixels, which the model's side estimator down, and not by its bytes."""
+"""Another. An image costs by its pixels, which the model's side scales down, and not by its bytes."""
 OUTPUT = "output of "
 """Followed by a tool's name, it names a share."""
 

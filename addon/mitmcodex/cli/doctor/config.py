@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.request import getproxies_environment, proxy_bypass
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import attrs
 from yarl import URL
@@ -78,7 +78,7 @@ class Config:
 
 def forward_proxy() -> URL | None:
     """A proxy on this machine that the environment sends HTTPS through. Any other is not ours to dial."""
-    given = (proxies := getproxies_environment()).get("https") or proxies.get("all", "")
+    given = _variable("HTTPS_PROXY") or _variable("ALL_PROXY")
     try:
         url = _url("HTTPS_PROXY", given if "//" in given else f"http://{given}")
     except BadConfig:
@@ -101,7 +101,7 @@ def check(config: Config) -> Iterator[Note]:
         yield from _bypasses(config, base)
     elif proxy := forward_proxy():
         yield Note("ok", f"HTTPS_PROXY sends Codex through {proxy}.")
-        if any(map(proxy_bypass, _OPENAI_HOSTS)):
+        if any(map(_is_exempt, _OPENAI_HOSTS)):
             yield Note("problem", "NO_PROXY covers OpenAI's hosts, so Codex bypasses the proxy. Take them out of it.")
     elif not table:
         lack = "names no proxy" if config.path.exists() else "does not exist"
@@ -116,8 +116,17 @@ def _bypasses(config: Config, base: URL) -> Iterator[Note]:
             advice = "Remove it, or use another name for the host in it, such as localhost for 127.0.0.1."
             yield Note("problem", f"chatgpt_base_url has the base URL's origin. {effect}. {advice}")
     name, host = f"{base.scheme.upper()}_PROXY", base.host or ""
-    if is_loopback(host) and base.scheme in getproxies_environment() and not proxy_bypass(host):
+    if is_loopback(host) and _variable(name) and not _is_exempt(host):
         yield Note("warning", f"{name} is set, so Codex may reach the base URL through it. Add {host} to NO_PROXY.")
+
+
+def _variable(name: str) -> str:
+    """Codex tries the upper case first. Python's own lookup prefers the lower."""
+    return os.environ.get(name) or os.environ.get(name.lower(), "")
+
+
+def _is_exempt(host: str) -> bool:
+    return any(proxy_bypass_environment(host, {"no": entry.strip()}) for entry in _variable("NO_PROXY").split(","))
 
 
 def _tables_with(key: str, table: Mapping[str, Any]) -> Iterator[str]:

@@ -20,8 +20,9 @@ _PARTS = {
     "addons.view:View": "focus get_by_id resolve",
     "contentviews._registry:ContentviewRegistry": "on_change",
     "flow:Flow": "_backup from_state wait_for_resume",
-    "http:RequestData": "authority content headers host http_version method path port scheme trailers",
-    "http:ResponseData": "content headers http_version reason status_code trailers",
+    "http:MessageData": "content headers http_version timestamp_end timestamp_start trailers",
+    "http:RequestData": "authority host method path port scheme",
+    "http:ResponseData": "reason status_code",
     "io.compat": "migrate_flow",
     "io.io:FilteredFlowWriter": "fo",
     "io.tnetstring": "parse",
@@ -30,14 +31,15 @@ _PARTS = {
     "proxy.commands": "StartHook",
     "proxy.events": "MessageInjected Start",
     "proxy.layers": "TCPLayer",
-    "proxy.layers.http": "ErrorCode HTTPMode HttpRequestHeadersHook HttpResponseHook RequestData RequestEndOfMessage "
+    "proxy.layers.http": "HTTPMode HttpRequestHeadersHook HttpResponseHook RequestData RequestEndOfMessage "
     "RequestHeaders RequestProtocolError ResponseData ResponseEndOfMessage ResponseHeaders ResponseProtocolError "
     "SendHttp",
     "proxy.layers.http._http2:Http2Connection": "h2_conn",
     "proxy.layers.http._http_h2:BufferedH2Connection": "stream_buffers",
+    "proxy.layers.http:ErrorCode": "KILL",
     "proxy.layers.http:HttpLayer": "_handle_event connections event_to_child make_stream streams",
-    "proxy.layers.http:HttpStream": "_handle_event check_body_size client_state request_body_buf start_request_stream "
-    "state_consume_request_body",
+    "proxy.layers.http:HttpStream": "_handle_event check_body_size client_state flow mode request_body_buf "
+    "start_request_stream state_consume_request_body stream_id",
     "proxy.server:ConnectionHandler": "drain_writers server_event timeout_watchdog transports",
     "proxy.server:TimeoutWatchdog": "register_activity timeout",
     "utils.human": "parse_size",

@@ -47,7 +47,8 @@ class Resend:
             await pipeline.run(turn, own, CancelScope(), None, None)
         elif (download := await pipeline.fetch(turn, own, CancelScope(), None)) and not turn.failure:
             flow.response = make_response(download.status, download.headers, await download.read(pipeline.limits.body))
-        if turn.failure and turn.failure.status == 401 and turn.account is None:
+        was_refused = turn.failure and turn.failure.status == 401 and not (turn.failure.stream or turn.reply.received)
+        if was_refused and turn.account is None:
             message = "no flow holds a login, so a replay needs the pool. Run `mitmcodex accounts login NAME`."
             turn = attrs.evolve(turn, failure=errors.failure(401, "no_login", message))
         if route.is_turn or turn.failure:

@@ -14,7 +14,8 @@ from mitmcodex.cli.reading import reading
 from mitmcodex.mitm.files.flowfile import is_capture
 from mitmcodex.mitm.options import PLUGIN_NAMES, comma_separated
 from mitmcodex.plugins.chain import Chain
-from mitmcodex.plugins.loading import PluginConfigError, load_chain
+from mitmcodex.plugins.loading import load_chain
+from mitmcodex.plugins.settings import PluginConfigError
 from mitmcodex.protocol.text import counted, printable
 from mitmcodex.replay import baseline as baselines
 from mitmcodex.replay import junit

@@ -36,8 +36,8 @@ class Transcript:
     response_id: str | None = None
     items: Items = attrs.field(default=(), repr=False)
     _size: int = 0
-    _running_size: int = 0
     _charged: int = 0
+    """To the budget: `_size`, or while a turn runs, the size of its request."""
     _answered: bool = False
     _complete: bool = True
 
@@ -73,7 +73,7 @@ class Transcript:
             output = tuple(as_sent_back(item, turn.request.turn_id) for item in turn.reply.items)
             self.response_id = turn.reply.id
             self.items = turn.request.items + output
-            self._size = self._running_size + _size_of(output)
+            self._size = self._charged + _size_of(output)
             self._complete = turn.complete
             self._answered = not turn.prewarm or (turn.incremental and self._answered)
         self._charge(self._size)
@@ -104,7 +104,6 @@ class Transcript:
             raise errors.too_large("the conversation", limits.body, "codex_max_body")
         if self.budget.used - self._charged + size > limits.transcripts:
             raise errors.too_large("the history of all open sockets", limits.transcripts, "codex_max_transcripts")
-        self._running_size = size
         self._charge(size)
 
     def _charge(self, size: int) -> None:

@@ -20,6 +20,8 @@ from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 
 type Outcome = Literal["running", "completed", "interrupted", "incomplete", "denied", "failed", "cancelled"]
+type Phase = Literal["request", "tool_call", "response"]
+type Action = Literal["allow", "rewrite", "deny", "skip", "error"]
 
 ANSWERED = ("completed", "interrupted")
 """After these outcomes, the client's history has the answer."""
@@ -61,8 +63,8 @@ class Verdict:
     """What one plugin made of one part of a turn."""
 
     plugin: str
-    phase: Literal["request", "tool_call", "response"]
-    action: Literal["allow", "rewrite", "deny", "skip", "error"]
+    phase: Phase
+    action: Action
     reason: str = ""
     enforced: bool = True
     """False in `observe` mode, where it is only recorded."""
@@ -82,39 +84,23 @@ class Turn:
     complete: bool = True
     """False when the items are only a part of the conversation."""
     prewarm: bool = False
-    new_from: int = attrs.field()
+    new_from: int = attrs.Factory(lambda self: first_unanswered(self.request.items), takes_self=True)
     """The index of the first item that the model has not answered."""
-    client_headers: Headers = attrs.field()
+    client_headers: Headers = attrs.Factory(lambda self: self.request.headers, takes_self=True)
     """Those of the handshake or the POST."""
     failure: Failure | None = None
-    sent: Request = attrs.field()
+    sent: Request = attrs.Factory(lambda self: self.request, takes_self=True)
     """The outgoing copy, which plugins and addons may replace."""
     verdicts: tuple[Verdict, ...] = ()
     attempts: tuple[Attempt, ...] = ()
     reply: AssembledReply = attrs.field(factory=AssembledReply)
-    outcome: Outcome = attrs.field()
+    outcome: Outcome = attrs.Factory(lambda self: "failed" if self.failure else "running", takes_self=True)
     finished: bool = False
     started_at: float = 0.0
     """Unix time."""
     seconds: float | None = None
     pacing: list[tuple[int, int]] = attrs.field(factory=list)
     """(milliseconds since the start, events received before then), at most every 20 ms."""
-
-    @new_from.default
-    def _first_unanswered(self) -> int:
-        return first_unanswered(self.request.items)
-
-    @client_headers.default
-    def _request_headers(self) -> Headers:
-        return self.request.headers
-
-    @sent.default
-    def _unchanged(self) -> Request:
-        return self.request
-
-    @outcome.default
-    def _running_unless_refused(self) -> Outcome:
-        return "failed" if self.failure else "running"
 
     @classmethod
     def posted(cls, route: Route, headers: Headers, body: bytes) -> "Turn":

@@ -37,7 +37,8 @@ from mitmcodex.mitm.ui.retention import Retention
 from mitmcodex.mitm.ui.views import Views
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins.chain import Chain
-from mitmcodex.plugins.loading import PluginConfigError, load_chain
+from mitmcodex.plugins.loading import load_chain
+from mitmcodex.plugins.settings import PluginConfigError
 from mitmcodex.upstream.https import Https
 from mitmcodex.upstream.network import Network
 

@@ -10,12 +10,11 @@ import time
 import traceback
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Literal
 
 import attrs
 
 from mitmcodex.conversation.reply import AssembledReply
-from mitmcodex.conversation.turn import Turn, Verdict
+from mitmcodex.conversation.turn import Action, Phase, Turn, Verdict
 from mitmcodex.plugins import views
 from mitmcodex.plugins.api import Deny, PluginError, Rewrite, Skip
 from mitmcodex.plugins.holding import Hold, calls_in
@@ -29,8 +28,7 @@ from mitmcodex.protocol.text import one_line
 
 logger = logging.getLogger(__name__)
 
-type Phase = Literal["request", "tool_call", "response"]
-
+_ACTIONS: dict[type, Action] = {type(None): "allow", Rewrite: "rewrite", Deny: "deny", Skip: "skip"}
 _GO_BACK = (
     "Codex keeps this in the thread and would send it again. To carry on, go back to before it "
     "(press Esc twice, then Enter), or start a new thread with /new."
@@ -76,12 +74,31 @@ class ChainScreening:
         if not self.holds_events:
             await self._judge_calls()
         if not self._denial:
-            await self._report()
+            await self.ended()
         if self._denial:
             raise self._denial
 
     async def ended(self) -> None:
-        await self._report()
+        turn, readers = self.turn, self._using("on_response")
+        if self._reported or not readers:
+            return
+        self._reported = True
+        response = views.Response(
+            id=turn.reply.id,
+            outcome=turn.outcome,
+            items=tuple(AssembledReply.of(turn.reply.received).items),
+            usage=turn.reply.usage,
+            account=turn.account,
+            started_at=turn.started_at,
+            first_output=turn.first_output,
+            seconds=time.time() - turn.started_at,
+        )
+        for slot in readers:
+            try:
+                async with self._attempt(slot, "response"), slot.guarded():
+                    await slot.call("on_response", self._view(self._screened, self._new_from), response)
+            except errors.Denied as denial:  # the others still hear of the turn
+                self._denial, response = denial.with_traceback(None), attrs.evolve(response, outcome="denied")
 
     async def _screen_request(self, slot: Slot) -> None:
         results: list[Deny | Rewrite | Skip | None] = []
@@ -117,28 +134,6 @@ class ChainScreening:
                     if isinstance(result, Deny):
                         advice = "No tool call of this response was run. To carry on, tell Codex what to do instead."
                         self._deny(slot, f"denied a call to {one_line(call.name, 60)}", result.reason, advice)
-
-    async def _report(self) -> None:
-        turn, readers = self.turn, self._using("on_response")
-        if self._reported or not readers:
-            return
-        self._reported = True
-        response = views.Response(
-            id=turn.reply.id,
-            outcome=turn.outcome,
-            items=tuple(AssembledReply.of(turn.reply.received).items),
-            usage=turn.reply.usage,
-            account=turn.account,
-            started_at=turn.started_at,
-            first_output=turn.first_output,
-            seconds=time.time() - turn.started_at,
-        )
-        for slot in readers:
-            try:
-                async with self._attempt(slot, "response"), slot.guarded():
-                    await slot.call("on_response", self._view(self._screened, self._new_from), response)
-            except errors.Denied as denial:  # the others still hear of the turn
-                self._denial, response = denial.with_traceback(None), attrs.evolve(response, outcome="denied")
 
     @contextlib.asynccontextmanager
     async def _attempt(self, slot: Slot, phase: Phase) -> AsyncIterator[None]:
@@ -190,14 +185,6 @@ class Chain:
                     await slot.plugin.aclose()
             except PluginError as error:
                 logger.warning(f"mitmcodex: the plugin {slot.name} failed to close: {error}")
-
-
-_ACTIONS: dict[type, Literal["allow", "rewrite", "deny", "skip"]] = {
-    type(None): "allow",
-    Rewrite: "rewrite",
-    Deny: "deny",
-    Skip: "skip",
-}
 
 
 def _rewritten(request: Request, new_from: int, rewrite: Rewrite) -> tuple[Request, int]:

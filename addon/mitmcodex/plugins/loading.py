@@ -17,8 +17,6 @@ from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.settings import PluginConfigError, Table, suggestion
 from mitmcodex.plugins.slot import Slot, describe
 
-__all__ = ["BUILT_IN", "PluginConfigError", "load_chain"]
-
 BUILT_IN = ("inference-parser", "tool-prune", "leak-guard", "context-trim", "intent-judge", "opa", "cpex")
 
 

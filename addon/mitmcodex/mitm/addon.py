@@ -50,8 +50,7 @@ def make_addons() -> list[object]:
     log, playback, retention, budget = TurnLog(), PlaybackAddon(), Retention(), Budget()
     register = TurnRegister(on_end=log.check)
     codex = CodexAddon(playback, retention, budget, register)
-    posts = PostServer(codex.settings, codex.outbound, register)
-    sockets = SocketServer(codex.settings, codex.outbound, register, budget)
+    posts, sockets = PostServer(codex.outbound, register), SocketServer(codex.outbound, register, budget)
     serving = [Admission(codex.settings, codex.is_configured, posts, sockets), Resend(codex.outbound)]
     showing = [log, Views(), Commands(codex.settings, codex.accounts), retention]
     return [codex, playback, *serving, *showing, FullDisk(), GivenOptions()]
@@ -64,7 +63,6 @@ class CodexAddon:
     _budget: Budget
     _register: TurnRegister
     name: str = "codex"
-    _settings: Settings | None = None
     _outbound: Outbound | None = None
     _plugins: Chain = attrs.field(factory=Chain)
     _store: StoreCache = attrs.field(factory=lambda: StoreCache(default_path()))
@@ -76,11 +74,10 @@ class CodexAddon:
 
     def is_configured(self) -> bool:
         """False only while mitmproxy is on its way out over a bad option."""
-        return self._settings is not None
+        return self._outbound is not None
 
     def settings(self) -> Settings:
-        assert self._settings
-        return self._settings
+        return self.outbound().settings
 
     def outbound(self) -> Outbound:
         assert self._outbound
@@ -128,7 +125,7 @@ class CodexAddon:
         tokens = Tokens(Refresher(self._store.path, settings.token_url, settings.network.blocking_client))
         pool = Pool(self._store, tokens, QuotaTracker(self._store, tokens, https.fetch), self._origins)
         pipeline = Pipeline(playback or https, self._plugins, pool if settings.pool else OwnLogin(), settings.limits)
-        self._settings, self._outbound = settings, Outbound(pipeline, settings.backends, None if playback else https)
+        self._outbound = Outbound(pipeline, settings, None if playback else https)
         self._budget.limits = settings.limits
         self._retention.limit_to(settings.keep)
 

@@ -22,7 +22,7 @@ from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
-from mitmcodex.protocol.headers import Headers
+from mitmcodex.protocol.headers import JSON, Headers
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import one_line
@@ -30,7 +30,6 @@ from mitmcodex.secrets.fakes import originals
 from mitmcodex.secrets.patterns import masked
 
 _LISTED = 20
-_JSON = {"content-type": "application/json"}
 _SOCKET_ONLY = events.interrupt_accepted("").type
 
 
@@ -122,13 +121,13 @@ class Playback:
         """Codex asks for models, usage and settings whenever it likes, so only a route with text can miss."""
         route = request.route
         if route.name == workspaces.ROUTE:  # a recorded answer would name the workspace of whoever recorded it
-            return Download.of(200, _JSON, workspaces.listing(credentials.headers.get("chatgpt-account-id", "")))
+            return Download.of(200, JSON, workspaces.listing(credentials.headers.get("chatgpt-account-id", "")))
         if route.carries_text or self._by_route.get(_route_key(route)):
             turn = self._find(request, self.matcher.key(request) if route.carries_text else MatchKey(()))
             return Download.of(turn.status, turn.headers, turn.body)
         if route.name == routes.MODELS:
-            return Download.of(200, _JSON, b'{"models":[]}')  # Codex then uses the list that it was built with
-        return Download.of(404, _JSON, errors.failure(404, "not_recorded", "this route was not recorded.").as_body())
+            return Download.of(200, JSON, b'{"models":[]}')  # Codex then uses the list that it was built with
+        return Download.of(404, JSON, errors.failure(404, "not_recorded", "this route was not recorded.").as_body())
 
     def _find(self, request: Request, key: MatchKey) -> RecordedTurn:
         """Equal requests get their answers in the recorded order, and after that the last one again."""

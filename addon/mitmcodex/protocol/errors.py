@@ -10,7 +10,7 @@ from typing import Any
 
 from mitmcodex.protocol import events, jsontext
 from mitmcodex.protocol.events import Event
-from mitmcodex.protocol.headers import TURN_STATE
+from mitmcodex.protocol.headers import JSON, TURN_STATE
 from mitmcodex.protocol.text import one_line, size_text
 
 USAGE_LIMIT = "usage_limit_reached"
@@ -67,7 +67,7 @@ class Failure(Exception):
     @property
     def http_headers(self) -> dict[str, str]:
         """Those that go with `as_body`."""
-        return {**self.headers, "content-type": "application/json"}
+        return {**self.headers, **JSON}
 
     def is_a(self, *kinds: str) -> bool:
         """The backend names a kind of error in `type` at times, and in `code` at others."""

@@ -11,6 +11,7 @@ WINDOW_ID = "x-codex-window-id"
 ROUTING_HINT = "x-codex-routing-hint"
 LITE = "x-openai-internal-codex-responses-lite"
 CLIENT_TOKEN = "x-mitmcodex-token"
+JSON = {"content-type": "application/json"}
 
 # Whatever says who pays. These come off a request on arrival and return only on the wire.
 CREDENTIALS = frozenset(

@@ -9,7 +9,6 @@ import os
 import sys
 from pathlib import Path
 
-import attrs
 from mitmproxy import ctx, flow
 from mitmproxy.addons.save import Save
 
@@ -19,9 +18,8 @@ from mitmcodex.mitm.internals.builtin import is_exiting
 _MESSAGE = "the capture (-w) cannot be written, and lacks this turn. Free some disk space, or restart without -w."
 
 
-@attrs.define(eq=False)
 class FullDisk:
-    name: str = "codex-full-disk"
+    name = "codex-full-disk"
 
     def running(self) -> None:
         save = ctx.master.addons.get("save")

@@ -236,9 +236,7 @@ class _Stream(h.HttpStream):
         if client_stream.upgraded and isinstance(event, h.RequestData):
             client_stream.incoming.put_nowait(event.data)
             client_stream.backlog += len(event.data)
-            left = (
-                client_stream.backlog > 2 * self.claimed.max_body + 2**20
-            )  # it floods a socket that is not being read
+            left = client_stream.backlog > 2 * self.claimed.max_body + 2**20  # it floods a socket that is not read
         elif client_stream.upgraded:
             left = True
         if left and self._task and not self._task.cancelling():

@@ -25,6 +25,9 @@ from mitmcodex.protocol.credentials import Credentials, bearer_token
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.routes import Route
 
+_TLS_RECORD = b"\x16"
+_SUBPROTOCOLS = "sec-websocket-protocol"
+
 
 @attrs.define(eq=False)
 class Admission:
@@ -37,10 +40,11 @@ class Admission:
     _outgoing: dict[str, tuple[str, int]] = attrs.field(factory=dict)
 
     def next_layer(self, nextlayer: layer.NextLayer) -> None:
-        context = nextlayer.context
+        address = nextlayer.context.server.address
         if not self.is_configured():
             return
-        if nextlayer.layer is None and self._is_token_host(context.server.address, nextlayer.data_client()):
+        is_undecided_tls = nextlayer.layer is None and nextlayer.data_client().startswith(_TLS_RECORD)
+        if is_undecided_tls and address and self._is_token_host(*address[:2]):
             # Codex refreshes its own login here. That must neither be captured nor fail on a certificate.
             seam.tunnel(nextlayer)
         else:
@@ -61,7 +65,7 @@ class Admission:
             data.context.server.tls = True
 
     def server_connected(self, data: server_hooks.ServerConnectionHookData) -> None:
-        if data.server.sockname and not _is_local(data.client):
+        if data.server.sockname and not guard.is_loopback(data.client.peername[0]):
             self._outgoing[data.server.id] = _plain(data.server.sockname)
 
     def server_disconnected(self, data: server_hooks.ServerConnectionHookData) -> None:
@@ -72,12 +76,12 @@ class Admission:
         request = flow.request
         if metadata.KEY in flow.metadata:
             builtin.hide_proxyauth(flow)
-        elif flow.live and not flow.is_replay and _route(request).name:
+        elif flow.live and not flow.is_replay and Route(request.method, request.path).name:
             if self._is_taken_over(request.host, request.port):
                 take_credentials(request)
                 message = "this connection was not taken over. Reconnect, and check other addons' next_layer hooks."
                 body = errors.failure(503, "not_claimed", message).as_body()
-                flow.response = http.Response.make(503, body, {"content-type": "application/json"})
+                flow.response = http.Response.make(503, body, headers.JSON)
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         if flow.response and metadata.KEY in flow.metadata:
@@ -85,7 +89,7 @@ class Admission:
 
     def _claim(self, flow: http.HTTPFlow, arrival: seam.Arrival) -> seam.Serve | seam.Forward | seam.Hide | None:
         request, settings = flow.request, self.settings()
-        route = _route(request)
+        route = Route(request.method, request.path)
         if request.url.partition("?")[0] == settings.token_url:
             builtin.require_proxyauth(flow)  # the one hook that it must not miss
             return seam.Hide()
@@ -117,9 +121,9 @@ class Admission:
 
     def _forward(self, flow: http.HTTPFlow, route: Route, own: Credentials) -> seam.Serve | seam.Forward:
         """Other sockets, such as realtime ones, are relayed by mitmproxy and never terminated."""
-        if self.settings().playback:
-            return _refuse(errors.failure(404, "not_recorded", "only the Responses socket can be replayed."))
         settings = self.settings()
+        if settings.playback:
+            return _refuse(errors.failure(404, "not_recorded", "only the Responses socket can be replayed."))
         if "api-key" in (offers := flow.request.headers.get(_SUBPROTOCOLS, "")):  # the browser way to send a key
             del flow.request.headers[_SUBPROTOCOLS]
             own = attrs.evolve(own, headers={**own.headers, _SUBPROTOCOLS: offers})
@@ -138,29 +142,17 @@ class Admission:
         return None if address in self._outgoing.values() else address[0]
 
     def _is_taken_over(self, host: str, port: int) -> bool:
-        if not self.is_configured() or self._is_token_host((host, port), _TLS_RECORD):
+        if not self.is_configured() or self._is_token_host(host, port):
             return False
         return host.lower().removesuffix(".") in self.settings().hosts or _is_this_proxy(host, port)
 
-    def _is_token_host(self, address: connection.Address | None, first_bytes: bytes) -> bool:
-        if address is None:
-            return False
-        token_url = self.settings().token_url
-        is_tls = first_bytes.startswith(_TLS_RECORD)
-        hosts = [_address(url) for url in (TOKEN_URL, token_url) if url.startswith("https:")]
-        return is_tls and (address[0].lower(), address[1]) in hosts
-
-
-_TLS_RECORD = b"\x16"
-_SUBPROTOCOLS = "sec-websocket-protocol"
+    def _is_token_host(self, host: str, port: int) -> bool:
+        urls = (TOKEN_URL, self.settings().token_url)
+        return (host.lower(), port) in [_address(url) for url in urls if url.startswith("https:")]
 
 
 def _refuse(failure: Failure) -> seam.Serve:
     return seam.Serve(partial(refuse, failure))
-
-
-def _route(request: http.Request) -> Route:
-    return Route(request.method, request.path)
 
 
 def _address(url: str) -> tuple[str, int]:
@@ -170,10 +162,6 @@ def _address(url: str) -> tuple[str, int]:
 
 def _plain(address: connection.Address) -> tuple[str, int]:
     return address[0].removeprefix("::ffff:"), address[1]
-
-
-def _is_local(client: connection.Client) -> bool:
-    return guard.is_loopback(client.peername[0])
 
 
 def _is_this_proxy(host: str, port: int) -> bool:

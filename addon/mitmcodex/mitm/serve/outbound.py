@@ -3,10 +3,10 @@
 import attrs
 
 from mitmcodex.accounts.pool import OwnLogin
+from mitmcodex.mitm.options import Settings
 from mitmcodex.pipeline.interfaces import Detour
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.protocol import errors
-from mitmcodex.protocol.routes import Backends
 from mitmcodex.upstream.https import Https
 from mitmcodex.upstream.relay import Relay
 
@@ -14,7 +14,7 @@ from mitmcodex.upstream.relay import Relay
 @attrs.frozen
 class Outbound:
     pipeline: Pipeline
-    backends: Backends
+    settings: Settings
     https: Https | None
     """None in playback, when nothing is dialled."""
 

@@ -14,7 +14,6 @@ from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm.flows import forwardable
 from mitmcodex.mitm.internals import hooks
 from mitmcodex.mitm.internals.seam import ClientStream
-from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.serve import offload
 from mitmcodex.mitm.serve.heartbeat import Heartbeat
 from mitmcodex.mitm.serve.outbound import Outbound
@@ -26,28 +25,27 @@ from mitmcodex.protocol.compression import decompress
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.headers import JSON
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 
-_JSON = {"content-type": "application/json"}
 _MAX_SHOWN_DOWNLOAD = 32 * MB
 
 
 @attrs.frozen
 class PostServer:
-    settings: Callable[[], Settings]
     outbound: Callable[[], Outbound]
     register: TurnRegister
 
     async def serve(self, own: Credentials, arrived_at: str, flow: http.HTTPFlow, stream: ClientStream) -> None:
-        turn = await _read_turn(flow.request, stream.body, self.settings().limits.body)
+        turn = await _read_turn(flow.request, stream.body, self.outbound().settings.limits.body)
         outbound, redirected_to = self.outbound(), None if flow.request.url == arrived_at else flow.request.url
         watcher = TurnFlow(turn, own, flow, outbound, self.register, redirected_to=redirected_to)
         if not turn.request.route.is_turn:
-            await _serve_sibling(outbound, watcher, stream, is_plain=arrived_at.startswith("http:"))
+            await _serve_sibling(watcher, stream, is_plain=arrived_at.startswith("http:"))
         elif turn.request.get("stream") is True:
-            with contextlib.closing(_Stream(stream, self.settings().keepalive)) as client:
+            with contextlib.closing(_Stream(stream, outbound.settings.keepalive)) as client:
                 await outbound.pipeline.run(turn, own, watcher.scope, client, watcher)
         else:
             await outbound.pipeline.run(turn, own, watcher.scope, _Document(stream), watcher)
@@ -56,7 +54,7 @@ class PostServer:
 async def refuse(failure: Failure, flow: http.HTTPFlow, stream: ClientStream) -> None:
     flow.request.raw_content = b""
     await hooks.run("request", flow, may_pause=False)
-    flow.response = http.Response.make(failure.status, failure.as_body(), _JSON)
+    flow.response = http.Response.make(failure.status, failure.as_body(), JSON)
     await send_response(flow, stream)
 
 
@@ -82,16 +80,11 @@ async def _read_turn(request: http.Request, body: bytes | None, limit: int) -> T
     return await offload.if_large(len(body), partial(Turn.posted, route, kept, body))
 
 
-@attrs.define
 class _Stream:
     """The status waits for the first output, so that a failure before then gets its own."""
 
-    stream: ClientStream
-    keepalive: float
-    _heartbeat: Heartbeat = attrs.field(init=False)
-
-    def __attrs_post_init__(self) -> None:
-        stream = self.stream
+    def __init__(self, stream: ClientStream, keepalive: float) -> None:
+        self.stream, self.keepalive = stream, keepalive
         self._heartbeat = Heartbeat(lambda: stream.write(sse.encode([events.KEEPALIVE])))
 
     async def begin(self, turn: Turn) -> None:
@@ -137,16 +130,16 @@ class _Document:
             return
         response = jsontext.members(jsontext.members(ending.data)["response"])
         response["output"] = jsontext.join_elements(item.raw for item in turn.reply.items)
-        await self.stream.respond(200, {**turn.reply.headers, **_JSON}, jsontext.join_members(response))
+        await self.stream.respond(200, {**turn.reply.headers, **JSON}, jsontext.join_members(response))
 
 
-async def _serve_sibling(outbound: Outbound, watcher: TurnFlow, stream: ClientStream, is_plain: bool) -> None:
+async def _serve_sibling(watcher: TurnFlow, stream: ClientStream, is_plain: bool) -> None:
     turn, flow, shown, is_sent = watcher.turn, watcher.flow, bytearray(), False
     try:
         with steps.ending(turn):
-            download = await outbound.pipeline.fetch(turn, watcher.own, watcher.scope, watcher)
+            download = await watcher.outbound.pipeline.fetch(turn, watcher.own, watcher.scope, watcher)
             if is_plain and turn.request.route.name == workspaces.ROUTE:
-                body = workspaces.with_origin(await download.read(MB), outbound.backends.chatgpt)
+                body = workspaces.with_origin(await download.read(MB), watcher.outbound.settings.backends.chatgpt)
                 download = Download.of(download.status, download.headers, body)
             async with contextlib.aclosing(download.chunks):
                 await watcher.show_head(download.status, download.headers)

@@ -32,7 +32,7 @@ class Resend:
         # Should anything below raise, mitmproxy carries on, and this keeps it from dialling.
         flow.response = http.Response.make(500, errors.stop("the replay failed. See the log.").as_body())
         request, outbound = flow.request, self.outbound()
-        known = outbound.backends.route_to(request.method, request.url)
+        known = outbound.settings.backends.route_to(request.method, request.url)
         route = known or Route(request.method, before.target)
         own = Credentials(take_credentials(request), is_api_key=route.on_api_path)
         turn = Turn.posted(route, forwardable(request), request.get_content(strict=False) or b"")

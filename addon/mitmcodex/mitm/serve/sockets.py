@@ -23,7 +23,6 @@ from mitmcodex.mitm.flows import forwardable, header_items
 from mitmcodex.mitm.internals import hooks
 from mitmcodex.mitm.internals.messages import make_response
 from mitmcodex.mitm.internals.seam import ClientStream
-from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.serve import offload, posts
 from mitmcodex.mitm.serve.client_socket import ClientSocket
 from mitmcodex.mitm.serve.heartbeat import Heartbeat
@@ -47,7 +46,6 @@ IDLE_LIMIT = 2 * 3600
 
 @attrs.frozen
 class SocketServer:
-    settings: Callable[[], Settings]
     outbound: Callable[[], Outbound]
     register: TurnRegister
     budget: Budget
@@ -80,7 +78,7 @@ class SocketServer:
         flow.response = make_response(101, accept, b"")
         flow.response.timestamp_end = time.time()
         flow.websocket = WebSocketData()
-        socket = ClientSocket(self.settings, flow, stream, flow.websocket)
+        socket = ClientSocket(lambda: self.outbound().settings, flow, stream, flow.websocket)
         handshake = forwardable(flow.request)
         transcript = Transcript(flow.id, handshake, flow.request.path, self.budget)
         try:
@@ -88,14 +86,13 @@ class SocketServer:
             await hooks.run("response", flow)
             await stream.respond(101, dict(header_items(flow.response)))
             await hooks.run("websocket_start", flow)
-            await Session(self.settings, self.outbound, self.register, own, socket, transcript).run()
+            await Session(self.outbound, self.register, own, socket, transcript).run()
         finally:
             await socket.show_end()
 
 
 @attrs.define(eq=False)
 class Session:
-    settings: Callable[[], Settings]
     outbound: Callable[[], Outbound]
     register: TurnRegister
     own: Credentials
@@ -111,8 +108,8 @@ class Session:
 
     async def run(self) -> None:
         self._heartbeat = Heartbeat(lambda: self.socket.write([events.KEEPALIVE]))
-        if self.settings().websockets == "relay" and (https := self.outbound().https):
-            self._relay = Relay(https, self.settings().network)
+        if (outbound := self.outbound()).https and outbound.settings.websockets == "relay":
+            self._relay = Relay(outbound.https, outbound.settings.network)
         tasks = [asyncio.create_task(work) for work in (self._read(), self._work(), self._close_when_idle())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -144,7 +141,7 @@ class Session:
             frame = Event.parse(message) if isinstance(message, bytes) else None
             if frame is None or frame.type in (frames.CREATE, ""):
                 self._waiting_bytes += len(frame.data) if frame else 0
-                too_much = self._waiting_bytes > self.settings().limits.body
+                too_much = self._waiting_bytes > self.outbound().settings.limits.body
                 if too_much or self._waiting.qsize() >= MAX_WAITING_FRAMES:
                     await self.socket.close(
                         CloseReason.POLICY_VIOLATION, "Too many requests are waiting on this socket."
@@ -192,5 +189,5 @@ class Session:
             )
         flow = http.HTTPFlow(self.socket.flow.client_conn, connection.Server(address=None), live=True)
         watcher = self._running = TurnFlow(turn, self.own, flow, outbound := self.outbound(), self.register)
-        self._heartbeat.start(self.settings().keepalive)
+        self._heartbeat.start(outbound.settings.keepalive)
         await outbound.over(self._relay).run(turn, self.own, watcher.scope, self, watcher)

@@ -67,7 +67,7 @@ class TurnFlow:
         self.register.running.add(self)
         if turn.request.route.is_turn and not turn.prewarm:
             self._number = self.register.next_number(turn.request.thread or turn.socket or "")
-        url = self.outbound.backends.url(turn.request.route, is_api_key=self.own.is_api_key)
+        url = self.outbound.settings.backends.url(turn.request.route, is_api_key=self.own.is_api_key)
         self.flow.request = make_request(turn.request.route.method, url, turn.request.headers)
         self._shown_destination = _destination(self.flow.request)
         self._shown_headers = self.flow.request.headers.fields
@@ -94,7 +94,7 @@ class TurnFlow:
         if _destination(request) == self._shown_destination:
             return None
         self._edited = True
-        if route := self.outbound.backends.route_to(request.method, request.url):
+        if route := self.outbound.settings.backends.route_to(request.method, request.url):
             turn.rewrite(attrs.evolve(turn.sent, route=route))
             return None
         detour = self.outbound.detour(request.url)

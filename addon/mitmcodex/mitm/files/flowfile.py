@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 import attrs
-from mitmproxy import flow as flows
 from mitmproxy import http, version
 
 from mitmcodex.captures import metadata, stock
 from mitmcodex.captures.metadata import TurnMetadata, UnreadableMetadata
 from mitmcodex.captures.record import CapturedTurn, CaptureError
-from mitmcodex.mitm.flows import forwardable, header_items, metadata_of
+from mitmcodex.mitm.flows import forwardable, header_items
 from mitmcodex.mitm.internals.flow_format import Cut, Span, message_in, with_bodies, without_bulk
 from mitmcodex.protocol.compression import decompress
 from mitmcodex.protocol.errors import Failure
@@ -79,15 +78,8 @@ def is_capture(path: Path) -> bool:
         return False
 
 
-def record_of(flow: flows.Flow) -> CapturedTurn | None:
-    """The record of one of our own flows. None for any other flow."""
-    known = metadata_of(flow)
-    if not isinstance(flow, http.HTTPFlow) or known is None or known.kind not in ("turn", "sibling"):
-        return None
-    return _record(flow, known)
-
-
-def _record(flow: http.HTTPFlow, known: TurnMetadata) -> CapturedTurn:
+def record_of(flow: http.HTTPFlow, known: TurnMetadata) -> CapturedTurn:
+    """For one of our own flows."""
     request, response = flow.request, flow.response
     return CapturedTurn(
         meta=known,
@@ -142,7 +134,7 @@ class _Reader:
         if metadata.KEY in flow.metadata:
             known = TurnMetadata.load(flow.metadata[metadata.KEY])
             if known.kind in ("turn", "sibling"):
-                yield _record(with_bodies(flow, bulk), known)
+                yield record_of(with_bodies(flow, bulk), known)
             return
         request = flow.request
         route = stock.route_of(request.method, request.path, (name for name, _ in header_items(request)))

@@ -17,7 +17,7 @@ from mitmcodex.display import layout, listing, pages
 from mitmcodex.mitm.flows import metadata_of
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.mitm.options import Settings
-from mitmcodex.mitm.ui import threads, views
+from mitmcodex.mitm.ui import views
 from mitmcodex.mitm.ui.log import say
 from mitmcodex.protocol.text import counted
 
@@ -43,12 +43,12 @@ class Commands:
     @_command("codex.show")
     def show(self, flow: flows.Flow) -> Sequence[str]:
         """Show a turn on one page: what happened to it, what the model saw, and the reply."""
-        return _lines(pages.whole_page(threads.require_turn(flow), full=False))
+        return _lines(pages.whole_page(views.require_turn(flow), full=False))
 
     @_command("codex.turns")
     def turns(self, flow: flows.Flow) -> Sequence[str]:
         """List the turns in this flow's thread."""
-        found = filter(None, map(threads.turn_of, threads.flows_beside(flow)))
+        found = filter(None, map(views.turn_of, views.flows_beside(flow)))
         columns = listing.columns(_box_width(), without=("N", "started", "thread", "model", "out"))
         rows = [listing.row_text(row, turn, columns)[: _box_width()] for row, turn in enumerate(found, 1)]
         return [listing.heading(columns), *rows]
@@ -65,7 +65,7 @@ class Commands:
     @_command("codex.diff")
     def diff(self, flow: flows.Flow) -> Sequence[str]:
         """Show what changed since the thread's previous turn, and where the cached prefix broke."""
-        return _lines(threads.diff_page(flow))
+        return _lines(views.diff_page(flow))
 
     @_command("codex.pool")
     def pool(self) -> Sequence[str]:
@@ -95,7 +95,7 @@ class Commands:
             raise CommandError("None of these flows is one of Codex's turns, so nothing was written.")
         try:
             with Path(path).open("w", encoding="utf-8") as file:
-                for section in pages.story(filter(None, map(threads.turn_of, kept))):
+                for section in pages.story(filter(None, map(views.turn_of, kept))):
                     file.write(layout.as_markdown([section]) + "\n")
         except OSError as error:
             raise CommandError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,17 +1,25 @@
-"""Content views. `Codex` is chosen automatically, and the user can switch to the others."""
+"""The turns among a UI's flows, and their content views. `Codex` is chosen automatically, and the others by hand."""
+
+from collections.abc import Iterator
 
 from mitmproxy import contentviews, ctx, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.contentviews import Contentview, Metadata
+from mitmproxy.exceptions import CommandError
+from mitmproxy.flow import Flow
 
-from mitmcodex.display import layout, pages, rendering
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.display import layout, listing, pages, rendering
+from mitmcodex.display.diff_page import TurnDiff, can_be_previous
+from mitmcodex.display.layout import Section
+from mitmcodex.mitm.files.flowfile import record_of
 from mitmcodex.mitm.flows import kind_of, metadata_of
 from mitmcodex.mitm.internals import builtin
-from mitmcodex.mitm.ui import threads
 from mitmcodex.protocol import routes
 from mitmcodex.protocol.text import printable
 
 _ABOVE_BUILT_INS = 3
+_NOT_A_TURN = "This flow is not one of Codex's turns. Choose a POST to /responses."
 _NOT_OURS = "This is not one of Codex's turns. Choose the view auto."
 _WIDTH_IN_MITMWEB = 76
 """It does not wrap lines itself, and its pane is half of the window: about this much on a laptop."""
@@ -19,6 +27,43 @@ _WIDTH_IN_MITMWEB = 76
 
 def width() -> int:
     return columns - 1 if (columns := builtin.console_width()) else _WIDTH_IN_MITMWEB
+
+
+def turn_of(flow: Flow | None) -> CapturedTurn | None:
+    if isinstance(flow, http.HTTPFlow) and (meta := metadata_of(flow)) and meta.kind == "turn":
+        return record_of(flow, meta)
+    return None
+
+
+def require_turn(flow: Flow) -> CapturedTurn:
+    if turn := turn_of(flow):
+        return turn
+    raise CommandError(_NOT_A_TURN)
+
+
+def flows_beside(flow: Flow) -> Iterator[Flow]:
+    """The turns in the thread of a turn or a socket, oldest first, and those that a filter hides too."""
+    known = metadata_of(flow)
+    if known is None or known.kind not in ("turn", "socket"):
+        raise CommandError(_NOT_A_TURN)
+    thread = listing.thread_of(known) or flow.id
+    for other in sorted(builtin.listed_flows() or [flow], key=lambda f: f.timestamp_created):
+        if (meta := metadata_of(other)) and meta.kind == "turn" and listing.thread_of(meta) == thread:
+            yield other
+
+
+def diff_page(flow: Flow) -> list[Section]:
+    """What changed since the thread's previous turn."""
+    after, before = require_turn(flow), None
+    for other in flows_beside(flow):
+        if other is flow:
+            break
+        if (turn := turn_of(other)) and can_be_previous(turn):
+            before = turn
+    if before is None:
+        return [Section("No earlier turn of this thread is in the list")]
+    title = f"From turn {before.meta.number} to turn {after.meta.number}"
+    return TurnDiff.between(before, after).page(title)
 
 
 class TranscriptView(Contentview):
@@ -45,7 +90,7 @@ class TranscriptView(Contentview):
             if self.full:
                 return printable(rendering.pretty(data))
             return layout.blocks_text([rendering.frame_block(data).clipped(20, 2000)], width()).lstrip()
-        turn = threads.turn_of(metadata.flow) if metadata.flow else None
+        turn = turn_of(metadata.flow)
         if turn is None:
             return _NOT_OURS
         journey = pages.journey(turn)
@@ -62,7 +107,7 @@ class FrameView(Contentview):
     name = "Codex-frame"
 
     def prettify(self, data: bytes, metadata: Metadata) -> str:
-        turn = threads.turn_of(metadata.flow) if metadata.flow else None
+        turn = turn_of(metadata.flow)
         return layout.as_text([pages.client_frame(turn)], width()) if turn else _NOT_OURS
 
 
@@ -70,8 +115,8 @@ class DiffView(Contentview):
     name = "Codex-diff"
 
     def prettify(self, data: bytes, metadata: Metadata) -> str:
-        if metadata.flow and threads.turn_of(metadata.flow):
-            return layout.as_text(threads.diff_page(metadata.flow), width())
+        if metadata.flow and turn_of(metadata.flow):
+            return layout.as_text(diff_page(metadata.flow), width())
         return _NOT_OURS
 
 

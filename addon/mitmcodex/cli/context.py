@@ -8,7 +8,7 @@ import attrs
 import click
 
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.cli import output, rows
+from mitmcodex.cli import output, reading
 from mitmcodex.conversation.token_estimates import OUTPUT, TokenEstimator
 from mitmcodex.display.listing import short_thread, thread_of
 from mitmcodex.protocol.text import one_line
@@ -53,25 +53,23 @@ class ContextUse:
 
 
 @click.command()
-@click.argument("file", type=rows.FILE)
-@click.argument("n", type=rows.ROW, required=False)
+@click.argument("file", type=reading.FILE)
+@click.argument("n", type=reading.ROW, required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each turn.")
 def context(file: Path, n: int | None, as_json: bool) -> None:
     """Show what fills the model's window, turn by turn, or in turn N."""
     estimator = TokenEstimator()
     if n is not None:
-        _report([ContextUse.of(n, rows.pick(file, n)[0], estimator)], as_json, turn_by_turn=False)
+        _report([ContextUse.of(n, reading.pick(file, n)[0], estimator)], as_json, turn_by_turn=False)
         return
-    with rows.numbered(file) as numbered:
+    with reading.numbered(file) as numbered:
         windows = (ContextUse.of(row, turn, estimator) for row, turn in numbered if turn.is_whole)
         _report(windows, as_json, turn_by_turn=True)
 
 
 def _report(windows: Iterable[ContextUse], as_json: bool, *, turn_by_turn: bool) -> None:
     if as_json:
-        with output.json_list() as append:
-            for window in windows:
-                append(attrs.asdict(window))
+        output.print_json_list(map(attrs.asdict, windows))
     elif listed := list(windows):  # the bars' scale needs them all
         _print(listed, turn_by_turn=turn_by_turn)
     else:

@@ -7,15 +7,13 @@ import attrs
 import click
 
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.cli import rows
-from mitmcodex.cli.output import print_json
-from mitmcodex.cli.reading import reading
+from mitmcodex.cli import output, reading
 from mitmcodex.lint import findings as checks
 from mitmcodex.protocol.text import counted
 
 
 @click.command()
-@click.argument("file", type=rows.FILE)
+@click.argument("file", type=reading.FILE)
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as a JSON list.")
 def lint(file: Path, as_json: bool) -> None:
     """Find history faults in a capture.
@@ -33,10 +31,10 @@ def lint(file: Path, as_json: bool) -> None:
                 partial += not turn.meta.complete
             yield turn
 
-    with reading(file) as turns:
+    with reading.records_in(file) as turns:
         findings = list(checks.lint(counting(turns)))
         if as_json:
-            print_json([attrs.asdict(finding) for finding in findings])
+            output.print_json([attrs.asdict(finding) for finding in findings])
         else:
             for finding in findings:
                 click.echo(finding)

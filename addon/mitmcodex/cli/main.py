@@ -14,7 +14,7 @@ _COMMANDS = {
     "accounts": "accounts:accounts",
     "turns": "turns:turns",
     "show": "turns:show",
-    "diff": "diff:diff",
+    "diff": "turns:diff",
     "context": "context:context",
     "lint": "lint:lint",
     "doctor": "doctor.command:doctor",

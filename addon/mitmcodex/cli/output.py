@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -45,6 +45,15 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
+def print_json_list(members: Iterable[object]) -> None:
+    """Each member is printed as it comes."""
+    opening = "[\n"
+    for member in members:
+        click.echo(opening + json.dumps(member), nl=False)
+        opening = ",\n"
+    click.echo("[]" if opening == "[\n" else "\n]")
+
+
 @contextlib.contextmanager
 def saving(path: Path) -> Iterator[BinaryIO]:
     """The file gets its whole new content, or keeps its old one."""
@@ -64,17 +73,3 @@ def saving(path: Path) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise BadInput(printable(f"Cannot write {path}: {error.strerror or error}.")) from None
-
-
-@contextlib.contextmanager
-def json_list() -> Iterator[Callable[[object], None]]:
-    """Print a list as its members come. Use it inside `rows.numbered`, so that it closes before a cut is reported."""
-    opening = "[\n"
-
-    def append(member: object) -> None:
-        nonlocal opening
-        click.echo(opening + json.dumps(member), nl=False)
-        opening = ",\n"
-
-    yield append
-    click.echo("[]" if opening == "[\n" else "\n]")

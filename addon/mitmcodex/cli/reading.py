@@ -1,10 +1,10 @@
-"""How every command reads a capture."""
+"""How every command reads a capture, and its numbered rows, which `turns` prints and the others take as N."""
 
 import contextlib
 import shutil
 import sys
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
 import click
@@ -13,11 +13,15 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeR
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.cli.output import BadInput, console
 from mitmcodex.mitm.files import flowfile
-from mitmcodex.protocol.text import one_line
+from mitmcodex.protocol.text import counted, one_line
+
+FILE = click.Path(path_type=Path, readable=False)
+"""The reader says what is wrong with it."""
+ROW = click.IntRange(min=1)
 
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[Iterator[CapturedTurn]]:
+def records_in(path: Path) -> Iterator[Iterator[CapturedTurn]]:
     """The turns and sibling calls in a capture, with a progress bar while stderr is a terminal.
 
     A file that cannot be read to its end just stops giving turns, so that the block can print what it has.
@@ -49,6 +53,29 @@ def reading(path: Path) -> Iterator[Iterator[CapturedTurn]]:
             raise
     if problems:
         raise BadInput(str(problems[0]))
+
+
+@contextlib.contextmanager
+def numbered(path: Path) -> Iterator[Iterator[tuple[int, CapturedTurn]]]:
+    """In the file's order, prewarms included, and without the calls to sibling routes."""
+    with records_in(path) as records:
+        yield enumerate((record for record in records if record.meta.kind == "turn"), 1)
+
+
+def up_to(path: Path, last: int, rows: Iterable[tuple[int, CapturedTurn]]) -> Iterator[tuple[int, CapturedTurn]]:
+    """Stops reading at that row, so damage further on does no harm."""
+    row = 0
+    for row, turn in rows:
+        yield row, turn
+        if row == last:
+            return
+    raise BadInput(f"{path} has {counted(row, 'row')}, so there is no row {last}. `mitmcodex turns` lists them.")
+
+
+def pick(path: Path, *wanted: int) -> list[CapturedTurn]:
+    with numbered(path) as rows:
+        found = {row: turn for row, turn in up_to(path, max(wanted), rows) if row in wanted}
+    return [found[row] for row in wanted]
 
 
 @contextlib.contextmanager

@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 from mitmcodex.captures.record import CaptureError
+from mitmcodex.cli import reading
 from mitmcodex.cli.output import BadInput, saving
-from mitmcodex.cli.reading import reading
 from mitmcodex.mitm.files.flowfile import is_capture
 from mitmcodex.mitm.options import PLUGIN_NAMES, comma_separated
 from mitmcodex.plugins.chain import Chain
@@ -27,7 +27,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
+@click.argument("files", nargs=-1, required=True, type=reading.FILE)
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help=f"One of {', '.join(PLUGIN_NAMES)}.")
 @click.option("--baseline", type=_FILE, help="The baseline of a single capture.  [default: FILE.baseline.json, if any]")
 @click.option("--update", is_flag=True, help="Accept this run's results, and write them as the baseline.")
@@ -44,11 +44,7 @@ def replay(
     for written in filter(None, [junit_file, baseline]):
         if is_capture(written):  # as after `--junit *.mitm`
             raise click.UsageError(f"{printable(str(written))} is a capture, and would be overwritten.")
-
-    async def replay_all() -> list[Suite]:
-        return [await _replay_file(file, settings, baseline, update) for file in files]
-
-    suites = asyncio.run(replay_all())
+    suites = [asyncio.run(_replay_file(file, settings, baseline, update)) for file in files]
     if junit_file:
         with saving(junit_file) as file:
             file.write(junit.report(suites))
@@ -64,7 +60,7 @@ async def _replay_file(path: Path, settings: Sequence[str], baseline: Path | Non
         try:
             accepted = Baseline.load(place) if not update and (baseline or place.exists()) else None
             run = Replay(plugins, accepted, Baseline() if update else None)
-            with reading(path) as capture:
+            with reading.records_in(path) as capture:
                 async for case in run.cases(capture):
                     suite.cases.append(case)
                     _show(suite, case)

@@ -6,15 +6,15 @@ from pathlib import Path
 import click
 
 from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.cli import reading
 from mitmcodex.cli.output import BadInput, saving
-from mitmcodex.cli.reading import reading
 from mitmcodex.mitm.files import flowfile, scrubbing
 from mitmcodex.protocol.text import printable
 from mitmcodex.secrets.scrubber import Scrubber
 
 
 @click.command()
-@click.argument("source", metavar="IN", type=click.Path(path_type=Path, readable=False))
+@click.argument("source", metavar="IN", type=reading.FILE)
 @click.argument("target", metavar="OUT", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--secret", "secrets", multiple=True, metavar="TEXT", help="Give this text a fake too.")
 @click.option("--replace", "renames", multiple=True, nargs=2, metavar="OLD NEW", help="Put NEW wherever OLD is.")
@@ -24,7 +24,7 @@ def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[
         raise click.UsageError("--secret and --replace need a text to look for, and one is empty.")
     if source.is_fifo():
         raise click.UsageError("IN is read more than once, so it cannot be a pipe. Save it to a file first.")
-    with reading(source) as capture:  # a damaged file is refused before anything is written
+    with reading.records_in(source) as capture:  # a damaged file is refused before anything is written
         outline = _outline(capture)
     scrubber = Scrubber(secrets, dict(renames))
     try:

@@ -1,7 +1,8 @@
-"""`mitmcodex turns` and `mitmcodex show`."""
+"""`mitmcodex turns`, `show` and `diff`."""
 
 import shutil
 import sys
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,16 @@ import click
 from rich.cells import set_cell_size
 
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.cli import output, rows
+from mitmcodex.cli import output, reading
 from mitmcodex.display import layout, listing, pages
+from mitmcodex.display.diff_page import TurnDiff, can_be_previous
 from mitmcodex.protocol import jsontext
+
+_HELD_TURNS = 4
 
 
 @click.command()
-@click.argument("file", type=rows.FILE)
+@click.argument("file", type=reading.FILE)
 @click.option("--thread", default="", metavar="ID", help="Only threads whose id has this in it.")
 @click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each turn.")
 def turns(file: Path, thread: str, as_json: bool) -> None:
@@ -25,12 +29,10 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
     """
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     columns = listing.columns(width)
-    with rows.numbered(file) as numbered:
+    with reading.numbered(file) as numbered:
         chosen = ((row, turn) for row, turn in numbered if thread in turn.meta.thread)
         if as_json:
-            with output.json_list() as append:
-                for row, turn in chosen:
-                    append(listing.row_json(row, turn))
+            output.print_json_list(listing.row_json(row, turn) for row, turn in chosen)
             return
         count = 0
         for count, (row, turn) in enumerate(chosen, 1):
@@ -43,8 +45,8 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("file", type=rows.FILE)
-@click.argument("n", type=rows.ROW)
+@click.argument("file", type=reading.FILE)
+@click.argument("n", type=reading.ROW)
 @click.option("--brief", is_flag=True, help="Clip long items, as mitmproxy's view does.")
 @click.option("--markdown", is_flag=True, help="Print Markdown.")
 @click.option("--json", "as_json", is_flag=True, help="Print one object, with the request, frame and reply whole.")
@@ -52,12 +54,50 @@ def show(file: Path, n: int, brief: bool, markdown: bool, as_json: bool) -> None
     """Show turn N: what happened to it, what the model saw, and the reply."""
     if as_json and (brief or markdown):
         raise click.UsageError("--json prints everything as JSON, so it goes with neither --brief nor --markdown.")
-    [turn] = rows.pick(file, n)
+    [turn] = reading.pick(file, n)
     if as_json:
         output.print_json(_as_json(n, turn))
     else:
         page = pages.whole_page(turn, full=not brief)
         click.echo(layout.as_markdown(page) if markdown else layout.as_text(page))
+
+
+@click.command()
+@click.argument("file", type=reading.FILE)
+@click.argument("n", type=reading.ROW)
+@click.argument("m", type=reading.ROW, required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print one object.")
+def diff(file: Path, n: int, m: int | None, as_json: bool) -> None:
+    """Show what changed between turns, and where the cached prefix broke.
+
+    It goes from turn N to turn M, or without M, from the previous turn of N's thread to N.
+    """
+    (first, before), (second, after) = (
+        _with_previous(file, n) if m is None else zip((n, m), reading.pick(file, n, m), strict=True)
+    )
+    compared = TurnDiff.between(before, after)
+    if as_json:
+        output.print_json({"from": first, "to": second, **compared.as_json()})
+    else:
+        click.echo(layout.as_text(compared.page(f"From row {first} to row {second}")))
+
+
+def _with_previous(file: Path, wanted: int) -> list[tuple[int, CapturedTurn]]:
+    """Only the last few turns are held. A previous turn from further back costs a second pass."""
+    latest: dict[str, int] = {}
+    recent: deque[tuple[int, CapturedTurn]] = deque(maxlen=_HELD_TURNS)
+    with reading.numbered(file) as numbered:
+        for row, turn in reading.up_to(file, wanted, numbered):
+            recent.append((row, turn))
+            if row < wanted and can_be_previous(turn):
+                latest[listing.thread_of(turn.meta)] = row
+    previous = latest.get(listing.thread_of(turn.meta))
+    if previous is None:
+        raise output.BadInput(f"No turn of its thread comes before row {wanted} in {file}. Name two: diff FILE N M.")
+    held = dict(recent).get(previous)
+    if held is None and not file.is_file():
+        raise output.BadInput(f"A pipe can be read only once. Name both rows: diff FILE {previous} {wanted}.")
+    return [(previous, held or reading.pick(file, previous)[0]), recent[-1]]
 
 
 def _as_json(row: int, turn: CapturedTurn) -> dict[str, Any]:

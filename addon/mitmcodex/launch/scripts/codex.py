@@ -3,11 +3,9 @@
 import logging
 
 try:
-    from mitmcodex.mitm.script import addons
+    from mitmcodex.mitm.script import addons as addons
 except ModuleNotFoundError as error:
     logging.getLogger(__name__).error(
         f"mitmcodex: this mitmproxy cannot import {error.name}. Use `mitmcodex serve`, or the mitmdump "
         "from the environment that mitmcodex is installed in."
     )
-
-__all__ = ["addons"]

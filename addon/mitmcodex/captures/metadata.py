@@ -14,8 +14,8 @@ KEY = "codex"
 """Its place in `flow.metadata`."""
 
 
-class UnreadableMetadata(Exception):
-    """The message says why, and what to do."""
+class Unreadable(Exception):
+    """The message says why and what to do, as the end of a sentence about the file."""
 
 
 @attrs.frozen(kw_only=True)
@@ -89,11 +89,11 @@ class TurnMetadata:
     def load(cls, stored: object) -> "TurnMetadata":
         version = stored.get("version") if isinstance(stored, dict) else None
         if isinstance(version, int) and version > VERSION:
-            raise UnreadableMetadata(f"it was written by a newer mitmcodex (format {version}). Upgrade mitmcodex")
+            raise Unreadable(f"it was written by a newer mitmcodex (format {version}). Upgrade mitmcodex")
         try:
             return msgspec.convert(stored, cls, builtin_types=(bytes,))
         except msgspec.ValidationError as error:
-            raise UnreadableMetadata(f"its record of a turn is damaged ({error})") from None
+            raise Unreadable(f"its record of a turn is damaged ({error})") from None
 
     def dump(self) -> dict[str, Any]:
         """Plain values only, or mitmproxy cannot save the flow."""

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,15 @@ from mitmcodex.launch.codex import find_codex
 from mitmcodex.protocol.text import decode_saved
 
 
-@click.group()
+class _ExplainingGroup(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (BadLogin, StoreError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_ExplainingGroup)
 def accounts() -> None:
     """Manage the pool of your own accounts."""
 
@@ -66,7 +74,7 @@ def login(name: str, device_auth: bool, codex_arguments: tuple[str, ...], **sett
     codex = shutil.which("codex") or find_codex()
     if codex is None:
         raise click.ClickException("Logging in needs Codex, which is not on PATH. Install it, or use `accounts add`.")
-    with _store() as store:  # a broken store should stop us before the user has logged in
+    with Store(stores.default_path()) as store:  # a broken store should stop us before the user has logged in
         home = Path(tempfile.mkdtemp(prefix="login-", dir=store.path.parent))
     command = [str(codex), "login", "-c", "cli_auth_credentials_store=file", *codex_arguments]
     auth = home / "auth.json"
@@ -75,10 +83,10 @@ def login(name: str, device_auth: bool, codex_arguments: tuple[str, ...], **sett
         if not auth.exists():
             raise click.ClickException(f"Codex's login ended (status {done.returncode}) without one. Nothing changed.")
         try:
-            _add(name, _read_login(auth), settings, replace=True)
-        except click.ClickException as error:
+            _add(name, Login.from_file(auth), settings, replace=True)
+        except (BadLogin, StoreError) as error:
             kept = f"The new login is kept. Add it with: mitmcodex accounts add NAME --replace --from {auth}"
-            raise click.ClickException(f"{error.message}\n{kept}") from None
+            raise click.ClickException(f"{error}\n{kept}") from None
         auth.unlink()
     finally:
         if not auth.exists():
@@ -98,7 +106,7 @@ def add(
     """Add a login from a file, or an API key. Needs no network."""
     if [auth_file is not None, api_key_stdin, api_key_env is not None].count(True) != 1:
         raise click.UsageError("Give exactly one of --from, --api-key-stdin and --api-key-env.")
-    new = _read_login(auth_file.expanduser()) if auth_file else _read_api_key(api_key_env)
+    new = Login.from_file(auth_file.expanduser()) if auth_file else _read_api_key(api_key_env)
     _refuse_if_in_use(name, new)
     _add(name, new, settings, replace)
     if auth_file and not new.api_key:
@@ -111,7 +119,7 @@ def list_accounts(as_json: bool) -> None:
     """Show each account's plan, state and quota, as the proxy last saw them."""
     rows = []
     if stores.default_path().exists():
-        with _store() as store:
+        with Store(stores.default_path()) as store:
             rows = [status_of(account, time.time()) for account in store.accounts()]
     if as_json:
         output.print_json(rows)
@@ -132,7 +140,7 @@ def list_accounts(as_json: bool) -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Delete an account and its tokens."""
-    with _store() as store:
+    with Store(stores.default_path()) as store:
         store.remove(name)
         TokenJournal.of(store.path, name).discard()
     click.echo(f"Removed {name}.")
@@ -162,23 +170,14 @@ def set_settings(name: str, **settings: Any) -> None:
     _configure(name, _given(settings))
 
 
-@contextlib.contextmanager
-def _store() -> Iterator[Store]:
-    try:
-        with Store(stores.default_path()) as store:
-            yield store
-    except StoreError as error:
-        raise click.ClickException(str(error)) from None
-
-
 def _add(name: str, new: Login, settings: dict[str, Any], replace: bool) -> None:
-    with _store() as store:
+    with Store(stores.default_path()) as store:
         store.add(Account(name, new, **_given(settings)), replace)
     _configure(name, _given(settings))  # a replaced login keeps its old settings, bar those given now
 
 
 def _configure(name: str, settings: dict[str, Any]) -> None:
-    with _store() as store:
+    with Store(stores.default_path()) as store:
         store.configure(name, **settings)
         row = status_of(store.account(name), time.time())
     who = ", ".join(filter(None, (row["email"], row["plan"], _settings_text(row))))
@@ -187,13 +186,6 @@ def _configure(name: str, settings: dict[str, Any]) -> None:
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
-
-
-def _read_login(path: Path) -> Login:
-    try:
-        return Login.from_file(path)
-    except BadLogin as error:
-        raise click.ClickException(str(error)) from None
 
 
 def _read_api_key(variable: str | None) -> Login:

@@ -6,7 +6,7 @@ from mitmproxy import flow as flows
 from mitmproxy import http
 
 from mitmcodex.captures import metadata
-from mitmcodex.captures.metadata import TurnMetadata, UnreadableMetadata
+from mitmcodex.captures.metadata import TurnMetadata, Unreadable
 from mitmcodex.protocol import headers
 
 _SECRET_HEADERS = headers.CREDENTIALS | {headers.CLIENT_TOKEN}
@@ -41,7 +41,7 @@ def metadata_of(flow: flows.Flow) -> TurnMetadata | None:
     """None for a flow that is not Codex's, or whose record cannot be read."""
     try:
         return TurnMetadata.load(flow.metadata[metadata.KEY]) if metadata.KEY in flow.metadata else None
-    except UnreadableMetadata:
+    except Unreadable:
         return None
 
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from mitmcodex.plugins.api import PluginError
 from mitmcodex.protocol.text import decode_saved, one_line
 
 VERSION = 1
@@ -18,7 +19,7 @@ VERSION = 1
 type Table = dict[str, Any]
 
 
-class PluginConfigError(Exception):
+class PluginConfigError(PluginError):
     """The plugins cannot be set up as asked. The message is one line that names the cause and the way out."""
 
     def __init__(self, message: str) -> None:

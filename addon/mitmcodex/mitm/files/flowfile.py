@@ -14,7 +14,7 @@ import attrs
 from mitmproxy import http, version
 
 from mitmcodex.captures import metadata, stock
-from mitmcodex.captures.metadata import TurnMetadata, UnreadableMetadata
+from mitmcodex.captures.metadata import TurnMetadata, Unreadable
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.mitm.flows import forwardable, header_items
 from mitmcodex.mitm.internals.flow_format import Cut, Span, message_in, with_bodies, without_bulk
@@ -37,10 +37,6 @@ _OTHER_FORMATS = {
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, AssertionError, ArithmeticError, RecursionError)
 
 
-class _Unreadable(Exception):
-    """The message says why, as the end of a sentence about the file."""
-
-
 def read(path: Path, progress: Progress = lambda done, size: None) -> Iterator[CapturedTurn]:
     """Turns and sibling calls in the file's order. Raises `CaptureError` after yielding what could be read.
 
@@ -55,7 +51,7 @@ def read(path: Path, progress: Progress = lambda done, size: None) -> Iterator[C
                 yield record
     except OSError as error:
         reason = error.strerror or str(error)
-    except (_Unreadable, UnreadableMetadata) as error:
+    except Unreadable as error:
         reason = str(error)
     else:
         if turns:
@@ -112,24 +108,24 @@ class _Reader:
         except _DAMAGE as error:
             place = f"flow {self.flows + 1}, after {size_text(self._position)} of {size_text(self.whole.end)}"
             if isinstance(error, Cut):
-                raise _Unreadable(f"it is cut short, or still being written, in {place}") from None
-            raise _Unreadable(f"it is damaged in {place}") from None  # the error's own text may quote a header
+                raise Unreadable(f"it is cut short, or still being written, in {place}") from None
+            raise Unreadable(f"it is damaged in {place}") from None  # the error's own text may quote a header
 
     def _check_format(self) -> None:
         self.whole.file.seek(0)
         head = self.whole.file.read(64)
         if not head:
-            raise _Unreadable("it is empty. A turn is saved when it ends; check that Codex goes through the proxy")
+            raise Unreadable("it is empty. A turn is saved when it ends; check that Codex goes through the proxy")
         if not _STARTS_AS_FLOW(head):
             reasons = (reason for start, reason in _OTHER_FORMATS.items() if start.match(head))
-            raise _Unreadable(next(reasons, f"it is not a mitmproxy capture. {_SAVE_ONE}"))
+            raise Unreadable(next(reasons, f"it is not a mitmproxy capture. {_SAVE_ONE}"))
 
     def _records_in(self, span: Span) -> Iterator[CapturedTurn]:
         members = span.members()
         if members["type"].name() != "http":
             return
         if members["version"].load() > version.FLOW_FORMAT_VERSION:
-            raise _Unreadable(f"it was written by a newer mitmproxy than {version.VERSION}. Upgrade mitmproxy")
+            raise Unreadable(f"it was written by a newer mitmproxy than {version.VERSION}. Upgrade mitmproxy")
         flow, bulk = without_bulk(members)
         if metadata.KEY in flow.metadata:
             known = TurnMetadata.load(flow.metadata[metadata.KEY])

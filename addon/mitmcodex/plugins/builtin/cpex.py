@@ -14,7 +14,7 @@ from typing import Any, Literal
 from mitmcodex.plugins.api import Deny, Plugin, PluginError, Rewrite
 from mitmcodex.plugins.editing import edit_text
 from mitmcodex.plugins.memo import Memo
-from mitmcodex.plugins.settings import PluginConfigError, read_text
+from mitmcodex.plugins.settings import read_text
 from mitmcodex.plugins.slot import combined
 from mitmcodex.plugins.views import ToolCall, TurnView
 from mitmcodex.protocol import jsontext
@@ -89,8 +89,10 @@ class Cpex(Plugin):
         """CPEX takes a missing file or a wrong `kind` in silence, and then passes everything."""
         from cpex.framework.manager import TenantPluginManager
 
-        with _as_utf8(config) as path:
-            manager = TenantPluginManager(path)
+        with tempfile.TemporaryDirectory() as folder:  # CPEX reads only a file, and only in UTF-8
+            copy = Path(folder) / config.name
+            copy.write_text(read_text(config), encoding="utf-8")
+            manager = TenantPluginManager(str(copy))
         await manager.initialize()
         for wanted in manager.config.plugins or []:
             if wanted.mode != self._framework.PluginMode.DISABLED and manager.get_plugin(wanted.name) is None:
@@ -134,19 +136,6 @@ class Cpex(Plugin):
             violation = result.violation
             raise _Blocked(f"{violation.reason} ({violation.code})" if violation else "a CPEX plugin blocked it")
         return result.modified_payload or payload
-
-
-@contextlib.contextmanager
-def _as_utf8(config: Path) -> Iterator[str]:
-    """CPEX reads only a file, and only in UTF-8."""
-    try:
-        text = read_text(config)
-    except PluginConfigError as error:
-        raise PluginError(str(error)) from None
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder) / config.name
-        copy.write_text(text, encoding="utf-8")
-        yield str(copy)
 
 
 def _encodable(text: str) -> str:

@@ -9,10 +9,10 @@ from mitmcodex.display.layout import Block
 from mitmcodex.protocol import events, frames, jsontext
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.items import (
-    CODEX_CALLS,
     COMPACTIONS,
     PASSTHROUGH,
     Item,
+    is_unknown_output,
     tool_name,
     tool_of,
     tools_by_call,
@@ -45,7 +45,7 @@ def item_block(item: Item, tool: str = "", *, full: bool = False) -> Block:
     if "tools" in data:
         title = "tools" if item.type == "additional_tools" else _item_title(item, data, tool)
         return Block(title, tools_text(data["tools"], full=full))
-    if item.is_tool_call or (item.is_tool_output and item.type.removesuffix("_output") not in CODEX_CALLS):
+    if item.is_tool_call or is_unknown_output(item):
         lines = [item.text]
     elif item.is_tool_output or item.type in COMPACTIONS or item.type in ("message", "agent_message", "reasoning"):
         lines = [line for key in ("summary", "content", "output") for line in _parts(data.get(key))]

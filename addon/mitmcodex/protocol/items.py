@@ -131,7 +131,7 @@ class Item:
     def text(self) -> str:
         """What a person would read: a message's text, a call's arguments, a tool's output, a summary."""
         data = self.json()
-        if self.is_tool_output and self.type.removesuffix("_output") not in CODEX_CALLS:
+        if is_unknown_output(self):
             return "\n".join(_strings(data.get("output")))
         if not self.is_tool_call:
             return "\n".join(text for key in ("summary", "content", "output") for text in _texts(data.get(key)))
@@ -195,6 +195,11 @@ def is_typed(item: Item) -> bool:
 def is_injected(item: Item) -> bool:
     """Whether the client added it, in whichever role."""
     return item.role in ("developer", "system", "user") and not is_typed(item)
+
+
+def is_unknown_output(item: Item) -> bool:
+    """Whether it is an output of a shape that we do not know."""
+    return item.is_tool_output and item.type.removesuffix("_output") not in CODEX_CALLS
 
 
 def tool_of(call: Item) -> str:

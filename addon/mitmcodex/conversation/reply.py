@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -90,18 +90,18 @@ class AssembledReply:
         usage = as_object(self.response.get("usage"))
         return Usage.of(usage) if usage else None
 
-    @property
-    def was_interrupted(self) -> bool:
-        return as_object(self.response.get("incomplete_details")).get("reason") == "interrupted"
-
-    def raise_if_broken(self) -> None:
-        """Raise unless the stream ended in a response, whole or incomplete."""
+    def outcome(self) -> Literal["completed", "interrupted", "incomplete"]:
+        """Raises `Failure` unless the stream ended in a response."""
         if self.terminal is None:
             raise errors.bad_gateway("the backend's stream ended before the response was complete.")
         if self.terminal.type in (events.ERROR, events.FAILED):
             raise errors.from_event(self.terminal)
         if not self.response:
             raise errors.bad_gateway(f"the backend's {self.terminal.type} event cannot be read.")
+        if self.terminal.type == events.COMPLETED:
+            return "completed"
+        reason = as_object(self.response.get("incomplete_details")).get("reason")
+        return "interrupted" if reason == "interrupted" else "incomplete"
 
     def _end(self, event: Event) -> list[Event]:
         self.terminal = event

@@ -11,7 +11,7 @@ from typing import Literal
 import attrs
 
 from mitmcodex.conversation.reply import AssembledReply
-from mitmcodex.protocol import errors, events, jsontext, routes
+from mitmcodex.protocol import errors, jsontext, routes
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import Headers
@@ -149,10 +149,7 @@ class Turn:
 
     def conclude(self) -> None:
         """The stream is over. Raises `Failure` unless it ended in a response."""
-        self.reply.raise_if_broken()
-        short = "interrupted" if self.reply.was_interrupted else "incomplete"
-        is_whole = self.reply.terminal and self.reply.terminal.type == events.COMPLETED
-        self._change("conclude", outcome="completed" if is_whole else short)
+        self._change("conclude", outcome=self.reply.outcome())
 
     def interrupt(self, response_id: str = "") -> None:
         """The client steers. The items that are done stay."""

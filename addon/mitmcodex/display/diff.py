@@ -88,10 +88,10 @@ def _item_changes(before: Items, after: Items, common: int) -> Iterator[ItemChan
         while removed and added and _kind_of(before[removed[0]]) == _kind_of(after[added[0]]):
             changed[added.popleft()] = removed.popleft()
         for n in new_places:
-            if n in moved or n in changed:
-                yield ItemChange(
-                    "moved" if n in moved else "changed", (moved if n in moved else changed)[n] + 1, n + 1, after[n]
-                )
+            if n in moved:
+                yield ItemChange("moved", moved[n] + 1, n + 1, after[n])
+            elif n in changed:
+                yield ItemChange("changed", changed[n] + 1, n + 1, after[n])
         yield from (ItemChange("removed", n + 1, None, before[n]) for n in removed)
         yield from (ItemChange("added", None, n + 1, after[n]) for n in added)
 

@@ -21,7 +21,7 @@ HOST = "127.0.0.1"
 _KEPT_LOGS = 20
 _SHOWN_LINES = 25
 _PATIENCE = 60
-_ROUTINE = r"client (dis)?connect$|Loading script|listening at|config\.toml:$|openai_base_url = "
+_ROUTINE = rf"^{re.escape(READY)}|client (dis)?connect$|Loading script|listening at|config\.toml:$|openai_base_url = "
 
 
 @attrs.define
@@ -75,17 +75,13 @@ class RunProxy:
         return wait_or_kill(self.process, _PATIENCE)
 
     def last_words(self) -> str:
-        lines = [line for line in self._output().splitlines() if not _is_routine(line)]
+        lines = [line for line in self._output().splitlines() if not re.search(_ROUTINE, line)]
         return "\n  ".join([f"Its log, {self.log}, ends:", *map(printable, lines[-_SHOWN_LINES:])])
 
     def _output(self) -> str:
         with contextlib.suppress(OSError):
             return self.log.read_text(encoding="utf-8", errors="replace")
         return ""
-
-
-def _is_routine(line: str) -> bool:
-    return bool(re.search(_ROUTINE, line)) or line.startswith(READY)
 
 
 def _two_free_ports() -> tuple[int, int]:

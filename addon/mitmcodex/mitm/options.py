@@ -15,6 +15,7 @@ from mitmproxy.exceptions import OptionsError
 from mitmcodex.accounts.refresh import TOKEN_URL
 from mitmcodex.mitm.internals.builtin import parse_size
 from mitmcodex.mitm.serve.guard import host_of
+from mitmcodex.playback.matching import Matcher
 from mitmcodex.protocol.limits import Limits
 from mitmcodex.protocol.routes import Backends
 from mitmcodex.upstream.network import Network
@@ -54,8 +55,7 @@ _OFF_WHEN_ABSENT = {"codex_client_token": "a token", "codex_plugin_config": "a f
 @attrs.frozen
 class PlaybackSettings:
     capture: Path
-    strict: bool
-    ignored: tuple[re.Pattern[str], ...]
+    matcher: Matcher
     paced: bool
     patience: int
 
@@ -89,6 +89,7 @@ class Settings:
         for name, wanted in _OFF_WHEN_ABSENT.items():
             if (value := getattr(given, name)) is not None and not value.strip():  # as from an unset shell variable
                 raise OptionsError(f"{name} is empty. Give {wanted}, or leave the option out.")
+        keeps_all = given.codex_keep.strip() == "all"
         return cls(
             backends=Backends(_url("codex_upstream"), _url("codex_api_upstream")),
             token_url=_url("codex_token_url"),
@@ -101,9 +102,7 @@ class Settings:
             keepalive=_seconds("codex_keepalive"),
             timeout=_seconds("codex_timeout"),
             delta_hooks=given.codex_delta_hooks,
-            keep=None
-            if given.codex_keep.strip() == "all"
-            else _size("codex_keep", " Or give all, to keep everything."),
+            keep=None if keeps_all else _size("codex_keep", " Or give all, to keep everything."),
             plugins=comma_separated(given.codex_plugins),
             plugin_config=given.codex_plugin_config and Path(given.codex_plugin_config).expanduser(),
             opa_url=given.codex_opa_url,
@@ -133,7 +132,7 @@ def _playback() -> PlaybackSettings:
         reason = f"{error.pattern!r}, which is not a regular expression: {error}"
         raise OptionsError(f"codex_replay_ignore has {reason}.") from None
     capture, patience = Path(given.codex_replay).expanduser(), _seconds("codex_replay_wait")
-    return PlaybackSettings(capture, given.codex_replay_strict, ignored, given.codex_replay_pacing, patience)
+    return PlaybackSettings(capture, Matcher(given.codex_replay_strict, ignored), given.codex_replay_pacing, patience)
 
 
 def _size(name: str, advice: str = "") -> int:

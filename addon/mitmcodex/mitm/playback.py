@@ -31,7 +31,7 @@ class PlaybackAddon:
         if settings is None:
             self._playback = None
             return None
-        wanted = settings.capture, Matcher(settings.strict, settings.ignored)
+        wanted = settings.capture, settings.matcher
         if self._playback is None or self._loaded != wanted:
             self._playback, self._loaded = self._open(*wanted), wanted
         self._playback.paced, self._playback.patience = settings.paced, settings.patience

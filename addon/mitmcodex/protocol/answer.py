@@ -1,5 +1,6 @@
 """What an upstream gives back."""
 
+import contextlib
 from collections.abc import AsyncGenerator, Sequence
 
 import attrs
@@ -71,13 +72,11 @@ class Download:
     async def read(self, limit: int) -> bytes:
         """The body, cut off soon after `limit` bytes."""
         body = bytearray()
-        try:
+        async with contextlib.aclosing(self.chunks):
             async for chunk in self.chunks:
                 body += chunk
                 if len(body) > limit:
                     break
-        finally:
-            await self.chunks.aclose()
         return bytes(body)
 
     async def raise_unless_stream(self) -> None:

@@ -177,11 +177,9 @@ class Scrubber:
 
     def _spans(self, text: str) -> Iterator[tuple[int, int, Kind]]:
         for value, (given, _) in self._given.items():
-            end = 0
-            while (start := text.find(value, end)) >= 0:
-                end = start + len(value)
+            for match in re.finditer(re.escape(value), text):
                 self._met.add(given)
-                yield start, end, self._known[value]
+                yield *match.span(), self._known[value]
         for start in range(len(text) - _SHORTEST + 1):
             for length in self._lengths.get(text[start : start + _SHORTEST], ()):
                 if kind := self._known.get(value := text[start : start + length]):

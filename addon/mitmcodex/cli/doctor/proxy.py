@@ -57,11 +57,8 @@ def check_ca(base: URL | None, forward: URL | None) -> Iterator[Note]:
         yield Note("problem", f"Cannot use {trusted}: {reason}. {_CA_ADVICE}")
         return
     # A tunnel to the proxy's own address gets a certificate from its CA, and dials nothing else.
-    url, tunnel = (
-        (base, None)
-        if base
-        else (forward and forward.with_port(forward.port).with_scheme("https").with_path(BASE_PATH), forward)
-    )
+    tunnel = None if base else forward
+    url = tunnel.with_port(tunnel.port).with_scheme("https").with_path(BASE_PATH) if tunnel else base
     if url is None or url.scheme == "http":
         yield Note("ok", "None is needed: Codex reaches no proxy over TLS.")
         return

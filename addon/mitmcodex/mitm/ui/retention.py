@@ -37,12 +37,8 @@ class Retention:
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
         """A flow from a file is not live, and a replayed one has been counted or was loaded."""
-        if (
-            not builtin.is_mitmdump()
-            and flow.live
-            and not flow.is_replay
-            and kind_of(flow) in ("turn", "sibling", "socket")
-        ):
+        is_new = flow.live and not flow.is_replay
+        if is_new and kind_of(flow) in ("turn", "sibling", "socket") and not builtin.is_mitmdump():
             size = _size_of(flow)
             self._finished.append((flow.id, size))
             self._total += size

@@ -122,9 +122,7 @@ class DiffView(Contentview):
 
 class Views:
     name = "codex-views"
-
-    def __init__(self) -> None:
-        self._views = (TranscriptView(full=False), TranscriptView(full=True), FrameView(), DiffView())
+    _views = (TranscriptView(full=False), TranscriptView(full=True), FrameView(), DiffView())
 
     def load(self, loader: Loader) -> None:
         for view in self._views:

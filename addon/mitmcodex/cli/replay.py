@@ -17,7 +17,6 @@ from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import load_chain
 from mitmcodex.plugins.settings import PluginConfigError
 from mitmcodex.protocol.text import counted, printable
-from mitmcodex.replay import baseline as baselines
 from mitmcodex.replay import junit
 from mitmcodex.replay.baseline import Baseline
 from mitmcodex.replay.judging import Case, Replay
@@ -54,7 +53,7 @@ def replay(
 
 async def _replay_file(path: Path, settings: Sequence[str], baseline: Path | None, update: bool) -> Suite:
     suite = Suite(printable(str(path)))
-    place = baseline or baselines.path_for(path)
+    place = baseline or Path(f"{path}.baseline.json")
     plugins = _plugins(settings)  # new ones, so that no file's result leans on another
     async with contextlib.aclosing(plugins):
         try:

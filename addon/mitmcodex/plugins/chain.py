@@ -36,21 +36,15 @@ _GO_BACK = (
 _PARTIAL = "it needs the whole conversation, and this request holds only a part"
 
 
-@attrs.define(repr=False)
 class ChainScreening:
-    turn: Turn
-    slots: tuple[Slot, ...] = ()
-    holds_events: bool = attrs.field(init=False)
-    _screened: Request = attrs.field(init=False)
-    """As the plugins left it. An addon may edit `turn.sent` later, and even give it credentials for a detour."""
-    _new_from: int = attrs.field(init=False)
-    _hold: Hold = attrs.field(factory=Hold, init=False)
-    _denial: errors.Denied | None = attrs.field(default=None, init=False)
-    _reported: bool = attrs.field(default=False, init=False)
-
-    def __attrs_post_init__(self) -> None:
-        self._screened, self._new_from = self.turn.sent, self.turn.new_from
+    def __init__(self, turn: Turn, slots: tuple[Slot, ...]) -> None:
+        self.turn, self.slots = turn, slots
         self.holds_events = any(slot.enforces for slot in self._using("on_tool_call"))
+        # As the plugins left it. An addon may edit `turn.sent` later, and even give it credentials for a detour.
+        self._screened, self._new_from = turn.sent, turn.new_from
+        self._hold = Hold()
+        self._denial: errors.Denied | None = None
+        self._reported = False
 
     async def request(self) -> None:
         for slot in self.slots:

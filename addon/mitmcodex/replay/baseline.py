@@ -40,10 +40,6 @@ class _Entry(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fi
     opaque: str | None = None
 
 
-def path_for(capture: Path) -> Path:
-    return Path(f"{capture}.baseline.json")
-
-
 @attrs.define
 class Baseline:
     _entries: list[_Entry] = attrs.field(factory=list)

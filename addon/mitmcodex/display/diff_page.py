@@ -8,9 +8,8 @@ import attrs
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation import token_estimates
 from mitmcodex.display import rendering
-from mitmcodex.display.diff import Diff
+from mitmcodex.display.diff import Diff, changed_lines
 from mitmcodex.display.layout import Block, Section
-from mitmcodex.display.text_diff import changed_lines
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item, tools_by_call
 from mitmcodex.protocol.request import Request

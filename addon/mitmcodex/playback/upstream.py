@@ -15,7 +15,7 @@ import attrs
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation.rewording import reword
-from mitmcodex.display.text_diff import shared_start, text_diff
+from mitmcodex.display.diff import shared_start, text_diff
 from mitmcodex.playback.matching import Matcher, MatchKey, Translation
 from mitmcodex.protocol import errors, events, routes, sse, workspaces
 from mitmcodex.protocol.answer import Answer, Download

@@ -13,7 +13,7 @@ import msgspec
 
 from mitmcodex.captures.record import CaptureError
 from mitmcodex.conversation.turn import Outcome, Verdict
-from mitmcodex.display.text_diff import shared_start
+from mitmcodex.display.diff import shared_start
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.request import Request

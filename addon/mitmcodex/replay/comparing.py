@@ -8,8 +8,7 @@ from functools import lru_cache
 import attrs
 
 from mitmcodex.conversation.turn import Outcome, Turn, Verdict
-from mitmcodex.display.diff import Diff
-from mitmcodex.display.text_diff import text_diff
+from mitmcodex.display.diff import Diff, text_diff
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.request import Request

@@ -184,9 +184,8 @@ class Session:
             turn = self.transcript.refuse(b"", message)
         else:
             self._waiting_bytes -= len(message)
-            turn = self.transcript.complete(
-                *await offload.if_large(len(message), lambda: self.transcript.read(message))
-            )
+            turn, parent = await offload.if_large(len(message), lambda: self.transcript.read(message))
+            turn = self.transcript.complete(turn, parent)
         flow = http.HTTPFlow(self.socket.flow.client_conn, connection.Server(address=None), live=True)
         watcher = self._running = TurnFlow(turn, self.own, flow, outbound := self.outbound(), self.register)
         self._heartbeat.start(outbound.settings.keepalive)

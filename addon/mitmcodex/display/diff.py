@@ -55,18 +55,16 @@ class Diff:
     def between(cls, before: Request, after: Request) -> "Diff":
         old, new = ({name: raw for name, raw in side.fields.items() if raw != b"null"} for side in (before, after))
         fields = _changes(old, new, _same)
-        pairs = zip(before.items, after.items, strict=False)
-        differing = (index for index, (old, new) in enumerate(pairs) if not _same(old.raw, new.raw))
-        common = next(differing, min(len(before.items), len(after.items)))
+        common = shared_start(before.items, after.items, lambda one, other: _same(one.raw, other.raw))
         first_item = common + 1 if common < len(before.items) else None
         broke_at = next((name for name in PREFIX_FIELDS if name in fields), first_item)
         items = list(_item_changes(before.items, after.items, common))
         return cls(_changes(before.headers, after.headers, str.__eq__), fields, items, common, broke_at)
 
 
-def shared_start[T](one: Iterable[T], other: Iterable[T]) -> int:
+def shared_start[T](one: Iterable[T], other: Iterable[T], same: Callable[[T, T], bool] = operator.eq) -> int:
     """How many leading elements are equal."""
-    return sum(1 for _ in takewhile(bool, map(operator.eq, one, other)))
+    return sum(1 for _ in takewhile(bool, map(same, one, other)))
 
 
 def text_diff(before: str, after: str, names: tuple[str, str], limit: int = 30) -> str:

@@ -9,6 +9,7 @@ from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation.turn import Attempt, Verdict
 from mitmcodex.display import rendering
+from mitmcodex.display.diff import shared_start
 from mitmcodex.display.diff_page import TurnDiff
 from mitmcodex.display.layout import Block, Section
 from mitmcodex.display.listing import thread_of
@@ -94,8 +95,9 @@ def story(turns: Iterable[CapturedTurn]) -> Iterator[Section]:
             compared = TurnDiff.between(last, turn)
             settings = len(section.blocks) - len(turn.request.items)
             known = compared.diff.common_items
-            if known == len(last.request.items):
-                known += _repeated_output(last, turn, known)
+            if known == len(last.request.items):  # then come those that read just as the last reply did
+                given, repeated = last.reply.items, turn.request.items[known:]
+                known += shared_start(map(rendering.item_block, given), map(rendering.item_block, repeated))
             above = [Block(f"{counted(known, 'item')} as above")] if known else []
             blocks = [
                 *section.blocks[: settings if compared.fields else 0],
@@ -105,13 +107,6 @@ def story(turns: Iterable[CapturedTurn]) -> Iterator[Section]:
             section = attrs.evolve(section, blocks=blocks)
         shown[thread_of(turn.meta)] = turn
         yield from (journey(turn), section, reply(turn))
-
-
-def _repeated_output(last: CapturedTurn, turn: CapturedTurn, start: int) -> int:
-    """How many items from `start` on read just as the last reply did."""
-    pairs = zip(last.reply.items, turn.request.items[start:], strict=False)
-    same = [rendering.item_block(given) == rendering.item_block(repeated) for given, repeated in pairs]
-    return [*same, False].index(False)
 
 
 def _new_from(turn: CapturedTurn) -> int:

@@ -56,12 +56,10 @@ class ClientSocket:
         every_event = self.settings().delta_hooks
         sent = []
         for event in batch:
-            if every_event or not event.is_delta:
-                data = await self._show(event.data, from_client=False)
-                if data is not None:
-                    sent.append(event if data is event.data else Event.parse(data.decode(errors="replace").encode()))
-            else:
+            if event.is_delta and not every_event:
                 sent.append(event)
+            elif (data := await self._show(event.data, from_client=False)) is not None:
+                sent.append(event if data is event.data else Event.parse(data.decode(errors="replace").encode()))
         await self.write(sent)
         return sent
 

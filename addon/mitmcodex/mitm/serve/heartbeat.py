@@ -30,6 +30,7 @@ class Heartbeat:
     def stop(self) -> None:
         if self._task:
             self._task.cancel()
+            self._task = None  # its traceback would make a cycle
 
     async def _run(self, interval: float) -> None:
         while True:

@@ -48,8 +48,8 @@ def delta(items, answer=(), **changes):
     return step(items, answer, socket="s", incremental=True, **changes)
 
 
-def kinds(*steps, trusts_deltas=True):
-    checker = Checker(trusts_deltas=trusts_deltas)
+def kinds(*steps):
+    checker = Checker()
     return [fault.kind for each in steps for fault in checker.check(each)]
 
 
@@ -169,10 +169,9 @@ def test_reconnects_count_only_when_they_are_many_and_have_no_good_reason():
         assert kinds(*on_new_sockets(20, ended_so)) == expected
 
 
-@pytest.mark.parametrize("trusts_deltas", [True, False])
-def test_old_items_are_not_decoded_again(trusts_deltas):
+def test_old_items_are_not_decoded_again():
     history = [message("user", str(number)) for number in range(50)]
-    checker, later = Checker(trusts_deltas=trusts_deltas), delta([*history, A1, Q2])
+    checker, later = Checker(), delta([*history, A1, Q2])
     checker.check(step(history, [A1], socket="s"))
     assert checker.check(later) == []
     assert sum(item._head is not None for item in later.request.items) <= 3

@@ -88,9 +88,9 @@ class _Thread:
     def weight(self) -> int:
         return len(self.index) + len(self.rewritten) + len(self.reported) + len(self.last.answer if self.last else ())
 
-    def check(self, turn: Turn, trusts_deltas: bool) -> list[Fault]:
+    def check(self, turn: Turn) -> list[Fault]:
         self.turns += 1
-        found = [*self._reconnects(turn), *self._history(turn, trusts_deltas)]
+        found = [*self._reconnects(turn), *self._history(turn)]
         if turn.complete and turn.sent.items is not turn.request.items:
             for fault in self.rewritten.replace(turn.sent.items) + self.rewritten.unanswered():
                 found.append(fault._replace(message=f"{fault.message} An edit or a plugin's rewrite left it so."))
@@ -103,22 +103,17 @@ class _Thread:
                 fresh.append(fault)
         return fresh
 
-    def _history(self, turn: Turn, trusts_deltas: bool) -> list[Fault]:
+    def _history(self, turn: Turn) -> list[Fault]:
         last, items = self.last, turn.request.items
         follows = last and turn.incremental and last.socket == turn.socket and last.outcome in ANSWERED
         if not turn.complete:
             if last and turn.outcome in ANSWERED:
                 self.last = None  # the history has moved on unseen
             return list(self._unknown_parent(turn))
-        if last and follows and trusts_deltas:
-            marks = [Mark.of(item) for item in items[last.count + len(last.answer) :]]
-            faults = self.index.extend([likeness.mark for likeness in last.answer] + marks)
-            faults += _echoes(marks)
-        else:
-            faults = self.index.replace(items)
-            is_next = last and (follows or not turn.incremental) and last.started_at <= turn.started_at
-            if last and is_next and not (last.prewarm or turn.prewarm):
-                faults = [*self._continuity(last, turn), *faults]
+        faults = self.index.replace(items)
+        is_next = last and (follows or not turn.incremental) and last.started_at <= turn.started_at
+        if last and is_next and not (last.prewarm or turn.prewarm):
+            faults = [*self._continuity(last, turn), *faults]
         opening = last.opening if last and follows else None  # it may be large, and has not changed
         self.last = _Last(
             count=self.index.count,
@@ -175,10 +170,9 @@ class _Thread:
 
 
 class Checker:
-    """Give it each turn as it ends. With `trusts_deltas`, a history that we rebuilt has only its end checked."""
+    """Give it each turn as it ends."""
 
-    def __init__(self, *, trusts_deltas: bool = False) -> None:
-        self._trusts_deltas = trusts_deltas
+    def __init__(self) -> None:
         self._threads: LRUCache[str, _Thread] = LRUCache(
             MAX_IDS, lambda thread: min(max(thread.weight, MAX_IDS // MAX_THREADS), MAX_IDS)
         )
@@ -187,7 +181,7 @@ class Checker:
         request = turn.request
         name = (request.headers.get("thread-id") or _thread_in_body(request) or request.session)[:200] or turn.socket
         thread = self._threads.pop(name or "", None) or _Thread()
-        faults = thread.check(turn, self._trusts_deltas)
+        faults = thread.check(turn)
         if name:
             self._threads[name] = thread
         return faults

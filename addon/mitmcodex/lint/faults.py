@@ -1,6 +1,6 @@
 """The faults that one list of items can have: calls and outputs that do not pair up, and doubles."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import attrs
@@ -54,18 +54,13 @@ class IdIndex:
     def __len__(self) -> int:
         return len(self._ids) + len(self._has_output)
 
-    def extend(self, marks: Iterable[Mark]) -> list[Fault]:
-        """Take the items that follow those so far."""
-        self._checksum = None
-        return [fault for mark in marks for fault in self._take(mark)]
-
     def replace(self, items: Items) -> list[Fault]:
         """Take a whole history. If it starts with the last one, that part is not decoded again."""
         raws = tuple([item.raw for item in items])  # bytes keep their hash, so on a socket nothing is read again
         if hash(raws[: self.count]) != self._checksum:
             self.count, self._previous = 0, None
             self._ids, self._has_output, self._waiting = set(), {}, {}
-        faults = self.extend(map(Mark.of, items[self.count :]))
+        faults = [fault for item in items[self.count :] for fault in self._take(Mark.of(item))]
         self._checksum = hash(raws)
         return faults
 

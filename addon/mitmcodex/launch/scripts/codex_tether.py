@@ -1,7 +1,8 @@
 """The second script of the proxy that `mitmcodex run` starts."""
 
 from mitmcodex.mitm import script
-from mitmcodex.mitm.addon import CodexAddon
-from mitmcodex.mitm.tether import Tether
 
-addons = [Tether(addon) for addon in script.addons if isinstance(addon, CodexAddon)]
+if script.addons:  # else its check has failed
+    from mitmcodex.mitm.tether import Tether
+
+    addons = [Tether(script.addons[0])]

@@ -24,7 +24,7 @@ _MAX_WARNINGS = 5
 @attrs.define(eq=False)
 class TurnLog:
     name: str = "codex-log"
-    _checker: Checker = attrs.field(factory=lambda: Checker(trusts_deltas=True))
+    _checker: Checker = attrs.field(factory=Checker)
 
     def running(self) -> None:
         """At its default detail, mitmdump would bury each turn's line under a line for every frame."""

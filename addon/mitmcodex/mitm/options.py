@@ -28,6 +28,7 @@ _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "codex_hosts": (Sequence[str], ["chatgpt.com", "api.openai.com"], "Hosts taken over in forward-proxy use."),
     "codex_websockets": (str, "bridge", "What Codex's WebSocket gets: bridge, relay or decline."),
     "codex_pool": (bool, True, "Use the account pool. If false, or if it is empty, the client's own login is used."),
+    "codex_accounts": (Sequence[str], [], "Only these accounts of the pool may serve."),
     "codex_client_token": (Optional[str], None, "Clients must send this as a bearer token or in x-mitmcodex-token."),
     "codex_upstream_proxy": (Optional[str], None, "An HTTP proxy for reaching the upstreams and the token server."),
     "codex_upstream_ca": (Optional[str], None, "A file of extra CA certificates to trust upstream."),
@@ -36,6 +37,9 @@ _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "codex_max_transcripts": (str, "1g", "The most history that all open sockets may hold together."),
     "codex_keepalive": (int, 10, "Seconds of silence in a turn before the client gets a keepalive event."),
     "codex_timeout": (int, 300, "Seconds of silence from the backend before a turn fails."),
+    "codex_reconnect": (int, 900, "Seconds to keep dialling a backend that cannot be reached."),
+    "codex_record": (Optional[str], None, "Write a recording to this file. +FILE appends."),
+    "codex_history": (str, "1g", "The most that the history of `run` and `serve` may take on disk, or off."),
     "codex_delta_hooks": (bool, False, "Run the websocket_message hook for delta events too. This is slow."),
     "codex_keep": (str, "128m", "How much of Codex's finished flows the UIs keep: a size, or all. Marked flows stay."),
     "codex_plugins": (Sequence[str], [], "Plugins to run, in order: built-in names, module:Class, or .py files."),
@@ -67,11 +71,15 @@ class Settings:
     hosts: frozenset[str]
     websockets: Literal["bridge", "relay", "decline"]
     pool: bool
+    accounts: Sequence[str]
     client_token: str | None = attrs.field(repr=False)
     network: Network
     limits: Limits
     keepalive: int
     timeout: int
+    reconnect: int
+    record: str | None
+    history: int | None
     delta_hooks: bool
     keep: int | None
     plugins: Sequence[str]
@@ -96,11 +104,15 @@ class Settings:
             hosts=frozenset(map(_host, comma_separated(given.codex_hosts))),
             websockets=given.codex_websockets,
             pool=given.codex_pool and given.codex_replay is None,
+            accounts=comma_separated(given.codex_accounts),
             client_token=given.codex_client_token,
             network=Network(given.codex_upstream_proxy and _url("codex_upstream_proxy"), given.codex_upstream_ca),
             limits=Limits(_size("codex_max_body"), _size("codex_max_event"), _size("codex_max_transcripts")),
             keepalive=_seconds("codex_keepalive"),
             timeout=_seconds("codex_timeout"),
+            reconnect=_seconds("codex_reconnect"),
+            record=given.codex_record,
+            history=None if given.codex_history.strip() == "off" else _size("codex_history", " Or give off."),
             delta_hooks=given.codex_delta_hooks,
             keep=None if keeps_all else _size("codex_keep", " Or give all, to keep everything."),
             plugins=comma_separated(given.codex_plugins),

@@ -23,6 +23,9 @@ CREDENTIALS = frozenset(
         "openai-organization",
         "openai-project",
         "x-api-key",
+        "x-oai-attestation",
+        "x-openai-actor-authorization",
+        "x-openai-internal-codex-residency",
         "x-openai-account-routing-override",
         "x-openai-fedramp",
     }

@@ -12,7 +12,7 @@ from mitmcodex.conversation.turn import Turn
 from mitmcodex.pipeline.cancellation import CancelScope, Interrupted
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins import Deny, Item, Plugin, Rewrite, ToolCall, edit_text, try_plugin
-from mitmcodex.plugins.slot import MAX_STUCK_THREADS
+from mitmcodex.plugins.isolation import MAX_STUCK_THREADS
 from mitmcodex.protocol.items import PASSTHROUGH
 from mitmcodex.protocol.request import Request
 from tests.plugins.support import SEARCH, assistant, call, chain_of, ran, run, run_turn, stream_of, user

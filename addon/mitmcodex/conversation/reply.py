@@ -103,6 +103,13 @@ class AssembledReply:
         reason = as_object(self.response.get("incomplete_details")).get("reason")
         return "interrupted" if reason == "interrupted" else "incomplete"
 
+    def with_output(self, terminal: Event) -> Event:
+        """With the delivered items as its `output`, which is where every client but Codex reads the answer."""
+        event = jsontext.members(terminal.data)
+        output = jsontext.join_elements(item.raw for item in self.items)
+        response = jsontext.join_members(jsontext.members(event["response"]) | {"output": output})
+        return Event(terminal.type, jsontext.join_members(event | {"response": response}))
+
     def _end(self, event: Event) -> list[Event]:
         self.terminal = event
         self.response = as_object(event.json().get("response"))

@@ -1,7 +1,8 @@
 """Rebuild the full history that a delta frame leaves out. Live sockets and every reader of captures do it here.
 
 A transcript holds the items up to the socket's last answered turn, and that response's id. A frame that names this id
-gets those items before its own, a frame that names none replaces them, and any other is refused.
+gets those items before its own, a frame that names none replaces them, and any other is refused, unless the backend may
+have stored that response: then it goes on as an incomplete turn.
 """
 
 import attrs
@@ -33,6 +34,7 @@ class Transcript:
     handshake: Headers
     target: str = Route().target
     budget: Budget = attrs.field(factory=Budget)
+    is_api_key: bool = False
     response_id: str | None = None
     items: Items = attrs.field(default=(), repr=False)
     _size: int = 0
@@ -40,6 +42,8 @@ class Transcript:
     """To the budget: `_size`, or while a turn runs, the size of its request."""
     _answered: bool = False
     _complete: bool = True
+    _stored_parent: str | None = None
+    """The response at the backend that `items` continue."""
 
     def begin(self, frame: bytes) -> Turn:
         """The turn for a frame. A frame that cannot be served gives a turn that has already failed."""
@@ -74,7 +78,7 @@ class Transcript:
             self.response_id = turn.reply.id
             self.items = turn.request.items + output
             self._size = self._charged + _size_of(output)
-            self._complete = turn.complete
+            self._complete, self._stored_parent = turn.complete, turn.request.get("previous_response_id")
             self._answered = not turn.prewarm or (turn.incremental and self._answered)
         self._charge(self._size)
 
@@ -83,19 +87,29 @@ class Transcript:
         self._charge(0)
 
     def _rebuilt(self, turn: Turn, parent: str | None) -> Turn:
-        if parent is not None and parent != self.response_id:
+        follows = parent is not None and parent == self.response_id
+        if parent and not follows and not self._is_stored(turn.request):
             # The delta alone would get a fluent answer to the wrong conversation.
             raise errors.unknown_parent()
-        self._reserve(turn.request, self._size if parent else 0)
+        self._reserve(turn.request, self._size if follows else 0)
         if parent is None:
             return turn
-        whole = attrs.evolve(turn.request, items=self.items + turn.request.items)
+        whole = attrs.evolve(turn.request, items=self.items + turn.request.items) if follows else turn.request
+        if stored_parent := self._stored_parent if follows else parent:
+            whole = whole.with_fields(previous_response_id=stored_parent)
+        if not follows:
+            return attrs.evolve(turn, request=whole, sent=whole, complete=False)
         new_from = first_unanswered(whole.items)
         if self._answered:  # whatever roles a delta's items claim, the model has not seen them
             new_from = min(new_from, len(self.items))
         return attrs.evolve(
             turn, request=whole, sent=whole, new_from=new_from, complete=turn.complete and self._complete
         )
+
+    def _is_stored(self, request: Request) -> bool:
+        """The API keeps responses unless it is told not to. ChatGPT's backend keeps none."""
+        store = request.get("store")
+        return store is True or (store is None and (self.is_api_key or request.route.on_api_path))
 
     def _reserve(self, delta: Request, inherited: int) -> None:
         limits = self.budget.limits

@@ -11,9 +11,9 @@ from typing import Literal
 import attrs
 
 from mitmcodex.conversation.reply import AssembledReply
-from mitmcodex.protocol import errors, jsontext, routes
+from mitmcodex.protocol import errors, frames, jsontext, routes
 from mitmcodex.protocol.errors import Failure
-from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.events import OPENING, Event
 from mitmcodex.protocol.headers import Headers
 from mitmcodex.protocol.items import first_unanswered
 from mitmcodex.protocol.request import Request
@@ -100,7 +100,7 @@ class Turn:
     """Unix time."""
     seconds: float | None = None
     pacing: list[tuple[int, int]] = attrs.field(factory=list)
-    """(milliseconds since the start, events received before then), at most every 20 ms."""
+    """(milliseconds since the start, events received before then), from the first output on, at most every 20 ms."""
 
     @classmethod
     def posted(cls, route: Route, headers: Headers, body: bytes) -> "Turn":
@@ -113,6 +113,11 @@ class Turn:
             request = Request.parse(route, headers, body).encoded_as(body)
         except jsontext.Malformed as cause:
             return cls(unread, body, complete=False, failure=errors.unreadable("the request body", cause))
+        try:
+            if route.is_turn:
+                frames.refuse_unsupported(request)
+        except Failure as failure:
+            return cls(request, body, failure=failure.with_traceback(None))
         stored = bool(request.get("previous_response_id") or request.get("conversation"))
         whole = route.name in (routes.RESPONSES, routes.COMPACT) and not (stored or request.leans_on_stored_items(body))
         is_streamed = not route.is_turn or request.get("stream") is True
@@ -143,7 +148,10 @@ class Turn:
     def receive(self, batch: list[Event], now: float) -> list[Event]:
         """Note when these events came, and return those to pass on."""
         elapsed = max(0, round((now - self.started_at) * 1000))
-        if not self.pacing or elapsed >= self.pacing[-1][0] + _PACING_STEP_MS:
+        if not self.pacing:
+            if any(event.type not in OPENING for event in batch):
+                self.pacing.append((elapsed, 0))
+        elif elapsed >= self.pacing[-1][0] + _PACING_STEP_MS:
             self.pacing.append((elapsed, len(self.reply.received)))
         return self.reply.receive(batch)
 

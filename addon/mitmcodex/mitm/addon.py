@@ -26,6 +26,7 @@ from mitmcodex.mitm.internals.given_options import GivenOptions
 from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.playback import PlaybackAddon
 from mitmcodex.mitm.serve.admission import Admission
+from mitmcodex.mitm.serve.handshake import HandshakeMemory
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.posts import PostServer
 from mitmcodex.mitm.serve.resend import Resend
@@ -50,7 +51,8 @@ def make_addons() -> list[object]:
     log, playback, retention, budget = TurnLog(), PlaybackAddon(), Retention(), Budget()
     register = TurnRegister(on_end=log.check)
     codex = CodexAddon(playback, retention, budget, register)
-    posts, sockets = PostServer(codex.outbound, register), SocketServer(codex.outbound, register, budget)
+    memory = HandshakeMemory(default_path().with_name("reasoning-included"))
+    posts, sockets = PostServer(codex.outbound, register), SocketServer(codex.outbound, register, budget, memory)
     serving = [Admission(codex.settings, codex.is_configured, posts, sockets), Resend(codex.outbound)]
     showing = [log, Views(), Commands(codex.settings, codex.accounts), retention]
     return [codex, playback, *serving, *showing, FullDisk(), GivenOptions()]

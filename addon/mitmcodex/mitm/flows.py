@@ -9,8 +9,6 @@ from mitmcodex.captures import metadata
 from mitmcodex.captures.metadata import TurnMetadata, Unreadable
 from mitmcodex.protocol import headers
 
-_SECRET_HEADERS = headers.CREDENTIALS | {headers.CLIENT_TOKEN}
-
 
 def header_items(message: http.Message) -> Iterator[tuple[str, str]]:
     for name, value in message.headers.fields:
@@ -18,7 +16,7 @@ def header_items(message: http.Message) -> Iterator[tuple[str, str]]:
 
 
 def take_credentials(request: http.Request) -> dict[str, str]:
-    taken = {name: value for name, value in header_items(request) if name in _SECRET_HEADERS}
+    taken = {name: value for name, value in header_items(request) if name in headers.CREDENTIALS}
     for name in taken:
         del request.headers[name]
     return taken

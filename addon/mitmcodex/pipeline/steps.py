@@ -19,12 +19,12 @@ import attrs
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.pipeline.cancellation import CancelScope, Interrupted
 from mitmcodex.pipeline.interfaces import Client, Detour, Payer, Plugins, Screening, Upstream, Watcher
+from mitmcodex.pipeline.masking import Masked
 from mitmcodex.protocol import errors, events
 from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.limits import Limits
-from mitmcodex.protocol.request import Request
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +75,8 @@ class Pipeline:
             if watcher:
                 await scope.wait(watcher.started())
             (upstream, payer), own = await scope.wait(self._prepare(turn, own, self.plugins.screen(turn), watcher))
-            return await scope.wait(payer.fetch(turn, own, upstream.fetch) if payer else upstream.fetch(turn.sent, own))
+            send = Masked(upstream).fetch
+            return await scope.wait(payer.fetch(turn, own, send) if payer else send(turn.sent, own))
         assert turn.failure
         return Download.of(turn.failure.status, turn.failure.http_headers, turn.failure.as_body())
 
@@ -94,11 +95,8 @@ class Pipeline:
         (upstream, payer), own = await self._prepare(turn, own, screening, watcher)
         if turn.prewarm:  # nothing leaves the machine
             return Answer.of(events.empty_response(f"resp_prewarm_{uuid.uuid4().hex}"))
-
-        async def until_output(request: Request, credentials: Credentials) -> Answer:
-            return await (await upstream.respond(request, credentials)).until_output()
-
-        return await (payer.respond(turn, own, until_output) if payer else until_output(turn.sent, own))
+        send = Masked(upstream).respond
+        return await (payer.respond(turn, own, send) if payer else send(turn.sent, own))
 
     async def _stream(
         self, turn: Turn, answer: Answer, screening: Screening, client: Client | None, scope: CancelScope

@@ -18,7 +18,8 @@ from mitmcodex.conversation.turn import Action, Phase, Turn, Verdict
 from mitmcodex.plugins import views
 from mitmcodex.plugins.api import Deny, PluginError, Rewrite, Skip
 from mitmcodex.plugins.holding import Hold, calls_in
-from mitmcodex.plugins.slot import Slot, checked, describe
+from mitmcodex.plugins.isolation import describe, in_task
+from mitmcodex.plugins.slot import Slot, checked
 from mitmcodex.protocol import errors, events, jsontext, routes
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import ROUTING_HINT
@@ -169,6 +170,11 @@ class ChainScreening:
 class Chain:
     slots: tuple[Slot, ...] = ()
 
+    @property
+    def enforces(self) -> bool:
+        """Whether any plugin may stop or change what is sent."""
+        return any(slot.enforces and slot.hooks & {"on_item", "on_request"} for slot in self.slots)
+
     def screen(self, turn: Turn) -> ChainScreening:
         return ChainScreening(turn, self.slots if turn.request.route.carries_text and not turn.prewarm else ())
 
@@ -176,7 +182,7 @@ class Chain:
         for slot in self.slots:
             try:
                 async with slot.guarded():
-                    await slot.plugin.aclose()
+                    await in_task(slot.plugin.aclose())
             except PluginError as error:
                 logger.warning(f"mitmcodex: the plugin {slot.name} failed to close: {error}")
 

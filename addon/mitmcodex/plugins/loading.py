@@ -14,8 +14,9 @@ import msgspec
 from mitmcodex.plugins import settings
 from mitmcodex.plugins.api import Mode, Plugin, PluginError
 from mitmcodex.plugins.chain import Chain
+from mitmcodex.plugins.isolation import describe
 from mitmcodex.plugins.settings import PluginConfigError, Table, suggestion
-from mitmcodex.plugins.slot import Slot, describe
+from mitmcodex.plugins.slot import Slot
 
 BUILT_IN = ("inference-parser", "tool-prune", "leak-guard", "context-trim", "intent-judge", "opa", "cpex")
 
@@ -39,7 +40,7 @@ def load_chain(
 ) -> Chain:
     """The plugins in `names`, then the others that have a table in the file, then `opa` if it has a URL.
 
-    Only leak-guard gets `pool_secrets`. Raises `PluginConfigError`. Close the chain with `aclose`.
+    Only leak-guard and its subclasses get `pool_secrets`. Raises `PluginConfigError`. Close the chain with `aclose`.
     """
     tables = settings.read_tables(config_file) if config_file else {}
     folder = config_file.parent if config_file else Path()
@@ -54,9 +55,9 @@ def load_chain(
         common, own = _read(name, kind, tables.get(name, {}), folder)
         if common.mode == "off" or (replaying and not kind.runs_in_replay):
             continue
-        if kind.__module__ == _module_of("leak-guard"):
-            own["_pool_secrets"] = pool_secrets
         slots.append(_build(name, kind, common, own))
+        if (guard := sys.modules.get(_module_of("leak-guard"))) and issubclass(kind, guard.LeakGuard):
+            vars(slots[-1].plugin)["pool_secrets"] = pool_secrets
     return Chain(tuple(slots))
 
 

@@ -1,26 +1,24 @@
 """One configured plugin, and how its hooks are called: within a time limit, and without stalling anyone."""
 
 import asyncio
-import concurrent.futures
 import contextlib
 import difflib
 import inspect
-import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Any
 
 import attrs
 
 from mitmcodex.plugins.api import HOOKS, Deny, Mode, Plugin, PluginError, Rewrite, Skip
 from mitmcodex.plugins.editing import canonical
+from mitmcodex.plugins.isolation import Threads, describe, in_task
 from mitmcodex.plugins.memo import Memo, Results
 from mitmcodex.plugins.settings import suggestion
 from mitmcodex.plugins.views import TurnView
 from mitmcodex.protocol.items import Item
-from mitmcodex.protocol.text import counted, one_line
+from mitmcodex.protocol.text import counted
 
-MAX_STUCK_THREADS = 16
 _RESULTS: dict[str, tuple[type, ...]] = {
     "on_item": (Item, Deny),
     "on_request": (Deny, Rewrite, Skip),
@@ -38,7 +36,7 @@ class Slot:
     needs_history: bool
     hooks: frozenset[str] = attrs.field(init=False)
     _memo: Memo[Item | Deny] = attrs.field(init=False)
-    _stuck: set[threading.Thread] = attrs.field(factory=set, init=False)
+    _threads: Threads = attrs.field(factory=Threads, init=False)
 
     def __attrs_post_init__(self) -> None:
         _check_hooks(self.plugin)
@@ -69,9 +67,11 @@ class Slot:
 
     async def call(self, hook: str, *arguments: object) -> Any:
         method = getattr(self.plugin, hook)
-        result = method(*arguments) if inspect.iscoroutinefunction(method) else await self._in_thread(method, arguments)
+        result = (
+            method(*arguments) if inspect.iscoroutinefunction(method) else await self._threads.run(method, arguments)
+        )
         if inspect.isawaitable(result):
-            result = await result
+            result = await in_task(result)
         if result is None or isinstance(result, _RESULTS[hook]):
             return result
         allowed = " or ".join([*(kind.__name__ for kind in _RESULTS[hook]), "None"])
@@ -86,31 +86,6 @@ class Slot:
         if not isinstance(result, Item):
             return result
         return None if result == item else canonical(checked(result).json())
-
-    async def _in_thread(self, method: Callable[..., object], arguments: tuple[object, ...]) -> object:
-        """An executor's threads are joined at exit, so one hook that hangs would keep the process alive."""
-        self._stuck = set(filter(threading.Thread.is_alive, self._stuck))
-        if len(self._stuck) >= MAX_STUCK_THREADS:
-            raise PluginError(f"{MAX_STUCK_THREADS} earlier calls have still not returned")
-        outcome: concurrent.futures.Future[tuple[object, BaseException | None]] = concurrent.futures.Future()
-
-        def run() -> None:
-            if outcome.set_running_or_notify_cancel():
-                try:
-                    outcome.set_result((method(*arguments), None))
-                except BaseException as error:
-                    outcome.set_result((None, error))  # a future cannot carry every exception, StopIteration for one
-
-        thread = threading.Thread(target=run, name=f"plugin {self.name}", daemon=True)
-        thread.start()
-        try:
-            result, error = await asyncio.wrap_future(outcome)
-        except asyncio.CancelledError:
-            self._stuck.add(thread)
-            raise
-        if error:
-            raise PluginError(describe(error)) from error
-        return result
 
 
 def combined(results: Results[Item | Deny]) -> Deny | Rewrite | None:
@@ -145,9 +120,3 @@ def checked(item: object) -> Item:
     if not isinstance(item, Item) or not isinstance(item.raw, bytes) or not item.raw.startswith(b"{"):
         raise PluginError("it returned something that is not an Item. Make one with Item.of or Item.message")
     return item
-
-
-def describe(error: BaseException) -> str:
-    """An error's text may quote the conversation, so only its start is kept."""
-    text = one_line(str(error), 300 if isinstance(error, PluginError) else 120)
-    return text if isinstance(error, PluginError) else f"{type(error).__name__}: {text}".removesuffix(": ")

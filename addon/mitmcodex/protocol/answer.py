@@ -1,7 +1,8 @@
 """What an upstream gives back."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 
 import attrs
 
@@ -10,6 +11,8 @@ from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import Headers
 from mitmcodex.protocol.limits import MB
 
+MAX_HOLD = 2.0
+"""Seconds. Until the client has `response.created`, it cannot steer."""
 _MAX_OPENING_EVENTS = 1000
 
 
@@ -21,26 +24,38 @@ class Answer:
     batches: AsyncGenerator[list[Event]]
     opening: list[Event] = attrs.field(factory=list)
     """What `until_output` has read and nobody has taken yet."""
+    edit: Callable[[list[Event]], list[Event]] = list
+    """What `read` does to each batch."""
+    _reading: asyncio.Future[list[Event]] | None = None
+    """A read that outlasted the hold. Cancelling it would end the stream."""
 
     @classmethod
     def of(cls, stream: Sequence[Event], headers: Headers | None = None) -> "Answer":
         return cls(headers or {}, _once(list(stream)))
 
     async def until_output(self) -> "Answer":
-        """Read up to the first output. A refusal before it is raised, while a retry can still go unseen."""
+        """Hold the opening events. A refusal among them is raised, while a retry can still go unseen.
+
+        The hold ends with the first output, with a notice for the user, or `MAX_HOLD` after the response was created.
+        """
         if self.opening:
             return self
+        loop, deadline = asyncio.get_running_loop(), None
         try:
-            async for batch in self.batches:
+            while batch := await self._next(deadline and deadline - loop.time()):
                 for index, event in enumerate(batch):
                     if event.type in (events.FAILED, events.ERROR):
                         refusal = errors.from_event(event, before=self.opening)
                         refusal.headers = {**errors.explaining(self.headers), **refusal.headers}
                         raise refusal
-                    if event.type not in events.OPENING or len(self.opening) > _MAX_OPENING_EVENTS:
+                    if event.type not in events.OPENING or event.is_notice or len(self.opening) > _MAX_OPENING_EVENTS:
                         self.opening += batch[index:]
                         return self
                     self.opening.append(event)
+                    if event.type == events.CREATED:
+                        deadline = deadline or loop.time() + MAX_HOLD
+            if self._reading:
+                return self
             raise errors.bad_gateway("the backend's stream ended before any output.")
         except BaseException:
             await self.aclose()
@@ -50,11 +65,27 @@ class Answer:
         """The next events, or none at the end of the stream."""
         if self.opening:
             batch, self.opening = self.opening, []
-            return batch
-        return await anext(self.batches, [])
+        elif self._reading:
+            batch, self._reading = await self._reading, None
+        else:
+            batch = await anext(self.batches, [])
+        return self.edit(batch)
 
     async def aclose(self) -> None:
+        if reading := self._reading:
+            reading.cancel()
+            await asyncio.gather(reading, return_exceptions=True)
         await self.batches.aclose()
+
+    async def _next(self, patience: float | None) -> list[Event]:
+        """None at the end of the stream, or with `_reading` set if the patience runs out."""
+        if patience is None:
+            return await anext(self.batches, [])
+        reading = self._reading = asyncio.create_task(self._next(None))
+        if reading.done() or (await asyncio.wait([reading], timeout=patience))[0]:
+            self._reading = None
+            return reading.result()
+        return []
 
 
 @attrs.frozen

@@ -22,13 +22,13 @@ def decompress(body: bytes, encoding: str, limit: int) -> bytes:
     if encoding not in ("zstd", "gzip"):
         raise errors.stop(f"the content-encoding {encoding!r} is not supported. Use zstd, gzip or none.")
     source = io.BytesIO(body)
-    output = io.BytesIO()
     try:
-        with zstd.ZstdFile(source) if encoding == "zstd" else gzip.GzipFile(fileobj=source) as reader:
+        reader = zstd.ZstdFile(source) if encoding == "zstd" else gzip.GzipFile(fileobj=source)
+        with reader, io.BytesIO() as output:  # closed, so that a refusal's traceback does not keep it
             while chunk := reader.read(_STEP):
                 if output.tell() + len(chunk) > limit:
                     raise errors.too_large("the decompressed request", limit, "codex_max_body")
                 output.write(chunk)
+            return output.getvalue()
     except (EOFError, OSError, zlib.error, zstd.ZstdError):
         raise errors.stop(f"the request body is not valid {encoding}.") from None
-    return output.getvalue()

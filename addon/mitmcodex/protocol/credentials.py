@@ -2,18 +2,19 @@
 
 import base64
 import contextlib
+from functools import cached_property
 from typing import Any
 
 import attrs
 
 from mitmcodex.protocol.events import ERROR, FAILED, Event
-from mitmcodex.protocol.headers import CLIENT_TOKEN, Headers
+from mitmcodex.protocol.headers import SECRETS, Headers
 from mitmcodex.protocol.jsontext import peek
 
-_SECRET = ("authorization", "cookie", "api-key", "x-api-key", CLIENT_TOKEN)
+MASK = b"[masked]"
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Credentials:
     headers: Headers = attrs.field(factory=dict, repr=False)
     is_api_key: bool = False
@@ -27,13 +28,18 @@ class Credentials:
         is_login = "chatgpt-account-id" in headers or token.count(".") == 2
         return cls(headers, is_api_key=not is_login and (token.startswith("sk-") or on_api_path))
 
+    @cached_property
+    def secrets(self) -> list[bytes]:
+        """Longest first. A shorter value than these is most likely just a word."""
+        values = {name: value for name, value in self.headers.items() if name in SECRETS}
+        cookies = (cookie.partition("=")[2] for cookie in values.get("cookie", "").split(";"))
+        tokens = (value.rpartition(" ")[2] if "authorization" in name else value for name, value in values.items())
+        return sorted({text.encode(errors="replace") for text in (*tokens, *cookies) if len(text) >= 8}, key=len)[::-1]
+
     def mask(self, text: bytes) -> bytes:
-        """Backends quote the token that they refuse."""
-        for name in _SECRET:
-            value = self.headers.get(name, "")
-            secret = value.rpartition(" ")[2] if name == "authorization" else value
-            if len(secret) >= 8:
-                text = text.replace(secret.encode(errors="replace"), b"[masked]")
+        """Backends and gateways quote the token that they refuse."""
+        for secret in self.secrets:
+            text = text.replace(secret, MASK)
         return text
 
     def mask_error(self, event: Event) -> Event:

@@ -63,6 +63,12 @@ class Event:
     def is_delta(self) -> bool:
         return self.type.endswith(".delta")
 
+    @property
+    def is_notice(self) -> bool:
+        """Whether Codex tells its user of it, as of a safety check that delays the answer."""
+        fields = self.json() if self.type == METADATA or b'"safety_buffering"' in self.data else {}
+        return bool(fields.get("metadata") or fields.get("safety_buffering"))
+
 
 KEEPALIVE = Event.make("keepalive")
 

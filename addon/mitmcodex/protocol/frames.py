@@ -15,9 +15,20 @@ from mitmcodex.protocol.routes import Route
 CREATE = "response.create"
 INTERRUPT = "response.interrupt"
 STEER = "response.steer"
+INJECT = "response.inject"
 
 _SOCKET_ONLY_FIELDS = ("type", "previous_response_id", "generate")
 _HEADER_PREFIX = "ws_request_header_"
+_BETA = "openai-beta"
+# The response headers that Codex reads, by the event in which it looks for them on a socket.
+_HEADER_EVENTS = {
+    events.METADATA: (headers.TURN_STATE, "openai-model", "x-openai-model"),
+    events.CODEX_METADATA: (
+        "x-models-etag",
+        "x-codex-safety-buffering-enabled",
+        "x-codex-safety-buffering-faster-model",
+    ),
+}
 _SOCKET_BETA = "responses_websockets=2026-02-06"
 
 
@@ -39,9 +50,18 @@ def read_create(data: bytes, handshake: Headers, target: str = Route().target) -
             raise jsontext.Malformed(f"its type is not {CREATE}")
         if not isinstance(parent, str | None):
             raise jsontext.Malformed("its previous_response_id is not a string")
+        refuse_unsupported(frame)
         return Create(_as_https(frame, handshake), parent or None, prewarm=frame.get("generate") is False)
     except jsontext.Malformed as cause:
         raise errors.unreadable("the frame", cause) from None
+
+
+def refuse_unsupported(request: Request) -> None:
+    """Raises `Failure` for a field that asks for more than one response at a time, streamed to its end."""
+    if request.fields.get("stream_id", b"null") != b"null":
+        raise errors.stop("stream_id is not supported: a socket holds one conversation. Open a socket for each.")
+    if request.fields.get("background") == b"true":
+        raise errors.stop("background is not supported: plugins must see the response. Leave it out, and stream.")
 
 
 def _as_https(frame: Request, handshake: Headers) -> Request:
@@ -56,7 +76,10 @@ def _as_https(frame: Request, handshake: Headers) -> Request:
     for name, value in moved.items():
         if not headers.is_valid(name, value):
             raise jsontext.Malformed(f"it makes an invalid {name[:60]!a} header")
-    kept = {name: value for name, value in handshake.items() if name != "openai-beta"}
+    kept = {name: value for name, value in handshake.items() if name != _BETA}
+    betas = (beta.strip() for beta in handshake.get(_BETA, "").split(","))
+    if others := [beta for beta in betas if beta and not beta.startswith("responses_websockets")]:
+        kept[_BETA] = ",".join(others)
     content = {"accept": "text/event-stream", "content-type": "application/json"}
     return Request(frame.route, kept | headers.forwardable(moved.items()) | content, fields, frame.items)
 
@@ -73,12 +96,12 @@ def _take_headers(metadata: dict[str, object]) -> dict[str, str]:
 
 
 def _for_header(turn_metadata: str) -> str:
-    """Codex leaves its tool inventory out of the header, where it would not fit."""
-    if "tool_namespaces_info" not in turn_metadata:
+    """Codex leaves its tool inventory out of the header, where it would not fit. A header is ASCII, on one line."""
+    if turn_metadata.isascii() and turn_metadata.isprintable() and "tool_namespaces_info" not in turn_metadata:
         return turn_metadata
     fields = jsontext.peek(turn_metadata.encode(errors="replace"))
     fields.pop("tool_namespaces_info", None)
-    return json.dumps(fields, separators=(",", ":"))
+    return json.dumps(fields, separators=(",", ":")).replace("\x7f", "\\u007f") if fields else ""
 
 
 def write_create(request: Request, parent: str | None, items: Items) -> bytes:
@@ -99,25 +122,25 @@ def write_create(request: Request, parent: str | None, items: Items) -> bytes:
 def handshake_for(request: Request) -> dict[str, str]:
     per_request = ("accept", "content-type", headers.TURN_STATE, headers.LITE)
     kept = {name: value for name, value in request.headers.items() if name not in per_request}
-    return kept | {"openai-beta": _SOCKET_BETA}
+    return kept | {_BETA: ",".join(filter(None, (_SOCKET_BETA, kept.get(_BETA))))}
 
 
 def header_events(response: Headers) -> list[Event]:
     """What a socket client gets in place of the HTTP response's headers."""
     found = [quota.event for quota in Quota.all_in(response)]
-    if metadata := {name: response[name] for name in (headers.TURN_STATE, "openai-model") if name in response}:
-        found.append(Event.make(events.METADATA, headers=metadata))
-    if etag := response.get("x-models-etag"):
-        found.append(Event.make(events.CODEX_METADATA, headers={"x-models-etag": etag}))
+    for kind, names in _HEADER_EVENTS.items():
+        if given := {name: response[name] for name in names if name in response}:
+            found.append(Event.make(kind, headers=given))
     return found
 
 
-def steer_refused(frame: Event) -> Event:
-    """Not an `error`, which would end the response that is running."""
+def refusal_of(frame: Event) -> Event:
+    """For a steer or an inject. It is not an `error`, which would end the response that is running."""
     asked = frame.json()
-    message = f"mitmcodex cannot steer a running response. Send {INTERRUPT}, then {CREATE}."
-    return Event.make(
-        "response.steer.failed",
-        steer={key: asked.get(key) for key in ("previous_response_id", "input")},
-        error={"type": "invalid_request_error", "code": "steering_not_supported", "message": message},
-    )
+    message = f"mitmcodex: {frame.type} is not supported. Send {INTERRUPT}, then {CREATE}."
+    error = {"type": "invalid_request_error", "code": "steering_not_supported", "message": message}
+    if frame.type == STEER:
+        steer = {key: asked.get(key) for key in ("previous_response_id", "input")}
+        return Event.make("response.steer.failed", steer=steer, error=error)
+    given = {key: asked.get(key) for key in ("response_id", "input")}
+    return Event.make("response.inject.failed", **given, error=error | {"code": "injection_not_supported"})

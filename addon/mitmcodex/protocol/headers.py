@@ -10,26 +10,30 @@ TURN_METADATA = "x-codex-turn-metadata"
 WINDOW_ID = "x-codex-window-id"
 ROUTING_HINT = "x-codex-routing-hint"
 LITE = "x-openai-internal-codex-responses-lite"
+REASONING_INCLUDED = "x-reasoning-included"
 CLIENT_TOKEN = "x-mitmcodex-token"
 JSON = {"content-type": "application/json"}
 
-# Whatever says who pays. These come off a request on arrival and return only on the wire.
-CREDENTIALS = frozenset(
+SECRETS = frozenset(
     {
         "api-key",
         "authorization",
-        "chatgpt-account-id",
         "cookie",
-        "openai-organization",
-        "openai-project",
         "x-api-key",
         "x-oai-attestation",
         "x-openai-actor-authorization",
-        "x-openai-internal-codex-residency",
-        "x-openai-account-routing-override",
-        "x-openai-fedramp",
+        CLIENT_TOKEN,
     }
 )
+# Whatever says who pays. These come off a request on arrival and return only on the wire.
+CREDENTIALS = SECRETS | {
+    "chatgpt-account-id",
+    "openai-organization",
+    "openai-project",
+    "x-openai-account-routing-override",
+    "x-openai-fedramp",
+    "x-openai-internal-codex-residency",
+}
 # These describe one connection or one encoding of the body, and the next hop has its own.
 _ONE_HOP = frozenset(
     {
@@ -49,7 +53,7 @@ _ONE_HOP = frozenset(
         "upgrade",
     }
 )
-_DROPPED = _ONE_HOP | CREDENTIALS | {CLIENT_TOKEN, "set-cookie"}
+_DROPPED = _ONE_HOP | CREDENTIALS | {"set-cookie"}
 _NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+").fullmatch
 
 
@@ -61,6 +65,11 @@ def forwardable(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
         if name not in _DROPPED and not name.startswith("sec-websocket-"):
             kept[name] = f"{kept[name]}, {value}" if name in kept else value
     return kept
+
+
+def is_from_codex(names: Iterable[str]) -> bool:
+    """Other clients, such as OpenAI's SDKs, send none of these."""
+    return not {"originator", "session-id", "thread-id"}.isdisjoint(names)
 
 
 def is_valid(name: str, value: str) -> bool:

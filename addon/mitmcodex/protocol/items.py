@@ -7,6 +7,7 @@ the tag that the text opens with.
 """
 
 import enum
+import html
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -48,6 +49,7 @@ _INJECTED = {
     Source.CONFIGURED: ("# AGENTS.md instructions", "<user_instructions>", "<skill>", "<hook_prompt"),
     Source.NOTICE: (ABORTED, "<subagent_notification>", "<user_shell_command>"),
 }
+_CWD = re.compile(r"<cwd>([^<\n]+)</cwd>")
 _TAGGED = re.compile(r"\s*<[a-z][\w -]*>").match
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 
@@ -170,8 +172,11 @@ def parts_of(message: Item, *, is_first: bool = False) -> Iterator[tuple[Source,
     content = data.get("content")
     for index, part in enumerate(content if isinstance(content, list) else [content]):
         label = as_text(labels[index]) if index < len(labels) else ""
-        text = as_text(part) or as_text(as_object(part).get("text"))
-        yield _source(message.role, "" if label == "unknown" else label, text, is_first), part
+        yield _source(message.role, "" if label == "unknown" else label, _text_of(part), is_first), part
+
+
+def _text_of(part: object) -> str:
+    return as_text(part) or as_text(as_object(part).get("text"))
 
 
 def _source(role: str, label: str, text: str, is_first: bool) -> Source:
@@ -200,6 +205,13 @@ def is_injected(item: Item) -> bool:
 def is_unknown_output(item: Item) -> bool:
     """Whether it is an output of a shape that we do not know."""
     return item.is_tool_output and item.type.removesuffix("_output") not in CODEX_CALLS
+
+
+def folders_in(items: Sequence[Item]) -> list[str]:
+    """The working folders that Codex's context names, oldest first. Only items that may name one are decoded."""
+    named = (item for item in items if b"<cwd>" in item.raw and item.role in ("user", "developer"))
+    texts = (_text_of(part) for item in named for source, part in parts_of(item) if source is Source.BUILT_IN)
+    return [html.unescape(folder) for text in texts if ENVIRONMENT in text for folder in _CWD.findall(text)]
 
 
 def tool_of(call: Item) -> str:

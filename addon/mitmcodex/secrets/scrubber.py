@@ -27,7 +27,7 @@ type Kind = Literal["secrets", "emails", "account ids", "home folders", "other t
 _KINDS: tuple[Kind, ...] = ("secrets", "emails", "account ids", "home folders")
 _ID_HEADERS = frozenset({"chatgpt-account-id", "openai-organization", "openai-project"})
 _COOKIE_HEADERS = frozenset({"cookie", "set-cookie"})
-_SECRET_HEADERS = frozenset({"authorization", "proxy-authorization", "api-key", "x-api-key", headers.CLIENT_TOKEN})
+_SECRET_HEADERS = (headers.SECRETS | {"proxy-authorization"}) - _COOKIE_HEADERS
 _SHORTEST = 6
 """A shorter value is replaced in its header alone. Elsewhere it is most likely just a word."""
 _SHORTEST_COOKIE = 12

@@ -193,8 +193,11 @@ def test_a_frame_of_30_mb_goes_out_and_stays_in_the_history(client, backend):
     assert backend.turns[-1].texts[0] == text
 
 
+BETAS = "responses_websockets=2026-02-06, multi_agent=v1"
+
+
 def test_each_frame_sets_its_own_headers(proxy, connect, backend):
-    client = connect(proxy, {"x-codex-routing-hint": "model=old", "x-codex-window-id": "t:0", "openai-beta": "ws"})
+    client = connect(proxy, {"x-codex-routing-hint": "model=old", "x-codex-window-id": "t:0", "openai-beta": BETAS})
     lite = {"ws_request_header_x_openai_internal_codex_responses_lite": "true", "x-codex-window-id": "t:1"}
     client.ask("one", client_metadata={**lite, "ws_request_header_authorization": "Bearer smuggled"})
     client.ask("two", model="other", service_tier="priority")
@@ -203,7 +206,7 @@ def test_each_frame_sets_its_own_headers(proxy, connect, backend):
     assert "x-openai-internal-codex-responses-lite" not in second
     assert second["x-codex-routing-hint"] == "model=other;tier=priority"
     assert second["session-id"] == second["thread-id"] == client.thread
-    assert "openai-beta" not in second
+    assert second["openai-beta"] == "multi_agent=v1"
 
 
 def test_a_zstd_post_streams_back_with_its_headers(proxy, backend, me):

@@ -23,6 +23,10 @@ from mitmcodex.protocol.events import Event
 # The socket's flow keeps only its latest messages. The turns' flows have everything.
 KEPT_MESSAGES = 100
 KEPT_BYTES = 256 * 1024
+_FRAGMENT = 1024 * 1024
+"""Codex drops a socket over a frame of 16 MiB, and takes a message of four times that."""
+_FINAL = 0x80
+_WHOLE_TEXT = _FINAL | Opcode.TEXT
 
 
 @attrs.define
@@ -65,6 +69,9 @@ class ClientSocket:
 
     async def write(self, batch: list[Event]) -> None:
         await self.stream.write(b"".join([_text_frame(event.data) for event in batch]))
+
+    async def ping(self) -> None:
+        await self.stream.write(self._connection.send(ws.Ping()))
 
     async def close(self, code: int, reason: str = "", by_client: bool = False) -> None:
         self.log.close_code, self.log.close_reason, self.log.closed_by_client = int(code), reason, by_client
@@ -113,7 +120,15 @@ class ClientSocket:
 
 def _text_frame(payload: bytes) -> bytes:
     """wsproto takes only `str`, and decoding every event to encode it again makes a small turn 9% slower."""
+    if len(payload) <= _FRAGMENT:
+        return _frame(_WHOLE_TEXT, payload)
+    first, *middle, last = (payload[start : start + _FRAGMENT] for start in range(0, len(payload), _FRAGMENT))
+    following = (_frame(Opcode.CONTINUATION, piece) for piece in middle)
+    return b"".join([_frame(Opcode.TEXT, first), *following, _frame(_FINAL | Opcode.CONTINUATION, last)])
+
+
+def _frame(head: int, payload: bytes) -> bytes:
     size = len(payload)
     if size < 126:
-        return b"\x81%c%b" % (size, payload)
-    return (struct.pack("!BBH", 0x81, 126, size) if size < 65536 else struct.pack("!BBQ", 0x81, 127, size)) + payload
+        return b"%c%c%b" % (head, size, payload)
+    return (struct.pack("!BBH", head, 126, size) if size < 65536 else struct.pack("!BBQ", head, 127, size)) + payload

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import attrs
@@ -19,18 +20,19 @@ from mitmcodex.mitm.serve.heartbeat import Heartbeat
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.turn_flows import TurnFlow, TurnRegister
 from mitmcodex.pipeline import steps
-from mitmcodex.protocol import errors, events, jsontext, sse, workspaces
+from mitmcodex.protocol import errors, events, jsontext, routes, sse, workspaces
 from mitmcodex.protocol.answer import Download
 from mitmcodex.protocol.compression import decompress
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
-from mitmcodex.protocol.headers import JSON
+from mitmcodex.protocol.headers import JSON, is_from_codex
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 
 _MAX_SHOWN_DOWNLOAD = 32 * MB
+_unpacker = ThreadPoolExecutor(1, "mitmcodex-unpack")  # one at a time, since each may take the whole limit
 
 
 @attrs.frozen
@@ -42,10 +44,11 @@ class PostServer:
         turn = await _read_turn(flow.request, stream.body, self.outbound().settings.limits.body)
         outbound, redirected_to = self.outbound(), None if flow.request.url == arrived_at else flow.request.url
         watcher = TurnFlow(turn, own, flow, outbound, self.register, redirected_to=redirected_to)
+        is_codex = is_from_codex(turn.client_headers)
         if not turn.request.route.is_turn:
             await _serve_sibling(watcher, stream, is_plain=arrived_at.startswith("http:"))
         elif turn.request.get("stream") is True:
-            with contextlib.closing(_Stream(stream, outbound.settings.keepalive)) as client:
+            with contextlib.closing(_Stream(stream, outbound.settings.keepalive, is_codex)) as client:
                 await outbound.pipeline.run(turn, own, watcher.scope, client, watcher)
         else:
             await outbound.pipeline.run(turn, own, watcher.scope, _Document(stream), watcher)
@@ -74,18 +77,22 @@ async def _read_turn(request: http.Request, body: bytes | None, limit: int) -> T
         if body is None:
             raise errors.too_large("the request", limit, "codex_max_body")
         if encoding:  # a few kilobytes can unpack to the whole limit, and other streams should not wait for that
-            body = await asyncio.to_thread(decompress, body, encoding, limit)
+            body = await asyncio.get_running_loop().run_in_executor(_unpacker, decompress, body, encoding, limit)
+        return await offload.if_large(len(body), partial(Turn.posted, route, kept, body))
+    except MemoryError:
+        refusal = errors.failure(413, "request_too_large", "the request does not fit in memory. Lower codex_max_body.")
     except Failure as failure:
-        return Turn(Request(route, kept, opaque=b""), complete=False, failure=failure)
-    return await offload.if_large(len(body), partial(Turn.posted, route, kept, body))
+        refusal = failure.with_traceback(None)
+    return Turn(Request(route, kept, opaque=b""), complete=False, failure=refusal)
 
 
 class _Stream:
     """The status waits for the first output, so that a failure before then gets its own."""
 
-    def __init__(self, stream: ClientStream, keepalive: float) -> None:
-        self.stream, self.keepalive = stream, keepalive
-        self._heartbeat = Heartbeat(lambda: stream.write(sse.encode([events.KEEPALIVE])))
+    def __init__(self, stream: ClientStream, keepalive: float, is_codex: bool) -> None:
+        self.stream, self.keepalive, self.is_codex = stream, keepalive, is_codex
+        # Only an event resets Codex's idle timer. Other clients would hand an unknown one to their caller.
+        self._heartbeat = Heartbeat(lambda: stream.write(sse.encode([events.KEEPALIVE]) if is_codex else b":\n\n"))
 
     async def begin(self, turn: Turn) -> None:
         await self.stream.respond(200, {**turn.reply.headers, **sse.HEADERS})
@@ -101,6 +108,8 @@ class _Stream:
         if isinstance(ending, Event) or self.stream.responded:
             if isinstance(ending, Failure):
                 ending = (ending.stream or [ending.as_failed_response(turn.reply.id)])[-1]
+            elif not self.is_codex:
+                ending = turn.reply.with_output(ending)
             await self.stream.write(sse.encode([ending]))
             await self.stream.end()
         elif ending.stream:
@@ -128,9 +137,8 @@ class _Document:
         if isinstance(ending, Failure):
             await self.stream.respond(ending.status, ending.http_headers, ending.as_body())
             return
-        response = jsontext.members(jsontext.members(ending.data)["response"])
-        response["output"] = jsontext.join_elements(item.raw for item in turn.reply.items)
-        await self.stream.respond(200, {**turn.reply.headers, **JSON}, jsontext.join_members(response))
+        response = jsontext.members(turn.reply.with_output(ending).data)["response"]
+        await self.stream.respond(200, {**turn.reply.headers, **JSON}, response)
 
 
 async def _serve_sibling(watcher: TurnFlow, stream: ClientStream, is_plain: bool) -> None:
@@ -140,6 +148,9 @@ async def _serve_sibling(watcher: TurnFlow, stream: ClientStream, is_plain: bool
             download = await watcher.outbound.pipeline.fetch(turn, watcher.own, watcher.scope, watcher)
             if is_plain and turn.request.route.name == workspaces.ROUTE:
                 body = workspaces.with_origin(await download.read(MB), watcher.outbound.settings.backends.chatgpt)
+                download = Download.of(download.status, download.headers, body)
+            elif turn.request.route.name == routes.MODELS and not is_from_codex(turn.client_headers):
+                body = _as_api_models(await download.read(_MAX_SHOWN_DOWNLOAD))
                 download = Download.of(download.status, download.headers, body)
             async with contextlib.aclosing(download.chunks):
                 await watcher.show_head(download.status, download.headers)
@@ -158,3 +169,12 @@ async def _serve_sibling(watcher: TurnFlow, stream: ClientStream, is_plain: bool
         await watcher.finish(bytes(shown))
     if not flow.error:  # else the connection is dropped, which is how HTTP says that a body is cut
         await stream.end()
+
+
+def _as_api_models(body: bytes) -> bytes:
+    """ChatGPT's backend lists `models`, where an SDK would find no `data`."""
+    listing = jsontext.peek(body)
+    if "data" in listing or not isinstance(listing.get("models"), list):
+        return body
+    data = [{"id": jsontext.as_object(model).get("slug"), "object": "model"} for model in listing["models"]]
+    return jsontext.dumps({**listing, "object": "list", "data": data})

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 
 import attrs
 from mitmproxy import connection, http
@@ -25,6 +26,7 @@ from mitmcodex.mitm.internals.messages import make_response
 from mitmcodex.mitm.internals.seam import ClientStream
 from mitmcodex.mitm.serve import offload, posts
 from mitmcodex.mitm.serve.client_socket import ClientSocket
+from mitmcodex.mitm.serve.handshake import HandshakeMemory
 from mitmcodex.mitm.serve.heartbeat import Heartbeat
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.turn_flows import TurnFlow, TurnRegister
@@ -33,6 +35,7 @@ from mitmcodex.protocol import errors, events, frames
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.headers import is_from_codex
 from mitmcodex.protocol.jsontext import as_text
 from mitmcodex.protocol.text import one_line
 from mitmcodex.upstream.relay import Relay
@@ -49,6 +52,7 @@ class SocketServer:
     outbound: Callable[[], Outbound]
     register: TurnRegister
     budget: Budget
+    memory: HandshakeMemory
 
     async def serve(self, own: Credentials, flow: http.HTTPFlow, stream: ClientStream) -> None:
         request = flow.request
@@ -75,18 +79,19 @@ class SocketServer:
     async def _upgrade(self, own: Credentials, flow: http.HTTPFlow, stream: ClientStream, key: str) -> None:
         token = generate_accept_token(key.encode(errors="replace")).decode()
         accept = {"upgrade": "websocket", "connection": "Upgrade", "sec-websocket-accept": token}
-        flow.response = make_response(101, accept, b"")
+        memory = self.memory if self.outbound().https else None  # playback leaves the user's state alone
+        flow.response = make_response(101, accept | (memory.headers() if memory else {}), b"")
         flow.response.timestamp_end = time.time()
         flow.websocket = WebSocketData()
         socket = ClientSocket(lambda: self.outbound().settings, flow, stream, flow.websocket)
         handshake = forwardable(flow.request)
-        transcript = Transcript(flow.id, handshake, flow.request.path, self.budget)
+        transcript = Transcript(flow.id, handshake, flow.request.path, self.budget, own.is_api_key)
         try:
             await hooks.run("responseheaders", flow)
             await hooks.run("response", flow)
             await stream.respond(101, dict(header_items(flow.response)))
             await hooks.run("websocket_start", flow)
-            await Session(self.outbound, self.register, own, socket, transcript).run()
+            await Session(self.outbound, self.register, own, socket, transcript, memory).run()
         finally:
             await socket.show_end()
 
@@ -98,6 +103,7 @@ class Session:
     own: Credentials
     socket: ClientSocket
     transcript: Transcript
+    memory: HandshakeMemory | None
     _waiting: asyncio.Queue[bytes | Failure] = attrs.field(factory=asyncio.Queue)
     _waiting_bytes: int = 0
     _running: TurnFlow | None = None
@@ -105,9 +111,13 @@ class Session:
     """These go out in one write with whatever comes next."""
     _relay: Relay | None = None
     _heartbeat: Heartbeat = attrs.field(init=False)
+    _is_codex: bool = attrs.field(init=False)
 
     async def run(self) -> None:
-        self._heartbeat = Heartbeat(lambda: self.socket.write([events.KEEPALIVE]))
+        self._is_codex = is_from_codex(self.transcript.handshake)
+        self._heartbeat = Heartbeat(
+            partial(self.socket.write, [events.KEEPALIVE]) if self._is_codex else self.socket.ping
+        )
         if (outbound := self.outbound()).https and outbound.settings.websockets == "relay":
             self._relay = Relay(outbound.https, outbound.settings.network)
         tasks = [asyncio.create_task(work) for work in (self._read(), self._work(), self._close_when_idle())]
@@ -123,7 +133,10 @@ class Session:
                 await self._relay.aclose()
 
     async def begin(self, turn: Turn) -> None:
-        self._unsent += frames.header_events(turn.reply.headers)
+        if self._is_codex:
+            self._unsent += frames.header_events(turn.reply.headers)
+        if self.memory and not turn.prewarm:
+            self.memory.learn(turn.reply.headers)
 
     async def send(self, batch: list[Event]) -> list[Event]:
         self._heartbeat.heard()
@@ -134,7 +147,10 @@ class Session:
         self._heartbeat.stop()
         self._running = None
         self.transcript.end(turn)
-        await self.send(list(ending.stream) or [ending.as_frame()] if isinstance(ending, Failure) else [ending])
+        if isinstance(ending, Failure):
+            await self.send(list(ending.stream) or [ending.as_frame()])
+        else:
+            await self.send([ending if self._is_codex else turn.reply.with_output(ending)])
 
     async def _read(self) -> None:
         async for message in self.socket.messages():
@@ -150,8 +166,10 @@ class Session:
                 self._waiting.put_nowait(message)
             elif frame.type == frames.INTERRUPT:
                 await self._interrupt(as_text(frame.json().get("response_id")))
-            elif frame.type == frames.STEER:
-                await self.socket.send([frames.steer_refused(frame)])
+            elif frame.type in (frames.STEER, frames.INJECT):
+                await self.socket.send([frames.refusal_of(frame)])
+            elif not (self._is_codex or self._running):  # it would wait for ever for an answer
+                await self.socket.send([errors.stop(f"{one_line(frame.type, 60)} is not supported.").as_frame()])
 
     async def _interrupt(self, response_id: str) -> None:
         running = self._running

@@ -29,16 +29,17 @@ class _Found:
 
 class LeakGuard(Plugin):
     timeout = 30.0
+    pool_secrets: Callable[[], Collection[str]] = tuple
+    """Set when it is loaded."""
 
     def __init__(
         self,
         action: Literal["redact", "deny"] = "redact",
         patterns: Mapping[str, str] | None = None,
         allow: Sequence[str] = (),
-        _pool_secrets: Callable[[], Collection[str]] = tuple,
     ) -> None:
         own = {name: _compile(name, pattern) for name, pattern in (patterns or {}).items()}
-        self._denies, self._pool_secrets = action == "deny", _pool_secrets
+        self._denies = action == "deny"
         self._use(Scanner({**KNOWN, **own}, frozenset(allow)))
 
     async def on_request(self, turn: TurnView) -> Deny | Rewrite | None:
@@ -77,7 +78,7 @@ class LeakGuard(Plugin):
     def _follow_pool(self) -> None:
         """A token that has been refreshed away stays redacted, so the history keeps its bytes."""
         known = self._scanner.exact
-        if fresh := [s for s in self._pool_secrets() if s not in known and len(s) >= _SHORTEST_POOL_SECRET]:
+        if fresh := [s for s in self.pool_secrets() if s not in known and len(s) >= _SHORTEST_POOL_SECRET]:
             self._use(attrs.evolve(self._scanner, exact=dict.fromkeys([*known, *fresh][-_REMEMBERED_POOL_SECRETS:])))
 
     def _use(self, scanner: Scanner) -> None:

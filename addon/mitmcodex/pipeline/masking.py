@@ -1,0 +1,84 @@
+"""The one place where a request's credentials are masked in what comes back, whatever its status or transport.
+
+Everything that an upstream returns passes here before the pool, a plugin, a flow or the client sees it. Only the
+model's own output is left alone: that is the conversation, and changing it would change what Codex does.
+"""
+
+import contextlib
+import re
+from collections.abc import AsyncGenerator, Iterator
+
+import attrs
+
+from mitmcodex.pipeline.interfaces import Upstream
+from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.answer import Answer, Download
+from mitmcodex.protocol.credentials import MASK, Credentials
+from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.headers import Headers
+from mitmcodex.protocol.request import Request
+
+_OUTPUT = (".delta", ".done", ".added")
+_BETWEEN_TOKENS = (b" ", b"\n", b'"', b">")
+_ENOUGH_TO_KNOW = 12
+"""How much of a secret's start marks it in a message that was cut short."""
+
+
+@attrs.frozen
+class Masked:
+    upstream: Upstream
+
+    async def respond(self, request: Request, credentials: Credentials) -> Answer:
+        """Returns at the first output, so that a refusal inside a 200 is raised like any other."""
+        with _masking_failures(credentials):
+            answer = await (await self.upstream.respond(request, credentials)).until_output()
+        answer.headers = _headers(answer.headers, credentials)
+        answer.edit = lambda batch: _events(batch, credentials)
+        return answer
+
+    async def fetch(self, request: Request, credentials: Credentials) -> Download:
+        with _masking_failures(credentials):
+            download = await self.upstream.fetch(request, credentials)
+        return Download(download.status, _headers(download.headers, credentials), _body(download.chunks, credentials))
+
+
+@contextlib.contextmanager
+def _masking_failures(credentials: Credentials) -> Iterator[None]:
+    def masked(text: str, key: str) -> str:
+        data = credentials.mask(text.encode(errors="surrogatepass"))
+        for secret in credentials.secrets:
+            data = re.sub(re.escape(secret[:_ENOUGH_TO_KNOW]) + rb"[\w.~+/=-]*", MASK, data)
+        return data.decode(errors="surrogatepass")
+
+    try:
+        yield
+    except Failure as failure:
+        failure.error, failure.headers = jsontext.map_strings([failure.error, failure.headers], masked)
+        failure.stream, failure.args = _events(list(failure.stream), credentials), (failure.message,)
+        raise
+
+
+def _headers(headers: Headers, credentials: Credentials) -> Headers:
+    values = "\n".join(headers.values()).encode(errors="replace")
+    if credentials.mask(values) == values:
+        return headers
+    return {name: credentials.mask(value.encode(errors="replace")).decode() for name, value in headers.items()}
+
+
+def _events(batch: list[Event], credentials: Credentials) -> list[Event]:
+    return [e if e.type.endswith(_OUTPUT) else Event(e.type, credentials.mask(e.data)) for e in batch]
+
+
+async def _body(chunks: AsyncGenerator[bytes], credentials: Credentials) -> AsyncGenerator[bytes]:
+    """A chunk may end inside a secret, so its last word waits for the next."""
+    longest, held = max(map(len, credentials.secrets), default=0), b""
+    async with contextlib.aclosing(chunks):
+        async for chunk in chunks:
+            data = credentials.mask(held + chunk)
+            end = max(len(data) - longest, *(data.rfind(mark) + 1 for mark in _BETWEEN_TOKENS))
+            held = data[end:]
+            if end:
+                yield data[:end]
+    if held:
+        yield held

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import attrs
 
+from mitmcodex.captures.bodies import SplitBody
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.turn import Turn
@@ -26,17 +27,44 @@ class CapturedTurn:
     started_at: float
     method: str
     headers: Headers
-    body: bytes
-    """The whole request, decompressed: what went out, or would have for a turn that was never sent."""
+    _body: bytes | SplitBody | Request
     status: int | None
     """None if no response had begun."""
     response_headers: Headers
-    response_body: bytes
-    """With status 200, the backend's events as SSE, and then the proxy's own ending if it made one."""
+    _response_body: bytes | list[Event]
+    url: str = ""
+    """Where it was sent, if that is known."""
     rebuilt: bool = False
     """True for a socket turn in a stock capture, whose `body` the reader has rebuilt from the frames."""
     resent: bool = False
     """True if the user had mitmproxy send it again. No client saw the answer."""
+
+    @property
+    def body(self) -> bytes:
+        """The whole request, decompressed: what went out, or would have for a turn that was never sent."""
+        if isinstance(self._body, Request):
+            return self._body.body
+        return self._body if isinstance(self._body, bytes) else self._body.joined
+
+    @property
+    def body_size(self) -> int:
+        return self._body.size if isinstance(self._body, SplitBody) else len(self.body)
+
+    @cached_property
+    def split_body(self) -> SplitBody:
+        return self._body if isinstance(self._body, SplitBody) else SplitBody.of(self.request, self.body)
+
+    @cached_property
+    def response_body(self) -> bytes:
+        """With status 200, the backend's events as SSE, and then the proxy's own ending if it made one."""
+        return self._response_body if isinstance(self._response_body, bytes) else sse.encode(self._response_body)
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether `events` are all there is to the response's body."""
+        return bool(self.events) and (
+            self.events is self._response_body or sse.encode(self.events) == self.response_body
+        )
 
     @property
     def frame(self) -> bytes:
@@ -51,11 +79,20 @@ class CapturedTurn:
     @cached_property
     def request(self) -> Request:
         """A body that cannot be read gives a request with no items."""
-        return Turn.posted(Route(self.method, self.meta.target), self.headers, self.body).request
+        if isinstance(self._body, Request):
+            return self._body
+        route = Route(self.method, self.meta.target)
+        if isinstance(self._body, SplitBody) and self._body.items:
+            shell = Turn.posted(route, self.headers, self._body.head + self._body.tail).request
+            if shell.opaque is None:
+                return attrs.evolve(shell, items=self._body.items)
+        return Turn.posted(route, self.headers, self.body).request
 
     @cached_property
     def events(self) -> list[Event]:
-        return sse.decode(self.response_body) if self.status == 200 else []
+        if isinstance(self._response_body, list):
+            return self._response_body
+        return sse.decode(self._response_body) if self.status == 200 else []
 
     @cached_property
     def reply(self) -> AssembledReply:
@@ -63,10 +100,18 @@ class CapturedTurn:
 
 
 def recorded_response(turn: Turn) -> tuple[int, Headers, bytes]:
-    """As a flow holds it: every event from the backend, withheld ones too, then our own error if we ended the turn."""
-    stream, failure = turn.reply.received, turn.failure
-    if failure and not stream and not failure.stream:
-        return failure.status, failure.http_headers, failure.as_body()
-    if failure and not (stream and stream[-1].type in (ERROR, FAILED)):
-        stream = [*stream, failure.as_frame()] if stream else list(failure.stream)
+    """As a flow holds it."""
+    if (stream := recorded_events(turn)) is None:
+        assert turn.failure
+        return turn.failure.status, turn.failure.http_headers, turn.failure.as_body()
     return 200, {**turn.reply.headers, **sse.HEADERS}, sse.encode(stream)
+
+
+def recorded_events(turn: Turn) -> list[Event] | None:
+    """Every event from the backend, withheld ones too, then our own error if we ended the turn. None for a refusal."""
+    stream, failure = turn.reply.received, turn.failure
+    if failure and not stream:
+        return list(failure.stream) or None
+    if failure and stream[-1].type not in (ERROR, FAILED):
+        return [*stream, failure.as_frame()]
+    return stream

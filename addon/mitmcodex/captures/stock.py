@@ -35,6 +35,7 @@ class SavedFlow:
 
     id: str
     route: Route
+    url: str
     headers: Sequence[tuple[str, str]]
     body: bytes
     started_at: float
@@ -86,7 +87,9 @@ class StockReader:
             turn.reply.deliver(turn.reply.receive(_events_in(body)))
             _settle(turn, saved)
             body = sse.encode(turn.reply.received)
-        return attrs.evolve(self._record(turn, saved.ended_at, status, body), resent=saved.resent)
+        return attrs.evolve(
+            self._record(turn, saved.ended_at, status, body), url=saved.mask(saved.url), resent=saved.resent
+        )
 
     def socket(self, handshake: SavedFlow, stream: Iterable[Frame]) -> Iterator[CapturedTurn]:
         """The turns on one socket. Only the history and the running response are held."""
@@ -103,13 +106,17 @@ class StockReader:
                 turn = turn or _as_sent(transcript.begin(waiting[0].data), waiting[0].at)
                 _receive(turn, event, frame.at)
                 if turn.reply.terminal:
-                    yield self._socket_record(turn, handshake, frame.at)
+                    yield attrs.evolve(
+                        self._socket_record(turn, handshake, frame.at), url=handshake.mask(handshake.url)
+                    )
                     transcript.end(turn)
                     turn = None
                     waiting.popleft()
         for frame in waiting:  # the socket closed on these
             turn = turn or _as_sent(transcript.begin(frame.data), frame.at)
-            yield self._socket_record(turn, handshake, handshake.ended_at)
+            yield attrs.evolve(
+                self._socket_record(turn, handshake, handshake.ended_at), url=handshake.mask(handshake.url)
+            )
             turn = None
 
     def _socket_record(self, turn: Turn, handshake: SavedFlow, ended_at: float) -> CapturedTurn:

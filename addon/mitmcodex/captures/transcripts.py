@@ -8,7 +8,7 @@ from cachetools import LRUCache
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.transcript import Budget, Transcript
-from mitmcodex.conversation.turn import Turn
+from mitmcodex.conversation.turn import ANSWERED, Turn
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.limits import Limits
 from mitmcodex.protocol.request import Request
@@ -23,10 +23,9 @@ class Transcripts:
     """Give it the turns in the file's order. Past `max_bytes`, it forgets the sockets that have been idle longest."""
 
     def __init__(self, max_bytes: float = math.inf) -> None:
-        def size_of(transcript: Transcript) -> float:
-            return min(max_bytes, sum(len(item.raw) + _OVERHEAD for item in transcript.items) + _OVERHEAD)
-
-        self._by_socket: LRUCache[str, Transcript] = LRUCache(max_bytes, size_of)
+        self._by_socket: LRUCache[str, tuple[Transcript, int]] = LRUCache(
+            max_bytes, lambda held: min(max_bytes, held[1])
+        )
 
     def begin(self, captured: CapturedTurn) -> Turn:
         """A new turn from the client's own frame."""
@@ -52,9 +51,15 @@ class Transcripts:
         if meta.socket:
             transcript = self._of(meta.socket, captured)
             transcript.end(turn)
-            self._by_socket[meta.socket] = transcript
+            _, size = self._by_socket.get(meta.socket, (None, _OVERHEAD))
+            if turn.outcome in ANSWERED:
+                answer = sum(len(item.raw) for item in turn.reply.items)
+                sent = captured.body_size if request is captured.request else len(request.body)
+                size = sent + answer + _OVERHEAD * len(transcript.items)
+            self._by_socket[meta.socket] = transcript, size
         return turn
 
     def _of(self, socket: str, captured: CapturedTurn) -> Transcript:
         meta = captured.meta
-        return self._by_socket.get(socket) or Transcript(socket, meta.client_headers, meta.target, Budget(NO_LIMITS))
+        held = self._by_socket.get(socket)
+        return held[0] if held else Transcript(socket, meta.client_headers, meta.target, Budget(NO_LIMITS))

@@ -3,30 +3,37 @@
 import contextlib
 import json
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 from mitmcodex.protocol.text import printable
+
+if TYPE_CHECKING:  # rich takes longer to import than a small recording takes to list
+    from rich.console import Console
+    from rich.table import Table
 
 
 class BadInput(click.ClickException):
     exit_code = 2
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False) -> "Console":
     """Brackets and colons in captured text stay text. A pipe gets lines that are not squeezed."""
+    from rich.console import Console
+
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else 200)
 
 
-def table(*columns: str, show_lines: bool = False) -> Table:
+def table(*columns: str, show_lines: bool = False) -> "Table":
+    from rich import box
+    from rich.table import Table
+
     made = Table(
         box=box.HORIZONTALS if show_lines else box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_lines=show_lines
     )
@@ -55,8 +62,8 @@ def print_json_list(members: Iterable[object]) -> None:
 
 
 @contextlib.contextmanager
-def saving(path: Path) -> Iterator[BinaryIO]:
-    """The file gets its whole new content, or keeps its old one."""
+def saving(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """The file gets its whole new content, or keeps its old one. It keeps its mode too: `mode` is for a new file."""
     try:
         if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
             with path.open("wb") as file:
@@ -66,8 +73,11 @@ def saving(path: Path) -> Iterator[BinaryIO]:
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
         try:
-            with draft.open("wb") as file:
+            exists = target.exists()
+            with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600 if exists else mode)) as file:
                 yield file
+            if exists:
+                shutil.copymode(target, draft)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

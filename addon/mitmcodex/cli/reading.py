@@ -6,18 +6,45 @@ import sys
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import click
-from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
+from mitmcodex.captures import history, sources
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.cli.output import BadInput, console
-from mitmcodex.mitm.files import flowfile
 from mitmcodex.protocol.text import counted, one_line
 
-FILE = click.Path(path_type=Path, readable=False)
-"""The reader says what is wrong with it."""
+
+class _Capture(click.Path):
+    """A path, `last`, or a session's id. The reader says what is wrong with a path."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return history.find(str(value), history_folder) or super().convert(value, param, ctx)
+        except CaptureError as error:
+            raise BadInput(str(error)) from None
+
+
+FILE = _Capture(path_type=Path, readable=False)
 ROW = click.IntRange(min=1)
+
+
+def history_folder() -> Path:
+    from mitmcodex.mitm.files import places  # slow to import, and most commands get a path
+
+    return places.history_folder()
+
+
+def read(path: Path, progress: sources.Progress = lambda done, size: None) -> Iterator[CapturedTurn]:
+    """Raises `CaptureError`. Only a flow file loads mitmproxy."""
+
+    def flows(file: BinaryIO, progress: sources.Progress) -> Iterator[CapturedTurn]:
+        from mitmcodex.mitm.files import flowfile
+
+        return flowfile.records(file, progress)
+
+    return sources.read(path, flows, progress)
 
 
 @contextlib.contextmanager
@@ -28,14 +55,12 @@ def records_in(path: Path) -> Iterator[Iterator[CapturedTurn]]:
     The command then ends with the reason and status 2. With no turn to print, it ends at once.
     """
     problems: list[CaptureError] = []
-    bar = _bar()
-    task = bar.add_task(one_line(path.name, 40), total=None)
 
     def turns() -> Generator[CapturedTurn]:
         has_turns = False
         try:
-            with _printing_afterwards(), bar:
-                for record in flowfile.read(path, lambda done, size: bar.update(task, completed=done, total=size)):
+            with _printing_afterwards(), _bar(path) as progress:
+                for record in read(path, progress):
                     has_turns |= record.meta.kind == "turn"
                     yield record
         except CaptureError as error:
@@ -94,14 +119,16 @@ def _printing_afterwards() -> Iterator[None]:
             sys.stdout.flush()
 
 
-def _bar() -> Progress:
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        DownloadColumn(binary_units=True),
-        TimeRemainingColumn(),
-        console=console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
-    )
+@contextlib.contextmanager
+def _bar(path: Path) -> Iterator[sources.Progress]:
+    if not sys.stderr.isatty():
+        yield lambda done, size: None
+        return
+    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+
+    name = TextColumn("{task.description}", markup=False)
+    columns = name, BarColumn(), DownloadColumn(binary_units=True), TimeRemainingColumn()
+    bar = Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task(one_line(path.name, 40), total=None)
+    with bar:
+        yield lambda done, size: bar.update(task, completed=done, total=size)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
+from mitmcodex.captures import sources
 from mitmcodex.captures.record import CaptureError
 from mitmcodex.cli import reading
 from mitmcodex.cli.output import BadInput, saving
-from mitmcodex.mitm.files.flowfile import is_capture
 from mitmcodex.mitm.options import PLUGIN_NAMES, comma_separated
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import load_chain
@@ -41,7 +41,7 @@ def replay(
     if baseline and len(files) > 1:
         raise click.UsageError("--baseline takes one capture. Without it, each FILE has its own FILE.baseline.json.")
     for written in filter(None, [junit_file, baseline]):
-        if is_capture(written):  # as after `--junit *.mitm`
+        if sources.format_of(written):  # as after `--junit *.mitm`
             raise click.UsageError(f"{printable(str(written))} is a capture, and would be overwritten.")
     suites = [asyncio.run(_replay_file(file, settings, baseline, update)) for file in files]
     if junit_file:

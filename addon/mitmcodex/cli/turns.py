@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rich.cells import set_cell_size
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, reading
@@ -39,7 +38,7 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
             if count == 1:
                 click.echo(listing.heading(columns))
             line = listing.row_text(row, turn, columns)
-            click.echo(set_cell_size(line, width).rstrip() if width else line)
+            click.echo(_fitted(line, width) if width else line)
     if not count:
         click.echo(f"{file} has no turns{f' of a thread with {thread!r} in its id' if thread else ''}.", err=True)
 
@@ -80,6 +79,12 @@ def diff(file: Path, n: int, m: int | None, as_json: bool) -> None:
         output.print_json({"from": first, "to": second, **compared.as_json()})
     else:
         click.echo(layout.as_text(compared.page(f"From row {first} to row {second}")))
+
+
+def _fitted(line: str, width: int) -> str:
+    from rich.cells import set_cell_size  # a pipe does not wait for rich
+
+    return set_cell_size(line, width).rstrip()
 
 
 def _with_previous(file: Path, wanted: int) -> list[tuple[int, CapturedTurn]]:

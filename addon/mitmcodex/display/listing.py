@@ -78,7 +78,7 @@ def row_json(row: int, turn: CapturedTurn) -> dict[str, Any]:
     failed = meta.error_code or meta.error_message
     return {
         "n": row,
-        "started_at": _started(turn).isoformat(timespec="milliseconds"),
+        "started_at": started_text(turn),
         "thread": meta.thread,
         "turn": meta.number,
         "prewarm": meta.prewarm,
@@ -92,7 +92,7 @@ def row_json(row: int, turn: CapturedTurn) -> dict[str, Any]:
         "items": meta.items,
         "new_items": meta.new_items,
         "last_item": _last_item(turn, 200),
-        "request_bytes": len(turn.body),
+        "request_bytes": turn.body_size,
         "outcome": meta.outcome,
         "error": {"code": meta.error_code, "message": meta.error_message} if failed else None,
         "response_id": meta.response_id,
@@ -102,6 +102,10 @@ def row_json(row: int, turn: CapturedTurn) -> dict[str, Any]:
         "attempts": [attrs.asdict(attempt) for attempt in meta.attempts],
         "verdicts": [attrs.asdict(verdict) for verdict in meta.verdicts],
     }
+
+
+def started_text(turn: CapturedTurn) -> str:
+    return _started(turn).isoformat(timespec="milliseconds")
 
 
 def _line(names: Iterable[str], cells: Mapping[str, object]) -> str:

@@ -12,6 +12,7 @@ from mitmproxy.proxy import server_hooks
 
 from mitmcodex.captures.record import CaptureError
 from mitmcodex.mitm.files import flowfile
+from mitmcodex.mitm.files.places import located
 from mitmcodex.mitm.internals.builtin import is_exiting
 from mitmcodex.mitm.options import PlaybackSettings
 from mitmcodex.mitm.ui.log import say
@@ -50,11 +51,15 @@ class PlaybackAddon:
 
     def _open(self, path: Path, matcher: Matcher) -> Playback:
         try:
-            playback = Playback(matcher, list(recorded_turns(flowfile.read(path), matcher)), on_miss=self._missed)
+            playback = Playback(
+                matcher, list(recorded_turns(flowfile.read(located(path)), matcher)), on_miss=self._missed
+            )
         except CaptureError as error:
             raise OptionsError(f"codex_replay: {error}") from None
         if not playback.turns:
-            raise OptionsError(f"codex_replay: {path} holds no turn that a backend answered. Record one with -w.")
+            raise OptionsError(
+                f"codex_replay: {path} holds no turn that a backend answered. Record one with -w or --record."
+            )
         return playback
 
     def _missed(self, message: str) -> None:

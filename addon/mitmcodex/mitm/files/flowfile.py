@@ -1,21 +1,18 @@
 """Read flow files, ours and stock mitmdump's, into plain records. One turn is in memory at a time."""
 
-import contextlib
 import math
 import os
-import re
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import attrs
 from mitmproxy import http, version
 
-from mitmcodex.captures import metadata, stock
+from mitmcodex.captures import metadata, sources, stock
 from mitmcodex.captures.metadata import TurnMetadata, Unreadable
-from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.sources import Progress
 from mitmcodex.mitm.flows import forwardable, header_items
 from mitmcodex.mitm.internals.flow_format import Cut, Span, message_in, with_bodies, without_bulk
 from mitmcodex.protocol.compression import decompress
@@ -24,54 +21,28 @@ from mitmcodex.protocol.limits import Limits
 from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import counted, printable, size_text
 
-type Progress = Callable[[int, int], None]
-"""Gets the bytes that have been read, and the file's size."""
-
-_STARTS_AS_FLOW = re.compile(rb"\d{1,12}:\d{1,2}:[a-z_]+;").match
-_SAVE_ONE = "Save one with `mitmdump -w FILE`"
-_OTHER_FORMATS = {
-    re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|PK\x03\x04"): "it is compressed. Unpack it first",
-    re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]"): f"it is JSON or HAR, not a mitmproxy capture. {_SAVE_ONE}",
-}
+REBUILT = "codex_rebuilt"
+"""In the metadata of a flow that `convert` made from a stock capture's frames."""
 # mitmproxy checks a flow's state only by using it, so damage can raise any of these.
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, AssertionError, ArithmeticError, RecursionError)
 
 
 def read(path: Path, progress: Progress = lambda done, size: None) -> Iterator[CapturedTurn]:
-    """Turns and sibling calls in the file's order. Raises `CaptureError` after yielding what could be read.
+    """Any capture, for code that has mitmproxy loaded."""
+    return sources.read(path, records, progress)
 
-    A file with no turn in it is an error too.
-    """
-    turns = 0
-    try:
-        with _seekable(path) as file:
-            reader = _Reader(Span(file, 0, file.seek(0, os.SEEK_END)), progress)
-            for record in reader.records():
-                turns += record.meta.kind == "turn"
-                yield record
-    except OSError as error:
-        reason = error.strerror or str(error)
-    except Unreadable as error:
-        reason = str(error)
-    else:
-        if turns:
-            return
-        reason = (
+
+def records(file: BinaryIO, progress: Progress) -> Iterator[CapturedTurn]:
+    """The `Source` for flow files."""
+    reader, has_turns = _Reader(Span(file, 0, file.seek(0, os.SEEK_END)), progress), False
+    for record in reader.records():
+        has_turns |= record.meta.kind == "turn"
+        yield record
+    if not has_turns:
+        raise Unreadable(
             f"it has {counted(reader.flows, 'flow')}, but no Codex turn. "
             "Check that Codex goes through the proxy. A stock mitmdump saves a socket only when it closes"
         )
-    salvaged = f" {counted(turns, 'turn')} before that could be read." if turns else ""
-    raise CaptureError(printable(f"Cannot read {path}: {reason}.{salvaged}"))
-
-
-def is_capture(path: Path) -> bool:
-    try:
-        if not path.is_file():  # a pipe must not be read
-            return False
-        with path.open("rb") as file:
-            return bool(_STARTS_AS_FLOW(file.read(64)))
-    except OSError:
-        return False
 
 
 def record_of(flow: http.HTTPFlow, known: TurnMetadata) -> CapturedTurn:
@@ -81,11 +52,13 @@ def record_of(flow: http.HTTPFlow, known: TurnMetadata) -> CapturedTurn:
         meta=known,
         started_at=_time(request.timestamp_start),
         method=request.method,
+        url=printable(request.url),
         headers=forwardable(request),
         body=_content(request) or b"",
         status=int(response.status_code) if response else None,
         response_headers=forwardable(response) if response else {},
         response_body=(_content(response) or b"") if response else b"",
+        rebuilt=REBUILT in flow.metadata,
         resent=flow.is_replay == "request",
     )
 
@@ -99,7 +72,6 @@ class _Reader:
     _stock: stock.StockReader = attrs.field(factory=stock.StockReader)
 
     def records(self) -> Iterator[CapturedTurn]:
-        self._check_format()
         try:
             for span in self.whole.children():
                 yield from self._records_in(span)
@@ -110,15 +82,6 @@ class _Reader:
             if isinstance(error, Cut):
                 raise Unreadable(f"it is cut short, or still being written, in {place}") from None
             raise Unreadable(f"it is damaged in {place}") from None  # the error's own text may quote a header
-
-    def _check_format(self) -> None:
-        self.whole.file.seek(0)
-        head = self.whole.file.read(64)
-        if not head:
-            raise Unreadable("it is empty. A turn is saved when it ends; check that Codex goes through the proxy")
-        if not _STARTS_AS_FLOW(head):
-            reasons = (reason for start, reason in _OTHER_FORMATS.items() if start.match(head))
-            raise Unreadable(next(reasons, f"it is not a mitmproxy capture. {_SAVE_ONE}"))
 
     def _records_in(self, span: Span) -> Iterator[CapturedTurn]:
         members = span.members()
@@ -155,6 +118,7 @@ def _saved_flow(flow: http.HTTPFlow, route: Route) -> stock.SavedFlow:
     return stock.SavedFlow(
         id=str(flow.id),
         route=route,
+        url=printable(request.url),
         headers=list(header_items(request)),
         body=_content(request) or b"",
         started_at=_time(request.timestamp_start),
@@ -191,14 +155,3 @@ def _time(value: float) -> float:
     if not (math.isfinite(value) and 0 <= value < 2**35):
         raise ValueError("a time is out of range")
     return float(value)
-
-
-@contextlib.contextmanager
-def _seekable(path: Path) -> Iterator[BinaryIO]:
-    with path.open("rb") as file:
-        if file.seekable():
-            yield file
-            return
-        with tempfile.TemporaryFile() as copy:  # a pipe, as from `<(zcat capture.gz)`
-            shutil.copyfileobj(file, copy)
-            yield copy

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import attrs
 from mitmproxy import connection, http, io
 from mitmproxy import flow as flows
 from mitmproxy.exceptions import FlowReadException
 from mitmproxy.proxy.mode_specs import ProxyMode
 
-from mitmcodex.captures import metadata, stock
+from mitmcodex.captures import metadata, sources, stock
 from mitmcodex.captures.record import CaptureError
+from mitmcodex.captures.scrubbing import ScrubCounts
 from mitmcodex.mitm.flows import header_items
 from mitmcodex.mitm.internals.flow_format import forget_backup
 from mitmcodex.protocol import sse
@@ -21,20 +21,9 @@ from mitmcodex.protocol.text import printable
 from mitmcodex.secrets.scrubber import Scrubber
 
 
-@attrs.define
-class ScrubCounts:
-    written: int = 0
-    left_out: int = 0
-    """Flows that are not Codex's. Nothing is known about where their secrets are."""
-    emptied: int = 0
-    """Bodies that could not be decompressed, and so not be searched."""
-
-
 def scrub(source: Path, target: BinaryIO, scrubber: Scrubber) -> ScrubCounts:
     """It reads the file twice, because a secret may be quoted before the header that shows it to be one."""
-    for flow in _flows(source):
-        if isinstance(flow, http.HTTPFlow):
-            _study(flow, scrubber)
+    study(source, scrubber)
     counts, writer = ScrubCounts(), io.FlowWriter(target)
     for flow in _flows(source):
         if isinstance(flow, http.HTTPFlow) and _is_codex(flow):
@@ -46,11 +35,18 @@ def scrub(source: Path, target: BinaryIO, scrubber: Scrubber) -> ScrubCounts:
     return counts
 
 
+def study(source: Path, scrubber: Scrubber) -> None:
+    """Flows show more than their turns do: a stock capture's have the credentials."""
+    for flow in _flows(source):
+        if isinstance(flow, http.HTTPFlow):
+            _study(flow, scrubber)
+
+
 def _flows(path: Path) -> Iterator[flows.Flow]:
     try:
-        with path.open("rb") as file:
+        with sources.opened(path) as file:
             yield from io.FlowReader(file).stream()
-    except (OSError, FlowReadException):  # the error's own text may quote a header
+    except (OSError, FlowReadException, metadata.Unreadable):  # the error's own text may quote a header
         raise CaptureError(printable(f"Cannot read {path}: one of its flows is damaged.")) from None
 
 

@@ -3,6 +3,7 @@
 A value is `LENGTH:PAYLOAD` and a type tag. mitmproxy's own reader loads a whole flow, and believes any length.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -64,6 +65,21 @@ class Span:
     def is_dict(self) -> bool:
         self.file.seek(self.end)
         return self.file.read(1) == _DICT
+
+
+def whole_length(file: BinaryIO) -> int:
+    """Where a flow file's last flow starts if it is cut, and else the file's size."""
+    whole, position = Span(file, 0, file.seek(0, os.SEEK_END)), 0
+    try:
+        for span in whole.children():
+            if not span.is_dict:
+                break
+            position = span.end + 1
+    except Cut:
+        return position
+    except ValueError:  # other damage, or no flow file
+        pass
+    return whole.end
 
 
 def without_bulk(members: dict[str, Span]) -> tuple[http.HTTPFlow, dict[str, Span]]:

@@ -1,11 +1,14 @@
-"""What happens when `-w` cannot write.
+"""What happens when `-w` cannot write, or could not finish.
 
 mitmproxy exits rather than let traffic pass unrecorded, and Codex would then wait for ever for its proxy.
 So the turn fails with the reason instead, and the next one works if there is room again.
+Half a flow would hide all that follow it, so one that a killed proxy left is moved aside before any is added.
 """
 
 import contextlib
+import logging
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -14,23 +17,53 @@ from mitmproxy.addons.save import Save
 
 from mitmcodex.mitm.flows import kind_of
 from mitmcodex.mitm.internals.builtin import is_exiting
+from mitmcodex.mitm.internals.flow_format import whole_length
+from mitmcodex.protocol.text import printable
+
+logger = logging.getLogger(__name__)
 
 _MESSAGE = "the capture (-w) cannot be written, and lacks this turn. Free some disk space, or restart without -w."
 
 
 class FullDisk:
     name = "codex-full-disk"
+    _mended: object = None
 
     def running(self) -> None:
         save = ctx.master.addons.get("save")
-        save.save_flow = lambda saved: _save_flow(save, saved)
+        save.save_flow = lambda saved: self._save(save, saved)
+        self._mend(save)
+
+    def _save(self, save: Save, saved: flow.Flow) -> None:
+        self._mend(save)
+        _save_flow(save, saved)
+
+    def _mend(self, save: Save) -> None:
+        if save.stream is not self._mended:
+            self._mended = save.stream
+            if save.stream and save.current_path and Path(save.current_path).is_file():
+                with contextlib.suppress(OSError):  # then writing to it fails too, and says why
+                    _move_cut_flow(Path(save.current_path))
+                    save.stream.fo.seek(0, os.SEEK_END)
 
     def done(self) -> None:
         """mitmproxy saves the open flows on its way out, and would meet the same error with a traceback."""
         if is_exiting():
             save = ctx.master.addons.get("save")
             for open_flow in list(save.active_flows):
-                _save_flow(save, open_flow)
+                self._save(save, open_flow)
+
+
+def _move_cut_flow(path: Path) -> None:
+    """It is kept, because flows that were added behind it before may be in it."""
+    with path.open("r+b") as file:
+        if (whole := whole_length(file)) < file.seek(0, os.SEEK_END):
+            aside = Path(f"{path}.cut")
+            with open(aside, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as rest:
+                file.seek(whole)
+                shutil.copyfileobj(file, rest)
+            file.truncate(whole)
+            logger.warning(printable(f"mitmcodex: {path} ended in a flow that was cut short. That is now in {aside}."))
 
 
 def _save_flow(save: Save, saved: flow.Flow) -> None:
@@ -46,7 +79,7 @@ def _save_flow(save: Save, saved: flow.Flow) -> None:
             stream.fo.close()
         stream.fo = Path(path).open("ab")  # noqa: SIM115 - mitmproxy closes it
         with contextlib.suppress(OSError):
-            stream.fo.truncate(whole)  # half a flow would hide all that follow it
+            stream.fo.truncate(whole)
         stream.fo.seek(0, os.SEEK_END)
         save.active_flows.discard(saved)
         if kind_of(saved) == "turn":

@@ -1,0 +1,112 @@
+"""A recording that grows while the proxy runs.
+
+A turn's lines go out in one write. If that fails they are taken back, and if the process dies in the middle, the next
+writer takes back the half line. Either way a new header follows, after which no line leans on an earlier one.
+"""
+
+import codecs
+import contextlib
+import io
+import mmap
+import os
+import stat
+import sys
+from pathlib import Path
+
+from mitmcodex.captures.metadata import Unreadable
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.recording import lines
+from mitmcodex.captures.recording.writer import RecordingWriter
+from mitmcodex.protocol import jsontext
+
+if sys.platform != "win32":
+    import fcntl
+
+PRIVATE = 0o600
+
+
+class RecordingFile:
+    """What the file holds stays until the first turn, so a start that fails costs nothing."""
+
+    def __init__(self, path: Path, *, append: bool) -> None:
+        """Raises `OSError`, or `Unreadable` for a file that cannot be appended to."""
+        self.path, self._append = path, append
+        self._is_ours = not os.path.lexists(path)
+        self._writer: RecordingWriter | None = None
+        self._has_begun = False
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists() and not path.is_file():
+            raise OSError("it is not a plain file")
+        self._file = io.FileIO(path, "a+", opener=lambda name, flags: os.open(name, flags, PRIVATE))
+        try:
+            if not try_lock(self._file.fileno()):
+                raise OSError("another mitmcodex is writing to it")
+            if append:
+                self._check_header()
+        except BaseException:
+            self._file.close()
+            raise
+
+    @property
+    def status(self) -> os.stat_result:
+        return os.fstat(self._file.fileno())
+
+    def write(self, turn: CapturedTurn) -> None:
+        """Raises `OSError` or `TooLarge`, and then the file is as it was."""
+        writer, self._writer = self._writer, None
+        if writer is None:
+            writer = RecordingWriter()
+            self._begin()
+        data, whole = memoryview(writer.encode(turn)), self._file.seek(0, os.SEEK_END)
+        try:
+            while data:
+                data = data[self._file.write(data) :]
+        except OSError:
+            with contextlib.suppress(OSError):
+                self._file.truncate(whole)
+            raise
+        self._writer = writer
+
+    def close(self) -> None:
+        is_unused = self._is_ours and not self.status.st_size
+        self._file.close()
+        if is_unused:
+            with contextlib.suppress(OSError):
+                self.path.unlink()
+
+    def _check_header(self) -> None:
+        self._file.seek(0)
+        first = self._file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0]
+        if "mitmcodex" in (header := jsontext.peek(first)):
+            try:
+                lines.check_version(header)
+            except lines.BadLine as error:
+                raise Unreadable(str(error)) from None
+        elif not (lines.HEADER.startswith(first) and self.status.st_size <= len(lines.HEADER)):
+            raise Unreadable("it is not a recording in plain UTF-8, so nothing can be added to it")
+
+    def _begin(self) -> None:
+        if stat.S_IMODE(self.status.st_mode) != PRIVATE:
+            with contextlib.suppress(OSError):  # someone else's file, or a disk without modes
+                self.path.chmod(PRIVATE)
+        if not (self._append or self._has_begun):
+            self._file.truncate(0)
+        self._has_begun = True
+        if self.status.st_size:
+            with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                start = content.rfind(b"\n") + 1
+                unfinished = content[start:]
+            if jsontext.peek(unfinished.removeprefix(codecs.BOM_UTF8)):  # an editor left off the last line break
+                self._file.write(b"\n")
+            elif unfinished:
+                self._file.truncate(start)
+
+
+def try_lock(descriptor: int) -> bool:
+    """The lock ends with the process. Windows needs none, since it deletes no open file."""
+    if sys.platform != "win32":
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)  # some disks have no locks
+    return True

@@ -1,0 +1,81 @@
+"""What the writer and the reader agree on: the kinds of line, references, and the limits. This is a stored format."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Raw, UnsetType
+
+from mitmcodex.captures.metadata import Unreadable
+from mitmcodex.protocol.limits import MB
+
+VERSION = 1
+HEADER = b'{"mitmcodex":"recording","version":%d}\n' % VERSION
+SUFFIX = ".jsonl"
+
+MAX_LINE = 256 * MB
+MAX_TURN = 512 * MB
+"""What one turn may expand to: its request, its frame and its response together."""
+MAX_PARTS = 1_000_000
+"""Of a turn's items, and of its events."""
+MAX_NESTING = 8
+"""Of references to values that hold references."""
+
+REFERENCE = re.compile(rb'\{\s*"\$"\s*:\s*"([^"\\]*)"\s*\}')
+ITEMS = b'{"$":"..."}'
+"""Stands where a request's items go."""
+ABSENT = Raw()
+
+
+class BadLine(ValueError):
+    """The message says what is wrong, as a sentence about the line."""
+
+
+class Frame(msgspec.Struct):
+    request: Raw
+    adds: list[Raw] = []
+    separator: str = ","
+
+
+class Line(msgspec.Struct):
+    """Any line, without the facts of a turn, which are those of `TurnMetadata`."""
+
+    mitmcodex: str | None = None
+    item: str | None = None
+    value: str | None = None
+    turn: str | int | None = None
+
+    json: Raw = msgspec.field(default=ABSENT, name="is")
+    text: str | None = None
+    base64: bytes | None = None
+
+    at: float = 0.0
+    method: str = "POST"
+    url: str = ""
+    rebuilt: bool = False
+    resent: bool = False
+    extends: str | int | None = None
+    keep: int | None = None
+    adds: list[Raw] = []
+    output: list[Raw] = []
+    request: Raw = ABSENT
+    separator: str = ","
+    headers: Raw = ABSENT
+    client_headers: Raw = ABSENT
+    frame: Frame | None = None
+    status: int | None = 200
+    response_headers: Raw = ABSENT
+    events: list[Raw] | UnsetType = UNSET
+    body: Raw = ABSENT
+
+
+def reference(name: str) -> bytes:
+    return b'{"$":"%b"}' % name.encode()
+
+
+def check_version(header: dict[str, Any]) -> None:
+    version = header.get("version")
+    if type(version) is not int or version < 1:
+        raise BadLine(f"it needs a version, as in {HEADER.decode().strip()}")
+    if version > VERSION:
+        raise Unreadable(f"it was written by a newer mitmcodex (recording format {version}). Upgrade mitmcodex")

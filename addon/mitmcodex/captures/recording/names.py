@@ -1,0 +1,122 @@
+"""What the names of a recording stand for. Only their places are held, and the values that were used last.
+
+Every byte that is looked up counts against the turn's allowance, so references that multiply stop early.
+"""
+
+import re
+from typing import BinaryIO
+
+import attrs
+import msgspec
+from cachetools import LRUCache
+
+from mitmcodex.captures.recording import lines
+from mitmcodex.captures.recording.lines import BadLine, Line
+from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.limits import MB
+from mitmcodex.protocol.text import one_line, size_text
+
+_CACHED = 8 * MB
+_LOOKUP_COST = 1024
+_LINE = msgspec.json.Decoder(Line)
+
+
+@attrs.define(repr=False)
+class Names:
+    file: BinaryIO
+    _places: dict[str, tuple[int, int]] = attrs.field(factory=dict)
+    _recent: LRUCache[str, bytes] = attrs.field(factory=lambda: LRUCache(_CACHED, lambda data: len(data) + 200))
+    _allowance: int = 0
+
+    def define(self, name: str, offset: int, length: int) -> None:
+        if name in self._places:
+            raise BadLine(f"the name {quoted(name)} is taken by an earlier line")
+        self._places[name] = offset, length
+
+    def start_turn(self) -> None:
+        self._allowance = 4 * lines.MAX_TURN  # a byte may be looked up at several levels
+
+    def spend(self, size: int) -> None:
+        self._allowance -= size
+        if self._allowance < 0:
+            raise too_large()
+
+    def line(self, name: str) -> Line:
+        if name not in self._places:
+            raise BadLine(f"it names {quoted(name)}, which no earlier line has")
+        offset, length = self._places[name]
+        self.spend(length + _LOOKUP_COST)
+        self.file.seek(offset)
+        return _LINE.decode(self.file.read(length))
+
+    def value(self, path: str, depth: int = 0) -> bytes:
+        if (data := self._recent.get(path)) is None:
+            data = self._read(path, depth)
+            if len(data) < _CACHED // 2:
+                self._recent[path] = data
+        self.spend(len(data) + _LOOKUP_COST)
+        return data
+
+    def expand(self, data: bytes, depth: int = 0) -> bytes:
+        if b'"$"' not in data:
+            return data
+        size = len(data)
+
+        def expanded(match: re.Match[bytes]) -> bytes:
+            nonlocal size
+            value = lines.ITEMS if match[1] == b"..." else self.value(match[1].decode(), depth + 1)
+            if (size := size + len(value)) > lines.MAX_TURN + lines.MAX_LINE:
+                raise too_large()
+            return value
+
+        return lines.REFERENCE.sub(expanded, data)
+
+    def document(self, given: msgspec.Raw) -> bytes:
+        """A name, a name with changes, or the JSON itself."""
+        data = bytes(given)
+        if data.startswith(b'"'):
+            return self.value(jsontext.loads(data))
+        if data.startswith(b"{") and (members := jsontext.members(data)).keys() == {"like", "with"}:
+            return self._changed(self.value(str(jsontext.loads(members["like"]))), members["with"])
+        return self.expand(data)
+
+    def _changed(self, base: bytes, changes: bytes) -> bytes:
+        members = jsontext.members(base)
+        for key, value in jsontext.members(changes).items():
+            merges = value.startswith(b"{") and members.get(key, b"").startswith(b"{")
+            is_merged = merges and not lines.REFERENCE.fullmatch(value)
+            members[key] = self._changed(members[key], value) if is_merged else self.expand(value)
+        return jsontext.join_members(members)
+
+    def _read(self, path: str, depth: int) -> bytes:
+        if depth > lines.MAX_NESTING:
+            raise BadLine(f"its references go in a circle, or more than {lines.MAX_NESTING} deep")
+        name, *steps = path.split("/")
+        if steps:
+            return _inside(self.value(name, depth), steps, path)
+        line = self.line(name)
+        if line.json:
+            return self.expand(bytes(line.json), depth)
+        if line.text is not None:
+            return line.text.encode()
+        if line.base64 is None:
+            raise BadLine(f"it names the turn {quoted(name)} where an item or a value belongs")
+        return line.base64
+
+
+def _inside(data: bytes, steps: list[str], path: str) -> bytes:
+    try:
+        for step in steps:
+            data = jsontext.elements(data)[int(step)] if data.startswith(b"[") else jsontext.members(data)[step]
+    except (LookupError, ValueError):
+        raise BadLine(f"it names {quoted(path)}, and that item has no such part") from None
+    return data
+
+
+def too_large() -> BadLine:
+    limits = f"{size_text(lines.MAX_TURN)}, or {lines.MAX_PARTS:,} items or events"
+    return BadLine(f"its turn expands past the limit of {limits}")
+
+
+def quoted(name: str) -> str:
+    return f'"{one_line(name, 60)}"'

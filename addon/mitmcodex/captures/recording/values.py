@@ -1,0 +1,132 @@
+"""Write each item and each large value once, and give the JSON that stands for it from then on.
+
+Captured JSON goes into a line as it came, with references in place of the parts that are written already. Expanding
+them gives the same bytes. What could not stand in a line, or looks like a reference itself, is written as a string.
+Only hashes are remembered, so the writer keeps no conversation alive.
+"""
+
+import base64
+import itertools
+from collections.abc import Hashable, Iterator, Mapping
+
+import attrs
+import msgspec
+from cachetools import LRUCache
+
+from mitmcodex.captures.recording.lines import ITEMS, reference
+from mitmcodex.protocol import jsontext
+
+LARGE = 120
+"""A shorter value is repeated. Its name and its line would save too little."""
+_REMEMBERED = 100_000
+_BASES = 512
+_LARGEST_HELD = 4096
+_JSON = msgspec.json.Decoder(msgspec.Raw)
+
+type Texts = Mapping[bytes, str]
+"""Encoded values that are written already, each with its name or path."""
+
+
+@attrs.define(repr=False)
+class ValueWriter:
+    lines: list[bytes] = attrs.field(factory=list)
+    """Those that the caller has yet to take."""
+    _names: LRUCache[int, str] = attrs.field(factory=lambda: LRUCache(_REMEMBERED))
+    _bases: LRUCache[Hashable, tuple[str, dict[str, bytes | int]]] = attrs.field(factory=lambda: LRUCache(_BASES))
+    _serials: Iterator[int] = attrs.field(factory=lambda: itertools.count(1))
+
+    def name(self, data: bytes, kind: str = "value", texts: Texts | None = None) -> str:
+        if name := self._names.get(hash(data)):
+            return name
+        if fits_a_line(data):
+            return self._define(data, kind, b'"is":' + _with_references(data, texts or {}))
+        try:
+            return self._define(data, kind, b'"text":' + jsontext.dumps(data.decode()))
+        except UnicodeDecodeError:
+            return self._define(data, kind, b'"base64":"%b"' % base64.b64encode(data))
+
+    def inline(self, data: bytes, texts: Texts | None = None) -> bytes:
+        return _with_references(data, texts or {}) if fits_a_line(data) else reference(self.name(data))
+
+    def document(self, data: bytes, role: Hashable) -> bytes:
+        """An object that changes little from turn to turn: a name, or a name and the members that differ."""
+        if name := self._names.get(hash(data)):
+            return b'"%b"' % name.encode()
+        members = _compact_members(data) if fits_a_line(data.replace(ITEMS, b"0", 1)) else None
+        if members is None:
+            return b'"%b"' % self.name(data).encode()
+        shape = role, *members
+        if base := self._bases.get(shape):
+            return b'{"like":"%b","with":%b}' % (base[0].encode(), self._changes(base[1], members))
+        shared = {key: self._member(value) for key, value in members.items()}
+        name = self._define(data, "value", b'"is":' + jsontext.join_members(shared))
+        self._bases[shape] = name, {k: hash(v) if len(v) > _LARGEST_HELD else v for k, v in members.items()}
+        return b'"%b"' % name.encode()
+
+    def _changes(self, before: Mapping[str, bytes | int], after: Mapping[str, bytes]) -> bytes:
+        changed = {}
+        for key, value in after.items():
+            old = before[key]
+            if old == (hash(value) if isinstance(old, int) else value):
+                continue
+            if not value.startswith(b"{"):
+                changed[key] = self._member(value)
+                continue
+            inner, old_inner = _compact_members(value), _compact_members(old) if isinstance(old, bytes) else None
+            if inner and old_inner and list(inner) == list(old_inner):
+                changed[key] = self._changes(old_inner, inner)
+            else:  # an object would be merged, and a reference replaces
+                changed[key] = reference(self.name(value))
+        return jsontext.join_members(changed)
+
+    def _member(self, value: bytes) -> bytes:
+        return value if len(value) < LARGE or ITEMS in value else reference(self.name(value))
+
+    def _define(self, data: bytes, kind: str, content: bytes) -> str:
+        name = self._names[hash(data)] = f"{kind[0]}{next(self._serials)}"
+        self.lines.append(b'{"%b":"%b",%b}\n' % (kind.encode(), name.encode(), content))
+        return name
+
+
+def fits_a_line(data: bytes) -> bool:
+    if b"\n" in data or b"\r" in data or b'"$"' in data:
+        return False
+    try:
+        jsontext.check_depth(data)
+        return len(_JSON.decode(data)) == len(data) and (data.isascii() or bool(data.decode()))
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return False
+
+
+def long_strings(data: bytes, path: str) -> Iterator[tuple[bytes, str]]:
+    """Those in JSON that fits a line, each with its path."""
+    if len(data) < LARGE // 3 or path.count("/") > 4:
+        return
+    if data.startswith(b'"'):
+        yield data, path
+    elif len(data) >= LARGE and data.startswith(b"{"):
+        for key, member in jsontext.members(data).items():
+            if key.isascii() and key.isidentifier() and not key.endswith("id"):
+                yield from long_strings(member, f"{path}/{key}")
+    elif len(data) >= LARGE and data.startswith(b"["):
+        for index, element in enumerate(jsontext.elements(data)):
+            yield from long_strings(element, f"{path}/{index}")
+
+
+def _with_references(data: bytes, texts: Texts) -> bytes:
+    shorter = data
+    for text, name in texts.items():
+        if len(text) < len(shorter):
+            shorter = shorter.replace(b":" + text, b":" + reference(name))
+    if shorter != data:
+        try:
+            _JSON.decode(shorter)
+        except msgspec.DecodeError:  # the colon was inside a string
+            return data
+    return shorter
+
+
+def _compact_members(data: bytes) -> dict[str, bytes] | None:
+    """None unless joining them gives these very bytes."""
+    members = jsontext.members(data) if data.startswith(b"{") else None
+    return members if members and jsontext.join_members(members) == data else None

@@ -1,0 +1,216 @@
+"""Turns in, lines out. A turn costs what it adds: of its history, only the items' cached hashes are looked at."""
+
+import heapq
+import itertools
+from array import array
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import attrs
+import msgspec
+from cachetools import LRUCache
+from msgspec import Raw
+
+from mitmcodex.captures.bodies import SplitBody, raw_of
+from mitmcodex.captures.metadata import TurnMetadata
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.recording import deltas, lines
+from mitmcodex.captures.recording.values import LARGE, Texts, ValueWriter, fits_a_line, long_strings
+from mitmcodex.conversation.reply import item_in
+from mitmcodex.protocol import events, jsontext
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.headers import Headers
+from mitmcodex.protocol.items import Item, Items
+from mitmcodex.protocol.quota import Quota
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.routes import Route
+from mitmcodex.protocol.text import one_line, size_text
+
+_THREADS = 256
+_SHARED_TEXTS = 16
+_LONGEST_HELD_TEXT = 256 * 1024
+_FEW = 16
+"""More items than this are looked up in the history, to be written as ranges."""
+_ECHO = 1024
+"""A larger event may repeat the request's instructions and tools."""
+_USUAL = TurnMetadata(kind="turn", outcome="completed", target=Route().target).dump()
+_ALWAYS = ("number", "items", "new_items", "delivered_items")
+"""A reader would work these out, so a zero is written too."""
+
+
+class TooLarge(ValueError):
+    """No reader would take the turn."""
+
+
+@attrs.frozen
+class _Previous:
+    name: str
+    hashes: "array[int]"
+    """Of its items, and then of its output."""
+    texts: Texts
+    """The long strings of its output, which the client will send back."""
+
+
+@attrs.define(repr=False)
+class RecordingWriter:
+    """Later lines lean on earlier ones. After an error, or lines that were lost, take a new writer."""
+
+    _values: ValueWriter = attrs.field(factory=lambda: ValueWriter([lines.HEADER]))
+    _previous: LRUCache[str, _Previous] = attrs.field(factory=lambda: LRUCache(_THREADS))
+    _serials: Iterator[int] = attrs.field(factory=lambda: itertools.count(1))
+
+    def encode(self, turn: CapturedTurn) -> bytes:
+        """The turn's line, after those of what is new in it. Raises `TooLarge`."""
+        meta, name = turn.meta, f"t{next(self._serials)}"
+        thread = meta.thread or meta.socket or ""
+        is_history = meta.kind == "turn" and meta.complete and not turn.resent
+        previous = self._previous.get(thread) if is_history else None
+        line = {"turn": name, **_facts(turn)}
+        hashes = self._add_request(line, turn, previous, thread)
+        output, texts = self._add_response(line, turn, thread)
+        if is_history:
+            held = {text: path for text, path in texts.items() if len(text) < _LONGEST_HELD_TEXT}
+            self._previous[thread] = _Previous(name, hashes + _hashes(output), held)
+        made, self._values.lines = [*self._values.lines, msgspec.json.encode(line) + b"\n"], []
+        size = turn.body_size + len(meta.frame or b"") + sum(len(event.data) for event in turn.events)
+        if max(map(len, made)) > lines.MAX_LINE or size > lines.MAX_TURN:
+            raise TooLarge(f"a turn of {size_text(size)} is past the limits of a recording")
+        if max(len(hashes), len(turn.events)) > lines.MAX_PARTS:
+            raise TooLarge(f"a turn has more than {lines.MAX_PARTS:,} items or events")
+        return b"".join(made)
+
+    def _add_request(
+        self, line: dict[str, Any], turn: CapturedTurn, previous: _Previous | None, thread: str
+    ) -> "array[int]":
+        body = _markable(turn.split_body)
+        hashes, base = _hashes(body.items), previous.hashes if previous else array("q")
+        keep, texts = _shared_start(hashes, base), previous.texts if previous else {}
+        adds = self._listed(body.items[keep:], base, texts)
+        if previous and (keep or any(isinstance(part, list) for part in adds)):
+            line["extends"] = previous.name
+            if keep < len(base):
+                line["keep"] = keep
+        line |= self._around(body, adds, ("request", thread))
+        line["headers"] = self._headers(turn.headers, ("headers", thread))
+        if turn.meta.client_headers != turn.headers:
+            line["client_headers"] = self._headers(turn.meta.client_headers, ("client", thread))
+        if turn.meta.frame is not None:
+            frame = _markable(_split_frame(turn.meta.frame))
+            start = len(hashes) - len(frame.items)
+            is_tail = frame.items and start >= 0 and body.items[start:] == frame.items
+            own = [[start, len(hashes)]] if is_tail else self._listed(frame.items, hashes, texts)
+            line["frame"] = self._around(frame, own, ("frame", thread))
+        return hashes
+
+    def _around(self, body: SplitBody, adds: Sequence[object], role: Hashable) -> dict[str, object]:
+        template = body.head + lines.ITEMS + body.tail if body.items else body.head
+        keys: dict[str, object] = {"adds": adds} if adds else {}
+        if body.separator != b",":
+            keys["separator"] = body.separator.decode()
+        return keys | {"request": Raw(self._values.document(template, role))}
+
+    def _listed(self, items: Items, base: "array[int]", texts: Texts) -> list[str | list[int]]:
+        places = {digest: place for place, digest in enumerate(base)} if len(items) > _FEW else {}
+        parts: list[str | list[int]] = []
+        for item in items:
+            digest, last = hash(item.raw), parts[-1] if parts else None
+            if isinstance(last, list) and last[1] < len(base) and base[last[1]] == digest:
+                last[1] += 1
+            elif digest in places:
+                parts.append([places[digest], places[digest] + 1])
+            else:
+                parts.append(self._values.name(item.raw, "item", texts))
+        return parts
+
+    def _add_response(self, line: dict[str, Any], turn: CapturedTurn, thread: str) -> tuple[Items, Texts]:
+        if turn.status != 200:
+            line["status"] = turn.status
+        line["response_headers"] = self._headers(turn.response_headers, ("response", thread))
+        if not turn.is_streamed:
+            line["body"] = Raw(self._values.document(turn.response_body, ("body", turn.meta.target)))
+            return (), {}
+        done = (event for event in turn.events if event.type == events.ITEM_DONE)
+        output = {event.data: item for event in done if (item := item_in(event))}
+        names = {item.raw: self._values.name(item.raw, "item") for item in output.values()}
+        found = (pair for raw, name in names.items() if fits_a_line(raw) for pair in long_strings(raw, name))
+        texts = dict(heapq.nlargest(_SHARED_TEXTS, found, key=lambda pair: len(pair[0])))
+        written = []
+        for kind, group in itertools.groupby(turn.events, lambda event: event.type):
+            run = list(group)
+            if kind.endswith(".delta") and (packed := deltas.pack(run, texts)):
+                written.append(packed)
+                continue
+            for event in run:
+                item = output.get(event.data) if kind == events.ITEM_DONE else None
+                written.append(self._event(event, {item.raw: names[item.raw]} if item else texts))
+        if output:
+            line["output"] = [names[item.raw] for item in output.values()]
+        line["events"] = Raw(jsontext.join_elements(written))
+        return tuple(output.values()), texts
+
+    def _event(self, event: Event, texts: Texts) -> bytes:
+        data = event.data
+        if b'"deltas"' in data:  # it could be taken for a run
+            return lines.reference(self._values.name(data))
+        if len(data) > _ECHO and event.type != events.ITEM_DONE and data.startswith(b"{") and fits_a_line(data):
+            if (response := jsontext.members(data).get("response", b"")).startswith(b"{"):
+                members = jsontext.members(response)
+                echoed = (members.get(key, b"") for key in ("instructions", "tools", "text"))
+                texts = {value: self._values.name(value) for value in echoed if len(value) >= LARGE} | dict(texts)
+        return self._values.inline(data, texts)
+
+    def _headers(self, headers: Headers, role: Hashable) -> Raw:
+        return Raw(self._values.document(jsontext.dumps(headers), role))
+
+
+def _facts(turn: CapturedTurn) -> dict[str, Any]:
+    """All that totals need, ahead of the rest."""
+    known = turn.meta.dump()
+    del known["frame"], known["client_headers"]
+    facts = {"at": turn.started_at}
+    facts |= {key: value for key, value in known.items() if value != _USUAL.get(key) or key in _ALWAYS}
+    for key in ("attempts", "verdicts"):
+        if key in facts:
+            facts[key] = [{name: value for name, value in each.items() if value != ""} for each in known[key]]
+    optional = {
+        "account": turn.meta.account,
+        "quota": _quota(turn),
+        "method": turn.method != "POST" and turn.method,
+        "url": turn.url,
+        "rebuilt": turn.rebuilt,
+        "resent": turn.resent,
+    }
+    return facts | {key: value for key, value in optional.items() if value}
+
+
+def _quota(turn: CapturedTurn) -> dict[str, dict[str, float]]:
+    """The percentage used, by limit and by window. On a backend's socket it comes as events."""
+    quotas = Quota.all_in(turn.response_headers) or [
+        Quota.from_event(event) for event in turn.events if event.type == events.RATE_LIMITS
+    ]
+    return {one_line(quota.limit): {window.label: window.used_percent for window in quota.windows} for quota in quotas}
+
+
+def _split_frame(frame: bytes) -> SplitBody:
+    try:
+        return SplitBody.of(Request.parse(Route(), {}, frame), frame)
+    except jsontext.Malformed:
+        return SplitBody(frame)
+
+
+def _markable(body: SplitBody) -> SplitBody:
+    """A body that has the mark for its items in it already is written whole."""
+    return SplitBody(body.joined) if body.items and lines.ITEMS in body.head + body.tail else body
+
+
+def _hashes(items: Sequence[Item]) -> "array[int]":
+    return array("q", list(map(hash, map(raw_of, items))))
+
+
+def _shared_start(ours: "array[int]", theirs: "array[int]") -> int:
+    """Looks from the end, since that is where two turns of a thread differ."""
+    count = min(len(ours), len(theirs))
+    start = max(0, count - _FEW)
+    if ours[:start] != theirs[:start]:
+        start = 0
+    return next((index for index in range(start, count) if ours[index] != theirs[index]), count)

@@ -1,0 +1,139 @@
+"""The one way to read a capture, whatever its format and however it is packed.
+
+A file is known by its first bytes, never by its name. Readers seek, so a pipe or a compressed file is first copied to
+a temporary file.
+"""
+
+import codecs
+import contextlib
+import gzip
+import os
+import re
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO, Literal, Protocol, cast
+
+from mitmcodex.captures.metadata import Unreadable
+from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.captures.recording import reader
+from mitmcodex.protocol.limits import MB
+from mitmcodex.protocol.text import counted, printable, size_text
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+type Progress = Callable[[int, int], None]
+"""Gets the bytes that have been read, and the file's size."""
+
+is_flow_file = re.compile(rb"\d{1,12}:\d{1,2}:[a-z_]+;").match
+_HEAD = 4096
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_BAD_PACKING = (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError, UnicodeError)
+_MOST_PACKED = 200
+_ALWAYS_UNPACKED = 256 * MB
+_SAVE_ONE = "Save one with `mitmcodex run --record FILE` or `mitmdump -w FILE`"
+_OTHER_FORMATS = {
+    re.compile(rb"\Z"): "it is empty. A turn is saved when it ends; check that Codex goes through the proxy",
+    re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|PK\x03\x04"): "it is compressed. Unpack it first",
+    re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]"): f"it is JSON or HAR, not a mitmproxy capture or a recording. {_SAVE_ONE}",
+    re.compile(b""): f"it is not a mitmproxy capture or a recording. {_SAVE_ONE}",
+}
+
+
+class Source(Protocol):
+    def __call__(self, file: BinaryIO, progress: Progress, /) -> Iterator[CapturedTurn]:
+        """Turns and sibling calls in the file's order. Raises `Unreadable` after yielding what could be read."""
+
+
+def read(path: Path, flows: Source, progress: Progress = lambda done, size: None) -> Iterator[CapturedTurn]:
+    """Raises `CaptureError` after yielding what could be read. A file with no turn in it is an error too.
+
+    `flows` reads flow files. It is passed in because it needs mitmproxy.
+    """
+    turns = 0
+    try:
+        with opened(path) as file:
+            for record in (flows if is_flow_file(_checked_head(file)) else reader.read)(file, progress):
+                turns += record.meta.kind == "turn"
+                yield record
+    except OSError as error:
+        reason = error.strerror or str(error)
+    except Unreadable as error:
+        reason = str(error)
+    else:
+        if turns:
+            return
+        reason = "it has no turn. Check that Codex goes through the proxy"
+    salvaged = f" {counted(turns, 'turn')} before that could be read." if turns else ""
+    raise CaptureError(printable(f"Cannot read {path}: {reason}.{salvaged}"))
+
+
+def format_of(path: Path) -> Literal["flows", "recording"] | None:
+    """None for anything else. A pipe is not read."""
+    with contextlib.suppress(OSError, Unreadable, *_BAD_PACKING):
+        if path.is_file():
+            with path.open("rb") as file:
+                head = _checked_head(_decoder(file) or file)
+            return "flows" if is_flow_file(head) else "recording"
+    return None
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    """The plain bytes, at their start. If a compressed file is damaged, the block first gets what could be unpacked."""
+    with contextlib.ExitStack() as stack:
+        file: BinaryIO = stack.enter_context(path.open("rb"))
+        if not file.seekable():
+            copy = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(file, copy)
+            file = copy
+        limit, damage = max(_ALWAYS_UNPACKED, _MOST_PACKED * file.seek(0, os.SEEK_END)), None
+        if packed := _decoder(file):
+            file = stack.enter_context(tempfile.TemporaryFile())
+            damage = _unpack(stack.enter_context(packed), file, limit)
+        file.seek(0)
+        try:
+            yield file
+        except Unreadable:
+            if not damage:
+                raise
+        if damage:
+            raise Unreadable(damage)
+
+
+def _decoder(file: BinaryIO) -> BinaryIO | None:
+    file.seek(0)
+    magic = file.read(4)
+    file.seek(0)
+    if magic.startswith(_GZIP):
+        return cast(BinaryIO, gzip.GzipFile(fileobj=file))
+    if magic == _ZSTD:
+        return cast(BinaryIO, zstd.ZstdFile(file))
+    if magic.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell saves text
+        return cast(BinaryIO, codecs.EncodedFile(file, "utf-8", "utf-16"))
+    return None
+
+
+def _unpack(packed: BinaryIO, plain: BinaryIO, limit: int) -> str | None:
+    """Returns what is wrong with the file, if a part of it can still be read."""
+    read_some = packed.read if isinstance(packed, codecs.StreamRecoder) else packed.read1  # type: ignore[attr-defined]
+    try:
+        while chunk := read_some(MB):
+            if plain.write(chunk) and plain.tell() > limit:
+                raise Unreadable(f"it unpacks to more than the limit of {size_text(limit)}. Unpack it first")
+    except _BAD_PACKING:
+        return "it is compressed or encoded, and cut short or damaged"
+    return None
+
+
+def _checked_head(file: BinaryIO) -> bytes:
+    head = file.read(_HEAD)
+    if not (is_flow_file(head) or reader.is_recording(head)):
+        raise Unreadable(next(reason for start, reason in _OTHER_FORMATS.items() if start.match(head)))
+    return head

@@ -1,0 +1,61 @@
+"""`mitmcodex convert`: a flow file to a recording, and back."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.recording import lines
+from mitmcodex.captures.recording.appending import PRIVATE
+from mitmcodex.captures.recording.writer import RecordingWriter, TooLarge
+from mitmcodex.cli import reading
+from mitmcodex.cli.output import BadInput, saving
+from mitmcodex.protocol.text import counted, printable
+
+OUT = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("source", metavar="IN", type=reading.FILE)
+@click.argument("target", metavar="OUT", type=OUT)
+def convert(source: Path, target: Path) -> None:
+    """Copy a capture's turns into a recording if OUT ends in .jsonl, and else into a flow file.
+
+    From a damaged file, the turns before the damage are copied, and the exit status is 2.
+    """
+    as_recording = is_recording(target)
+    if target.exists() and source.exists() and target.samefile(source):
+        raise click.UsageError("IN and OUT are the same file. Give OUT another name.")
+    with reading.records_in(source) as turns:
+        with saving(target, PRIVATE) as file:
+            written = write(turns, file, as_recording=as_recording)
+        others = f" and {counted(written['sibling'], 'other call')}" if written["sibling"] else ""
+        click.echo(printable(f"Wrote {counted(written['turn'], 'turn')}{others} to {target}."), err=True)
+
+
+def is_recording(target: Path) -> bool:
+    name = target.name.lower()
+    if name.endswith((f"{lines.SUFFIX}.gz", f"{lines.SUFFIX}.zst")):
+        raise click.UsageError(f"OUT is written as plain text. End its name in {lines.SUFFIX}, and compress it then.")
+    return name.endswith(lines.SUFFIX)
+
+
+def write(turns: Iterable[CapturedTurn], file: BinaryIO, *, as_recording: bool) -> Counter[str]:
+    """Returns how many there were of each kind."""
+    written: Counter[str] = Counter()
+    writer = RecordingWriter()
+    for turn in turns:
+        written[turn.meta.kind] += 1
+        if not as_recording:
+            from mitmcodex.mitm.files.export import write_flow  # a recording needs no mitmproxy
+
+            write_flow(file, turn)
+            continue
+        try:
+            file.write(writer.encode(turn))
+        except TooLarge as error:
+            raise BadInput(f"Nothing was written: {error}. Keep this capture as a flow file.") from None
+    return written

@@ -1,0 +1,73 @@
+"""`-r FILE` for recordings, compressed captures and sessions. A plain flow file stays mitmproxy's to read."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import attrs
+from mitmproxy import ctx, http
+from mitmproxy.addonmanager import Loader
+
+from mitmcodex.captures import sources
+from mitmcodex.captures.record import CaptureError
+from mitmcodex.mitm.files import flowfile
+from mitmcodex.mitm.files.export import flow_of
+from mitmcodex.mitm.files.places import located
+from mitmcodex.mitm.internals import builtin, read_file
+from mitmcodex.mitm.ui.log import say
+from mitmcodex.protocol.limits import MB
+from mitmcodex.protocol.text import counted, size_text
+
+_ALWAYS_LOADED = 1024 * MB
+
+
+@attrs.define(eq=False)
+class Opening:
+    keep: Callable[[], int | None]
+    name: str = "codex-opening"
+
+    def load(self, loader: Loader) -> None:
+        read_file.read_first_with(self._open)
+
+    async def _open(self, given: str) -> int | None:
+        """The number of flows, or None for a file that is not ours to read."""
+        count = 0
+        try:
+            path = located(given)
+            if not sources.format_of(path) or _is_plain_flow_file(path):
+                return None
+            await asyncio.sleep(0)  # the other addons' `running` hooks come first
+            for flow in self._flows(path):
+                if read_file.is_wanted(flow):
+                    await ctx.master.load_flow(flow)
+                    count += 1
+                await asyncio.sleep(0)
+        except CaptureError as error:
+            say(f"mitmcodex: {error}", logging.WARNING if count else logging.ERROR)
+        return count
+
+    def _flows(self, path: Path) -> Iterator[http.HTTPFlow]:
+        skipped = 0 if builtin.is_mitmdump() else self._too_many(path)
+        return (flow_of(turn) for index, turn in enumerate(flowfile.read(path)) if index >= skipped)
+
+    def _too_many(self, path: Path) -> int:
+        """Each flow holds its whole history, so a recording of megabytes can make gigabytes of them."""
+        if (keep := self.keep()) is None:
+            return 0
+        sizes: list[int] = []
+        with contextlib.suppress(CaptureError):  # it comes again, after the turns before it
+            sizes.extend(turn.body_size + len(turn.response_body) for turn in flowfile.read(path))
+        limit = max(keep, _ALWAYS_LOADED)
+        skipped = sum(total > limit for total in itertools.accumulate(reversed(sizes)))
+        if skipped:
+            left_out = f"leaves out the oldest {counted(skipped, 'flow')}, to stay under {size_text(limit)}"
+            say(f"mitmcodex {left_out}. Raise codex_keep, or use `mitmcodex show`.", logging.WARNING)
+        return skipped
+
+
+def _is_plain_flow_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(sources.is_flow_file(file.read(64)))

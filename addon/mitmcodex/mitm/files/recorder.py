@@ -1,0 +1,159 @@
+"""Write each turn, as it ends, to `codex_record` and to the history.
+
+An ordinary turn is written at once, before its client has the ending. One that brings megabytes goes to a thread, and
+while that works the turns behind it queue there too, so that the order holds.
+"""
+
+import contextlib
+import logging
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import attrs
+from mitmproxy import ctx, http
+from mitmproxy.exceptions import OptionsError
+
+from mitmcodex.captures import history
+from mitmcodex.captures.history import History
+from mitmcodex.captures.metadata import TurnMetadata, Unreadable
+from mitmcodex.captures.record import CapturedTurn, CaptureError, recorded_events
+from mitmcodex.captures.recording.appending import RecordingFile
+from mitmcodex.conversation.turn import Turn
+from mitmcodex.mitm.files.places import history_folder, located
+from mitmcodex.mitm.flows import forwardable
+from mitmcodex.mitm.internals import builtin
+from mitmcodex.mitm.options import Settings
+from mitmcodex.mitm.ui.log import say
+from mitmcodex.protocol.text import printable, size_text
+
+_LARGE = 256 * 1024
+
+
+@attrs.define(eq=False, repr=False)
+class _Target:
+    file: RecordingFile | History
+    described: str
+    has_warned: bool = False
+
+    def write(self, turn: CapturedTurn) -> None:
+        try:
+            self.file.write(turn)
+        except Exception as error:  # whatever it is, it must not fail the turn
+            if not self.has_warned:
+                self.has_warned = True
+                reason = getattr(error, "strerror", None) or error
+                say(
+                    printable(f"{history.CANNOT_WRITE}{self.described}: {reason}. Turns go on, and it lacks them."),
+                    logging.WARNING,
+                )
+
+
+@attrs.define(eq=False, repr=False)
+class Recorder:
+    name: str = "codex-recorder"
+    _given: str | None = None
+    _recording: _Target | None = None
+    _history: _Target | None = None
+    _worker: ThreadPoolExecutor = attrs.field(factory=lambda: ThreadPoolExecutor(1, "mitmcodex-recorder"))
+    _queued: Future[None] | None = None
+
+    def follow(self, settings: Settings) -> None:
+        """Raises `OptionsError`."""
+        self._drain()
+        if settings.record:
+            _refuse_shared_file(settings.record)
+        if settings.record != self._given:
+            before, self._recording = self._recording, None
+            self._given = None
+            if before:
+                before.file.close()
+            self._recording = _open(settings.record) if settings.record is not None else None
+            self._given = settings.record
+        cap = settings.history if os.environ.get(history.WANTED) and not settings.playback else None
+        if cap and self._history and isinstance(self._history.file, History):
+            self._history.file.cap = cap
+        elif cap:
+            self._history = _Target(History(history_folder(), cap), f"the history in {history_folder()}")
+        elif self._history:
+            self._history.file.close()
+            self._history = None
+
+    def add(self, turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> None:
+        """`flow` is the turn's, with its response as it will stay."""
+        targets = [target for target in (self._recording, self._history) if target]
+        if not targets:
+            return
+        captured = _captured(turn, flow, known)
+
+        def write() -> None:
+            for target in targets:
+                target.write(captured)
+
+        is_large = len(turn.frame) + turn.reply.size > _LARGE
+        if is_large or (self._queued and not self._queued.done()):
+            self._queued = self._worker.submit(write)
+        else:
+            write()
+
+    def running(self) -> None:
+        if self._history and isinstance(kept := self._history.file, History):
+            where = f"{kept.folder}, up to {size_text(kept.cap)}"
+            say(printable(f"{history.KEEPS}{where}. To keep none, add --set codex_history=off."))
+
+    def done(self) -> None:
+        if builtin.is_exiting():
+            self._drain()
+            for target in filter(None, (self._recording, self._history)):
+                target.file.close()
+            self._recording = self._history = None
+
+    def _drain(self) -> None:
+        if self._queued:
+            self._queued.result()
+
+
+def _captured(turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> CapturedTurn:
+    """The headers are the flow's, which have no credentials. The rest is the turn's, which is parsed already."""
+    request, response = flow.request, flow.response
+    status = response.status_code if response else None
+    events = recorded_events(turn) if status == 200 and known.kind == "turn" else None
+    return CapturedTurn(
+        meta=known,
+        started_at=request.timestamp_start,
+        method=request.method,
+        url=printable(request.url),
+        headers=forwardable(request),
+        body=turn.sent,
+        status=status,
+        response_headers=forwardable(response) if response else {},
+        response_body=events or (response and response.raw_content) or b"",
+        resent=flow.is_replay == "request",
+    )
+
+
+def _open(given: str) -> _Target:
+    if not given.removeprefix("+").strip():  # as from an unset shell variable
+        raise OptionsError("codex_record is empty. Give a file, or leave the option out.")
+    try:
+        path = Path(given.removeprefix("+")).expanduser()
+        if path.suffix in (".gz", ".zst"):
+            raise OSError("a recording is written as plain text. Compress it afterwards")
+        return _Target(RecordingFile(path, append=given.startswith("+")), f"the recording {path}")
+    except (OSError, RuntimeError, Unreadable) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise OptionsError(printable(f"codex_record cannot write {given.removeprefix('+')}: {reason}.")) from None
+
+
+def _refuse_shared_file(record: str) -> None:
+    given = ctx.options
+    others = {
+        "codex_replay": given.codex_replay,
+        "-r": given.rfile,
+        "-w": (given.save_stream_file or getattr(given, "tether_write", "")).removeprefix("+"),
+    }
+    for name, other in others.items():
+        with contextlib.suppress(OSError, RuntimeError, CaptureError):  # no such file, user or session
+            ours = Path(record.removeprefix("+")).expanduser()
+            if other and (ours.resolve() == located(other).resolve() or ours.samefile(located(other))):
+                raise OptionsError(f"codex_record would write over the capture in {name}. Give it another file.")

@@ -3,6 +3,7 @@
 The store's sample is read field by field with the other tests of the store.
 """
 
+import hashlib
 import re
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 
 from mitmcodex.accounts import store
 from mitmcodex.captures import metadata
+from mitmcodex.captures.recording import lines
 from mitmcodex.mitm.files import flowfile
 from mitmcodex.plugins import settings
 from mitmcodex.replay import baseline
@@ -24,6 +26,7 @@ FROZEN = Path(__file__).with_name("frozen")
         ("format-{}.mitm", metadata.VERSION),
         ("format-{}.mitm.baseline.json", baseline.VERSION),
         ("plugins-format-{}.toml", settings.VERSION),
+        ("recording-format-{}.jsonl", lines.VERSION),
         ("store-format-{}.sql", store.VERSION),
     ],
 )
@@ -38,6 +41,16 @@ def test_a_capture_and_its_baseline_of_format_1_replay(tmp_path):
     assert done.returncode == 0, done.stdout
     assert re.findall(r"2 turns replayed against the (\w+)", done.stdout) == ["baseline", "capture"]
     assert {turn.meta.version for turn in flowfile.read(capture)} == {1}
+
+
+def test_a_recording_of_format_1_gives_the_bytes_that_went_into_it():
+    turns = list(flowfile.read(FROZEN / "recording-format-1.jsonl"))
+    digest = hashlib.sha256(b"".join(turn.body + turn.frame + turn.response_body for turn in turns))
+    assert digest.hexdigest() == "52bdc29c375cd185dc871b15e03799c65bf0ff0f014025db5786617b620d6c3e"
+    assert [(turn.meta.outcome, turn.meta.account) for turn in turns[1:3]] == [
+        ("completed", "work"),
+        ("interrupted", "work"),
+    ]
 
 
 def test_a_plugin_config_of_format_1_loads_whole(start_proxy, connect, backend):

@@ -87,9 +87,7 @@ class StockReader:
             turn.reply.deliver(turn.reply.receive(_events_in(body)))
             _settle(turn, saved)
             body = sse.encode(turn.reply.received)
-        return attrs.evolve(
-            self._record(turn, saved.ended_at, status, body), url=saved.mask(saved.url), resent=saved.resent
-        )
+        return self._record(turn, saved, saved.ended_at, status, body)
 
     def socket(self, handshake: SavedFlow, stream: Iterable[Frame]) -> Iterator[CapturedTurn]:
         """The turns on one socket. Only the history and the running response are held."""
@@ -106,17 +104,13 @@ class StockReader:
                 turn = turn or _as_sent(transcript.begin(waiting[0].data), waiting[0].at)
                 _receive(turn, event, frame.at)
                 if turn.reply.terminal:
-                    yield attrs.evolve(
-                        self._socket_record(turn, handshake, frame.at), url=handshake.mask(handshake.url)
-                    )
+                    yield self._socket_record(turn, handshake, frame.at)
                     transcript.end(turn)
                     turn = None
                     waiting.popleft()
         for frame in waiting:  # the socket closed on these
             turn = turn or _as_sent(transcript.begin(frame.data), frame.at)
-            yield attrs.evolve(
-                self._socket_record(turn, handshake, handshake.ended_at), url=handshake.mask(handshake.url)
-            )
+            yield self._socket_record(turn, handshake, handshake.ended_at)
             turn = None
 
     def _socket_record(self, turn: Turn, handshake: SavedFlow, ended_at: float) -> CapturedTurn:
@@ -124,14 +118,16 @@ class StockReader:
         stream, failure = turn.reply.received, turn.failure
         if failure and not failure.stream and all(event.type in {*events.OPENING, events.ERROR} for event in stream):
             turn.reply.headers = failure.http_headers
-            return self._record(turn, ended_at, failure.status, failure.as_body())
+            return self._record(turn, handshake, ended_at, failure.status, failure.as_body())
         if turn.outcome == "cancelled" and not stream:
-            return self._record(turn, ended_at, None, b"")
+            return self._record(turn, handshake, ended_at, None, b"")
         turn.reply.headers = sse.HEADERS
         ending = [failure.as_frame()] if failure and not turn.reply.terminal else []
-        return self._record(turn, ended_at, 200, sse.encode(stream + ending))
+        return self._record(turn, handshake, ended_at, 200, sse.encode(stream + ending))
 
-    def _record(self, turn: Turn, ended_at: float, status: int | None, response_body: bytes) -> CapturedTurn:
+    def _record(
+        self, turn: Turn, saved: SavedFlow, ended_at: float, status: int | None, response_body: bytes
+    ) -> CapturedTurn:
         request, failure, number = turn.request, turn.failure, 0
         turn.stop_clock(ended_at)
         if not turn.prewarm:
@@ -149,6 +145,8 @@ class StockReader:
             status=status,
             response_headers=turn.reply.headers,
             response_body=response_body,
+            url=saved.mask(saved.url),
+            resent=saved.resent and not turn.socket,
             rebuilt=turn.socket is not None,
         )
 

@@ -12,6 +12,7 @@ _COMMANDS = {
     "serve": "serve:serve",
     "script": "serve:script",
     "accounts": "accounts:accounts",
+    "sessions": "sessions:sessions",
     "turns": "turns:turns",
     "show": "turns:show",
     "diff": "turns:diff",
@@ -20,6 +21,7 @@ _COMMANDS = {
     "doctor": "doctor.command:doctor",
     "replay": "replay:replay",
     "scrub": "scrub:scrub",
+    "convert": "convert:convert",
 }
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import click
 
+from mitmcodex.captures import history
 from mitmcodex.launch.codex import CodexCommand, find_codex, loopback_exemption, refuse_shell_script
 from mitmcodex.launch.proxy import RunProxy
 
@@ -23,12 +24,18 @@ _TOKEN_NOTICE = (
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-w", "--write", metavar="FILE", help="Keep the capture in this file. +FILE appends.")
+@click.option("--record", metavar="FILE", help="Keep a recording in this file. +FILE appends.")
 @click.option("--set", "options", multiple=True, metavar="OPTION=VALUE", help="An option for the proxy.")
 @click.option("-s", "--script", "scripts", multiple=True, metavar="FILE", help="Another mitmproxy addon.")
 @click.option("--log", type=click.Path(dir_okay=False, path_type=Path), help="Where the proxy's output goes.")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- codex [ARGUMENTS]...]")
 def run(
-    write: str | None, options: tuple[str, ...], scripts: tuple[str, ...], log: Path | None, command: tuple[str, ...]
+    record: str | None,
+    write: str | None,
+    options: tuple[str, ...],
+    scripts: tuple[str, ...],
+    log: Path | None,
+    command: tuple[str, ...],
 ) -> None:
     """Run Codex through a proxy that starts and ends with it.
 
@@ -40,9 +47,13 @@ def run(
     if codex := CodexCommand.find([name, *rest]):
         codex.refuse_bypass()
     arguments = [f"--set={option}" for option in options] + [f"--scripts={script}" for script in scripts]
+    if record is not None:
+        arguments.append(f"--set=codex_record={record}")
     proxy = RunProxy.start(arguments, write, log)
     try:
         readiness = proxy.wait_until_ready()
+        for line in proxy.said(history.KEEPS):
+            click.echo(line, err=True)
         if readiness["needs_token"]:
             click.echo(_TOKEN_NOTICE, err=True)
         if codex:
@@ -56,6 +67,8 @@ def run(
         status = _supervise([program, *rest], variables, proxy)
     finally:
         proxy_status = proxy.stop()
+    for line in proxy.said(history.CANNOT_WRITE):
+        click.echo(f"Warning: {line}", err=True)
     if proxy_status:
         click.echo(f"The proxy ended with status {proxy_status}. {proxy.last_words()}", err=True)
     raise SystemExit(_as_a_shell_says(status or proxy_status))

@@ -8,6 +8,7 @@ from typing import Literal
 
 import click
 
+from mitmcodex.captures import history
 from mitmcodex.launch.tools import PATH, launcher
 
 _TOOLS: dict[str, Literal["mitmproxy", "mitmweb"]] = {"console": "mitmproxy", "web": "mitmweb"}
@@ -27,6 +28,7 @@ def serve(ui: str | None, arguments: tuple[str, ...]) -> None:
     # As an option rather than a flag, so that both --listen-host and config.yaml win over it.
     loopback = [] if any("listen_host" in given for given in arguments) else ["--set", "listen_host=127.0.0.1"]
     command = [*launcher(_TOOLS[ui] if ui else "mitmdump"), "-s", str(PATH), *loopback, *arguments]
+    os.environ[history.WANTED] = "1"
     if sys.platform == "win32":  # where exec would give the prompt back at once
         signal.signal(signal.SIGINT, lambda *_: None)
         raise SystemExit(subprocess.call(command))

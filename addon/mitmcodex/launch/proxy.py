@@ -14,6 +14,7 @@ import attrs
 import click
 
 from mitmcodex.accounts import store
+from mitmcodex.captures import history
 from mitmcodex.launch.tools import PATH, READY, TETHER, Readiness, launcher, wait_or_kill
 from mitmcodex.protocol.text import printable
 
@@ -46,7 +47,7 @@ class RunProxy:
             with open(log, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as output:
                 process = subprocess.Popen(
                     command,
-                    env={**os.environ, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"},
+                    env={**os.environ, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", history.WANTED: "1"},
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
@@ -73,6 +74,10 @@ class RunProxy:
         assert self.process.stdin
         self.process.stdin.close()
         return wait_or_kill(self.process, _PATIENCE)
+
+    def said(self, start: str) -> list[str]:
+        """The lines of its log that start so, after their time."""
+        return re.findall(rf"^\[[\d:.]+\] ({re.escape(start)}.*)", self._output(), re.MULTILINE)
 
     def last_words(self) -> str:
         lines = [line for line in self._output().splitlines() if not re.search(_ROUTINE, line)]

@@ -20,6 +20,8 @@ from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.transcript import Budget
 from mitmcodex.mitm import options
+from mitmcodex.mitm.files.opening import Opening
+from mitmcodex.mitm.files.recorder import Recorder
 from mitmcodex.mitm.internals import builtin, hooks, process
 from mitmcodex.mitm.internals.full_disk import FullDisk
 from mitmcodex.mitm.internals.given_options import GivenOptions
@@ -49,13 +51,15 @@ logger = logging.getLogger(__name__)
 def make_addons() -> list[object]:
     """In the order that their hooks run. A reload registers the same objects again, so open sockets carry on."""
     log, playback, retention, budget = TurnLog(), PlaybackAddon(), Retention(), Budget()
-    register = TurnRegister(on_end=log.check)
-    codex = CodexAddon(playback, retention, budget, register)
+    recorder = Recorder()
+    register = TurnRegister(on_end=log.check, keep=recorder.add)
+    codex = CodexAddon(playback, retention, budget, register, recorder)
     memory = HandshakeMemory(default_path().with_name("reasoning-included"))
     posts, sockets = PostServer(codex.outbound, register), SocketServer(codex.outbound, register, budget, memory)
-    serving = [Admission(codex.settings, codex.is_configured, posts, sockets), Resend(codex.outbound)]
+    serving = [Admission(codex.settings, codex.is_configured, posts, sockets), Resend(codex.outbound, recorder.add)]
     showing = [log, Views(), Commands(codex.settings, codex.accounts), retention]
-    return [codex, playback, *serving, *showing, FullDisk(), GivenOptions()]
+    files = [recorder, Opening(lambda: codex.settings().keep), FullDisk()]
+    return [codex, playback, *serving, *showing, *files, GivenOptions()]
 
 
 @attrs.define(eq=False, repr=False)
@@ -64,6 +68,7 @@ class CodexAddon:
     _retention: Retention
     _budget: Budget
     _register: TurnRegister
+    _recorder: Recorder
     name: str = "codex"
     _outbound: Outbound | None = None
     _plugins: Chain = attrs.field(factory=Chain)
@@ -127,6 +132,7 @@ class CodexAddon:
         tokens = Tokens(Refresher(self._store.path, settings.token_url, settings.network.blocking_client))
         pool = Pool(self._store, tokens, QuotaTracker(self._store, tokens, https.fetch), self._origins)
         pipeline = Pipeline(playback or https, self._plugins, pool if settings.pool else OwnLogin(), settings.limits)
+        self._recorder.follow(settings)
         self._outbound = Outbound(pipeline, settings, None if playback else https)
         self._budget.limits = settings.limits
         self._retention.limit_to(settings.keep)

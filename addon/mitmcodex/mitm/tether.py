@@ -14,9 +14,11 @@ from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
+from mitmcodex.captures.record import CaptureError
 from mitmcodex.launch.tools import READY, Readiness
 from mitmcodex.mitm import options
 from mitmcodex.mitm.addon import CodexAddon
+from mitmcodex.mitm.files.places import located
 from mitmcodex.mitm.internals import builtin
 
 logger = logging.getLogger(__name__)
@@ -55,8 +57,8 @@ def _stop_when_input_ends() -> None:
 def _open_capture(target: str) -> bool:
     """This comes last, since it empties the file: a start that fails must not cost the previous capture."""
     replayed = ctx.options.codex_replay
-    with contextlib.suppress(OSError, RuntimeError):  # no such file, or no such ~user
-        if replayed and Path(target.removeprefix("+")).expanduser().samefile(Path(replayed).expanduser()):
+    with contextlib.suppress(OSError, RuntimeError, CaptureError):  # no such file, or no such ~user
+        if replayed and Path(target.removeprefix("+")).expanduser().samefile(located(replayed)):
             logger.error("mitmcodex: -w would write over the capture in codex_replay. Give it another file.")
             return False
     try:

@@ -24,6 +24,8 @@ MAX_NESTING = 8
 REFERENCE = re.compile(rb'\{\s*"\$"\s*:\s*"([^"\\]*)"\s*\}')
 ITEMS = b'{"$":"..."}'
 """Stands where a request's items go."""
+ORDER = "$order"
+"""Among the changes to an object: the old places of its members, in their new order."""
 ABSENT = Raw()
 
 

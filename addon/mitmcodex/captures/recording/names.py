@@ -81,8 +81,13 @@ class Names:
         return self.expand(data)
 
     def _changed(self, base: bytes, changes: bytes) -> bytes:
-        members = jsontext.members(base)
-        for key, value in jsontext.members(changes).items():
+        members, changed = jsontext.members(base), jsontext.members(changes)
+        if order := changed.pop(lines.ORDER, None):
+            places, keys = msgspec.json.decode(order, type=list[int]), list(members)
+            if sorted(places) != list(range(len(keys))):
+                raise BadLine(f'its "{lines.ORDER}" does not have each of {len(keys)} places once')
+            members = {keys[place]: members[keys[place]] for place in places}
+        for key, value in changed.items():
             merges = value.startswith(b"{") and members.get(key, b"").startswith(b"{")
             is_merged = merges and not lines.REFERENCE.fullmatch(value)
             members[key] = self._changed(members[key], value) if is_merged else self.expand(value)

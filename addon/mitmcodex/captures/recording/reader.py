@@ -1,4 +1,4 @@
-"""Lines in, turns out. Memory follows one turn of each recent thread, and a body is joined only when it is asked for."""
+"""Lines in, turns out. Memory follows one turn of each recent thread, and a body is joined only on demand."""
 
 import codecs
 import itertools

@@ -13,18 +13,21 @@ import attrs
 import msgspec
 from cachetools import LRUCache
 
-from mitmcodex.captures.recording.lines import ITEMS, reference
+from mitmcodex.captures.recording.lines import ITEMS, ORDER, reference
 from mitmcodex.protocol import jsontext
 
 LARGE = 120
 """A shorter value is repeated. Its name and its line would save too little."""
 _REMEMBERED = 100_000
 _BASES = 512
-_LARGEST_HELD = 4096
 _JSON = msgspec.json.Decoder(msgspec.Raw)
 
 type Texts = Mapping[bytes, str]
 """Encoded values that are written already, each with its name or path."""
+type _Tree = dict[str, bytes | dict[str, bytes]]
+"""An object's members, and those of the large objects in it."""
+type _Outline = dict[str, int | _Outline]
+"""A tree with hashes for values."""
 
 
 @attrs.define(repr=False)
@@ -32,7 +35,7 @@ class ValueWriter:
     lines: list[bytes] = attrs.field(factory=list)
     """Those that the caller has yet to take."""
     _names: LRUCache[int, str] = attrs.field(factory=lambda: LRUCache(_REMEMBERED))
-    _bases: LRUCache[Hashable, tuple[str, dict[str, bytes | int]]] = attrs.field(factory=lambda: LRUCache(_BASES))
+    _bases: LRUCache[Hashable, tuple[str, _Outline]] = attrs.field(factory=lambda: LRUCache(_BASES))
     _serials: Iterator[int] = attrs.field(factory=lambda: itertools.count(1))
 
     def name(self, data: bytes, kind: str = "value", texts: Texts | None = None) -> str:
@@ -52,31 +55,35 @@ class ValueWriter:
         """An object that changes little from turn to turn: a name, or a name and the members that differ."""
         if name := self._names.get(hash(data)):
             return b'"%b"' % name.encode()
-        members = _compact_members(data) if fits_a_line(data.replace(ITEMS, b"0", 1)) else None
-        if members is None:
+        tree = _tree(data) if fits_a_line(data.replace(ITEMS, b"0", 1)) and ORDER.encode() not in data else None
+        if tree is None:
             return b'"%b"' % self.name(data).encode()
-        shape = role, *members
+        shape = role, *tree, *(frozenset(inner) if isinstance(inner, dict) else None for inner in tree.values())
         if base := self._bases.get(shape):
-            return b'{"like":"%b","with":%b}' % (base[0].encode(), self._changes(base[1], members))
-        shared = {key: self._member(value) for key, value in members.items()}
-        name = self._define(data, "value", b'"is":' + jsontext.join_members(shared))
-        self._bases[shape] = name, {k: hash(v) if len(v) > _LARGEST_HELD else v for k, v in members.items()}
+            return b'{"like":"%b","with":%b}' % (base[0].encode(), self._changes(base[1], tree))
+        name = self._define(data, "value", b'"is":' + self._whole(tree))
+        self._bases[shape] = name, _outline(tree)
         return b'"%b"' % name.encode()
 
-    def _changes(self, before: Mapping[str, bytes | int], after: Mapping[str, bytes]) -> bytes:
+    def _whole(self, tree: Mapping[str, bytes | dict[str, bytes]]) -> bytes:
+        shared = {
+            key: self._whole(part) if isinstance(part, dict) else self._member(part) for key, part in tree.items()
+        }
+        return jsontext.join_members(shared)
+
+    def _changes(self, before: _Outline, after: Mapping[str, bytes | dict[str, bytes]]) -> bytes:
         changed = {}
-        for key, value in after.items():
+        for key, part in after.items():
             old = before[key]
-            if old == (hash(value) if isinstance(old, int) else value):
-                continue
-            if not value.startswith(b"{"):
-                changed[key] = self._member(value)
-                continue
-            inner, old_inner = _compact_members(value), _compact_members(old) if isinstance(old, bytes) else None
-            if inner and old_inner and list(inner) == list(old_inner):
-                changed[key] = self._changes(old_inner, inner)
-            else:  # an object would be merged, and a reference replaces
-                changed[key] = reference(self.name(value))
+            if isinstance(part, dict):
+                assert isinstance(old, dict)
+                if (inner := self._changes(old, part)) != b"{}":
+                    changed[key] = inner
+            elif old != hash(part):  # an object would be merged, where a reference replaces
+                changed[key] = reference(self.name(part)) if part.startswith(b"{") else self._member(part)
+        if list(before) != list(after):  # Codex writes its metadata in another order every time
+            places = {key: place for place, key in enumerate(before)}
+            changed[ORDER] = jsontext.dumps([places[key] for key in after])
         return jsontext.join_members(changed)
 
     def _member(self, value: bytes) -> bytes:
@@ -124,6 +131,16 @@ def _with_references(data: bytes, texts: Texts) -> bytes:
         except msgspec.DecodeError:  # the colon was inside a string
             return data
     return shorter
+
+
+def _tree(data: bytes) -> _Tree | None:
+    if (members := _compact_members(data)) is None:
+        return None
+    return {key: (len(value) >= LARGE and _compact_members(value)) or value for key, value in members.items()}
+
+
+def _outline(tree: Mapping[str, bytes | dict[str, bytes]]) -> _Outline:
+    return {key: _outline(part) if isinstance(part, dict) else hash(part) for key, part in tree.items()}
 
 
 def _compact_members(data: bytes) -> dict[str, bytes] | None:

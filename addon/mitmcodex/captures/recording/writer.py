@@ -167,7 +167,7 @@ def _facts(turn: CapturedTurn) -> dict[str, Any]:
     """All that totals need, ahead of the rest."""
     known = turn.meta.dump()
     del known["frame"], known["client_headers"]
-    facts = {"at": turn.started_at}
+    facts: dict[str, Any] = {"at": turn.started_at}
     facts |= {key: value for key, value in known.items() if value != _USUAL.get(key) or key in _ALWAYS}
     for key in ("attempts", "verdicts"):
         if key in facts:

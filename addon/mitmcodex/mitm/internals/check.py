@@ -15,6 +15,7 @@ _PARTS = {
     "addons.next_layer:NextLayer": "next_layer",
     "addons.proxyauth:ProxyAuth": "authenticated requestheaders",
     "addons.proxyserver:Proxyserver": "connections listen_addrs",
+    "addons.readfile:ReadFile": "filter load_flows_from_path",
     "addons.save:Save": "active_flows current_path save_flow stream",
     "addons.view:Focus": "flow sig_change",
     "addons.view:View": "focus get_by_id resolve",

@@ -23,6 +23,7 @@ class Resend:
     """mitmproxy's replay bypasses the seam, and would dial with no credentials and no policy."""
 
     outbound: Callable[[], Outbound]
+    keep: Callable[[Turn, http.HTTPFlow, TurnMetadata], None]
     name: str = "codex-resend"
 
     async def request(self, flow: http.HTTPFlow) -> None:
@@ -55,4 +56,5 @@ class Resend:
             flow.response = make_response(*recorded_response(turn))
         flow.response.timestamp_end = time.time()
         request.content = turn.sent.body
-        record_turn(flow, TurnMetadata.of(turn, before.number))
+        record_turn(flow, after := TurnMetadata.of(turn, before.number))
+        self.keep(turn, flow, after)

@@ -38,6 +38,8 @@ class TurnRegister:
     """Numbers the turns of each thread, and knows which are running."""
 
     on_end: Callable[[Turn], None]
+    keep: Callable[[Turn, http.HTTPFlow, TurnMetadata], None]
+    """Gets each turn once, for the recordings."""
     running: set["TurnFlow"] = attrs.field(factory=set)
     _counts: LRUCache[str, int] = attrs.field(factory=lambda: LRUCache(_REMEMBERED_THREADS))
 
@@ -61,6 +63,7 @@ class TurnFlow:
     _shown_headers: tuple[tuple[bytes, bytes], ...] = ()
     _reviewed: bool = False
     _edited: bool = False
+    _is_kept: bool = False
 
     async def started(self) -> None:
         turn = self.turn
@@ -124,7 +127,7 @@ class TurnFlow:
                 await self._show_request(may_pause=False)
             if flow.response:
                 flow.response.raw_content, flow.response.timestamp_end = body, time.time()
-            self.record()
+            self._record_ending()
             self.register.on_end(turn)
             if turn.outcome == "cancelled":
                 flow.error = flow.error or flows.Error("Client disconnected.")
@@ -147,10 +150,17 @@ class TurnFlow:
         self.flow.error = flows.Error("The proxy stopped.")
         if self.flow.response:
             self.flow.response.raw_content = recorded_response(self.turn)[2]
-        self.record()
+        self._record_ending()
 
-    def record(self) -> None:
-        record_turn(self.flow, TurnMetadata.of(self.turn, self._number, edited=self._edited))
+    def record(self) -> TurnMetadata:
+        record_turn(self.flow, known := TurnMetadata.of(self.turn, self._number, edited=self._edited))
+        return known
+
+    def _record_ending(self) -> None:
+        known = self.record()
+        if not self._is_kept:
+            self._is_kept = True
+            self.register.keep(self.turn, self.flow, known)
 
     async def _show_request(self, may_pause: bool) -> None:
         body = await offload.if_large(len(self.turn.frame), lambda: self.turn.sent.body)

@@ -9,7 +9,7 @@ import pytest
 
 from mitmcodex.testing import ProxyError, Reply
 from tests.plugins.support import KEY, call, judge_at, opa_server
-from tests.support import EXAMPLES, eventually, flows_in, need
+from tests.support import EXAMPLES, eventually, flows_in, need, write_addon
 
 SPY = """
 import json
@@ -249,3 +249,38 @@ def test_a_mistake_stops_start_up(start_proxy, options, message):
     with pytest.raises(ProxyError, match="mitmdump exited") as caught:
         start_proxy(**options)
     assert message in str(caught.value) and "Traceback" not in str(caught.value)
+
+
+STUBBORN = """
+import asyncio
+from mitmcodex.plugins import Plugin
+
+class Stubborn(Plugin):
+    timeout = 0.2
+
+    async def on_request(self, turn):
+        if turn.new_items[-1].text == "raise":
+            raise KeyboardInterrupt
+        while turn.new_items[-1].text == "swallow":
+            try:
+                await asyncio.sleep(60)
+            except asyncio.CancelledError:
+                pass
+"""
+
+
+def test_a_coroutine_that_will_not_stop_is_denied_and_does_not_block_the_exit(start_proxy, connect, tmp_path):
+    proxy = start_proxy(codex_plugins=write_addon(tmp_path, STUBBORN)[1])
+    client = connect(proxy)
+    assert "KeyboardInterrupt" in client.ask("raise").error["message"]
+    assert client.ask("hi").error is None
+    assert "no answer within 0.2 s" in client.ask("swallow").error["message"]
+    assert proxy.stop() == 0
+
+
+def test_a_subclass_of_leak_guard_redacts_the_pools_tokens(start_proxy, connect, backend, tmp_path):
+    source = "from mitmcodex.plugins.builtin.leak_guard import LeakGuard\nclass Mine(LeakGuard):\n    pass\n"
+    proxy = start_proxy(codex_plugins=write_addon(tmp_path, source)[1])
+    proxy.add_account(account := backend.account("a"))
+    connect(proxy).ask(account.refresh_token)
+    assert backend.turns[0].texts == ["[REDACTED:pool-token]"]

@@ -53,7 +53,10 @@ def make_addons() -> list[object]:
     codex = CodexAddon(playback, retention, budget, register)
     memory = HandshakeMemory(default_path().with_name("reasoning-included"))
     posts, sockets = PostServer(codex.outbound, register), SocketServer(codex.outbound, register, budget, memory)
-    serving = [Admission(codex.settings, codex.is_configured, posts, sockets), Resend(codex.outbound)]
+    serving = [
+        Admission(codex.outbound, codex.is_configured, codex.is_enforcing, posts, sockets),
+        Resend(codex.outbound),
+    ]
     showing = [log, Views(), Commands(codex.settings, codex.accounts), retention]
     return [codex, playback, *serving, *showing, FullDisk(), GivenOptions()]
 
@@ -78,6 +81,9 @@ class CodexAddon:
         """False only while mitmproxy is on its way out over a bad option."""
         return self._outbound is not None
 
+    def is_enforcing(self) -> bool:
+        return self._plugins.enforces
+
     def settings(self) -> Settings:
         return self.outbound().settings
 
@@ -97,6 +103,8 @@ class CodexAddon:
         try:
             if not options.NAMES.isdisjoint(updated):
                 self._apply(Settings.read(), reloads_plugins=not set(updated).isdisjoint(options.PLUGIN_NAMES))
+            if self.is_configured():
+                options.refuse_bypass(self.settings().hosts, self.is_enforcing())
         except (OptionsError, PluginConfigError) as error:
             if len(updated) < len(ctx.options.keys()):
                 raise OptionsError(str(error)) from None

@@ -131,6 +131,19 @@ def declare_tether(loader: Loader) -> None:
     loader.add_option("tether_write", str, "", "The -w of `mitmcodex run`.")
 
 
+def refuse_bypass(hosts: Iterable[str], is_enforcing: bool) -> None:
+    """Raises `OptionsError` if mitmproxy's own options would relay Codex's traffic unread."""
+    given = ctx.options
+    for mode in given.mode:
+        if re.match(r"reverse:(tcp|tls|udp|dtls|quic)://", mode, re.IGNORECASE):
+            raise OptionsError(f"--mode {mode} relays bytes, which nothing can screen. Use reverse:http(s)://….")
+    for host in hosts if is_enforcing else ():
+        for name, skips_matches in (("ignore_hosts", True), ("tcp_hosts", True), ("allow_hosts", False)):
+            patterns = getattr(given, name)
+            if patterns and any(re.search(pattern, f"{host}:443", re.I) for pattern in patterns) == skips_matches:
+                raise OptionsError(f"{name} would take {host} around the plugins. Change it, or codex_hosts.")
+
+
 def comma_separated(values: Iterable[str]) -> list[str]:
     """A list option may be repeated, or given once with commas."""
     return [part.strip() for value in values for part in value.split(",") if part.strip()]

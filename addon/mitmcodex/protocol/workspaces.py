@@ -3,6 +3,8 @@
 import re
 from urllib.parse import urlsplit
 
+from yarl import URL
+
 from mitmcodex.protocol import jsontext
 
 ROUTE = "wham/accounts/check"
@@ -22,3 +24,17 @@ def with_origin(reply: bytes, upstream: str) -> bytes:
     """
     origin = jsontext.dumps(f"https://{urlsplit(upstream).netloc}")
     return _NO_ORIGIN.sub(lambda match: match[1] + origin, reply)
+
+
+def origins_in(reply: bytes) -> set[str]:
+    """Codex sends its turns to the origin of its workspace, which may be a regional one."""
+    accounts = map(jsontext.as_object, jsontext.as_list(jsontext.peek(reply).get("accounts")))
+    return {origin_of(jsontext.as_text(account.get("workspace_backend_origin"))) for account in accounts} - {""}
+
+
+def origin_of(url: str) -> str:
+    """In one spelling, or "" for what is not a URL."""
+    try:
+        return str(URL(url).origin()).removesuffix(".")
+    except ValueError:
+        return ""

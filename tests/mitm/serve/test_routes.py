@@ -160,11 +160,6 @@ def test_http2_through_connect(start_proxy, backend, me):
             assert (response.http_version, response.text.count("event: response.completed")) == ("HTTP/2", 1)
 
 
-def test_reverse_mode(start_proxy, connect):
-    proxy = start_proxy("--mode", "reverse:http://127.0.0.1:9", connection_strategy="lazy")
-    assert connect(proxy).ask("hi").text == "You said: hi"
-
-
 @pytest.mark.parametrize("with_tls", [True, False])
 def test_codexs_own_refresh_passes_through_uncaptured(tmp_path, with_tls):
     context, ca_file = server_tls(tmp_path)

@@ -30,8 +30,8 @@ _PARTS = {
     "optmanager:OptManager": "deferred process_deferred",
     "proxy.commands": "StartHook",
     "proxy.events": "MessageInjected Start",
-    "proxy.layers": "TCPLayer",
-    "proxy.layers.http": "HTTPMode HttpRequestHeadersHook HttpResponseHook RequestData RequestEndOfMessage "
+    "proxy.layers.http": "HTTPMode HttpRequestHeadersHook HttpResponseHeadersHook HttpResponseHook "
+    "RequestData RequestEndOfMessage "
     "RequestHeaders RequestProtocolError ResponseData ResponseEndOfMessage ResponseHeaders ResponseProtocolError "
     "SendHttp",
     "proxy.layers.http._http2:Http2Connection": "h2_conn",

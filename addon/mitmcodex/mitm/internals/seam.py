@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 
 import attrs
 from mitmproxy import connection, ctx, http
-from mitmproxy.proxy import commands, events, layer, layers, mode_specs
+from mitmproxy.proxy import commands, events, layer, mode_specs
 from mitmproxy.proxy.layers import http as h
 
 from mitmcodex.mitm.internals.messages import make_response
@@ -48,7 +48,7 @@ class Forward:
 
     headers: Callable[[http.Request], Mapping[str, str]]
     mask: Callable[[bytes], bytes]
-    """For the body of a refusal, before any addon sees it."""
+    """For the headers, and the body of a refusal, before any addon sees it."""
 
 
 class Hide:
@@ -178,6 +178,9 @@ class _Stream(h.HttpStream):
             elif isinstance(self.claimed, Forward) and isinstance(command, h.HttpResponseHook):
                 if (response := self.flow.response) and (body := response.get_content(strict=False)):
                     response.content = self.claimed.mask(body)
+            elif isinstance(self.claimed, Forward) and isinstance(command, h.HttpResponseHeadersHook):
+                if response := self.flow.response:
+                    response.headers.fields = tuple((n, self.claimed.mask(v)) for n, v in response.headers.fields)
             elif isinstance(self.claimed, Hide) and isinstance(command, commands.StartHook):
                 reply = None
                 continue
@@ -269,8 +272,3 @@ def install(nextlayer: layer.NextLayer, claim: Claim) -> None:
         innermost.__class__ = _Layer
         assert isinstance(innermost, _Layer)
         innermost.claim = claim
-
-
-def tunnel(nextlayer: layer.NextLayer) -> None:
-    """Pass the connection on unread."""
-    nextlayer.layer = layers.TCPLayer(nextlayer.context, ignore=True)

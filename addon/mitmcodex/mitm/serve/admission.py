@@ -1,4 +1,10 @@
-"""Decide which connections and requests are Codex's, and what becomes of each."""
+"""Decide which connections and requests are Codex's, and what becomes of each.
+
+A client may name a host in its CONNECT, its SNI or its Host header, depending on the mode, so all three count. Ours are
+the proxy itself, `codex_hosts`, and the origins that a workspace check has named; the pool serves these. A request with
+a ChatGPT login for any other origin, or for the target of reverse mode, is screened too, and goes where it was sent.
+The token server is passed through unread.
+"""
 
 import weakref
 from collections.abc import Callable
@@ -18,36 +24,38 @@ from mitmcodex.mitm.internals import builtin, seam
 from mitmcodex.mitm.internals.messages import make_response
 from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.serve import guard
+from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.posts import PostServer, refuse
 from mitmcodex.mitm.serve.sockets import SocketServer
-from mitmcodex.protocol import errors, headers, routes
+from mitmcodex.mitm.ui.log import say
+from mitmcodex.protocol import errors, headers, routes, workspaces
 from mitmcodex.protocol.credentials import Credentials, bearer_token
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.routes import Route
 
-_TLS_RECORD = b"\x16"
+_BY_NAME = ("regular", "upstream")
+"""In the other modes, a connection may know its server by address alone."""
 _SUBPROTOCOLS = "sec-websocket-protocol"
 
 
 @attrs.define(eq=False)
 class Admission:
-    settings: Callable[[], Settings]
+    outbound: Callable[[], Outbound]
     is_configured: Callable[[], bool]
+    is_enforcing: Callable[[], bool]
     posts: PostServer
     sockets: SocketServer
     name: str = "codex-admission"
     _undialled: weakref.WeakSet[connection.Server] = attrs.field(factory=weakref.WeakSet)
     _outgoing: dict[str, tuple[str, int]] = attrs.field(factory=dict)
+    _workspace_origins: set[str] = attrs.field(factory=set)
+    _explained_origins: set[str] = attrs.field(factory=set)
+
+    def settings(self) -> Settings:
+        return self.outbound().settings
 
     def next_layer(self, nextlayer: layer.NextLayer) -> None:
-        address = nextlayer.context.server.address
-        if not self.is_configured():
-            return
-        is_undecided_tls = nextlayer.layer is None and nextlayer.data_client().startswith(_TLS_RECORD)
-        if is_undecided_tls and address and self._is_token_host(*address[:2]):
-            # Codex refreshes its own login here. That must neither be captured nor fail on a certificate.
-            seam.tunnel(nextlayer)
-        else:
+        if self.is_configured():
             seam.install(nextlayer, self._claim)
 
     def http_connect(self, flow: http.HTTPFlow) -> None:
@@ -56,7 +64,12 @@ class Admission:
 
     def tls_clienthello(self, data: tls.ClientHelloData) -> None:
         server = data.context.server
-        if server.tls and server.address and not server.connected and self._is_taken_over(*server.address[:2]):
+        if not (server.address and self.is_configured()):
+            return
+        names = [(host, server.address[1]) for host in (server.address[0], data.client_hello.sni) if host]
+        if any(self._is_token_host(*name) for name in names):
+            data.ignore_connection = True  # Codex's refresh must neither be captured nor fail on a certificate
+        elif server.tls and not server.connected and any(self._is_taken_over(*name) for name in names):
             server.tls = False  # or mitmproxy dials, to copy the real certificate
             self._undialled.add(server)
 
@@ -77,7 +90,7 @@ class Admission:
         if metadata.KEY in flow.metadata:
             builtin.hide_proxyauth(flow)
         elif flow.live and not flow.is_replay and Route(request.method, request.path).name:
-            if self._is_taken_over(request.host, request.port):
+            if any(self._is_taken_over(host, request.port) for host in (request.host, request.pretty_host)):
                 take_credentials(request)
                 message = "this connection was not taken over. Reconnect, and check other addons' next_layer hooks."
                 body = errors.failure(503, "not_claimed", message).as_body()
@@ -87,30 +100,53 @@ class Admission:
         if flow.response and metadata.KEY in flow.metadata:
             flow.response.headers.pop("set-cookie", None)
 
+    def response(self, flow: http.HTTPFlow) -> None:
+        is_check = metadata.KEY in flow.metadata and Route("GET", flow.request.path).name == workspaces.ROUTE
+        if is_check and flow.live and flow.response and flow.response.status_code == 200:
+            self._workspace_origins |= workspaces.origins_in(flow.response.raw_content or b"")
+
     def _claim(self, flow: http.HTTPFlow, arrival: seam.Arrival) -> seam.Serve | seam.Forward | seam.Hide | None:
         request, settings = flow.request, self.settings()
         route = Route(request.method, request.path)
-        if request.url.partition("?")[0] == settings.token_url:
+        named = {name.lower().removesuffix(".") for name in (request.host, guard.host_of(arrival.host_header))}
+        if self._is_token_request(request, named):
             builtin.require_proxyauth(flow)  # the one hook that it must not miss
             return seam.Hide()
-        named = {request.host.lower().removesuffix("."), guard.host_of(arrival.host_header)}
         to_proxy = _is_this_proxy(request.host, request.port)
-        if not (to_proxy or named & settings.hosts or (arrival.direct and route.name)):
+        is_direct = arrival.direct and (bool(route.name) or request.path.partition("?")[0].endswith("/responses"))
+        has_login = request.path.startswith("/backend-api/") and "chatgpt-account-id" in request.headers
+        origin = "" if to_proxy or named & settings.hosts else _addressed_origin(flow, arrival)
+        is_ours = to_proxy or is_direct or named & settings.hosts or (route.name and origin in self._workspace_origins)
+        if not (is_ours or (origin and has_login)):
             return None
         flow.metadata[metadata.KEY] = TurnMetadata(kind="other").dump()
         given = dict(header_items(request))
         own = self._own_credentials(take_credentials(request), route)
-        if reason := guard.refusal(given, self._peer(flow), arrival.host_header, settings.hosts, settings.client_token):
+        hosts = settings.hosts if arrival.direct or to_proxy else settings.hosts | named
+        if reason := guard.refusal(given, self._peer(flow), arrival.host_header, hosts, settings.client_token):
             return _refuse(errors.failure(403, "forbidden", reason))
-        if to_proxy and not route.name:
+        if (to_proxy or is_direct) and not route.name:
             return _refuse(errors.stop("there is nothing at this path. End the base URL in /backend-api/codex or /v1."))
+        outbound = partial(self._towards, origin, route) if origin else self.outbound
         if given.get("upgrade", "").lower() != "websocket":
-            return seam.Serve(partial(self.posts.serve, own, request.url), settings.limits.body)
+            posts = attrs.evolve(self.posts, outbound=outbound)
+            return seam.Serve(partial(posts.serve, own, request.url), settings.limits.body)
         if route.name != routes.RESPONSES:
-            return self._forward(flow, route, own)
+            return self._forward(flow, route, own, outbound().settings)
         if settings.websockets == "decline":
             return _refuse(errors.failure(426, "websockets_declined", "codex_websockets is decline. Use POST."))
-        return seam.Serve(partial(self.sockets.serve, own), settings.limits.body)
+        return seam.Serve(partial(attrs.evolve(self.sockets, outbound=outbound).serve, own), settings.limits.body)
+
+    def _towards(self, origin: str, route: Route) -> Outbound:
+        backends = self.settings().backends
+        configured = {workspaces.origin_of(url) for url in (backends.chatgpt, backends.api)}
+        if configured == {origin}:
+            return self.outbound()
+        is_pooled = origin in configured | self._workspace_origins
+        if not is_pooled and origin not in self._explained_origins:
+            self._explained_origins.add(origin)
+            say(f"mitmcodex: requests for {origin} keep the client's own login. The pool serves codex_upstream alone.")
+        return self.outbound().towards(origin, route, is_pooled)
 
     def _own_credentials(self, taken: dict[str, str], route: Route) -> Credentials:
         token = self.settings().client_token
@@ -119,11 +155,15 @@ class Admission:
         taken.pop(headers.CLIENT_TOKEN, None)
         return Credentials.of_client(taken, on_api_path=route.on_api_path)
 
-    def _forward(self, flow: http.HTTPFlow, route: Route, own: Credentials) -> seam.Serve | seam.Forward:
+    def _forward(
+        self, flow: http.HTTPFlow, route: Route, own: Credentials, settings: Settings
+    ) -> seam.Serve | seam.Forward:
         """Other sockets, such as realtime ones, are relayed by mitmproxy and never terminated."""
-        settings = self.settings()
         if settings.playback:
             return _refuse(errors.failure(404, "not_recorded", "only the Responses socket can be replayed."))
+        if self.is_enforcing():
+            reason = "plugins cannot screen this socket, only the Responses one. Use it without an enforcing plugin."
+            return _refuse(errors.failure(403, "not_screened", reason))
         if "api-key" in (offers := flow.request.headers.get(_SUBPROTOCOLS, "")):  # the browser way to send a key
             del flow.request.headers[_SUBPROTOCOLS]
             own = attrs.evolve(own, headers={**own.headers, _SUBPROTOCOLS: offers})
@@ -144,7 +184,13 @@ class Admission:
     def _is_taken_over(self, host: str, port: int) -> bool:
         if not self.is_configured() or self._is_token_host(host, port):
             return False
-        return host.lower().removesuffix(".") in self.settings().hosts or _is_this_proxy(host, port)
+        is_ours = host.lower().removesuffix(".") in self.settings().hosts or _is_this_proxy(host, port)
+        return is_ours or (host.lower(), port) in map(_address, self._workspace_origins)
+
+    def _is_token_request(self, request: http.Request, named: set[str]) -> bool:
+        urls = map(URL, (TOKEN_URL, self.settings().token_url))
+        path = request.path.partition("?")[0]
+        return any(url.raw_host in named and (url.port, url.raw_path) == (request.port, path) for url in urls)
 
     def _is_token_host(self, host: str, port: int) -> bool:
         urls = (TOKEN_URL, self.settings().token_url)
@@ -153,6 +199,16 @@ class Admission:
 
 def _refuse(failure: Failure) -> seam.Serve:
     return seam.Serve(partial(refuse, failure))
+
+
+def _addressed_origin(flow: http.HTTPFlow, arrival: seam.Arrival) -> str:
+    """Empty for a client that took the proxy for the server, unless reverse mode says which server that is."""
+    request = flow.request
+    if arrival.direct:
+        return workspaces.origin_of(request.url) if flow.client_conn.proxy_mode.type_name == "reverse" else ""
+    return workspaces.origin_of(
+        request.url if flow.client_conn.proxy_mode.type_name in _BY_NAME else request.pretty_url
+    )
 
 
 def _address(url: str) -> tuple[str, int]:

@@ -1,5 +1,7 @@
 """Where turns go, as the options stood when this was made. A running turn keeps the one that it started with."""
 
+from typing import Literal
+
 import attrs
 
 from mitmcodex.accounts.pool import OwnLogin
@@ -7,6 +9,11 @@ from mitmcodex.mitm.options import Settings
 from mitmcodex.pipeline.interfaces import Detour
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.protocol import errors
+from mitmcodex.protocol.answer import Answer, Download
+from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.routes import Backends, Route
+from mitmcodex.protocol.workspaces import origin_of
 from mitmcodex.upstream.https import Https
 from mitmcodex.upstream.relay import Relay
 
@@ -21,8 +28,37 @@ class Outbound:
     def over(self, relay: Relay | None) -> Pipeline:
         return attrs.evolve(self.pipeline, upstream=relay) if relay and self.https else self.pipeline
 
+    def towards(self, origin: str, route: Route, is_pooled: bool) -> "Outbound":
+        """For a client that addressed another origin, which is where its own login goes, and no pool account's."""
+        if self.https is None:
+            return self
+        configured, written = self.settings.backends, origin + ("/v1" if route.on_api_path else "/backend-api/codex")
+        backends = Backends(
+            *(url if origin_of(url) == origin else written for url in (configured.chatgpt, configured.api))
+        )
+        upstream = _ByLogin(own=attrs.evolve(self.https, backends=backends), pooled=self.https)
+        pipeline = attrs.evolve(
+            self.pipeline, upstream=upstream, payer=self.pipeline.payer if is_pooled else OwnLogin()
+        )
+        mode: Literal["bridge", "decline"] = (
+            "decline" if self.settings.websockets == "decline" else "bridge"
+        )  # a relay knows one backend
+        return Outbound(pipeline, attrs.evolve(self.settings, backends=backends, websockets=mode), self.https)
+
     def detour(self, url: str) -> Detour:
         """To a URL that is none of the configured upstreams."""
         if self.https is None:
             raise errors.stop("the request was sent elsewhere, and with codex_replay nothing is dialled.")
         return Detour(attrs.evolve(self.https, url=url), OwnLogin())
+
+
+@attrs.frozen
+class _ByLogin:
+    own: Https
+    pooled: Https
+
+    async def respond(self, request: Request, credentials: Credentials) -> Answer:
+        return await (self.pooled if credentials.account else self.own).respond(request, credentials)
+
+    async def fetch(self, request: Request, credentials: Credentials) -> Download:
+        return await (self.pooled if credentials.account else self.own).fetch(request, credentials)

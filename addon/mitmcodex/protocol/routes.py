@@ -1,8 +1,9 @@
 """Codex's routes: which are ours, whose credentials they get, and where they lead."""
 
+import enum
 import posixpath
 from functools import cached_property
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import attrs
 
@@ -10,20 +11,41 @@ RESPONSES = "codex/responses"
 COMPACT = "codex/responses/compact"
 MODELS = "codex/models"
 USAGE = "wham/usage"
+FILES = "files"
+RESET_CREDITS = "wham/rate-limit-reset-credits"
 
-# These carry conversation text, so plugins see them.
-WITH_TEXT = frozenset(
-    {
-        RESPONSES,
-        COMPACT,
-        "codex/alpha/search",
-        "codex/images/edits",
-        "codex/images/generations",
-        "codex/memories/trace_summarize",
-    }
+
+class Owner(enum.Enum):
+    """Whose credentials a route gets while there is a pool."""
+
+    ANY = enum.auto()
+    """It spends quota and keeps no state, so it may fail over."""
+    NEXT = enum.auto()
+    """It describes the account that would serve the next turn."""
+    CONVERSATION = enum.auto()
+    """Its state is with the conversation's account, and no other will do."""
+    SHOWN = enum.auto()
+    """It acts on the account whose usage the client was shown."""
+    CLIENT = enum.auto()
+
+
+_SPENDING = (
+    RESPONSES,
+    COMPACT,
+    "codex/alpha/search",
+    "codex/images/edits",
+    "codex/images/generations",
+    "codex/memories/trace_summarize",
 )
-# Pool credentials go by this allow-list. Every other route keeps the client's own.
-_POOLED = {("POST", name) for name in WITH_TEXT} | {("GET", MODELS), ("GET", USAGE)}
+# Pool credentials go by these two allow-lists: single routes, and routes with all that is below them.
+_OWNERS = {("POST", name): Owner.ANY for name in _SPENDING} | {("GET", name): Owner.NEXT for name in (MODELS, USAGE)}
+_TREES = {
+    "codex/alpha/history": Owner.CONVERSATION,
+    "codex/alpha/notes": Owner.CONVERSATION,
+    FILES: Owner.CONVERSATION,
+    USAGE: Owner.CONVERSATION,
+    RESET_CREDITS: Owner.SHOWN,
+}
 _BASES = {"/backend-api/": "", "/v1/": "codex/"}
 
 
@@ -34,16 +56,28 @@ class Route:
     """The path and query, as the client wrote them."""
 
     @cached_property
-    def name(self) -> str:
+    def path(self) -> str:
         """The path below `/backend-api/`, or "" for a path that is not Codex's.
 
         It is normalized, so that another spelling of a route cannot slip past the plugins.
         """
-        path = posixpath.normpath("/" + unquote(self.target.partition("?")[0]).lstrip("/")).lower()
+        path = posixpath.normpath("/" + unquote(self.target.partition("?")[0]).lstrip("/"))
         for base, prefix in _BASES.items():
-            if path.startswith(base):
-                return prefix + path.removeprefix(base)
+            if path.lower().startswith(base):
+                return prefix + path[len(base) :]
         return ""
+
+    @cached_property
+    def name(self) -> str:
+        return self.path.lower()
+
+    @cached_property
+    def owner(self) -> Owner:
+        below = (owner for tree, owner in _TREES.items() if self.is_under(tree))
+        return _OWNERS.get((self.method, self.name)) or next(below, Owner.CLIENT)
+
+    def is_under(self, *trees: str) -> bool:
+        return any(f"{self.name}/".startswith(f"{tree}/") for tree in trees)
 
     @property
     def is_turn(self) -> bool:
@@ -51,11 +85,13 @@ class Route:
 
     @property
     def is_pooled(self) -> bool:
-        return (self.method, self.name) in _POOLED
+        return self.owner is not Owner.CLIENT
 
-    @property
+    @cached_property
     def carries_text(self) -> bool:
-        return self.method == "POST" and self.name in WITH_TEXT
+        """Whether plugins see it. Whatever is sent to the model's API counts, so that a new route is screened too."""
+        is_for_the_model = self.is_under("codex", "wham/tasks") and not self.is_under("codex/analytics-events")
+        return self.method in ("POST", "PUT", "PATCH") and is_for_the_model
 
     @property
     def on_api_path(self) -> bool:
@@ -72,7 +108,8 @@ class Backends:
     def url(self, route: Route, *, is_api_key: bool) -> str:
         path, mark, query = route.target.partition("?")
         if route.is_pooled:
-            path = f"/backend-api/{route.name}"
+            is_fixed = (route.method, route.name) in _OWNERS  # the others hold ids, whose case matters
+            path = f"/backend-api/{route.name if is_fixed else quote(route.path)}"
         base = self.api if is_api_key else self.chatgpt
         for prefix in ("/backend-api/codex/", "/v1/"):
             if path.startswith(prefix):

@@ -1,34 +1,13 @@
-"""An account, and what the pool has learned about it."""
+"""An account, and a conversation's place in the pool."""
 
 from collections.abc import Mapping
 
 import attrs
-import msgspec
 
+from mitmcodex.accounts.limits import CREDITS, AccountState, Cooldown
 from mitmcodex.accounts.login import Login
-from mitmcodex.protocol.quota import Quota, Window
-
-
-@attrs.frozen
-class Cooldown:
-    """The backend refused the account, and it sits out until `until` or a recheck."""
-
-    until: float
-    reason: str
-    is_limit: bool = True
-    resets_at: int | None = None
-    """Only when the backend said so."""
-    by_refusal: bool = True
-    """False when only the usage endpoint spoke, and a request might have been served from credits."""
-
-
-class AccountState(msgspec.Struct, frozen=True):
-    """What the pool has learned of an account. `name` is a field's name in the store."""
-
-    quota: Quota | None = None
-    checked_at: float = 0.0
-    cooldown: Cooldown | None = msgspec.field(default=None, name="bench")
-    model_cooldowns: Mapping[str, Cooldown] = msgspec.field(default_factory=dict, name="model_benches")
+from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.quota import Window
 
 
 @attrs.frozen
@@ -39,11 +18,13 @@ class Account:
     priority: int = 0
     """Higher goes first."""
     ceiling: float = 100.0
-    """The percentage of any window at which the pool stops using the account."""
+    """The percentage of any limit at which the pool stops using the account."""
     allow_paid: bool = False
     dead: str | None = None
     """Why the login no longer works."""
     state: AccountState = attrs.field(factory=AccountState)
+    folders: tuple[str, ...] = ()
+    """Those that it is bound to, as real paths."""
 
     @property
     def is_api_key(self) -> bool:
@@ -51,23 +32,30 @@ class Account:
 
     @property
     def has_credits(self) -> bool:
-        return self.state.quota is not None and self.state.quota.has_credits
+        return CREDITS in self.state.limits and not self.state.limits[CREDITS].reached
 
     @property
     def could_overspend(self) -> bool:
         """Whether a request too many could eat into a reserve, or spend credits without leave."""
-        lacks_credits = self.state.quota is not None and self.state.quota.credits and not self.has_credits
+        lacks_credits = CREDITS in self.state.limits and not self.has_credits
         return self.ceiling < 100 or not (self.allow_paid or lacks_credits)
 
-    def windows(self, now: float) -> list[Window]:
-        """The windows that are known and have not reset since."""
-        known = self.state.quota.windows if self.state.quota else []
-        checked_at = self.state.checked_at
-        return [w for w in known if now < (w.reset_at or checked_at + 60 * (w.minutes or 60))]
+    def windows(self, now: float, model: str = "") -> list[Window]:
+        return [window for limit in self.state.governing(model).values() for window in limit.open_windows(now)]
 
     def cooldown(self, now: float, model: str = "") -> Cooldown | None:
-        cooldowns = (self.state.cooldown, self.state.model_cooldowns.get(model))
-        return next((cooldown for cooldown in cooldowns if cooldown and now < cooldown.until), None)
+        """The gravest, if there are several."""
+        cooldowns = filter(None, (limit.cooling(now) for limit in self.state.governing(model).values()))
+        return min(cooldowns, key=lambda cooldown: cooldown.is_doubt, default=None)
+
+    def without_cooldowns(self, *, only_doubts: bool = False) -> "Account":
+        state = self.state.without_cooldowns(only_doubts=only_doubts)
+        return self if state is self.state else attrs.evolve(self, state=state)
+
+    def credentials(self, login: Login) -> Credentials:
+        """`login` is its own, or what a refresh has made of it."""
+        routing = {"x-openai-account-routing-override": self.state.routing} if self.state.routing else {}
+        return Credentials(login.headers | routing, is_api_key=self.is_api_key, account=self.name)
 
     @property
     def mending(self) -> str:
@@ -86,3 +74,7 @@ class Pin:
     moved: bool = False
     refused: Mapping[str, frozenset[str]] = attrs.field(factory=dict)
     """For each account, the reasoning items that it cannot read."""
+    folders: frozenset[str] = frozenset()
+    """Every folder that it has worked in since any account was bound."""
+    model: str = ""
+    """That of its main thread."""

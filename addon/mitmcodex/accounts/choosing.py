@@ -5,12 +5,13 @@ import math
 from collections.abc import Collection, Iterable
 
 from mitmcodex.accounts.account import Account
+from mitmcodex.protocol.quota import SPEND
 
 
 class Availability(enum.StrEnum):
     READY = "ready"
     PAYING = "paying"
-    """It serves, and that costs money."""
+    """It can serve, and that costs money."""
     SPENT = "spent"
     AT_CEILING = "at ceiling"
     LACKS_MODEL = "lacks model"
@@ -22,6 +23,7 @@ class Availability(enum.StrEnum):
 
 USABLE = (Availability.READY, Availability.PAYING)
 LIMITED = (Availability.SPENT, Availability.AT_CEILING)
+REFUSED = (Availability.BENCHED, Availability.LACKS_MODEL)
 
 
 def availability_of(account: Account, now: float, model: str = "") -> Availability:
@@ -34,21 +36,23 @@ def availability_of(account: Account, now: float, model: str = "") -> Availabili
     if cooldown := account.cooldown(now, model):
         if cooldown.is_limit:
             return Availability.SPENT
-        return Availability.BENCHED if cooldown is account.state.cooldown else Availability.LACKS_MODEL
+        is_general = cooldown.is_doubt or cooldown is account.cooldown(now)
+        return Availability.BENCHED if is_general else Availability.LACKS_MODEL
     if account.is_api_key:
         return Availability.PAYING
-    used = max((window.used_percent for window in account.windows(now)), default=0.0)
-    if used < account.ceiling:
+    full = [key for key, limit in account.state.governing(model).items() if limit.used(now) >= account.ceiling]
+    if not full:
         return Availability.READY
     if account.ceiling < 100:
         return Availability.AT_CEILING
-    return Availability.PAYING if account.allow_paid and account.has_credits else Availability.SPENT
+    can_pay = account.allow_paid and account.has_credits and SPEND not in full
+    return Availability.PAYING if can_pay else Availability.SPENT
 
 
 def choose(
     accounts: Iterable[Account], now: float, model: str = "", pinned: str | None = None, tried: Collection[str] = ()
 ) -> Account | None:
-    """The pinned account while it can serve. Else by priority, free before paid, then the soonest reset.
+    """Included quota before money. Then the pinned account, the highest priority, and the soonest reset.
 
     Ties go to the account that comes first.
     """
@@ -56,33 +60,45 @@ def choose(
         (a, state) for a in accounts if a.name not in tried and (state := availability_of(a, now, model)) in USABLE
     ]
 
-    def rank(candidate: tuple[Account, Availability]) -> tuple[bool, int, bool, float]:
+    def rank(candidate: tuple[Account, Availability]) -> tuple[bool, bool, int, float]:
         account, state = candidate
-        return account.name != pinned, -account.priority, state is Availability.PAYING, _quota_expires_at(account, now)
+        return state is Availability.PAYING, account.name != pinned, -account.priority, _expiry(account, now, model)
 
     return min(usable, key=rank)[0] if usable else None
 
 
+def next_up(accounts: list[Account], now: float, model: str = "", pinned: str | None = None) -> Account | None:
+    """The first that a turn would try if no check found anything new. One in doubt goes before money."""
+    trusted = [account for account in accounts if not costs_money(account, now, model)]
+    return choose(trusted, now, model, pinned) or choose(
+        (account.without_cooldowns(only_doubts=True) for account in accounts), now, model, pinned
+    )
+
+
+def costs_money(account: Account, now: float, model: str) -> bool:
+    """If it serves."""
+    return account.is_api_key or availability_of(account.without_cooldowns(), now, model) is Availability.PAYING
+
+
 def back_at(account: Account, now: float, model: str = "") -> int | None:
     """When a limited account has room again, if that is known."""
-    resets = [window.reset_at for window in account.windows(now) if window.used_percent >= account.ceiling]
+    resets = [window.reset_at for window in account.windows(now, model) if window.used_percent >= account.ceiling]
     if cooldown := account.cooldown(now, model):
         resets.append(cooldown.resets_at)
     return max(filter(None, resets), default=None)
 
 
-def is_free_to_probe(account: Account, now: float, model: str) -> bool:
+def may_probe(account: Account, now: float, model: str) -> bool:
     """Whether a request may be sent just to see if an account that sits out is back."""
     state = availability_of(account, now, model)
-    if state not in (*LIMITED, Availability.BENCHED, Availability.LACKS_MODEL):
-        return False
-    if availability_of(account, now) in USABLE or not account.could_overspend:
-        return True
-    cooldown = account.cooldown(now)  # an account that was refused had no credits to spend
-    return cooldown is not None and cooldown.by_refusal and account.ceiling >= 100 and not account.has_credits
+    if state in REFUSED:
+        return availability_of(account.without_cooldowns(), now, model) in USABLE
+    was_refused = account.cooldown(now, model) is not None  # so it had no credits to spend
+    is_harmless = not account.could_overspend or (was_refused and account.ceiling >= 100 and not account.has_credits)
+    return state in LIMITED and is_harmless
 
 
-def _quota_expires_at(account: Account, now: float) -> float:
-    """The fullest window governs; of two as full, the longer."""
-    fullest = max(account.windows(now), key=lambda w: (w.used_percent, w.minutes or 0), default=None)
+def _expiry(account: Account, now: float, model: str) -> float:
+    """When its quota would go unused. The fullest window governs; of two as full, the longer."""
+    fullest = max(account.windows(now, model), key=lambda w: (w.used_percent, w.minutes or 0), default=None)
     return (fullest and fullest.reset_at) or math.inf

@@ -1,87 +1,123 @@
-"""One request's way through the pool: choose an account, try it, and move on if it cannot serve.
+"""One request's way through the pool: try accounts in order, until one serves or the refusal is the request's own.
 
-`run` loops over the accounts that it has not tried. Before it uses one whose figures are old and matter, it waits for
-a usage check, once for each check. A try may take a refresh and a second request without foreign reasoning. A refusal
-that is about the account is recorded, and the loop goes on; any other goes to the client. With no account left, it
-checks the limited ones again, then probes those where that is free, and then gives up with what it learned.
+`_candidates` is that order, and so holds the rule about money: every way to included quota comes before it. A try may
+take a refresh, retries, and a second request without foreign reasoning. A limit cools its account down at once. A fault
+or an unknown refusal does so only after another account has served the same request, which shows whose it was.
 """
 
 import asyncio
+import contextlib
 import time
-from typing import NoReturn
+from collections import Counter
+from collections.abc import AsyncGenerator, Callable, Iterable
 
 import attrs
 
 from mitmcodex.accounts import choosing, refusals, status
-from mitmcodex.accounts.account import Account, Cooldown, Pin
-from mitmcodex.accounts.login import Login, digest
+from mitmcodex.accounts.account import Account, Pin
+from mitmcodex.accounts.choosing import Availability
+from mitmcodex.accounts.conversation import Conversation
 from mitmcodex.accounts.origins import Origins, without_reasoning
-from mitmcodex.accounts.quota_tracker import RECHECK_INTERVAL, QuotaTracker
+from mitmcodex.accounts.payers import Payers
+from mitmcodex.accounts.quota_tracker import RECHECK_INTERVAL, Check, QuotaTracker
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
+from mitmcodex.accounts.refusals import Kind
 from mitmcodex.accounts.retry import with_retries
-from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Attempt, Turn
 from mitmcodex.pipeline.interfaces import Send
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.answer import Answer, Download
+from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.headers import TURN_STATE
-from mitmcodex.protocol.quota import Quota
 from mitmcodex.protocol.text import one_line
 
+MAX_BREAKS = 3
+"""Broken connections in a row, after which Codex's own retries go to another account."""
 _FIRST_CHECK_WAIT = 2.0
 _RECHECK_WAIT = 5.0
-_PIN_TOUCH_INTERVAL = 60.0
-
-
-class _CannotServe(Exception):
-    """This account is out, and another may do."""
 
 
 @attrs.define
 class Failover[T: (Answer, Download)]:
-    store: StoreCache
     tokens: Tokens
     quota: QuotaTracker
     origins: Origins
+    payers: Payers
+    breaks: Counter[str]
+    accounts: Callable[[], list[Account]]
+    """Those that the user lets serve this request, as they stand now."""
+    conversation: Conversation
     turn: Turn
     send: Send[T]
+    _checks: dict[str, Check] = attrs.field(factory=dict)
+    _awaited: set[Check] = attrs.field(factory=set)
     _tried: set[str] = attrs.field(factory=set)
-    _checks: dict[str, asyncio.Task[bool]] = attrs.field(factory=dict)
-    _awaited: set[asyncio.Task[bool]] = attrs.field(factory=set)
-    _probes: list[Account] | None = None
-    _unrefreshed: dict[str, str] = attrs.field(factory=dict)
-    _unsealed: list[str] = attrs.field(factory=list)
-    _unauthorized: str = ""
-    _pin_key: str | None = None
+    _refusals: dict[str, tuple[Kind, Failure]] = attrs.field(factory=dict)
 
-    async def run(self, accounts: list[Account]) -> T:
-        self._checks = self.quota.check(self.quota.due(accounts, time.time()))
-        pin = self._pin()
-        if pin is None and await self._await_checks(accounts, _FIRST_CHECK_WAIT):  # it stays where it starts
-            accounts, pin = self.store.accounts(), self._pin()
-        while True:
-            account = self._choose(accounts, pin) or await self._last_resort(pin)
-            if account.could_overspend and await self._await_checks([account], _RECHECK_WAIT):
-                accounts = self.store.accounts()
-                continue
-            self._tried.add(account.name)
-            if pin is None:
-                pin = self._set_pin(Pin(account.name, time.time()))
-            try:
-                return await self._serve(account, pin)
-            except _CannotServe:
-                accounts = self.store.accounts()
+    async def run(self) -> T:
+        async with contextlib.aclosing(self._candidates()) as candidates:
+            async for account in candidates:
+                self._tried.add(account.name)
+                try:
+                    return await self._serve(account)
+                except (DeadLogin, RefreshFailed) as error:
+                    self.turn.note_attempt(Attempt(account.name, 0, 0.0, "refresh_failed", str(error)))
+                    if isinstance(error, RefreshFailed):
+                        self._refusals[account.name] = Kind.FAULT, status.unrefreshed(account.name, error)
+                except Failure as failure:
+                    if (kind := refusals.kind_of(failure)) is Kind.REQUEST:
+                        raise
+                    self._note_refusal(account, kind, failure)
+        raise self._giving_up()
 
     @property
     def _model(self) -> str:
-        return model_of(self.turn)
+        return self.conversation.model
 
-    def _choose(self, accounts: list[Account], pin: Pin | None) -> Account | None:
-        return choosing.choose(accounts, time.time(), self._model, pin.account if pin else None, self._tried)
+    async def _candidates(self) -> AsyncGenerator[Account]:
+        accounts = self.accounts()
+        self._checks = self.quota.check(self.quota.due(accounts, time.time()))
+        if self.conversation.pin() is None:  # it stays where it starts
+            await self._await_checks(accounts, _FIRST_CHECK_WAIT)
+        while account := await self._choose(pays=False):
+            yield account
+        await self._recheck()  # limits often reset early
+        while account := await self._choose(pays=False) or await self._choose(pays=False, forgives=True):
+            yield account
+        for account in self._probes(choosing.LIMITED):
+            if not (account.is_api_key or account.has_credits):
+                yield account
+        while self._may_pay() and (account := await self._choose(pays=True) or await self._choose(True, True)):
+            yield account
+        for account in self._probes(choosing.LIMITED + choosing.REFUSED):
+            if self._may_pay() or not (account.is_api_key or account.has_credits):
+                yield account
 
-    async def _await_checks(self, accounts: list[Account], seconds: float) -> bool:
+    async def _choose(self, pays: bool, forgives: bool = False) -> Account | None:
+        """Doubts about its own account do not move a conversation, which would lose its cache."""
+        pin, now = self.conversation.pin(), time.time()
+        pinned = pin.account if pin else None
+        accounts = [
+            a.without_cooldowns(only_doubts=True) if forgives or (a.name == pinned and self._is_sound(a)) else a
+            for a in self.accounts()
+        ]
+        account = choosing.choose(accounts, now, self._model, pinned, self._tried)
+        if account is None or (not pays and choosing.costs_money(account, now, self._model)):
+            return None
+        is_risky = account.could_overspend and now - account.state.checked_at > RECHECK_INTERVAL
+        if (is_risky or account.login.is_managed) and await self._await_checks([account], _RECHECK_WAIT):
+            return await self._choose(pays, forgives)
+        return account
+
+    def _is_sound(self, account: Account) -> bool:
+        return self.breaks[account.name] < MAX_BREAKS
+
+    def _may_pay(self) -> bool:
+        return all(kind is not Kind.UNKNOWN for kind, _ in self._refusals.values())
+
+    async def _await_checks(self, accounts: Iterable[Account], seconds: float) -> bool:
         """Wait, once, for the checks of these accounts that any turn has under way. Say whether there were any."""
         running = {check for a in accounts if (check := self.quota.running_check(a.name))} - self._awaited
         if running:
@@ -89,150 +125,109 @@ class Failover[T: (Answer, Download)]:
             self._awaited |= running
         return bool(running)
 
-    async def _last_resort(self, pin: Pin | None) -> Account:
-        """Limits often reset early, so look again, once, before calling the pool empty."""
-        if self._probes is None:
-            await self._recheck()
-            if account := self._choose(self.store.accounts(), pin):
-                return account
-        probe = next((account for account in self._probes or [] if account.name not in self._tried), None)
-        return probe or self._give_up()
-
     async def _recheck(self) -> None:
-        now = time.time()
-        untried = [account for account in self.store.accounts() if account.name not in self._tried]
-        limited = [account for account in untried if choosing.availability_of(account, now) in choosing.LIMITED]
-        self._checks |= self.quota.check(account for account in limited if account.name not in self._checks)
+        """An account that is about to pay is left out: its answer will tell."""
+        now, pin = time.time(), self.conversation.pin()
+        untried = [account for account in self.accounts() if account.name not in self._tried]
+        payer = choosing.choose(untried, now, self._model, pin.account if pin else None)
+        full = [
+            account
+            for account in untried
+            if account is not payer
+            and choosing.availability_of(account, now, self._model) in (*choosing.LIMITED, Availability.PAYING)
+        ]
+        self._checks |= self.quota.check(account for account in full if account.name not in self._checks)
         if self._checks:
             await asyncio.wait(self._checks.values(), timeout=_RECHECK_WAIT)
-        # Where the usage endpoint tells nothing, the request itself is the check.
-        answered = {name for name, task in self._checks.items() if task.done() and task.result()}
-        self._probes = [
+
+    def _probes(self, states: tuple[Availability, ...]) -> list[Account]:
+        """Where the usage route tells nothing, the request itself is the check."""
+        now = time.time()
+        answered = {name for name, check in self._checks.items() if check.done() and check.result() is None}
+        return [
             account
-            for account in self.store.accounts()
-            if not (account.name in answered and choosing.availability_of(account, now) in choosing.LIMITED)
-            and choosing.is_free_to_probe(account, now, self._model)
+            for account in self.accounts()
+            if account.name not in self._tried
+            and (state := choosing.availability_of(account, now, self._model)) in states
+            and not (state in choosing.LIMITED and account.name in answered)
+            and choosing.may_probe(account, now, self._model)
         ]
 
-    def _give_up(self) -> NoReturn:
-        accounts, now = self.store.accounts(), time.time()
-        if self._unauthorized:
-            raise errors.failure(403, "route_refused", f"no account may use this route ({self._unauthorized}).")
-        if not self._unsealed or self._unrefreshed:
-            raise status.exhausted(accounts, now, self._model, self._unrefreshed)
-        others = [f"{a.name} {status.describe(a, now, self._model)}" for a in accounts if a.name not in self._unsealed]
-        raise errors.stop(
-            f"this thread holds encrypted content, such as a compaction or a subagent's task, that "
-            f"{' and '.join(self._unsealed)} cannot read. Wait for the account that made it"
-            f"{' (' + '; '.join(others) + ')' if others else ''}, or start a new thread."
+    def _note_refusal(self, account: Account, kind: Kind, failure: Failure) -> None:
+        is_turn = self.turn.sent.route.is_turn  # a sibling's 401 may only mean a missing scope
+        if account.is_api_key and is_turn and refusals.blames_token(failure):
+            self.quota.store.mark_dead(account.login, "the key was refused")
+            return
+        self._refusals[account.name] = kind, failure.with_traceback(None)
+        self.quota.note_figures(account.name, self._model, failure.headers)
+        if kind in (Kind.LIMIT, Kind.PLAN, Kind.MODEL):
+            self.quota.cool_down(account.name, self._model, failure, is_turn)
+
+    def _giving_up(self) -> Failure:
+        by_kind = {kind: {n: f for n, (k, f) in self._refusals.items() if k is kind} for kind in Kind}
+        if unexplained := by_kind[Kind.FAULT] or by_kind[Kind.UNKNOWN]:  # Codex retries a fault
+            return status.in_the_backends_words(unexplained, self.turn.sent.route.is_turn)
+        if by_kind[Kind.SEALS]:
+            return status.unreadable(list(by_kind[Kind.SEALS]), self.accounts(), time.time(), self._model)
+        return status.exhausted(self.accounts(), time.time(), self._model)
+
+    async def _serve(self, account: Account) -> T:
+        if self.turn.sent.route.is_turn:
+            self.conversation.begin_on(account.name)
+        asked_at = time.time()
+        pin = self.conversation.pin() or Pin(account.name, asked_at)
+        result, refused = await self.tokens.authorized(
+            account, self.turn.sent.route.name, lambda credentials: self._send(credentials, pin)
         )
-
-    async def _serve(self, account: Account, pin: Pin) -> T:
-        tokens, route = self.tokens, self.turn.sent.route.name
-        try:
-            login = await tokens.current(account)
-            try:
-                return await self._send(account, login, pin)
-            except Failure as failure:
-                if failure.status != 401 or account.is_api_key or tokens.is_futile(account, route):
-                    raise
-            try:
-                return await self._send(account, await tokens.after(account, login), pin)
-            except Failure as failure:
-                if failure.status == 401:
-                    tokens.note_futile(account, route)
-                raise
-        except (DeadLogin, RefreshFailed) as error:
-            if isinstance(error, RefreshFailed):
-                self._unrefreshed[account.name] = str(error)
-            self.turn.note_attempt(Attempt(account.name, 0, 0.0, "refresh_failed", str(error)))
-        except Failure as failure:
-            if not self._is_about(account, failure):
-                raise
-        raise _CannotServe
-
-    def _is_about(self, account: Account, failure: Failure) -> bool:
-        """Record what a refusal says of the account. One that is about the request goes to the client."""
-        if failure.status == 401 and not self.turn.sent.route.is_turn:  # it may only lack a scope
-            self._unauthorized = f"{account.name}: {one_line(failure.message)}"
-        elif failure.status == 401 and account.is_api_key:
-            self.store.mark_dead(account.login, "the key was refused")
-        elif failure.status == 401:
-            reason = f"a new token was refused; try `{account.mending}`"
-            self.quota.cool_down(account.name, Cooldown(time.time() + RECHECK_INTERVAL, reason, is_limit=False))
-        elif refusals.is_about_seals(failure):
-            self._unsealed.append(account.name)
-        else:
-            return self.quota.note_refusal(account.name, self._model, failure, self.turn.sent.route.is_turn)
-        return True
-
-    async def _send(self, account: Account, login: Login, pin: Pin) -> T:
-        refused = pin.refused.get(account.name, frozenset())
-        try:
-            result = await self._send_without(refused, account, login, pin)
-        except Failure as failure:
-            if not refusals.is_about_seals(failure):
-                raise
-            suspects = self.origins.suspects(without_reasoning(self.turn.sent, refused), account.name)
-            if not suspects:
-                raise
-            refused |= suspects
-            result = await self._send_without(refused, account, login, pin)
-        self._served(account, pin, refused, result)
+        self._served(account, pin, refused, result, asked_at)
         return result
 
-    async def _send_without(self, refused: frozenset[str], account: Account, login: Login, pin: Pin) -> T:
-        request = without_reasoning(self.turn.sent, refused)
-        left_out = len(self.turn.sent.items) - len(request.items)
-        note = f"left out {left_out} reasoning items that this account cannot read" if left_out else ""
-        request = self.origins.without_foreign_turn_state(request, account.name, pin)
-        return await with_retries(self.turn, request, login.credentials(account.name), self.send, note)
+    async def _send(self, credentials: Credentials, pin: Pin) -> tuple[T, frozenset[str]]:
+        """The result, and the reasoning that the account cannot read."""
+        name = credentials.account or ""
+        refused = pin.refused.get(name, frozenset())
+        try:
+            return await self._send_without(refused, credentials, pin), refused
+        except Failure as failure:
+            if refusals.kind_of(failure) is not Kind.SEALS:
+                raise
+            if not (suspects := self.origins.suspects(without_reasoning(self.turn.sent, refused), name)):
+                raise
+        return await self._send_without(refused | suspects, credentials, pin), refused | suspects
 
-    def _served(self, account: Account, pin: Pin, refused: frozenset[str], result: T) -> None:
-        if self._probes and account in self._probes:
-            self.quota.note_success(account.name, self._model)
-        self.quota.note_quota(account.name, Quota.from_headers(result.headers))
-        if not isinstance(result, Answer):
-            return  # a search or an image does not move the conversation
-        self.quota.note_events(account.name, result.opening)
-        if state := result.headers.get(TURN_STATE):
-            self.origins.note(state, account.name)
-        now = time.time()
-        is_same = account.name == pin.account and refused == pin.refused.get(account.name, frozenset())
-        if is_same and now - pin.used_at < _PIN_TOUCH_INTERVAL:
-            return
-        latest = self._pin() or pin  # a subagent may have changed it, or a refusal its key
-        home = account.name if latest.account == pin.account else latest.account  # a late answer undoes no move
-        refused |= latest.refused.get(account.name, frozenset())
-        learned = {**latest.refused, account.name: refused} if refused else latest.refused
-        self._set_pin(Pin(home, now, latest.moved or home != latest.account, learned))
+    async def _send_without(self, refused: frozenset[str], credentials: Credentials, pin: Pin) -> T:
+        request, notes = without_reasoning(self.turn.sent, refused), []
+        if left_out := len(self.turn.sent.items) - len(request.items):
+            notes.append(f"left out {left_out} reasoning items that this account cannot read")
+        if credentials.is_api_key and request.is_guardian and (model := self.conversation.main_model):
+            request = request.with_fields(model=model)
+            notes.append(f"asked {one_line(model)}, since the API has no review model")
+        request = self.origins.without_foreign_turn_state(request, credentials.account or "", pin)
+        return await with_retries(self.turn, request, credentials, self.send, "; ".join(notes))
 
-    def _pin(self) -> Pin | None:
-        """A model that the conversation's account lacks gets a pin of its own, and the others stay at home."""
-        session, now = session_of(self.turn), time.time()
-        self._pin_key, pin = session, self.store.pin(session, now)
-        if not (session and pin):
-            return pin
-        own = self.store.pin(key := f"{session} {digest(self._model)}", now)
-        if own or ((home := self.store.get(pin.account)) and self._model in home.state.model_cooldowns):
-            self._pin_key = key
-        return own or pin
+    def _served(self, account: Account, pin: Pin, refused: frozenset[str], result: T, asked_at: float) -> None:
+        name, model, is_turn = account.name, self._model, self.turn.sent.route.is_turn
+        was_probe = choosing.availability_of(account, asked_at, model) in choosing.LIMITED
+        self.quota.note_success(name, model, result.headers, asked_at, was_probe)
+        if isinstance(result, Answer):
+            self.quota.note_events(name, result.opening)
+        for other, (kind, failure) in self._refusals.items():
+            if kind in (Kind.FAULT, Kind.UNKNOWN):
+                self.quota.cool_down(other, model, failure, is_turn)
+        after = self.quota.store.get(name) or account
+        is_paid = all(choosing.costs_money(seen, asked_at, model) for seen in (account, after))
+        if is_turn:  # a search or an image does not move the conversation
+            if state := result.headers.get(TURN_STATE):
+                self.origins.note(state, name)
+            self.payers.note_turn(account, after, is_paid)
+            if self.conversation.settle_on(name, pin, refused):
+                self.payers.note_move(self.turn.sent.thread, pin.account, name, self._why_not(pin.account))
+        self.payers.note_payer(name, model, is_paid, self.accounts)
 
-    def _set_pin(self, pin: Pin) -> Pin:
-        if self._pin_key:
-            self.store.set_pin(self._pin_key, pin)
-        return pin
-
-
-def session_of(turn: Turn) -> str | None:
-    """The key of the turn's pin. A sibling call that names no session follows the latest conversation."""
-    session = turn.sent.session or turn.socket
-    if session:
-        return digest(session)
-    return "unnamed" if turn.sent.route.is_turn else None
-
-
-def model_of(turn: Turn) -> str:
-    """What a cooldown for one model, or one sibling route, is filed under."""
-    route = turn.sent.route
-    return turn.sent.model if route.is_turn and turn.sent.model else route.name
+    def _why_not(self, name: str) -> str:
+        account = next((account for account in self.accounts() if account.name == name), None)
+        if account is None:
+            return "may no longer serve it"
+        if name in self._refusals and self._refusals[name][0] is Kind.SEALS:
+            return "cannot read its encrypted content"
+        return status.describe(account, time.time(), self._model)

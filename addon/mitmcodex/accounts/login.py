@@ -11,12 +11,15 @@ from typing import Any
 
 import attrs
 
-from mitmcodex.protocol.credentials import Credentials, jwt_parts
+from mitmcodex.protocol.credentials import jwt_parts
 from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.quota import number
 from mitmcodex.protocol.text import decode_saved
+from mitmcodex.protocol.workspaces import constraint
 
 _TOKENS = ("id_token", "access_token", "refresh_token")
+_CODEX_CLIENT = "app_EMoamEEZ73f0CkXaXp7hrann"  # Codex's public OAuth client
+_PERSONAL_PLANS = ("", "free", "go", "plus", "pro", "prolite", "promax")
 _OPENAI_CLAIMS = "https://api.openai.com/auth"
 
 
@@ -103,13 +106,33 @@ class Login:
     def has_expired(self, within: float = 0.0) -> bool:
         return self.expires_at is not None and self.expires_at <= time.time() + within
 
-    def credentials(self, account: str) -> Credentials:
-        headers = {"authorization": f"Bearer {self.bearer}"}
-        if self.workspace:
-            headers["chatgpt-account-id"] = self.workspace
-            if self._claims.get("chatgpt_account_is_fedramp") is True:
-                headers["x-openai-fedramp"] = "true"
-        return Credentials(headers, is_api_key=bool(self.api_key), account=account)
+    @property
+    def client_id(self) -> str:
+        """The OAuth client that its tokens were issued to, which alone can refresh them."""
+        provenance = as_object(as_object(self.document.get("tokens")).get("oauth_provenance"))
+        return as_text(provenance.get("client_id")) or _CODEX_CLIENT
+
+    @property
+    def residency(self) -> str:
+        claims = (constraint(self._claim(f"chatgpt_{kind}_residency")) for kind in ("compute", "data"))
+        return next(filter(None, claims), "")
+
+    @cached_property
+    def is_managed(self) -> bool:
+        """Whether a workspace may have given it routing or a spend limit, of which no response tells."""
+        return not self.api_key and (bool(self.residency) or self.plan not in _PERSONAL_PLANS)
+
+    @cached_property
+    def headers(self) -> dict[str, str]:
+        """All that says who this is."""
+        is_fedramp = self._claims.get("chatgpt_account_is_fedramp") is True
+        identity = {
+            "chatgpt-account-id": self.workspace,
+            "x-openai-fedramp": "true" if is_fedramp else "",
+            "x-openai-internal-codex-residency": self.residency,
+        }
+        given = {} if self.api_key else {name: value for name, value in identity.items() if value}
+        return {"authorization": f"Bearer {self.bearer}", **given}
 
     def refreshed(self, reply: Mapping[str, Any]) -> "Login":
         """A token that the reply leaves out stays as it was."""

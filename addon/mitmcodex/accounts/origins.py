@@ -1,4 +1,4 @@
-"""Which account issued what: routing tokens and sealed reasoning are good only there."""
+"""Which account issued what: routing tokens, sealed reasoning and uploads are good only there."""
 
 import attrs
 from cachetools import LRUCache
@@ -18,6 +18,11 @@ class Origins:
     """Recent ones only, and in memory. What must outlast a restart is in the conversation's `Pin`."""
 
     _issuers: LRUCache[str, frozenset[str]] = attrs.field(factory=lambda: LRUCache(_REMEMBERED), repr=False)
+    shown: str | None = None
+    """The account whose usage a client last got."""
+
+    def issuers(self, issued: str) -> frozenset[str]:
+        return self._issuers.get(issued, frozenset())
 
     def note(self, issued: str, account: str) -> None:
         self._issuers[issued] = self._issuers.get(issued, frozenset()) | {account}

@@ -1,24 +1,31 @@
 """The pipeline's fourth step: whose credentials a request gets."""
 
+import contextlib
 import itertools
 import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
-from mitmcodex.accounts import choosing
+from mitmcodex.accounts import choosing, refusals, status
 from mitmcodex.accounts.account import Account
-from mitmcodex.accounts.choosing import Availability
-from mitmcodex.accounts.failover import Failover, model_of, session_of
+from mitmcodex.accounts.conversation import Conversation, model_of, session_of
+from mitmcodex.accounts.failover import MAX_BREAKS, Failover
 from mitmcodex.accounts.origins import Origins
+from mitmcodex.accounts.payers import Payers
 from mitmcodex.accounts.quota_tracker import QuotaTracker
-from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
+from mitmcodex.accounts.refresh import Refresher
+from mitmcodex.accounts.refusals import Kind
 from mitmcodex.accounts.retry import once, with_retries
-from mitmcodex.accounts.store import StoreError
+from mitmcodex.accounts.scope import Scope
+from mitmcodex.accounts.siblings import SiblingCall
+from mitmcodex.accounts.store import StoreError, no_such_account
 from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.pipeline.interfaces import Send
-from mitmcodex.protocol import errors, events, routes
+from mitmcodex.protocol import errors, events
 from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
@@ -26,6 +33,7 @@ from mitmcodex.protocol.headers import TURN_STATE
 from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.routes import Owner
 
 
 class OwnLogin:
@@ -41,21 +49,41 @@ class OwnLogin:
         """The client keeps track of its own quota."""
 
 
-@attrs.define
 class Pool:
-    """While it has no accounts, it too uses the client's own login."""
+    """It lasts as long as the proxy. While it has no accounts, it too uses the client's own login."""
 
-    store: StoreCache
-    tokens: Tokens
-    quota: QuotaTracker
-    origins: Origins = attrs.field(factory=Origins)
+    def __init__(self, store: StoreCache, say: Callable[[str], None]) -> None:
+        self.store = store
+        self._tokens = Tokens()
+        self.quota = QuotaTracker(store, self._tokens)
+        self._origins = Origins()
+        self._payers = Payers(say)
+        self._breaks: Counter[str] = Counter()
+        self._only: Sequence[str] = ()
+        self._latest: str | None = None
+
+    def configure(self, only: Sequence[str], refresher: Refresher, fetch: Send[Download], reconnect: float) -> None:
+        """Raises `StoreError`, and changes nothing, if `only` has a new name that is no account's."""
+        if new := [name for name in only if name not in self._only]:
+            names = [account.name for account in self.store.accounts()]
+            if unknown := [name for name in new if name not in names]:
+                raise no_such_account(unknown[0], names)
+        self._only, self.quota.fetch = only, fetch
+        self._tokens.refresher, self._tokens.reconnect = refresher, reconnect
+
+    def totals(self) -> list[str]:
+        """A line for each account that has served."""
+        return self._payers.totals(self.store.get)
+
+    def elsewhere(self) -> "_Elsewhere":
+        """The payer for an origin that no account's credentials go to."""
+        return _Elsewhere(self)
 
     async def respond(self, turn: Turn, own: Credentials, send: Send[Answer]) -> Answer:
-        try:
-            if accounts := self.store.accounts():
-                return await Failover(self.store, self.tokens, self.quota, self.origins, turn, send).run(accounts)
-        except StoreError as error:
-            raise errors.stop(str(error)) from None
+        with _stopping_without_store():
+            if self._is_in_use():
+                self._follow(turn)
+                return await self._fail_over(turn, send)
         return await OwnLogin().respond(turn, own, send)
 
     async def fetch(self, turn: Turn, own: Credentials, send: Send[Download]) -> Download:
@@ -65,82 +93,126 @@ class Pool:
                 raise errors.from_response(download.status, download.headers, await download.read(MB))
             return download
 
-        try:
-            accounts = self.store.accounts() if turn.sent.route.is_pooled else []
-            if accounts and turn.sent.route.method == "POST":
-                return await Failover(self.store, self.tokens, self.quota, self.origins, turn, or_raise).run(accounts)
-            if accounts and (download := await self._look_up(turn, accounts, send)):
-                return download
-        except StoreError as error:
-            raise errors.stop(str(error)) from None
+        route = turn.sent.route
+        with _stopping_without_store():
+            if route.is_pooled and self._is_in_use():
+                if route.owner is Owner.ANY:
+                    return await self._fail_over(turn, or_raise)
+                if download := await self._call(turn, send):
+                    return download
+        if route.is_pooled or route.carries_text:
+            self.refuse_if_held(turn)
         return await OwnLogin().fetch(turn, own, send)
 
+    def refuse_if_held(self, turn: Turn) -> None:
+        """Where the user has said who pays, the client's own login does not."""
+        with _stopping_without_store():
+            accounts = self.store.accounts()
+            is_lookup = turn.sent.route.owner is Owner.NEXT
+            if self._only or (not is_lookup and self._scope(self._conversation(turn, accounts)).bindings(accounts)):
+                raise status.not_for_own_login(turn.sent.route.name, is_lookup)
+
     def learn(self, turn: Turn) -> None:
-        name = turn.account
-        if name is None or not turn.reply.received:
+        if (name := turn.account) is None:
             return
-        self.origins.note_items(turn.reply.items, name)
+        self._follow(turn)
+        self._count_breaks(turn, name)
+        if not turn.reply.received:
+            return
+        if usage := turn.reply.usage:
+            self._payers.note_tokens(name, usage)
+        self._origins.note_items(turn.reply.items, name)
         # The opening events were noted when they came, and other turns have brought newer figures since.
         self.quota.note_events(name, itertools.dropwhile(lambda e: e.type in events.OPENING, turn.reply.received))
         for event in turn.reply.received:
             if event.type == events.METADATA:
                 if state := as_text(as_object(event.json().get("headers")).get(TURN_STATE)):
-                    self.origins.note(state, name)
-        if (failure := turn.failure) and self._stopped_midway(turn, name, failure):
-            # Output has reached the client, so only its own retry can move the turn, and a 502 gets one.
-            turn.fail(errors.bad_gateway(f"{name} stopped in mid-response ({failure.code})."))
+                    self._origins.note(state, name)
+        with _stopping_without_store():
+            if (failure := turn.failure) and self._stopped_midway(turn, name, failure):
+                # Output has reached the client, so only its own retry can move the turn, and a 502 gets one.
+                turn.fail(errors.bad_gateway(f"{name} stopped in mid-response ({failure.code})."))
+
+    def _is_in_use(self) -> bool:
+        is_in_use = bool(self.store.accounts() or self._only)
+        self._payers.note_pool(is_in_use)
+        return is_in_use
+
+    def _follow(self, turn: Turn) -> None:
+        """A call that names no session comes from the conversation that was last at work."""
+        if turn.sent.turn_metadata.get("thread_source") != "thread_title":
+            self._latest = session_of(turn)
+
+    def _conversation(self, turn: Turn, accounts: list[Account]) -> Conversation:
+        return Conversation.of(turn, self.store, self._latest, any(account.folders for account in accounts))
+
+    def _scope(self, conversation: Conversation) -> Scope:
+        return Scope(self._only, conversation.folders)
+
+    def _admitted(self, scope: Scope) -> Callable[[], list[Account]]:
+        """Raises `Failure` if there are none."""
+        accounts = self.store.accounts()
+        if not (names := {account.name for account in scope.admitted(accounts)}):
+            raise status.none_admitted(scope, accounts)
+        return lambda: [account for account in self.store.known() if account.name in names]
+
+    async def _fail_over[T: (Answer, Download)](self, turn: Turn, send: Send[T]) -> T:
+        conversation = self._conversation(turn, self.store.known())
+        accounts = self._admitted(self._scope(conversation))
+        parts = self._tokens, self.quota, self._origins, self._payers, self._breaks
+        return await Failover(*parts, accounts, conversation, turn, send).run()
+
+    async def _call(self, turn: Turn, send: Send[Download]) -> Download | None:
+        """Codex looks up models and usage before any turn has named a folder, and those calls say nothing of one."""
+        conversation, known = self._conversation(turn, self.store.known()), self.store.known()
+        scope, pin = self._scope(conversation), conversation.pin()
+        if turn.sent.route.owner is not Owner.CONVERSATION and not (conversation.folders and scope.admitted(known)):
+            accounts = self._named
+        else:
+            accounts = self._admitted(scope)
+        pinned = pin.account if pin else None
+        return await SiblingCall(self._tokens, self.quota, self._origins, accounts, pinned, turn, send).run()
+
+    def _named(self) -> list[Account]:
+        return [account for account in self.store.known() if not self._only or account.name in self._only]
+
+    def _count_breaks(self, turn: Turn, name: str) -> None:
+        """A broken request may have been billed, so it is Codex that sends it again."""
+        failure = turn.failure
+        if not (isinstance(failure, errors.ProxyFailure) and failure.is_a("upstream_error", "upstream_timeout")):
+            self._breaks.pop(name, None)
+            return
+        self._breaks[name] += 1
+        if self._breaks[name] >= MAX_BREAKS:
+            self.quota.cool_down(name, model_of(turn), failure)
 
     def _stopped_midway(self, turn: Turn, name: str, failure: Failure) -> bool:
-        if isinstance(failure, errors.ProxyFailure):
-            return False
-        if failure.status == 401:
-            return True
-        if not self.quota.note_refusal(name, model_of(turn), failure):
-            return False
-        return choosing.choose(self.store.accounts(), time.time(), model_of(turn)) is not None
-
-    async def _look_up(self, turn: Turn, accounts: list[Account], send: Send[Download]) -> Download | None:
-        """The model list or the usage, as the account that would serve the next turn sees it.
-
-        These cost no quota, so a spent account will do when no other can serve. None leaves it to the
-        client's own login.
-        """
-        now = time.time()
-        pin = self.store.pin(session_of(turn), now)
-        tried: set[str] = set()
-        last = None
-        while account := choosing.choose(self.store.accounts(), now, "", pin.account if pin else None, tried):
-            tried.add(account.name)
-            if account.is_api_key and turn.sent.route.name == routes.USAGE:
-                return Download.of(200, {"content-type": "application/json"}, _USAGE_OF_A_KEY)
-            if download := await self._look_up_as(account, turn, send):
-                last = download
-                if (current := self.store.get(account.name)) and choosing.choose([current], now):
-                    return download
-        for account in accounts:
-            if last is None and choosing.availability_of(account, now) in (Availability.SPENT, Availability.AT_CEILING):
-                last = await self._look_up_as(account, turn, send)
-        return last
-
-    async def _look_up_as(self, account: Account, turn: Turn, send: Send[Download]) -> Download | None:
-        if account.is_api_key:  # the API has neither route in the form that Codex reads
-            return None
-        try:
-            login = await self.tokens.current(account)
-            download = await once(turn, turn.sent, login.credentials(account.name), send)
-            if download.status == 401 and not self.tokens.is_futile(account, turn.sent.route.name):
-                login = await self.tokens.after(account, login)
-                download = await once(turn, turn.sent, login.credentials(account.name), send)
-        except (DeadLogin, RefreshFailed):
-            return None
-        if download.status == 401:
-            self.tokens.note_futile(account, turn.sent.route.name)
-            return None
-        body = await download.read(64 * MB)
-        if turn.sent.route.name == routes.USAGE:
-            self.quota.note_usage(account.name, body)
-        return Download.of(download.status, download.headers, body)
+        kind = refusals.kind_of(failure)
+        if kind not in (Kind.LIMIT, Kind.PLAN, Kind.MODEL):
+            return kind is not Kind.REQUEST and failure.status == 401
+        self.quota.cool_down(name, model_of(turn), failure)
+        accounts = self.store.accounts()
+        others = self._scope(self._conversation(turn, accounts)).admitted(accounts)
+        return choosing.next_up(others, time.time(), model_of(turn)) is not None
 
 
-# An API key has no windows. While one serves, Codex must not block input over its own login's limit.
-_USAGE_OF_A_KEY = b'{"plan_type":"unknown","rate_limit":{"allowed":true,"limit_reached":false}}'
+@attrs.frozen
+class _Elsewhere(OwnLogin):
+    pool: Pool
+
+    async def respond(self, turn: Turn, own: Credentials, send: Send[Answer]) -> Answer:
+        self.pool.refuse_if_held(turn)
+        return await super().respond(turn, own, send)
+
+    async def fetch(self, turn: Turn, own: Credentials, send: Send[Download]) -> Download:
+        if turn.sent.route.carries_text:
+            self.pool.refuse_if_held(turn)
+        return await super().fetch(turn, own, send)
+
+
+@contextlib.contextmanager
+def _stopping_without_store() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise errors.stop(str(error)) from None

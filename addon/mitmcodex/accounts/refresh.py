@@ -17,22 +17,15 @@ import filelock
 import httpx
 
 from mitmcodex.accounts.login import Login, digest
-from mitmcodex.accounts.store import Store, StoreError
+from mitmcodex.accounts.store import Store, StoreBusy, StoreError
 from mitmcodex.protocol.jsontext import as_object, as_text, peek
 
 logger = logging.getLogger(__name__)
 
 TOKEN_URL = "https://auth.openai.com/oauth/token"
-_CLIENT_ID = "app_EMoamEEZ73f0CkXaXp7hrann"  # Codex's public OAuth client, which issued the token
-_PERMANENT = frozenset(
-    {
-        "account_deactivated",
-        "invalid_grant",
-        "refresh_token_expired",
-        "refresh_token_invalidated",
-        "refresh_token_reused",
-        "token_expired",
-    }
+_PERMANENT = re.compile(
+    r"invalid_(grant|refresh_token)|\w*(token|session|account|user)\w*_"
+    r"(expired|invalidated|reused|revoked|terminated|suspended|deleted|deactivated)"
 )
 _LOCK_TIMEOUT = 60.0
 _STORE_WAIT = 1.0
@@ -45,6 +38,14 @@ class DeadLogin(Exception):
 
 class RefreshFailed(Exception):
     """A passing failure. The refresh token is still good."""
+
+
+class TokenServerBusy(RefreshFailed):
+    """It answered with a fault of its own."""
+
+
+class TokenServerUnreachable(RefreshFailed):
+    """Nothing was sent, and that is no account's fault."""
 
 
 @attrs.frozen
@@ -90,7 +91,7 @@ class Refresher:
         journal = TokenJournal.of(self.store_path, name)
         lock = filelock.FileLock(journal.path.with_suffix(".lock"), timeout=_LOCK_TIMEOUT, mode=0o600)
         try:
-            with lock, Store(self.store_path, wait=_STORE_WAIT) as store:
+            with lock, Store(self.store_path, wait=_STORE_WAIT, create=False) as store:
                 return self._renew(store, journal, name, stale, reason)
         except filelock.Timeout:
             raise RefreshFailed("another process has been refreshing it for a minute") from None
@@ -122,22 +123,30 @@ class Refresher:
             try:
                 store.replace_login(stored, login)
                 journal.discard()
+            except StoreBusy:
+                pass  # the journal keeps them, and the next use of the account saves them
             except StoreError as error:
                 logger.warning(f"The new tokens of {name} wait in {journal.path}. {error}")
         return login
 
     def _exchange(self, login: Login, reason: str) -> dict[str, object]:
-        grant = {"client_id": _CLIENT_ID, "grant_type": "refresh_token", "refresh_token": login.refresh_token}
+        grant = {"client_id": login.client_id, "grant_type": "refresh_token", "refresh_token": login.refresh_token}
         try:
             with self.client() as client:
                 response = client.post(self.token_url, json=grant | ({"refresh_reason": reason} if reason else {}))
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise RefreshFailed("the token server's certificate is not trusted; set codex_upstream_ca") from None
+            raise TokenServerUnreachable(f"the token server cannot be reached ({type(error).__name__})") from None
         except httpx.HTTPError as error:
-            raise RefreshFailed(f"the token server cannot be reached ({type(error).__name__})") from None
+            raise RefreshFailed(f"the connection to the token server broke ({type(error).__name__})") from None
         reply = peek(response.content)
         if response.is_success and (reply.get("access_token") or reply.get("refresh_token")):
             return reply
         error_field = reply.get("error")
         code = as_text(as_object(error_field).get("code")) or as_text(error_field) or as_text(reply.get("code"))
-        if (response.status_code == 400 and code.lower() in _PERMANENT) or (response.status_code == 401 and code):
+        status = response.status_code
+        if (status in (400, 403) and _PERMANENT.fullmatch(code.lower()[:100])) or (status == 401 and code):
             raise DeadLogin(code.lower() if re.fullmatch(r"[A-Za-z_]{1,60}", code) else "refused")
-        raise RefreshFailed(f"the token server answered {response.status_code} without new tokens")
+        kind = TokenServerBusy if status >= 500 or status == 429 else RefreshFailed
+        raise kind(f"the token server answered {status} without new tokens")

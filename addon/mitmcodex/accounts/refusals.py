@@ -1,18 +1,38 @@
-"""What a backend's refusal says about the account."""
+"""What a backend's refusal says about the account.
+
+The rule is the other way round from a list of known refusals: one stays with its request only if it is plainly about
+the request. Any other could be this account's. Knowing its code only adds a cooldown, and the leave to pay.
+"""
 
 import email.utils
+import enum
 import re
 
-from mitmcodex.accounts.account import Cooldown
+from mitmcodex.accounts.limits import Cooldown
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.errors import Failure
-from mitmcodex.protocol.quota import GENERAL, number
+from mitmcodex.protocol.quota import number
 from mitmcodex.protocol.text import one_line
 
 USAGE_LIMIT = "usage limit"
 _UNKNOWN_RESET = 15 * 60
 _PLAN_COOLDOWN = 3600
-_OUT_OF_FUNDS = ("usage_not_included", "insufficient_quota", "deactivated_workspace")
+_DOUBT = 60
+
+_NO_PLAN = ("usage_not_included", "deactivated_workspace")
+_THROTTLES = ("rate_limit_exceeded", "rate_limit_error", "slow_down")
+_MALFORMED = (400, 405, 411, 413, 414, 415, 422, 431)
+_OUT_OF_FUNDS = re.compile(
+    r"\b(insufficient_quota|credit_balance_exhausted|billing_(hard_limit_reached|not_active)"
+    r"|\w*(spend_limit_exceeded|usage_limit_(exceeded|reached)|credits_depleted))\b"
+)
+# A policy's verdict is on the request, whatever its status. It is not taken to another account for a second opinion.
+_OF_THE_REQUEST = re.compile(
+    rf"_policy|policy_(violation|denied)|content_filter|moderation|inference_hook_denied|context_length|{errors.STOP}"
+    rf"|{errors.UNKNOWN_PARENT}|^invalid_(request|value|type|image|argument)\S* "
+)
+_OF_AN_ACCOUNT = re.compile(r"account|workspace|organization|subscription|billing|quota|entitle|region|\bplan_")
+_NOT_THE_TOKEN = re.compile(r"region|residency|\bIP\b", re.IGNORECASE)
 _NO_SUCH_MODEL = re.compile(
     r"model(?: \S+)? (is not supported|does not exist|is not available)(?! with)", re.IGNORECASE
 )
@@ -20,37 +40,62 @@ _UNREADABLE_SEAL = re.compile(r"encrypted.{0,200}(could not be|unable to be) (de
 _TRY_AGAIN = re.compile(r"try again in ([\d.]+) ?(ms|s)", re.IGNORECASE)
 
 
-def cooldown_for(failure: Failure, now: float) -> tuple[Cooldown, bool] | None:
-    """The cooldown that this refusal earns, and whether it holds for the requested model alone."""
-    if failure.is_a(errors.USAGE_LIMIT):
-        wait = number(failure.error.get("resets_in_seconds"))
-        resets_at = failure.error.get("resets_at") or (int(now + wait) if wait else None)
-        limit = failure.headers.get("x-codex-active-limit") or GENERAL
-        return Cooldown(resets_at or now + _UNKNOWN_RESET, USAGE_LIMIT, resets_at=resets_at), limit != GENERAL
-    if failure.is_a(*_OUT_OF_FUNDS) or failure.status == 402:
-        return Cooldown(
-            now + _PLAN_COOLDOWN, one_line(failure.code), is_limit=failure.is_a("insufficient_quota")
-        ), False
+class Kind(enum.Enum):
+    REQUEST = enum.auto()
+    """No other account would do better, or the request may have been billed."""
+    LIMIT = enum.auto()
+    PLAN = enum.auto()
+    MODEL = enum.auto()
+    SEALS = enum.auto()
+    FAULT = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+def kind_of(failure: Failure) -> Kind:
+    if isinstance(failure, errors.ProxyFailure):
+        return Kind.REQUEST
+    names = f"{failure.error.get('code') or '-'} {failure.error['type']}".lower()
+    if _OUT_OF_FUNDS.search(names):
+        return Kind.LIMIT
+    if failure.is_a(*_NO_PLAN) or failure.status == 402:
+        return Kind.PLAN
     blames_model = failure.status < 500 and failure.error.get("param") in (None, "model")
     if failure.is_a("model_not_found") or (blames_model and _NO_SUCH_MODEL.search(failure.message)):
-        return Cooldown(now + _PLAN_COOLDOWN, one_line(failure.message), is_limit=False), True
-    return None
-
-
-def is_about_seals(failure: Failure) -> bool:
-    """The code is often null, so the message counts too."""
-    return failure.is_a("invalid_encrypted_content") or bool(_UNREADABLE_SEAL.search(failure.message))
+        return Kind.MODEL
+    if failure.is_a("invalid_encrypted_content") or _UNREADABLE_SEAL.search(failure.message):  # the code is often null
+        return Kind.SEALS
+    if failure.status != 401 and failure.status < 500 and _OF_THE_REQUEST.search(names):
+        return Kind.REQUEST
+    if not failure.has_status:
+        return Kind.UNKNOWN
+    if failure.status in _MALFORMED:
+        return Kind.UNKNOWN if _OF_AN_ACCOUNT.search(names) else Kind.REQUEST
+    return Kind.FAULT if failure.status >= 500 or failure.is_a(*_THROTTLES) else Kind.UNKNOWN
 
 
 def is_passing(failure: Failure) -> bool:
     """Whether the same request may soon succeed on the same account."""
-    if isinstance(
-        failure, errors.ProxyFailure
-    ):  # a hang-up or a time-out may come after the backend began to work, and to bill
-        return failure.is_a(errors.UNREACHABLE)
-    if failure.is_a(errors.USAGE_LIMIT, *_OUT_OF_FUNDS) or is_about_seals(failure):
-        return False
-    return failure.status == 429 or failure.status >= 500
+    return kind_of(failure) in (Kind.FAULT, Kind.UNKNOWN) and (failure.status == 429 or failure.status >= 500)
+
+
+def blames_token(failure: Failure) -> bool:
+    return failure.status == 401 and not _NOT_THE_TOKEN.search(f"{failure.code} {failure.message}")
+
+
+def cooldown_for(failure: Failure, now: float) -> Cooldown:
+    match kind_of(failure):
+        case Kind.LIMIT:
+            wait = number(failure.error.get("resets_in_seconds"))
+            resets_at = failure.error.get("resets_at") or (int(now + wait) if wait else None)
+            reason = USAGE_LIMIT if failure.is_a(errors.USAGE_LIMIT) else one_line(failure.code)
+            return Cooldown(resets_at or now + _UNKNOWN_RESET, reason, resets_at=resets_at)
+        case Kind.PLAN:
+            return Cooldown(now + _PLAN_COOLDOWN, one_line(failure.code), is_limit=False)
+        case Kind.MODEL:
+            return Cooldown(now + _PLAN_COOLDOWN, one_line(failure.message), is_limit=False)
+        case _:
+            wait = min(max(_DOUBT, retry_after(failure, now) or 0), _PLAN_COOLDOWN)
+            return Cooldown(now + wait, one_line(failure.message), is_limit=False, is_doubt=True)
 
 
 def retry_after(failure: Failure, now: float) -> float | None:

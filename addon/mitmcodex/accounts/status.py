@@ -1,33 +1,73 @@
 """Accounts' states in words: for a listing, and for a client that none of them can serve."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
 from mitmcodex.accounts import choosing, refusals
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.choosing import Availability
+from mitmcodex.accounts.limits import ACCESS, CREDITS, Limit
+from mitmcodex.accounts.scope import Scope
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.quota import GENERAL
 from mitmcodex.protocol.text import one_line
 
 
-def exhausted(accounts: list[Account], now: float, model: str, unrefreshed: dict[str, str]) -> Failure:
-    """`unrefreshed` holds the accounts whose refresh failed in passing, and why."""
-    if unrefreshed:
-        reasons = "; ".join(f"{name}: {reason}" for name, reason in unrefreshed.items())
-        return errors.failure(503, "refresh_failed", f"could not refresh a login ({reasons}).")
+def exhausted(accounts: list[Account], now: float, model: str) -> Failure:
     states = [(account, choosing.availability_of(account, now, model)) for account in accounts]
-    summary = "; ".join(f"{account.name} {describe(account, now, model)}" for account in accounts)
     if limited := [account for account, state in states if state in choosing.LIMITED + choosing.USABLE]:
-        message = f"mitmcodex: every account is at its limit: {summary}."
+        message = f"mitmcodex: every account is at its limit: {summary(accounts, now, model)}"
         resets_at = min(filter(None, (choosing.back_at(account, now, model) for account in limited)), default=None)
         known = {"resets_at": resets_at} if resets_at else {}
         return errors.ProxyFailure(
             429, {"type": errors.USAGE_LIMIT, "code": errors.USAGE_LIMIT, "message": message, **known}
         )
     if any(state is Availability.LACKS_MODEL for _, state in states):
-        return errors.failure(404, "model_not_found", f"no account has the model {model}: {summary}.")
-    return errors.stop(f"no account can be used: {summary}.")
+        message = f"no account has the model {model}: {summary(accounts, now, model)}"
+        return errors.failure(404, "model_not_found", message)
+    return errors.stop(f"no account can be used: {summary(accounts, now, model)}")
+
+
+def in_the_backends_words(refused: Mapping[str, Failure], is_turn: bool) -> Failure:
+    """A 401 is reworded, since Codex would take it for its own login's."""
+    if other := next((failure for failure in refused.values() if failure.status != 401), None):
+        return other
+    said = "; ".join(f"{name}: {one_line(failure.message)}" for name, failure in refused.items())
+    message = f"the backend answered 401 ({said})."
+    return errors.stop(message) if is_turn else errors.failure(403, "route_refused", message)
+
+
+def unrefreshed(name: str, cause: Exception) -> Failure:
+    return errors.failure(503, "refresh_failed", f"could not refresh the login of {name}: {cause}.")
+
+
+def unreadable(names: list[str], accounts: list[Account], now: float, model: str) -> Failure:
+    others = summary([account for account in accounts if account.name not in names], now, model)
+    return errors.stop(
+        f"this thread holds encrypted content, such as a compaction or a subagent's task, that {' and '.join(names)} "
+        f"cannot read. Wait for the account that made it, or start a new thread. {others}".strip()
+    )
+
+
+def none_admitted(scope: Scope, accounts: list[Account]) -> Failure:
+    reasons = [f"{name} {reason}" for name, reason in scope.excluded(accounts).items()]
+    reasons += [f"{name} is not in the pool" for name in scope.only if all(a.name != name for a in accounts)]
+    place = f" in {', '.join(sorted(scope.folders))}" if scope.folders else ""
+    return errors.stop(one_line(f"no account may serve this conversation{place}: {'; '.join(reasons)}.", 1000))
+
+
+def not_for_own_login(route: str, is_lookup: bool) -> Failure:
+    message = (
+        f"the accounts that --account, codex_accounts or --folder allow cannot serve {one_line(route)} here, "
+        "and the client's own login is not used in their place."
+    )
+    return errors.failure(404, "route_refused", message) if is_lookup else errors.stop(message)
+
+
+def summary(accounts: list[Account], now: float, model: str) -> str:
+    return "; ".join(f"{account.name} {describe(account, now, model)}" for account in accounts) + "." * bool(accounts)
 
 
 def describe(account: Account, now: float, model: str = "") -> str:
@@ -40,7 +80,12 @@ def describe(account: Account, now: float, model: str = "") -> str:
     if state is Availability.NOT_ALLOWED:
         return f"costs money: run `mitmcodex accounts set {account.name} --allow-paid`"
     cooldown = account.cooldown(now, model)
-    why = f" ({cooldown.reason})" if cooldown and cooldown.reason != refusals.USAGE_LIMIT else ""
+    if cooldown and cooldown.reason != refusals.USAGE_LIMIT:
+        why = f" ({cooldown.reason})"
+    else:
+        limits = account.state.governing(model).items()
+        names = [_name(key, limit) for key, limit in limits if key != GENERAL and _blocks(account, limit, now)]
+        why = f" (the limit of {', '.join(names)})" if names else ""
     if state is Availability.LACKS_MODEL:
         return f"lacks the model{why}"
     if state is Availability.BENCHED and cooldown:
@@ -51,34 +96,91 @@ def describe(account: Account, now: float, model: str = "") -> str:
     return f"is {state}"
 
 
+def explain(accounts: list[Account], scope: Scope, now: float, model: str) -> tuple[Account | None, dict[str, str]]:
+    """Who would serve a new conversation, and why not each of the others."""
+    chosen, excluded = choosing.next_up(scope.admitted(accounts), now, model), scope.excluded(accounts)
+
+    def why_not(account: Account) -> str:
+        state = describe(account, now, model)
+        if chosen is None or choosing.availability_of(account, now, model) not in choosing.USABLE:
+            return state
+        if choosing.costs_money(account, now, model) and not choosing.costs_money(chosen, now, model):
+            return "costs money, and included quota goes first"
+        if account.priority < chosen.priority:
+            return f"{state}, with a lower priority"
+        is_tie = choosing.choose([account, chosen], now, model) is account
+        return f"{state}, and was added later" if is_tie else f"{state}, and the quota of {chosen.name} resets sooner"
+
+    others = (account for account in accounts if chosen is None or account.name != chosen.name)
+    return chosen, {account.name: excluded.get(account.name) or why_not(account) for account in others}
+
+
 def local_time(timestamp: float) -> str:
     return datetime.fromtimestamp(timestamp).strftime("%Y-%m-%d %H:%M")
 
 
+def percentages(account: Account, now: float) -> dict[str, float]:
+    """Of every window, by a name for it."""
+    return {window["title"]: window["used_percent"] for limit in _limits(account, now) for window in limit["windows"]}
+
+
 def status_of(account: Account, now: float) -> dict[str, Any]:
     """Plain values, safe to show: no token is among them."""
-    state = choosing.availability_of(account, now)
-    quota = account.state.quota
+    state, limits = choosing.availability_of(account, now), _limits(account, now)
+    benched = [model for limit in limits if limit["blocks"] for model in limit["models"]]
+    exceptions = f", except for {', '.join(benched)}" if benched and state in choosing.USABLE else ""
+    credits = account.state.limits.get(CREDITS)
     return {
         "name": account.name,
         "kind": "api_key" if account.is_api_key else "chatgpt",
         "email": one_line(account.login.email) or None,
         "workspace": account.login.workspace or None,
-        "plan": one_line((quota and quota.plan) or account.login.plan) or None,
+        "plan": one_line(account.state.plan or account.login.plan) or None,
         "state": state.value,
-        "detail": one_line(describe(account, now)),
+        "detail": one_line(describe(account, now) + exceptions),
         "back_at": choosing.back_at(account, now) if state in choosing.LIMITED else None,
         "enabled": account.enabled,
         "priority": account.priority,
         "ceiling": account.ceiling,
         "allow_paid": account.allow_paid,
+        "folders": list(account.folders),
         "has_credits": account.has_credits,
-        "windows": [
-            {"label": w.label, "minutes": w.minutes, "used_percent": w.used_percent, "reset_at": w.reset_at}
-            for w in sorted(account.windows(now), key=lambda window: window.minutes or 0)
-        ],
-        "benched_models": [
-            one_line(m) for m, cooldown in account.state.model_cooldowns.items() if now < cooldown.until
-        ],
+        "credit_balance": one_line(credits.label) or None if credits else None,
+        "reset_credits": account.state.reset_credits,
+        "windows": next((limit["windows"] for limit in limits if limit["id"] == GENERAL), []),
+        "limits": limits,
+        "benched_models": benched,
         "checked_at": account.state.checked_at or None,
     }
+
+
+def _limits(account: Account, now: float) -> list[dict[str, Any]]:
+    """The general one first."""
+    return [
+        {
+            "id": one_line(key),
+            "name": _name(key, limit),
+            "models": sorted(map(one_line, limit.models or filter(None, [limit.label.lower()]))),
+            "blocks": _blocks(account, limit, now),
+            "windows": [
+                {
+                    "title": w.label if key == GENERAL else f"{_name(key, limit)} {w.label}".removesuffix(" quota"),
+                    "label": w.label,
+                    "minutes": w.minutes,
+                    "used_percent": w.used_percent,
+                    "reset_at": w.reset_at,
+                }
+                for w in sorted(limit.open_windows(now), key=lambda window: window.minutes or 0)
+            ],
+        }
+        for key, limit in sorted(account.state.limits.items(), key=lambda pair: pair[0] != GENERAL)
+        if key not in (ACCESS, CREDITS) and (limit.open_windows(now) or limit.label or _blocks(account, limit, now))
+    ]
+
+
+def _name(key: str, limit: Limit) -> str:
+    return one_line(limit.label or ", ".join(sorted(limit.models)) or key, 60)
+
+
+def _blocks(account: Account, limit: Limit, now: float) -> bool:
+    return bool(limit.cooling(now)) or limit.used(now) >= account.ceiling

@@ -4,17 +4,19 @@ import contextlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 import platformdirs
 
-from mitmcodex.accounts.account import Account, AccountState, Pin
+from mitmcodex.accounts import migration
+from mitmcodex.accounts.account import Account, Pin
+from mitmcodex.accounts.limits import AccountState
 from mitmcodex.accounts.login import Login
 
-VERSION = 1
+VERSION = 2
 PIN_LIFETIME = 7 * 24 * 3600
 
 _SCHEMA = (
@@ -27,17 +29,32 @@ _SCHEMA = (
         ceiling REAL NOT NULL,
         allow_paid INTEGER NOT NULL,
         dead TEXT,
-        standing TEXT NOT NULL DEFAULT '{}'
+        standing TEXT NOT NULL DEFAULT '{}',
+        folders TEXT NOT NULL DEFAULT '[]'
     )""",
     "CREATE TABLE pins (session TEXT PRIMARY KEY, used_at REAL NOT NULL, pin TEXT NOT NULL)",
     "CREATE INDEX pins_by_age ON pins (used_at)",
-    f"PRAGMA user_version = {VERSION}",
 )
 _SETTINGS = ("enabled", "priority", "ceiling", "allow_paid")
+_READ_WAIT = 2.0
+_ROW = tuple[str, str, int, int, float, int, str | None, str, str]
 
 
 class StoreError(Exception):
     """The message names the cause and the way out."""
+
+
+class StoreBusy(StoreError):
+    """Another writer has it for now."""
+
+
+def no_such_account(name: str, names: Iterable[str]) -> StoreError:
+    return StoreError(f"There is no account {name!r}. The pool has: {', '.join(names) or 'none'}.")
+
+
+def lost(path: Path, how: str) -> StoreError:
+    advice = "Restore it from a backup or add the accounts again. To use Codex's own login, set codex_pool=false."
+    return StoreError(f"The account store {path} {how}. {advice}")
 
 
 def default_path() -> Path:
@@ -46,23 +63,30 @@ def default_path() -> Path:
 
 
 class Store:
-    def __init__(self, path: Path, wait: float = 10.0, durable: bool = True, read_only: bool = False) -> None:
-        """Opens the store, and creates it if needed unless `read_only`.
+    def __init__(
+        self, path: Path, wait: float = 10.0, durable: bool = True, read_only: bool = False, create: bool = True
+    ) -> None:
+        """Opens the store. Without `create`, a file of no bytes is a store that was lost, and not a new one.
 
         `wait` is how long to wait for another writer. Without `durable`, a commit survives kill -9
-        but not a power cut, and never waits for the disk.
+        but not a power cut, and never waits for the disk. With `read_only`, it works on a copy in memory.
         """
-        self.path = path
+        self.path, self.wait = path, wait
+        create = create and not read_only
         with self._explained():
-            path.stat() if read_only else _create_private(path)
-            self._db = sqlite3.connect(path, timeout=max(wait, 2.0), isolation_level=None)
+            _create_private(path) if create else path.stat()
+            self._db = sqlite3.connect(path, timeout=_READ_WAIT, isolation_level=None)
         try:
             with self._explained():
-                version = self._readable_version()
+                if self._readable_version() == 0 and not create and not path.stat().st_size:
+                    raise lost(path, "is empty")
                 if read_only:
-                    self._db.execute("PRAGMA query_only = ON")
-                else:
-                    self._prepare(version, wait, durable)
+                    with contextlib.closing(self._db) as file:
+                        self._db = sqlite3.connect(":memory:", isolation_level=None)
+                        file.backup(self._db)
+                self._upgrade()
+                if not read_only:
+                    self._prepare(durable)
         except StoreError:
             self.close()
             raise
@@ -83,17 +107,14 @@ class Store:
 
     def accounts(self) -> list[Account]:
         """In the order they were added."""
-        rows = self._query(f"SELECT name, login, {', '.join(_SETTINGS)}, dead, standing FROM accounts ORDER BY rowid")
+        columns = f"name, login, {', '.join(_SETTINGS)}, dead, standing, folders"
         with self._explained():
-            return [
-                Account(name, Login(json.loads(login)), bool(on), priority, ceiling, bool(paid), dead, _state(known))
-                for name, login, on, priority, ceiling, paid, dead, known in rows
-            ]
+            return [_account(row) for row in self._query(f"SELECT {columns} FROM accounts ORDER BY rowid")]
 
     def account(self, name: str) -> Account:
         accounts = {account.name: account for account in self.accounts()}
         if name not in accounts:
-            raise StoreError(f"There is no account {name!r}. The pool has: {', '.join(accounts) or 'none'}.")
+            raise no_such_account(name, accounts)
         return accounts[name]
 
     def add(self, account: Account, replace: bool = False) -> None:
@@ -106,9 +127,9 @@ class Store:
                 raise StoreError(f"That account is already in the pool as {other!r}. Use that name, or remove it.")
             if name not in known.values():
                 settings = [getattr(account, setting) for setting in _SETTINGS]
-                columns = f"name, identity, login, {', '.join(_SETTINGS)}"
-                values = (name, login.identity, _encode(login), *settings)
-                self._db.execute(f"INSERT INTO accounts ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+                columns = f"name, identity, login, folders, {', '.join(_SETTINGS)}"
+                values = (name, login.identity, _encode(login), json.dumps(account.folders), *settings)
+                self._db.execute(f"INSERT INTO accounts ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
                 return
             old = self.account(name)
             if login.identity not in known and not (old.is_api_key and login.api_key):
@@ -119,9 +140,10 @@ class Store:
             self._db.execute(update, (login.identity, _encode(login), name))
 
     def remove(self, name: str) -> None:
+        """It reads no row, so that a damaged one can be removed."""
         with self._writing():
-            self.account(name)
-            self._db.execute("DELETE FROM accounts WHERE name = ?", (name,))
+            if not self._db.execute("DELETE FROM accounts WHERE name = ?", (name,)).rowcount:
+                raise no_such_account(name, (str(row[0]) for row in self._query("SELECT name FROM accounts")))
         self._query("PRAGMA wal_checkpoint(TRUNCATE)")  # while a proxy runs, the log would keep the tokens
 
     def configure(self, name: str, **settings: float) -> None:
@@ -130,6 +152,12 @@ class Store:
             self.account(name)
             for setting, value in settings.items():
                 self._db.execute(f"UPDATE accounts SET {setting} = ? WHERE name = ?", (value, name))
+
+    def bind(self, name: str, folders: Iterable[str], replace: bool = False) -> None:
+        with self._writing():
+            old = self.account(name).folders
+            bound = list(dict.fromkeys([*(() if replace else old), *folders]))
+            self._db.execute("UPDATE accounts SET folders = ? WHERE name = ?", (json.dumps(bound), name))
 
     def replace_login(self, old: Login, new: Login, dead: str | None = None) -> None:
         """Does nothing if the user has logged in again, or removed the account, since `old` was read."""
@@ -148,7 +176,7 @@ class Store:
     def pin(self, session: str | None, now: float) -> Pin | None:
         """The session's pin. Without a session, the pin that was used last."""
         which, values = ("session = ? AND", [session]) if session else ("", [])
-        query = f"SELECT pin FROM pins WHERE {which} used_at >= ? ORDER BY used_at DESC LIMIT 1"
+        query = f"SELECT CAST(pin AS TEXT) FROM pins WHERE {which} used_at >= ? ORDER BY used_at DESC LIMIT 1"
         rows = self._query(query, *values, now - PIN_LIFETIME)
         with self._explained():
             return msgspec.json.decode(rows[0][0], type=Pin) if rows else None
@@ -159,21 +187,27 @@ class Store:
             raise StoreError(f"{self.path} was written by a newer mitmcodex (format {version}). Upgrade mitmcodex.")
         return version
 
-    def _prepare(self, version: int, wait: float, durable: bool) -> None:
-        if version == 0:
-            with self._writing():
-                if self._query("PRAGMA user_version")[0][0] == 0:  # another process may have been quicker
-                    if self._query("SELECT 1 FROM sqlite_master"):
-                        raise sqlite3.DatabaseError("it belongs to another program")
-                    for statement in _SCHEMA:
-                        self._db.execute(statement)
+    def _upgrade(self) -> None:
+        if self._readable_version() == VERSION:
+            return
+        with self._writing(max(self.wait, _READ_WAIT)):
+            version = self._readable_version()  # another process may have been quicker
+            if version == 0:
+                if self._query("SELECT 1 FROM sqlite_master"):
+                    raise sqlite3.DatabaseError("it belongs to another program")
+                for statement in _SCHEMA:
+                    self._db.execute(statement)
+            elif version == 1:
+                migration.from_format_1(self._db)
+            self._db.execute(f"PRAGMA user_version = {VERSION}")
+
+    def _prepare(self, durable: bool) -> None:
         if self.path.stat().st_mode & 0o077:  # as after a copy from a backup
             self.path.chmod(0o600)
         if self._query("PRAGMA journal_mode")[0][0] != "wal":
             with contextlib.suppress(sqlite3.OperationalError):  # busy: the next to open it switches
                 self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-        self._db.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}")
         self._db.execute("PRAGMA secure_delete = ON")
 
     def _query(self, statement: str, *values: object) -> list[Any]:
@@ -181,9 +215,14 @@ class Store:
             return self._db.execute(statement, values).fetchall()
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _writing(self, wait: float | None = None) -> Iterator[None]:
+        """Only a writer is impatient. A reader is held up for moments, as while another process closes the store."""
         with self._explained():
-            self._db.execute("BEGIN IMMEDIATE")  # a plain BEGIN fails at once if another writer gets in first
+            self._db.execute(f"PRAGMA busy_timeout = {int((wait or self.wait) * 1000)}")
+            try:
+                self._db.execute("BEGIN IMMEDIATE")  # a plain BEGIN fails at once if another writer gets in first
+            finally:
+                self._db.execute(f"PRAGMA busy_timeout = {int(_READ_WAIT * 1000)}")
             with self._db:
                 yield
 
@@ -192,8 +231,10 @@ class Store:
         try:
             yield
         except (OSError, sqlite3.OperationalError) as error:
+            if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+                raise StoreBusy(f"Another program holds the account store {self.path}. Close it, and retry.") from None
             reason = getattr(error, "strerror", None) or error
-            advice = "Check the disk's space, the file's permissions, and that no other program holds it."
+            advice = "Check the disk's space and the file's permissions."
             raise StoreError(f"Cannot use the account store {self.path}: {reason}. {advice}") from None
         except (sqlite3.DatabaseError, ValueError, msgspec.DecodeError) as error:
             advice = "Restore it from a backup, or move it away and add the accounts again."
@@ -218,5 +259,13 @@ def _json(record: AccountState | Pin) -> str:
     return msgspec.json.encode(record).decode()
 
 
-def _state(stored: str) -> AccountState:
-    return msgspec.json.decode(stored, type=AccountState)
+def _account(row: tuple[object, ...]) -> Account:
+    """SQLite lets any column hold any type."""
+    try:
+        name, login, on, priority, ceiling, paid, dead, known, folders = msgspec.convert(row, _ROW)
+        if not isinstance(document := json.loads(login), dict) or not Login(document).bearer:
+            raise ValueError("it has no login")
+        state, bound = msgspec.json.decode(known, type=AccountState), msgspec.convert(json.loads(folders), list[str])
+    except (ValueError, msgspec.DecodeError) as error:
+        raise ValueError(f"the row of {row[0]!r} is damaged ({error}); `accounts remove` deletes it") from None
+    return Account(name, Login(document), bool(on), priority, ceiling, bool(paid), dead, state, tuple(bound))

@@ -2,19 +2,22 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import attrs
 from cachetools import LRUCache
 
-from mitmcodex.accounts.account import Account, AccountState, Pin
+from mitmcodex.accounts.account import Account, Pin
+from mitmcodex.accounts.limits import AccountState
 from mitmcodex.accounts.login import Login
-from mitmcodex.accounts.store import PIN_LIFETIME, Store, StoreError
+from mitmcodex.accounts.store import PIN_LIFETIME, Store, StoreBusy, StoreError, lost
 
 logger = logging.getLogger(__name__)
 
 _CACHED_PINS = 1024
+_BUSY_IS_NORMAL = 30.0
 
 
 @attrs.define(repr=False)
@@ -30,6 +33,7 @@ class StoreCache:
     _unsaved_pins: dict[str, Pin] = attrs.field(factory=dict)
     _read_pins: LRUCache[str, Pin | None] = attrs.field(factory=lambda: LRUCache(_CACHED_PINS))
     _warned: bool = False
+    _failing_since: float | None = None
 
     def accounts(self) -> list[Account]:
         """Raises `StoreError`: an unreadable pool must not pass for an empty one."""
@@ -41,14 +45,18 @@ class StoreCache:
         self._save()
         return list(self._accounts.values())
 
+    def known(self) -> list[Account]:
+        """The same in the middle of a turn, which the store's trouble must not break."""
+        with contextlib.suppress(StoreError):
+            self.accounts()
+        return list(self._accounts.values())
+
     def get(self, name: str | None) -> Account | None:
         return self._accounts.get(name or "")
 
     def amend(self, name: str, change: Callable[[AccountState], AccountState]) -> None:
-        with contextlib.suppress(StoreError):
-            self.accounts()  # another process may have learned something since
-        if account := self.get(name):
-            state = change(account.state)
+        self.known()  # another process may have learned something since
+        if (account := self.get(name)) and (state := change(account.state)) != account.state:
             self._accounts[name] = attrs.evolve(account, state=state)
             self._unsaved_states[name] = state
             self._save()
@@ -73,10 +81,11 @@ class StoreCache:
         self._save()
 
     def close(self) -> None:
-        self._save()
         if self._store:
+            self._store.wait = 1.0
+            self._save()
             self._store.close()
-        self._store, self._inode, self._revision, self._accounts = None, None, None, {}
+        self._store, self._inode, self._revision = None, None, None
 
     def _with_unsaved(self, stored: Account) -> Account:
         """Unless another proxy has saved newer figures in the meantime."""
@@ -89,15 +98,18 @@ class StoreCache:
     def _follow_file(self) -> None:
         """The store may appear, or be deleted and made again, while the proxy runs."""
         try:
-            inode = self.path.stat().st_ino
+            found = self.path.stat()
         except (FileNotFoundError, NotADirectoryError):
-            inode = None
+            if self._accounts:
+                raise lost(self.path, "has vanished") from None
+            return
         except OSError as error:
             raise StoreError(f"Cannot use the account store {self.path}: {error.strerror}.") from None
-        if inode != self._inode:
+        if self._accounts and not found.st_size:
+            raise lost(self.path, "is empty")
+        if found.st_ino != self._inode:
             self.close()
-            self._store = None if inode is None else Store(self.path, wait=0, durable=False)
-            self._inode = inode
+            self._store, self._inode = Store(self.path, wait=0, durable=False, create=False), found.st_ino
 
     def _save(self) -> None:
         if not (self._store and (self._unsaved_states or self._unsaved_pins)):
@@ -105,9 +117,11 @@ class StoreCache:
         try:
             self._store.save(self._unsaved_states, self._unsaved_pins)
         except StoreError as error:
-            if not self._warned:
+            self._failing_since = self._failing_since or time.monotonic()
+            is_brief = isinstance(error, StoreBusy) and time.monotonic() - self._failing_since < _BUSY_IS_NORMAL
+            if not (self._warned or is_brief):
                 logger.warning(f"{error} Quota and pins are kept in memory until it works again.")
-            self._warned = True
+                self._warned = True
         else:
             self._read_pins.update(self._unsaved_pins)
-            self._unsaved_states, self._unsaved_pins, self._warned = {}, {}, False
+            self._unsaved_states, self._unsaved_pins, self._warned, self._failing_since = {}, {}, False, None

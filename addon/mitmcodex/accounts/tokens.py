@@ -4,52 +4,104 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import attrs
 
+from mitmcodex.accounts import refusals, retry
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
-from mitmcodex.accounts.refresh import DeadLogin, Refresher, RefreshFailed
+from mitmcodex.accounts.refresh import DeadLogin, Refresher, RefreshFailed, TokenServerBusy, TokenServerUnreachable
+from mitmcodex.pipeline.interfaces import Send
+from mitmcodex.protocol import errors
+from mitmcodex.protocol.answer import Download
+from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.limits import MB
+from mitmcodex.protocol.request import Request
 
 logger = logging.getLogger(__name__)
 
 REFRESH_AHEAD = 300.0
 _PATIENCE = 3.0
 _PAUSE_AFTER_FAILURE = 30.0
+_REDIAL = 1.0
 # Not the loop's own pool, where a refresh could queue behind slow plugins.
 _threads = ThreadPoolExecutor(thread_name_prefix="mitmcodex-refresh")
 
 
 @attrs.define
 class Tokens:
-    """`current` and `after` raise `DeadLogin` or `RefreshFailed`."""
+    """Its methods raise `DeadLogin` and `RefreshFailed`, besides `Failure`."""
 
-    refresher: Refresher
+    refresher: Refresher = attrs.field(init=False)
+    reconnect: float = 0.0
+    """How long to keep dialling a token server that cannot be reached."""
     _under_way: dict[tuple[str, str], asyncio.Future[Login]] = attrs.field(factory=dict, repr=False)
     _futile_until: dict[tuple[str, str], float] = attrs.field(factory=dict)
     _paused_until: dict[str, float] = attrs.field(factory=dict)
 
-    async def current(self, account: Account) -> Login:
+    async def authorized[T](self, account: Account, route: str, use: Callable[[Credentials], Awaitable[T]]) -> T:
+        """Call `use`, and after a 401 once more, with a new token."""
+        login, key = await self._current(account), (account.name, route)
+        try:
+            return await use(account.credentials(login))
+        except Failure as failure:
+            is_futile = time.monotonic() < self._futile_until.get(key, 0)
+            if account.is_api_key or is_futile or not refusals.blames_token(failure):
+                raise
+        try:
+            return await use(account.credentials(await self._after(account, login)))
+        except Failure as failure:
+            if failure.status == 401:  # the token was brand new, so another refresh would only risk the login
+                self._futile_until[key] = time.monotonic() + REFRESH_AHEAD
+            raise
+
+    async def fetch(self, account: Account, request: Request, send: Send[Download]) -> Download:
+        """The same for a route whose refusals are responses."""
+
+        async def use(credentials: Credentials) -> Download:
+            download = await send(request, credentials)
+            if download.status == 401:
+                raise errors.from_response(401, download.headers, await download.read(MB))
+            return download
+
+        try:
+            return await self.authorized(account, request.route.name, use)
+        except Failure as failure:
+            if failure.status != 401:
+                raise
+            return Download.of(401, failure.http_headers, failure.as_body())
+
+    async def _current(self, account: Account) -> Login:
         login = account.login
         if not login.has_expired(within=REFRESH_AHEAD):
             return login
         if login.has_expired():
-            return await self.after(account, login, reason="proactive_expiry")
+            return await self._after(account, login, reason="proactive_expiry")
         if time.monotonic() >= self._paused_until.get(account.name, 0):
             with contextlib.suppress(RefreshFailed, TimeoutError):  # the old token still works
                 async with asyncio.timeout(_PATIENCE):
-                    return await self.after(account, login, reason="proactive_expiry")
+                    return await self._renew(account, login, reason="proactive_expiry")
         return login
 
-    def note_futile(self, account: Account, route: str) -> None:
-        """The route refused a token that was brand new, so another refresh would only risk the login."""
-        self._futile_until[account.name, route] = time.monotonic() + REFRESH_AHEAD
+    async def _after(self, account: Account, stale: Login, reason: str = "") -> Login:
+        """Rides out the token server's short troubles, and the network's long ones."""
+        deadline, pauses = time.monotonic() + self.reconnect, list(retry.BACKOFF)
+        while True:
+            try:
+                return await self._renew(account, stale, reason)
+            except TokenServerUnreachable as error:
+                if time.monotonic() >= deadline:
+                    raise errors.unreachable(f"{error}. Check the network and codex_token_url.") from None
+                await asyncio.sleep(_REDIAL)
+            except TokenServerBusy:
+                if not pauses:
+                    raise
+                await asyncio.sleep(pauses.pop(0))
 
-    def is_futile(self, account: Account, route: str) -> bool:
-        return time.monotonic() < self._futile_until.get((account.name, route), 0)
-
-    async def after(self, account: Account, stale: Login, reason: str = "") -> Login:
+    async def _renew(self, account: Account, stale: Login, reason: str) -> Login:
         key = (account.name, stale.bearer)
         if key not in self._under_way:
             loop = asyncio.get_running_loop()
@@ -63,6 +115,6 @@ class Tokens:
         error = self._under_way.pop(key).exception()
         if isinstance(error, DeadLogin):
             logger.warning(f"The login of {account.name} is dead ({error}). Run: {account.mending}")
-        elif error:
+        elif error and time.monotonic() >= self._paused_until.get(account.name, 0):
             self._paused_until[account.name] = time.monotonic() + _PAUSE_AFTER_FAILURE
             logger.warning(f"Could not refresh {account.name}: {error}.")

@@ -11,6 +11,7 @@ from typing import Any
 from mitmcodex.protocol import events, jsontext
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import JSON, TURN_STATE
+from mitmcodex.protocol.quota import is_quota_header, number
 from mitmcodex.protocol.text import one_line, size_text
 
 USAGE_LIMIT = "usage_limit_reached"
@@ -27,6 +28,7 @@ _STATUS_OF_CODE = {
     UNKNOWN_PARENT: 400,
     "inference_hook_denied": 403,
     "model_not_found": 404,
+    "credit_balance_exhausted": 429,
     "insufficient_quota": 429,
     "rate_limit_exceeded": 429,
     "usage_not_included": 429,
@@ -53,6 +55,8 @@ class Failure(Exception):
         self.status = status
         self.error = dict(error)
         self.headers = dict(headers or {})
+        self.has_status = True
+        """False if it came inside a 200 with a code that is not known, so that `status` is a guess."""
         self.stream = stream
         """The backend's own events, when they end in a `response.failed` that the client can have as it is."""
 
@@ -155,13 +159,16 @@ def from_event(event: Event, before: Sequence[Event] = ()) -> Failure:
     if event.type == events.FAILED:
         error = _normalize(jsontext.as_object(document.get("response")).get("error"))
     else:
-        flat = {key: value for key, value in document.items() if key in ("code", "message", "param")}
+        flat = {key: value for key, value in document.items() if key in ("code", "message", "param", "detail")}
         error = _normalize(document.get("error") or flat)
-    status = document.get("status")
-    if not isinstance(status, int) or not 400 <= status < 600:
-        status = _status_of(error.get("code") or "", error["type"])
+    given = (int(number(document.get(key)) or 0) for key in ("status", "status_code"))
+    code = error.get("code") or ""
+    status = next((status for status in given if 400 <= status < 600), None) or _status_of(code, error["type"])
     headers = {name.lower(): str(value) for name, value in jsontext.as_object(document.get("headers")).items()}
-    return Failure(status, error, explaining(headers), [*before, event] if event.type == events.FAILED else ())
+    stream = [*before, event] if event.type == events.FAILED else ()
+    refusal = Failure(status or (400 if code else 502), error, explaining(headers), stream)
+    refusal.has_status = status is not None
+    return refusal
 
 
 def explaining(headers: Mapping[str, str]) -> dict[str, str]:
@@ -169,18 +176,19 @@ def explaining(headers: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in headers.items()
-        if name in ("retry-after", "x-request-id", "cf-ray") or (name.startswith("x-codex-") and name != TURN_STATE)
+        if name in ("retry-after", "x-request-id", "cf-ray") or is_quota_header(name) or (name.startswith("x-codex-") and name != TURN_STATE)
     }
 
 
-def _status_of(code: str, kind: str) -> int:
-    """A code that does not sound like the server's trouble is a verdict on the request, and no retry will change it."""
+def _status_of(code: str, kind: str) -> int | None:
     known = _STATUS_OF_CODE.get(code) or _STATUS_OF_CODE.get(kind)
-    return known or (502 if not code or _SERVER_TROUBLE.search(f"{code} {kind}") else 400)
+    return known or (502 if _SERVER_TROUBLE.search(f"{code} {kind}") else None)
 
 
 def _normalize(given: object) -> dict[str, Any]:
     error = dict(given) if isinstance(given, dict) else {"message": given}
+    while inner := jsontext.as_object(error.get("error") or error.get("detail")):  # gateways wrap what they pass on
+        error = {key: value for key, value in error.items() if key not in ("error", "detail")} | inner
     if not isinstance(error.get("message"), str):
         error["message"] = one_line(jsontext.dumps(given).decode()) if given else "The backend gave no reason."
     if error.get("code") is not None:

@@ -1,7 +1,7 @@
 """An account's quota, as response headers, events and the usage endpoint report it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -10,13 +10,15 @@ import attrs
 from mitmcodex.protocol import events
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import Headers
-from mitmcodex.protocol.jsontext import as_object, as_text
+from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 
 GENERAL = "codex"
+SPEND = "spend"
+_PLANS_OWN = "premium"  # what paid plans call the general limit
 _SLOTS = ("primary", "secondary")
 _WINDOW = ("used-percent", "window-minutes", "reset-at")
 _CREDITS = ("has-credits", "unlimited", "balance")
-_HEADER_ENDINGS = (*_WINDOW, *_CREDITS, "plan-type")
+_HEADER_ENDINGS = (*_WINDOW, *_CREDITS, "plan-type", "limit-name")
 
 
 @attrs.frozen
@@ -51,6 +53,9 @@ class Quota:
     plan: str | None = None
     limit: str = GENERAL
     """Some models have an extra limit of their own."""
+    label: str = ""
+    reached: bool | None = None
+    """Only the usage route says so."""
 
     @property
     def windows(self) -> list[Window]:
@@ -60,35 +65,19 @@ class Quota:
     def has_credits(self) -> bool:
         return self.credits is not None and (self.credits.has_credits or self.credits.unlimited)
 
-    def just_under_full(self) -> "Quota":
-        primary, secondary = (
-            w and attrs.evolve(w, used_percent=min(w.used_percent, 99.9)) for w in (self.primary, self.secondary)
-        )
-        return attrs.evolve(self, primary=primary, secondary=secondary)
-
     @classmethod
-    def all_in(cls, headers: Headers) -> tuple["Quota", ...]:
-        """The general limit and any extra ones."""
-        return _from_headers(tuple([pair for pair in headers.items() if pair[0].endswith(_HEADER_ENDINGS)]))
-
-    @classmethod
-    def from_headers(cls, headers: Headers) -> "Quota | None":
-        return next((quota for quota in cls.all_in(headers) if quota.limit == GENERAL), None)
+    def all_in(cls, headers: Headers, active: str | None = None) -> tuple["Quota", ...]:
+        """Every limit that the headers give. The plain ones describe the active limit."""
+        given = tuple([pair for pair in headers.items() if is_quota_header(pair[0])])
+        return _from_headers(given, active or active_limit(headers) or GENERAL)
 
     @classmethod
     def from_event(cls, event: Event) -> "Quota":
         data = event.json()
         given = (as_object(as_object(data.get("rate_limits")).get(slot)) for slot in _SLOTS)
         primary, secondary = (_window(*map(w.get, ("used_percent", "window_minutes", "reset_at"))) for w in given)
-        plan, limit = as_text(data.get("plan_type")), as_text(data.get("metered_limit_name"))
+        plan, limit = as_text(data.get("plan_type")), _limit_id(data.get("metered_limit_name") or data.get("limit_name"))
         return cls(primary, secondary, _credits(as_object(data.get("credits"))), plan or None, limit or GENERAL)
-
-    @classmethod
-    def from_usage(cls, usage: Mapping[str, Any], now: float) -> "Quota":
-        given = (as_object(as_object(usage.get("rate_limit")).get(f"{slot}_window")) for slot in _SLOTS)
-        primary, secondary = (_usage_window(window, now) for window in given)
-        plan = as_text(usage.get("plan_type")) or None
-        return cls(primary, secondary, _credits(as_object(usage.get("credits"))), plan)
 
     @cached_property
     def event(self) -> Event:
@@ -107,17 +96,81 @@ class Quota:
         return Event.make(events.RATE_LIMITS, rate_limits=limits, **{k: v for k, v in optional.items() if v})
 
 
+@attrs.frozen
+class UsageReport:
+    """The usage route's reply, any part of which may be null."""
+
+    quotas: tuple[Quota, ...]
+    reset_credits: int | None
+
+    @classmethod
+    def read(cls, usage: Mapping[str, Any], now: float) -> "UsageReport | None":
+        """None if it tells of no limit."""
+        given = as_object(usage.get("credits"))
+        credits = _credits({"has_credits": False} if given.get("overage_limit_reached") else given)
+        base = Quota(credits=credits, plan=as_text(usage.get("plan_type")) or None)
+        general = as_object(usage.get("rate_limit"))
+        if not general and usage.get("rate_limit_reached_type"):
+            general = {"limit_reached": True}
+        quotas = [_usage_quota(base, GENERAL, "", general, now)]
+        for extra in map(as_object, as_list(usage.get("additional_rate_limits"))):
+            label = as_text(extra.get("limit_name"))
+            if (limit := _limit_id(extra.get("metered_feature") or label)) not in ("", GENERAL):
+                quotas.append(_usage_quota(base, limit, label, as_object(extra.get("rate_limit")), now))
+        spend = as_object(usage.get("spend_control"))
+        if spend.get("reached") or spend.get("individual_limit"):
+            limits = {"limit_reached": spend.get("reached"), "primary_window": spend.get("individual_limit")}
+            quotas.append(_usage_quota(Quota(), SPEND, "", limits, now))
+        resets = number(as_object(usage.get("rate_limit_reset_credits")).get("available_count"))
+        tells = any(quota.windows or quota.reached is not None for quota in quotas)
+        return cls(tuple(quotas), None if resets is None else int(resets)) if tells else None
+
+
+def is_quota_header(name: str) -> bool:
+    return name.endswith(_HEADER_ENDINGS)
+
+
+def named_limit(headers: Headers) -> str:
+    return _limit_id(headers.get("x-codex-active-limit"))
+
+
+def active_limit(headers: Headers, known: Container[str] = ()) -> str | None:
+    """The limit that the request drew on. A name that is not an extra limit's is a plan's for the general one."""
+    if not (name := named_limit(headers)):
+        return None
+    family = f"x-{name.replace('_', '-')}"
+    has_family = any(f"{family}-{slot}-used-percent" in headers for slot in _SLOTS)
+    return name if has_family or name in known or name.startswith(f"{GENERAL}_") else GENERAL
+
+
+def _limit_id(given: object) -> str:
+    name = as_text(given).strip().lower().replace("-", "_")
+    return GENERAL if name == _PLANS_OWN else name
+
+
 @lru_cache(maxsize=32)  # most turns move no figure
-def _from_headers(pairs: tuple[tuple[str, str], ...]) -> tuple[Quota, ...]:
+def _from_headers(pairs: tuple[tuple[str, str], ...], active: str) -> tuple[Quota, ...]:
     headers = dict(pairs)
     credits = _credits({key.replace("-", "_"): headers.get(f"x-codex-credits-{key}") for key in _CREDITS})
     plan = headers.get("x-codex-plan-type") or None
-    found = []
-    for prefix in dict.fromkeys(name.rsplit("-", 3)[0] for name in headers if name.endswith("-used-percent")):
+    found: dict[str, Quota] = {}
+    families = dict.fromkeys(name.rsplit("-", 3)[0] for name in headers if name.endswith("-used-percent"))
+    for prefix in sorted(families, key=lambda prefix: prefix != "x-codex"):  # a limit's own family has the last word
         primary, secondary = (_window(*(headers.get(f"{prefix}-{slot}-{key}") for key in _WINDOW)) for slot in _SLOTS)
+        limit = active if prefix == "x-codex" else _limit_id(prefix.removeprefix("x-"))
         if primary or secondary:
-            found.append(Quota(primary, secondary, credits, plan, prefix.removeprefix("x-").replace("-", "_")))
-    return tuple(found)
+            label = "" if limit == GENERAL else headers.get(f"{prefix}-limit-name", "")
+            found[limit] = Quota(primary, secondary, credits, plan, limit, label)
+    return tuple(found.values())
+
+
+def _usage_quota(base: Quota, limit: str, label: str, given: Mapping[str, Any], now: float) -> Quota:
+    allowed, is_over = given.get("allowed"), given.get("limit_reached")
+    reached = None if allowed is None and is_over is None else allowed is False or is_over is True
+    most = 99.9 if reached is False and not base.has_credits else math.inf  # the route rounds up
+    windows = (_usage_window(as_object(given.get(f"{slot}_window")), now) for slot in _SLOTS)
+    primary, secondary = (w and attrs.evolve(w, used_percent=min(w.used_percent, most)) for w in windows)
+    return attrs.evolve(base, primary=primary, secondary=secondary, limit=limit, label=label, reached=reached)
 
 
 def number(value: object) -> float | None:
@@ -139,7 +192,9 @@ def _window(used: object, minutes: object, reset_at: object) -> Window | None:
 def _usage_window(window: Mapping[str, Any], now: float) -> Window | None:
     seconds, wait = number(window.get("limit_window_seconds")), number(window.get("reset_after_seconds"))
     reset_at = window.get("reset_at") or (wait and now + wait)
-    return _window(window.get("used_percent"), seconds and math.ceil(seconds / 60), reset_at)
+    left = number(window.get("remaining_percent"))
+    used = window.get("used_percent", None if left is None else 100 - left)
+    return _window(used, seconds and math.ceil(seconds / 60), reset_at)
 
 
 def _credits(given: Mapping[str, Any]) -> Credits | None:

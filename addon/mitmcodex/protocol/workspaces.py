@@ -32,6 +32,18 @@ def origins_in(reply: bytes) -> set[str]:
     return {origin_of(jsontext.as_text(account.get("workspace_backend_origin"))) for account in accounts} - {""}
 
 
+def routing_of(reply: bytes, workspace: str) -> str:
+    """The override that Codex would send as this workspace, or "" for none."""
+    accounts = map(jsontext.as_object, jsontext.as_list(jsontext.peek(reply).get("accounts")))
+    given = (jsontext.as_text(entry.get("account_routing_override")) for entry in accounts if entry.get("id") == workspace)
+    return constraint(next(given, ""))
+
+
+def constraint(given: str) -> str:
+    """A region's name that can go in a header, or "" for none."""
+    return given if re.fullmatch(r"[\w-]+", given, re.ASCII) and given.lower() != "no_constraint" else ""
+
+
 def origin_of(url: str) -> str:
     """In one spelling, or "" for what is not a URL."""
     try:

@@ -1,0 +1,102 @@
+"""What a request belongs to: its conversation's pin, folders and model."""
+
+import time
+
+import attrs
+
+from mitmcodex.accounts.account import Pin
+from mitmcodex.accounts.login import digest
+from mitmcodex.accounts.store_cache import StoreCache
+from mitmcodex.conversation.turn import Turn
+from mitmcodex.protocol.items import folders_in
+from mitmcodex.protocol.jsontext import as_object, as_text
+from mitmcodex.protocol.request import Request
+
+_PIN_TOUCH_INTERVAL = 60.0
+_UNNAMED = "unnamed"
+"""Turns that name no session share a pin, for the prompt cache, and nothing else."""
+
+
+@attrs.define
+class Conversation:
+    store: StoreCache
+    session: str | None
+    """The key of its pin. With none, it follows the pin that any proxy used last."""
+    model: str
+    """What a cooldown for one model, or one sibling route, is filed under."""
+    folders: frozenset[str] = frozenset()
+    main_model: str = ""
+    _parent: Pin | None = None
+    _key: str | None = None
+
+    @classmethod
+    def of(cls, turn: Turn, store: StoreCache, latest: str | None, reads_folders: bool) -> "Conversation":
+        """A sibling call that names no session belongs to `latest`. A fork starts as its parent stands."""
+        request, now = turn.request, time.time()
+        session = session_of(turn) or latest
+        home = store.pin(session, now) if session else None
+        parent = None if home else _parent_pin(request, store, now)
+        known = (home or parent) if session != _UNNAMED else None
+        folders = (known.folders if known else frozenset()) | (_folders_of(request) if reads_folders else frozenset())
+        is_main = request.route.is_turn and not request.is_guardian and request.thread == request.session
+        main_model = turn.sent.model if is_main else known.model if known else ""
+        if session and home and known and (folders, main_model) != (home.folders, home.model):
+            store.set_pin(session, attrs.evolve(home, folders=folders, model=main_model))
+        return cls(store, session, model_of(turn), folders, main_model, parent)
+
+    def pin(self) -> Pin | None:
+        """A model that the conversation's account cannot serve gets a pin of its own, and the others stay at home."""
+        now = time.time()
+        self._key, pin = self.session, self.store.pin(self.session, now)
+        if not (self.session and pin):
+            return pin or self._parent
+        own = self.store.pin(key := f"{self.session} {digest(self.model)}", now)
+        home = self.store.get(pin.account)
+        if own or (home and any(limit.is_for(self.model) for limit in home.state.limits.values())):
+            self._key = key
+        return own or pin
+
+    def begin_on(self, account: str) -> None:
+        """Before the first answer, so that subagents start on the same account."""
+        if self.session and not self.store.pin(self.session, now := time.time()):
+            pin = attrs.evolve(self._parent or Pin(account, now), used_at=now)
+            self.store.set_pin(self.session, attrs.evolve(pin, folders=self.folders, model=self.main_model))
+
+    def settle_on(self, account: str, before: Pin, refused: frozenset[str]) -> bool:
+        """Note who served a turn that began with the pin `before`, and say whether the conversation moved."""
+        now = time.time()
+        is_same = account == before.account and refused == before.refused.get(account, frozenset())
+        if is_same and now - before.used_at < _PIN_TOUCH_INTERVAL:
+            return False
+        latest = self.pin() or before  # a subagent may have changed it, or a refusal its key
+        home = account if latest.account == before.account else latest.account  # a late answer undoes no move
+        refused |= latest.refused.get(account, frozenset())
+        learned = {**latest.refused, account: refused} if refused else latest.refused
+        moves = home != latest.account
+        if self.session and self._key:
+            if self._key != self.session and (main := self.store.pin(self.session, now)):  # it holds the folders
+                self.store.set_pin(self.session, attrs.evolve(main, used_at=now))
+            pin = attrs.evolve(latest, account=home, used_at=now, moved=latest.moved or moves, refused=learned)
+            self.store.set_pin(self._key, pin)
+        return moves
+
+
+def session_of(turn: Turn) -> str | None:
+    if session := turn.sent.session or turn.socket:
+        return digest(session)
+    return _UNNAMED if turn.sent.route.is_turn else None
+
+
+def model_of(turn: Turn) -> str:
+    route = turn.sent.route
+    return turn.sent.model if route.is_turn and turn.sent.model else route.name
+
+
+def _parent_pin(request: Request, store: StoreCache, now: float) -> Pin | None:
+    threads = (as_text(request.turn_metadata.get(key)) for key in ("forked_from_thread_id", "parent_thread_id"))
+    return next(filter(None, (store.pin(digest(thread), now) for thread in threads if thread)), None)
+
+
+def _folders_of(request: Request) -> frozenset[str]:
+    """Codex can be set to leave its context out. It then still names the repository."""
+    return frozenset(folders_in(request.items) or as_object(request.turn_metadata.get("workspaces")))

@@ -1,0 +1,157 @@
+"""An account's limits, and how each report changes them. No I/O.
+
+Everything that can stop an account is a `Limit` under an id: the general windows, a model's own or a reserve model's,
+the spend limit, the credits, and plain access. Headers, events, refusals and the usage route all write to this one
+table, and the newer report wins. So whatever one of them has shut, a later one can open.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from mitmcodex.protocol.quota import GENERAL, SPEND, Quota, UsageReport, Window
+
+ACCESS = "access"
+CREDITS = "credits"
+_OF_MODEL = "model:"
+_FRESH = 60.0
+"""Figures that have not moved are not worth a write for this long."""
+_REACHED_FOR = 600.0
+
+
+class Cooldown(msgspec.Struct, frozen=True):
+    """The backend refused a request, and the account sits out until `until` or a later report."""
+
+    until: float
+    reason: str
+    is_limit: bool = True
+    resets_at: int | None = None
+    """Only when the backend said so."""
+    is_doubt: bool = False
+    """A fault, or a refusal that is not understood. Others go first, but it is no reason to give up or to pay."""
+
+
+class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
+    windows: tuple[Window, ...] = ()
+    reached: bool = False
+    seen_at: float = 0.0
+    label: str = ""
+    """The backend's name for it, which is that of its model. For the credits, their balance."""
+    models: frozenset[str] = frozenset()
+    """Those that it was seen to govern."""
+    cooldown: Cooldown | None = None
+
+    def open_windows(self, now: float) -> list[Window]:
+        """Those that have not reset since they were seen."""
+        return [w for w in self.windows if now < (w.reset_at or self.seen_at + 60 * (w.minutes or 60))]
+
+    def used(self, now: float) -> float:
+        """The percentage of its fullest window."""
+        windows = self.open_windows(now)
+        if self.reached and len(windows) == len(self.windows) and now < self.seen_at + _REACHED_FOR:
+            return 100.0
+        return max((window.used_percent for window in windows), default=0.0)
+
+    def cooling(self, now: float) -> Cooldown | None:
+        return self.cooldown if self.cooldown and now < self.cooldown.until else None
+
+    def is_for(self, model: str) -> bool:
+        return model in self.models or (bool(model) and model.lower() == self.label.lower())
+
+
+class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the pool has learned of an account."""
+
+    limits: Mapping[str, Limit] = {}
+    plan: str | None = None
+    checked_at: float = 0.0
+    """When any figures last came."""
+    usage_at: float = 0.0
+    """When the usage route last answered. It alone tells of every limit."""
+    reset_credits: int | None = None
+    routing: str = ""
+    """Its workspace's routing override."""
+
+    def governing(self, model: str) -> dict[str, Limit]:
+        """A model that is metered on its own does not draw on the general windows."""
+        own = {key: limit for key, limit in self.limits.items() if key != CREDITS and limit.is_for(model)}
+        is_metered = any(limit.windows or limit.label for limit in own.values())
+        shared = (ACCESS, SPEND) if is_metered else (ACCESS, SPEND, GENERAL)
+        return {key: self.limits[key] for key in shared if key in self.limits} | own
+
+    def with_quotas(self, quotas: Iterable[Quota], now: float) -> "AccountState":
+        """A report that leaves out a limit, the credits or the plan does not say that they are gone."""
+        state = self
+        for quota in quotas:
+            if quota.windows or quota.reached is not None:
+                label = quota.label or state._limit(quota.limit).label
+                figures = {"windows": tuple(quota.windows), "reached": bool(quota.reached), "label": label}
+                state = state._with(quota.limit, now, **figures)
+            if quota.credits:
+                state = state._with(CREDITS, now, reached=not quota.has_credits, label=quota.credits.balance or "")
+            if quota.plan:
+                state = replace(state, plan=quota.plan)
+        return state if state == self else replace(state, checked_at=now)
+
+    def with_active(self, key: str, model: str) -> "AccountState":
+        """The backend named the limit that this model's request drew on."""
+        limits = {
+            other: limit if other == key or other.startswith(_OF_MODEL) else replace(limit, models=limit.models - {model})
+            for other, limit in self.limits.items()
+        }
+        if key != GENERAL:
+            limits[key] = replace(self._limit(key), models=self._limit(key).models | {model})
+        return replace(self, limits=limits)
+
+    def with_cooldown(self, key: str | None, model: str, cooldown: Cooldown, now: float) -> "AccountState":
+        """Without a key, it holds for the model alone. Either way, it holds for the model."""
+        state = self._with(key, now, cooldown=cooldown) if key else self
+        if key in state.governing(model):
+            return state
+        current = {k: limit for k, limit in state.limits.items() if not k.startswith(_OF_MODEL) or limit.cooling(now)}
+        return replace(state, limits=current)._with(_OF_MODEL + model, now, cooldown=cooldown, models=frozenset({model}))
+
+    def with_success(self, model: str, asked_at: float, was_probe: bool) -> "AccountState":
+        """It served, so earlier refusals are over. If it was thought full, the figures were old."""
+        lifted = {
+            key: replace(limit, cooldown=None, windows=(), reached=False) if was_probe else replace(limit, cooldown=None)
+            for key, limit in self.governing(model).items()
+            if limit.seen_at <= asked_at
+        }
+        return replace(self, limits={**self.limits, **lifted})
+
+    def with_usage(self, report: UsageReport, asked_at: float, now: float) -> "AccountState":
+        """It lifts all that was known when it was asked for.
+
+        Of a limit that it leaves out, only room is remembered: some replies do not list the reserve.
+        """
+        newer = {key: limit for key, limit in self.limits.items() if limit.seen_at > asked_at}
+        kept = {
+            key: replace(limit, cooldown=None)
+            if key == CREDITS or limit.used(now) < 100
+            else Limit(models=limit.models)
+            for key, limit in self.limits.items()
+            if key not in (ACCESS, GENERAL, SPEND) and not key.startswith(_OF_MODEL)
+        }
+        state = replace(self, limits=kept).with_quotas(report.quotas, now)
+        limits = {**state.limits, **newer}
+        return replace(state, limits=limits, checked_at=now, usage_at=now, reset_credits=report.reset_credits)
+
+    def without_cooldowns(self, *, only_doubts: bool = False) -> "AccountState":
+        lifted = {
+            key: replace(limit, cooldown=None)
+            for key, limit in self.limits.items()
+            if limit.cooldown and (limit.cooldown.is_doubt or not only_doubts)
+        }
+        return replace(self, limits={**self.limits, **lifted}) if lifted else self
+
+    def _limit(self, key: str) -> Limit:
+        return self.limits.get(key, Limit())
+
+    def _with(self, key: str, now: float, **fields: object) -> "AccountState":
+        old = self._limit(key)
+        new = replace(old, **fields)
+        if key in self.limits and new == old and now - old.seen_at < _FRESH:
+            return self
+        return replace(self, limits={**self.limits, key: replace(new, seen_at=now)})

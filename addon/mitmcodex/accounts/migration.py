@@ -1,0 +1,28 @@
+"""Bring a store of an earlier format up to date, inside the caller's transaction."""
+
+import sqlite3
+
+import msgspec
+
+from mitmcodex.accounts.limits import ACCESS, AccountState, Cooldown
+from mitmcodex.protocol.quota import GENERAL, Quota
+
+
+class _Format1(msgspec.Struct):
+    quota: Quota | None = None
+    checked_at: float = 0.0
+    bench: Cooldown | None = None
+    model_benches: dict[str, Cooldown] = {}
+
+
+def from_format_1(db: sqlite3.Connection) -> None:
+    """It had one quota and two kinds of cooldown, and no folders. Its pins read as they are."""
+    db.execute("ALTER TABLE accounts ADD COLUMN folders TEXT NOT NULL DEFAULT '[]'")
+    for name, standing in db.execute("SELECT name, CAST(standing AS TEXT) FROM accounts").fetchall():
+        old = msgspec.json.decode(standing, type=_Format1)
+        state = AccountState().with_quotas(filter(None, [old.quota]), old.checked_at)
+        for model, cooldown in old.model_benches.items():
+            state = state.with_cooldown(None, model, cooldown, 0.0)
+        if old.bench:
+            state = state.with_cooldown(GENERAL if old.bench.is_limit else ACCESS, "", old.bench, old.checked_at)
+        db.execute("UPDATE accounts SET standing = ? WHERE name = ?", (msgspec.json.encode(state).decode(), name))

@@ -1,0 +1,115 @@
+"""The routes that spend no quota, and belong to one account: they describe it, or their state is with it."""
+
+import time
+from collections.abc import Callable
+
+import attrs
+
+from mitmcodex.accounts import choosing, status
+from mitmcodex.accounts.account import Account
+from mitmcodex.accounts.origins import Origins
+from mitmcodex.accounts.quota_tracker import QuotaTracker
+from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
+from mitmcodex.accounts.retry import once
+from mitmcodex.accounts.tokens import Tokens
+from mitmcodex.conversation.turn import Turn
+from mitmcodex.pipeline.interfaces import Send
+from mitmcodex.protocol import errors, routes
+from mitmcodex.protocol.answer import Download
+from mitmcodex.protocol.headers import JSON, TURN_STATE
+from mitmcodex.protocol.jsontext import as_text, peek
+from mitmcodex.protocol.limits import MB
+from mitmcodex.protocol.routes import Owner
+
+# An API key has no windows. While one serves, Codex must not block input over its own login's limit.
+_USAGE_OF_A_KEY = b'{"plan_type":"unknown","rate_limit":{"allowed":true,"limit_reached":false}}'
+
+
+@attrs.frozen
+class SiblingCall:
+    tokens: Tokens
+    quota: QuotaTracker
+    origins: Origins
+    accounts: Callable[[], list[Account]]
+    pinned: str | None
+    turn: Turn
+    send: Send[Download]
+
+    async def run(self) -> Download | None:
+        """None if no account has the route: the API has none of them in the form that Codex reads."""
+        if self.turn.sent.route.owner is Owner.NEXT:
+            return await self._look_up()
+        if (account := self._owner()) is None:
+            return None
+        try:
+            download = await self._fetch_as(account)
+        except DeadLogin as error:
+            raise errors.stop(f"{account.name} needs a new login ({error}): run `{account.mending}`.") from None
+        except RefreshFailed as error:
+            raise status.unrefreshed(account.name, error) from None
+        if download.status == 401:
+            refusal = errors.from_response(401, download.headers, await download.read(MB))
+            raise status.in_the_backends_words({account.name: refusal}, is_turn=False)
+        if self.turn.sent.route.is_under(routes.RESET_CREDITS) and self.turn.sent.route.method == "POST":
+            self.quota.check([account])
+        if self.turn.sent.route.name != routes.FILES:
+            return download
+        body = await download.read(64 * MB)
+        self.origins.note(f"{routes.FILES}/{as_text(peek(body).get('file_id'))}", account.name)
+        return Download.of(download.status, download.headers, body)
+
+    def _owner(self) -> Account | None:
+        """Spent or not. An upload stays with the account that it began on."""
+        route, now = self.turn.sent.route, time.time()
+        is_shown = route.owner is Owner.SHOWN
+        issuers = self.origins.issuers("/".join(route.path.split("/")[:2]))
+        bound = self.origins.shown if is_shown else next(iter(issuers), None)
+        logins = [account for account in self.accounts() if account.enabled and not account.is_api_key]
+        if not logins:
+            return None
+        if owner := next((account for account in logins if account.name == (bound or self.pinned)), None):
+            return owner
+        if bound:
+            raise errors.stop(f"this belongs to {bound}, which cannot serve it, and no other account will do.")
+        return choosing.next_up(logins, now) or min(logins, key=lambda account: (bool(account.dead), -account.priority))
+
+    async def _look_up(self) -> Download | None:
+        """The model list or the usage, as the account that would serve the next turn sees it, or else a spent one."""
+        now, is_usage = time.time(), self.turn.sent.route.name == routes.USAGE
+        tried: set[str] = set()
+        last = None
+        while account := choosing.next_up([a for a in self.accounts() if a.name not in tried], now, "", self.pinned):
+            tried.add(account.name)
+            if account.is_api_key and is_usage:
+                self.origins.shown = account.name
+                return Download.of(200, JSON, _USAGE_OF_A_KEY)
+            if download := await self._look_up_as(account):
+                last = download
+                if choosing.next_up([a for a in self.accounts() if a.name == account.name], now):
+                    return download
+        for account in sorted(self.accounts(), key=lambda account: account.name != self.pinned):
+            if last is None and choosing.availability_of(account, now) in choosing.LIMITED + choosing.REFUSED:
+                last = await self._look_up_as(account)
+        return last
+
+    async def _look_up_as(self, account: Account) -> Download | None:
+        if account.is_api_key:
+            return None
+        asked_at = time.time()
+        try:
+            download = await self._fetch_as(account)
+        except (DeadLogin, RefreshFailed):
+            return None
+        body = await download.read(64 * MB)
+        if download.status in (401, 402, 403):
+            return None
+        if self.turn.sent.route.name == routes.USAGE:
+            self.quota.note_usage(account.name, body, asked_at)
+            self.origins.shown = account.name
+        return Download.of(download.status, download.headers, body)
+
+    async def _fetch_as(self, account: Account) -> Download:
+        request = self.turn.sent
+        if account.name not in self.origins.issuers(request.headers.get(TURN_STATE, "")):
+            request = request.without_header(TURN_STATE)
+        return await self.tokens.fetch(account, request, lambda sent, login: once(self.turn, sent, login, self.send))

@@ -14,6 +14,7 @@ import click
 from mitmcodex.captures import history
 from mitmcodex.launch.codex import CodexCommand, find_codex, loopback_exemption, refuse_shell_script
 from mitmcodex.launch.proxy import RunProxy
+from mitmcodex.protocol.text import printable
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127  # as a shell has them
 _TOKEN_NOTICE = (
@@ -25,6 +26,7 @@ _TOKEN_NOTICE = (
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-w", "--write", metavar="FILE", help="Keep the capture in this file. +FILE appends.")
 @click.option("--record", metavar="FILE", help="Keep a recording in this file. +FILE appends.")
+@click.option("--account", "accounts", multiple=True, metavar="NAME", help="Let only this account serve. Repeatable.")
 @click.option("--set", "options", multiple=True, metavar="OPTION=VALUE", help="An option for the proxy.")
 @click.option("-s", "--script", "scripts", multiple=True, metavar="FILE", help="Another mitmproxy addon.")
 @click.option("--log", type=click.Path(dir_okay=False, path_type=Path), help="Where the proxy's output goes.")
@@ -32,6 +34,7 @@ _TOKEN_NOTICE = (
 def run(
     record: str | None,
     write: str | None,
+    accounts: tuple[str, ...],
     options: tuple[str, ...],
     scripts: tuple[str, ...],
     log: Path | None,
@@ -47,6 +50,7 @@ def run(
     if codex := CodexCommand.find([name, *rest]):
         codex.refuse_bypass()
     arguments = [f"--set={option}" for option in options] + [f"--scripts={script}" for script in scripts]
+    arguments += [f"--set=codex_accounts={account}" for account in accounts]
     if record is not None:
         arguments.append(f"--set=codex_record={record}")
     proxy = RunProxy.start(arguments, write, log)
@@ -67,6 +71,8 @@ def run(
         status = _supervise([program, *rest], variables, proxy)
     finally:
         proxy_status = proxy.stop()
+    for line in proxy.said("Account "):
+        click.echo(printable(line), err=True)
     for line in proxy.said(history.CANNOT_WRITE):
         click.echo(f"Warning: {line}", err=True)
     if proxy_status:

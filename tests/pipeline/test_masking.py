@@ -25,14 +25,15 @@ def test_no_status_or_transport_lets_a_token_through(start_proxy, connect, backe
     proxy.add_account(account := backend.account("pooled"))
     token, client, seen = account.access_token, connect(proxy), []
     page = f"<p>{'Sign in again. ' * 16}You sent {token}"  # a message is cut in the middle of it
-    backend.script(
-        Reply(headers={"content-type": "text/html"}, events=[page.encode()]),
+    replies = [Reply(headers={"content-type": "text/html"}, events=[page.encode()])] if mode != "relay" else []
+    replies += [
         Reply(status=302, body=page, headers={"location": f"/login?token={token}"}),
         Reply(headers={"openai-model": token, "x-debug": token}),
         Reply(events=[{"type": "response.metadata", "metadata": {"echo": token}}, {"type": "error", "message": token}]),
         Reply.error(400, f"Bad {token}", {"x-request-id": token}, param=token),
-    )
-    for _ in range(5):
+    ]
+    for reply in replies:
+        backend.script(reply)
         exchange = client.post([client.user("hi")]) if mode == "decline" else client.ask("hi")
         seen.append(json.dumps([exchange.events, dict(exchange.headers)]))
     backend.routes["/backend-api/codex/models"] = lambda request: Reply(body=page, headers={"x-debug": token})

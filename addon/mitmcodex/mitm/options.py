@@ -30,7 +30,7 @@ _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "codex_pool": (bool, True, "Use the account pool. If false, or if it is empty, the client's own login is used."),
     "codex_accounts": (Sequence[str], [], "Only these accounts of the pool may serve."),
     "codex_client_token": (Optional[str], None, "Clients must send this as a bearer token or in x-mitmcodex-token."),
-    "codex_upstream_proxy": (Optional[str], None, "An HTTP proxy for reaching the upstreams and the token server."),
+    "codex_upstream_proxy": (Optional[str], None, "An HTTP or SOCKS5 proxy for the upstreams and the token server."),
     "codex_upstream_ca": (Optional[str], None, "A file of extra CA certificates to trust upstream."),
     "codex_max_body": (str, "128m", "The largest frame or request, after decompression and after rebuilding."),
     "codex_max_event": (str, "64m", "The largest event from the backend. A response may be four times that."),
@@ -187,9 +187,12 @@ def _host(given: str) -> str:
 def _url(name: str) -> str:
     """The value is not quoted back, since a proxy's URL may hold a password."""
     text: str = getattr(ctx.options, name).strip().rstrip("/")
+    is_proxy = name == "codex_upstream_proxy"
+    schemes = ("http", "https", "socks5", "socks5h") if is_proxy else ("http", "https")
     with contextlib.suppress(ValueError):
         url = urlsplit(text)
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and text.isascii():
-            if name == "codex_upstream_proxy" or not (url.username or url.query):
+        if url.scheme in schemes and url.hostname and url.port != 0 and text.isascii():
+            if is_proxy or not (url.username or url.query):
                 return text
-    raise OptionsError(f"{name} is not a plain http:// or https:// URL. Give one such as http://127.0.0.1:3128.")
+    kinds = " or ".join(f"{scheme}://" for scheme in schemes)
+    raise OptionsError(f"{name} is not a plain {kinds} URL. Give one such as http://127.0.0.1:3128.")

@@ -20,9 +20,21 @@ async def sdk(request, proxy, backend):
     assert {turn.account for turn in backend.turns} <= {"pooled" if request.param == "pool" else "key"}
 
 
-async def test_the_sdk_gets_its_answer_in_every_way_of_asking(sdk):
+class WithParts(Reply):
+    """The SDK's stream helper needs the event that opens a message's part, which Codex does without."""
+
+    def stream(self, *arguments):
+        for event in super().stream(*arguments):
+            yield event
+            if event["type"] == "response.output_item.added" and event["item"]["type"] == "message":
+                place = {"output_index": event["output_index"], "content_index": 0}
+                yield {"type": "response.content_part.added", **place, "part": {"type": "output_text", "text": ""}}
+
+
+async def test_the_sdk_gets_its_answer_in_every_way_of_asking(sdk, backend):
     asked = {"model": "gpt-5.5", "input": "hi"}
     answers = [await sdk.responses.create(**asked)]
+    backend.script(WithParts())
     async with sdk.responses.stream(**asked) as stream:
         answers.append(await stream.get_final_response())
     async with sdk.responses.connect() as connection:
@@ -85,6 +97,7 @@ def test_a_client_that_is_not_codex_is_kept_alive_by_comments(start_proxy, backe
 
 def test_a_socket_continues_a_response_that_the_api_has_stored(proxy, backend):
     with ScriptedClient(f"{proxy.url}/v1", backend.account("key", api_key=True).headers) as client:
+        del client.headers["thread-id"], client.headers["session-id"]  # as the Agents SDK sends none
         outer = client.ask("outer", store=None).last["response"]["id"]
         client.ask("an agent as a tool", store=None, previous_response_id=None)
         assert client.ask("back", store=None, previous_response_id=outer).error is None

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import io
 import logging
 import sys
 
@@ -9,6 +10,8 @@ import sys
 def before_imports() -> None:
     # httpx imports its command line, and with it rich and pygments, unless that fails.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # so that a pipe gets each line of the log at once
 
 
 def once_loaded() -> None:

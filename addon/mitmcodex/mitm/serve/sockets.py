@@ -148,6 +148,8 @@ class Session:
         self._running = None
         self.transcript.end(turn)
         if isinstance(ending, Failure):
+            if ending.stream and self._is_codex:  # a refusal inside a 200, whose headers Codex reads as well
+                self._unsent += frames.header_events(ending.headers)
             await self.send(list(ending.stream) or [ending.as_frame()])
         else:
             await self.send([ending if self._is_codex else turn.reply.with_output(ending)])

@@ -57,10 +57,8 @@ def say_base_url(source: str) -> None:
 
 
 def say(line: str, level: int = logging.INFO) -> None:
-    """Log a line that any console can encode, and that a pipe gets at once."""
+    """Log a line that any console can encode."""
     logger.log(level, _encodable(line))
-    if builtin.is_mitmdump():
-        sys.stdout.flush()
 
 
 def _encodable(text: str) -> str:

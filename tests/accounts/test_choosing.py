@@ -2,8 +2,9 @@ import attrs
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mitmcodex.accounts.account import Account, AccountState, Cooldown
+from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.choosing import back_at, choose
+from mitmcodex.accounts.limits import ACCESS, AccountState, Cooldown
 from mitmcodex.accounts.login import Login
 from mitmcodex.protocol.quota import Credits, Quota, Window
 
@@ -20,12 +21,16 @@ windows = st.none() | st.builds(
     Window, st.sampled_from([0, 50, 80, 100]), st.sampled_from([300, 10080]), st.integers(900, 2000)
 )
 cooldowns = st.builds(Cooldown, st.integers(900, 2000), st.just("why"), st.booleans())
-states = st.builds(
-    AccountState,
-    quota=st.none() | st.builds(Quota, windows, windows, st.builds(Credits, st.booleans())),
-    cooldown=mostly(None, cooldowns),
-    model_cooldowns=mostly({}, st.fixed_dictionaries({"big": cooldowns})),
-)
+
+
+def state_of(quota, general=None, for_big=None):
+    state = AccountState().with_quotas([quota], NOW)
+    state = state.with_cooldown(ACCESS, "", general, NOW) if general else state
+    return state.with_cooldown(None, "big", for_big, NOW) if for_big else state
+
+
+quotas = st.builds(Quota, windows, windows, st.builds(Credits, st.booleans()))
+states = st.builds(state_of, quotas, mostly(None, cooldowns), mostly(None, cooldowns))
 pools = st.lists(
     st.builds(
         Account,
@@ -45,7 +50,7 @@ models = st.sampled_from(["big", "small"])
 
 
 def used(account):
-    quota = account.state.quota or Quota()
+    quota = account.state.limit("codex")
     return 0 if account.login is KEY else max((w.used_percent for w in quota.windows if w.reset_at > NOW), default=0)
 
 
@@ -55,7 +60,8 @@ def costs_money(account):
 
 def may_serve(account, model):
     """The rules, said a second way."""
-    benched = any(b and b.until > NOW for b in (account.state.cooldown, account.state.model_cooldowns.get(model)))
+    limits = map(account.state.limit, (ACCESS, f"model:{model}"))
+    benched = any(limit.cooldown and limit.cooldown.until > NOW for limit in limits)
     keeps_reserve = account.ceiling == 100 or used(account) < account.ceiling
     can_pay = account.allow_paid and (account.login is KEY or account.has_credits)
     return (
@@ -70,7 +76,7 @@ def test_it_chooses_an_account_that_may_serve_whenever_there_is_one_and_the_pinn
     able = [account for account in pool if may_serve(account, model) and account.name not in tried]
     chosen = choose(pool, NOW, model, pinned, tried)
     assert chosen in able if able else chosen is None
-    if pinned in [account.name for account in able]:
+    if pinned in [account.name for account in able if costs_money(account) == costs_money(chosen)]:
         assert chosen.name == pinned
 
 
@@ -78,19 +84,19 @@ def test_it_chooses_an_account_that_may_serve_whenever_there_is_one_and_the_pinn
 def test_a_new_conversation_goes_by_priority_and_pays_last(pool, model):
     chosen = choose(pool, NOW, model)
     for other in (account for account in pool if may_serve(account, model)):
-        assert (chosen.priority, not costs_money(chosen)) >= (other.priority, not costs_money(other))
+        assert (not costs_money(chosen), chosen.priority) >= (not costs_money(other), other.priority)
 
 
 @given(st.lists(st.integers(1001, 9000), min_size=1, unique=True), st.booleans())
 def test_among_equals_the_fullest_window_that_resets_soonest_wins_in_either_slot(resets, swapped):
     def account(reset):
         pair = [Window(5, 300, 10_001 - reset + NOW), Window(60, 10080, reset)]
-        return Account(str(reset), CHATGPT, state=AccountState(Quota(*pair[:: -1 if swapped else 1])))
+        return Account(str(reset), CHATGPT, state=state_of(Quota(*pair[:: -1 if swapped else 1])))
 
     assert choose([Account("unknown", CHATGPT), *map(account, resets)], NOW).name == str(min(resets))
 
 
 def test_an_account_is_back_when_its_last_full_window_resets():
-    spent = Account("a", CHATGPT, state=AccountState(Quota(Window(100, 300, 1500), Window(90, 10080, 1900))))
+    spent = Account("a", CHATGPT, state=state_of(Quota(Window(100, 300, 1500), Window(90, 10080, 1900))))
     assert (back_at(spent, NOW), back_at(attrs.evolve(spent, ceiling=80), NOW)) == (1500, 1900)
     assert choose([spent], 1500) == spent

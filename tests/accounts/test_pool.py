@@ -7,28 +7,15 @@ import httpx
 import pytest
 
 from mitmcodex.testing import Reply, ScriptedClient
+from tests.accounts.support import tries
 from tests.support import announcer, eventually, mitmcodex, write_addon
 
 user = ScriptedClient.user
 TRANSPORTS = pytest.mark.parametrize("transport", ["socket", "post"])
 
 
-@pytest.fixture
-def enrol(proxy, backend):
-    def add(name, priority=0, ceiling=100, allow_paid=False, **fields):
-        account = backend.account(name, **fields)
-        proxy.add_account(account, priority=priority, ceiling=ceiling, allow_paid=allow_paid)
-        return account
-
-    return add
-
-
 def ask(client, transport, text="hi"):
     return client.ask(text) if transport == "socket" else client.post([user(text)])
-
-
-def tries(backend):
-    return [(turn.account, turn.status) for turn in backend.turns]
 
 
 def test_the_pools_credentials_replace_the_clients_unless_it_is_off(enrol, client, start_proxy, connect, backend):
@@ -91,11 +78,11 @@ def test_passing_troubles_are_retried_unseen_on_the_same_account(enrol, client, 
 
 def test_retries_are_bounded_honour_retry_after_and_stop_at_the_first_output(enrol, client, backend):
     enrol("a")
-    enrol("b")
     started = time.monotonic()
     backend.script(Reply.error(429, headers={"retry-after": "1"}), Reply.error(500), Reply.error(503))
     assert client.ask("hi").last["status"] == 503
     assert time.monotonic() - started >= 1
+    enrol("b")
     failed = Reply.failed("server_is_overloaded").events[0]
     backend.script(
         Reply(events=[{"type": "response.output_text.delta", "delta": "a"}, failed]), Reply.error(400, "Bad.")
@@ -274,7 +261,7 @@ def test_limit_events_and_the_usage_route_show_the_serving_account(enrol, client
     assert client.ask("hi").events[0]["rate_limits"]["primary"]["used_percent"] == 7
     b.used_percent = 100
     assert usage()["allowed"] is False
-    assert httpx.get(f"{proxy.base_url}/models").json() == {"models": []}
+    assert httpx.get(f"{proxy.base_url}/models").json()["models"] == []
     enrol("key", api_key=True, allow_paid=True)
     assert usage()["allowed"] is True
 
@@ -393,7 +380,7 @@ def test_a_siblings_refusal_neither_benches_the_account_nor_refreshes_it_again_a
 
 
 def test_a_late_answer_does_not_undo_a_move(start_proxy, connect, backend, tmp_path):
-    eager = "from mitmcodex.accounts import failover\nfailover._PIN_TOUCH_INTERVAL = 0"
+    eager = "from mitmcodex.accounts import conversation\nconversation._PIN_TOUCH_INTERVAL = 0"
     proxy = start_proxy(*write_addon(tmp_path, eager))
     proxy.add_account(backend.account("a", turns_left=2), priority=1)
     proxy.add_account(backend.account("b"))

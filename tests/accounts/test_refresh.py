@@ -3,13 +3,16 @@
 import contextlib
 import json
 import random
+import shutil
 import signal
+import socket
 import sqlite3
 
 import pytest
 
 from mitmcodex.accounts.store import Store
 from mitmcodex.testing import Reply, ScriptedClient
+from tests.accounts.support import command, tries
 from tests.support import announcer, eventually, mitmcodex
 
 user = ScriptedClient.user
@@ -51,15 +54,17 @@ def test_two_proxies_with_eight_sockets_on_an_expired_token_refresh_once(
     assert account.refreshes == 1
 
 
-@pytest.mark.parametrize("ending", ["the client leaves", "ctrl-c"])
+@pytest.mark.parametrize("ending", ["the client leaves", "SIGINT", "SIGHUP"])
 def test_a_refresh_outlives_its_turn(start_proxy, connect, backend, ending, tmp_path):
     proxy = start_proxy(*announcer(tmp_path))
     proxy.add_account(account := backend.account("a", token_lifetime=-1))
     refresh, client = backend.hold("/oauth/token"), connect(proxy)
     client.start([user("hi")])
     assert refresh.paused.wait(20)
-    proxy.process.send_signal(signal.SIGINT) if ending == "ctrl-c" else client.close()
-    proxy.wait_for("exiting" if ending == "ctrl-c" else "cancelled")
+    proxy.process.send_signal(getattr(signal, ending)) if "SIG" in ending else client.close()
+    proxy.wait_for("exiting" if "SIG" in ending else "cancelled")
+    if ending == "SIGHUP":  # the shell sends one too
+        proxy.process.send_signal(signal.SIGHUP)
     refresh.resume.set()
     eventually(lambda: stored(proxy)["a"].login.refresh_token == account.refresh_token)
 
@@ -104,6 +109,66 @@ def test_any_coded_401_from_the_token_server_is_final(proxy, client, backend):
     backend.routes["/oauth/token"] = lambda request: Reply.error(401, code="invalid_refresh_token")
     proxy.add_account(backend.account("a", token_lifetime=-1))
     assert "(invalid_refresh_token): run `mitmcodex accounts login a`" in client.ask("hi").error["message"]
+
+
+def test_a_session_or_account_that_has_ended_is_dead(enrol, client, backend):
+    codes = ["app_session_terminated", "account_session_expired", "token_invalidated", "account_suspended"]
+    by_token = {enrol(code, token_lifetime=-1).refresh_token: code for code in [*codes, "account_deleted"]}
+    backend.routes["/oauth/token"] = lambda request: Reply.error(400, code=by_token[request.body["refresh_token"]])
+    for _ in range(2):
+        assert client.ask("hi").error["message"].count("needs a new login") == len(backend.requests) == 5
+
+
+def test_a_token_servers_fault_costs_money_only_while_it_lasts(enrol, proxy, start_proxy, connect, backend):
+    a = enrol("a")
+    enrol("key", api_key=True, allow_paid=True)
+    client = connect(proxy, thread="mine")
+    client.ask("hi")
+    a.expire()
+    backend.routes["/oauth/token"] = lambda request: backend.routes.clear() or Reply(status=503)
+    client.ask("one 503 is ridden out")
+    a.expire()
+    backend.routes["/oauth/token"] = lambda request: Reply(status=503)
+    client.ask("a lasting one is not")
+    proxy.process.kill()
+    backend.routes.clear()
+    connect(start_proxy(), thread="mine").ask("back")
+    assert [name for name, status in tries(backend) if status == 200] == ["a", "a", "key", "a"]
+
+
+def test_a_token_server_that_cannot_be_reached_is_waited_for(start_proxy, connect, backend):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        port = closed.getsockname()[1]
+    url = f"http://127.0.0.1:{port}/oauth/token"
+    impatient, patient = start_proxy(codex_token_url=url, codex_reconnect=1), start_proxy(codex_token_url=url)
+    patient.add_account(backend.account("a", token_lifetime=-1))
+    patient.add_account(backend.account("key", api_key=True), allow_paid=True)
+    (client := connect(patient)).start([user("hi")])
+    assert connect(impatient).ask("hi").error["code"] == "upstream_unreachable"
+    patient.wait_for("Could not refresh a")
+    with socket.create_server(("127.0.0.1", port)) as server, server.accept()[0] as connection:
+        body = json.dumps(backend.accounts[-2].issue_tokens()).encode()
+        connection.sendall(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
+        assert (client.finish().error, tries(backend)) == (None, [("a", 200)])
+
+
+def test_a_store_that_is_lost_never_passes_for_an_empty_pool(enrol, proxy, start_proxy, client, backend):
+    enrol("a")
+    client.ask("hi")
+    shutil.rmtree(proxy.home)
+    assert "has vanished" in client.ask("hi").error["message"]
+    proxy.home.mkdir()
+    (proxy.home / "accounts.db").touch()
+    assert "is empty" in command("list", status=1)
+    assert "is empty" in client.ask("hi").error["message"]
+    start_proxy().wait_for("is empty")
+    enrol("b")
+    client.ask("hi")
+    command("remove", "b")
+    client.ask("hi")
+    assert [name for name, _ in tries(backend)] == ["a", "b", "me"]
+    proxy.wait_for("Codex's own login pays")
 
 
 def test_remove_leaves_no_token_on_disk_while_a_proxy_runs(proxy, client, backend):

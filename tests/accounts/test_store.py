@@ -4,7 +4,8 @@ import sqlite3
 
 import pytest
 
-from mitmcodex.accounts.account import Account, Cooldown, Pin
+from mitmcodex.accounts.account import Account, Pin
+from mitmcodex.accounts.limits import Cooldown
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.store import PIN_LIFETIME, Store, StoreError
 from mitmcodex.protocol.quota import Window
@@ -17,17 +18,24 @@ def sql(path, script):
         db.executescript(script)
 
 
-def test_a_store_of_format_1_opens_whole(tmp_path):
-    sql(tmp_path / "db", (ROOT / "tests/release/frozen/store-format-1.sql").read_text(encoding="utf-8"))
-    with Store(tmp_path / "db") as store:
+@pytest.mark.parametrize("read_only", [False, True])
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_store_of_every_format_opens_whole(tmp_path, version, read_only):
+    sql(tmp_path / "db", (ROOT / f"tests/release/frozen/store-format-{version}.sql").read_text(encoding="utf-8"))
+    before = (tmp_path / "db").read_bytes()
+    Store(tmp_path / "db", read_only=read_only).close()
+    assert not read_only or (tmp_path / "db").read_bytes() == before
+    with Store(tmp_path / "db", read_only=read_only) as store:
         work, key = store.accounts()
-        assert store.pin("session", 2000) == Pin("work", 1000, True, {"work": frozenset({"rs_1"})})
+        pin = store.pin("session", 2000)
+    assert (pin.account, pin.used_at, pin.moved, pin.refused) == ("work", 1000, True, {"work": {"rs_1"}})
+    assert (work.folders, pin.folders) == ((("/srv/work",), {"/srv/work/shop"}) if version > 1 else ((), set()))
     assert (work.name, work.enabled, work.priority, work.ceiling, work.allow_paid) == ("work", True, 2, 80, False)
     assert (work.login.refresh_token, work.login.document["unknown"]) == ("refresh", "kept")
-    assert work.state.quota.windows == [Window(12.5, 300, 1900000000)]
-    assert (work.state.cooldown, work.state.model_cooldowns) == (
+    assert (work.windows(0), work.has_credits, work.state.plan) == ([Window(12.5, 300, 1900000000)], True, "pro")
+    assert (work.cooldown(4), work.cooldown(5, "big")) == (
         Cooldown(5, "usage limit", True, 5),
-        {"big": Cooldown(6, "no", False)},
+        Cooldown(6, "no", False),
     )
     assert (key.login.api_key, key.enabled, key.allow_paid, key.dead) == ("key", False, True, "refused")
 
@@ -43,7 +51,7 @@ def test_every_file_is_private_under_a_lax_umask(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("script", "says"), [("PRAGMA user_version = 2", "newer mitmcodex"), ("CREATE TABLE t (a)", "another program")]
+    ("script", "says"), [("PRAGMA user_version = 99", "newer mitmcodex"), ("CREATE TABLE t (a)", "another program")]
 )
 def test_a_newer_or_foreign_database_is_refused_and_left_alone(tmp_path, script, says):
     sql(tmp_path / "db", script)
@@ -51,6 +59,28 @@ def test_a_newer_or_foreign_database_is_refused_and_left_alone(tmp_path, script,
     with pytest.raises(StoreError, match=says):
         Store(tmp_path / "db")
     assert (tmp_path / "db").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "priority = 'high'",
+        "ceiling = 'x'",
+        "login = '[]'",
+        "login = 5",
+        "standing = '[]'",
+        "folders = '5'",
+        "dead = x'00'",
+    ],
+)
+def test_a_row_of_the_wrong_type_is_named_and_can_be_removed(tmp_path, damage):
+    with Store(tmp_path / "db") as store:
+        store.add(Account("a", Login.of_api_key("key")))
+        sql(store.path, f"UPDATE accounts SET {damage}")
+        with pytest.raises(StoreError, match="the row of 'a' is damaged"):
+            store.accounts()
+        store.remove("a")
+        assert store.accounts() == []
 
 
 def test_old_pins_expire(tmp_path):

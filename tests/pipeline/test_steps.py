@@ -16,10 +16,8 @@ from mitmcodex.accounts import retry
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.pool import Pool
-from mitmcodex.accounts.quota_tracker import QuotaTracker
 from mitmcodex.accounts.store import Store
 from mitmcodex.accounts.store_cache import StoreCache
-from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.transcript import Transcript
 from mitmcodex.pipeline.cancellation import CancelScope, Interrupted
 from mitmcodex.pipeline.steps import Pipeline
@@ -118,8 +116,9 @@ class Listener:
 async def converse(plan, cache):
     backend = Backend()
     https = Https(httpx.MockTransport(backend), Backends("http://127.0.0.1:9/codex", "http://127.0.0.1:9/v1"))
-    tokens = Tokens(refresher=None)
-    pipeline = Pipeline(https, Chain(), Pool(cache, tokens, QuotaTracker(cache, tokens, https.fetch)))
+    pool = Pool(cache, print)
+    pool.configure((), None, https.fetch, 0)
+    pipeline = Pipeline(https, Chain(), pool)
     transcript, history, parent = Transcript("socket", {}), [], None
     for number, step in enumerate(plan):
         new = [f"user_{number}_{index}" for index in range(step.items)]

@@ -1,4 +1,4 @@
-from mitmcodex.protocol.quota import Credits, Quota, Window
+from mitmcodex.protocol.quota import Credits, Quota, UsageReport, Window
 
 
 def test_windows_are_known_by_their_length_and_unused_ones_are_left_out():
@@ -23,5 +23,15 @@ def test_windows_are_known_by_their_length_and_unused_ones_are_left_out():
 def test_any_part_of_the_usage_reply_may_be_null():
     window = {"used_percent": 100, "limit_window_seconds": 18000, "reset_after_seconds": 60, "reset_at": None}
     usage = {"rate_limit": {"primary_window": None, "secondary_window": window}, "credits": None}
-    assert Quota.from_usage(usage, now=1000).windows == [Window(100, 300, 1060)]
-    assert Quota.from_usage({"rate_limit": None}, now=0) == Quota()
+    assert UsageReport.read(usage, now=1000).quotas[0].windows == [Window(100, 300, 1060)]
+    assert UsageReport.read({"rate_limit": None, "additional_rate_limits": [None], "spend_control": {}}, now=0) is None
+
+
+def test_the_plain_headers_describe_the_active_limit():
+    def limits(active, *families):
+        headers = {f"x-{family}-primary-used-percent": "100" for family in ("codex", *families)}
+        return [quota.limit for quota in Quota.all_in(headers | {"x-codex-active-limit": active})]
+
+    assert limits("codex_bengalfox", "codex-bengalfox") == limits("codex_bengalfox") == ["codex_bengalfox"]
+    assert limits("premium") == limits("some_new_plan") == ["codex"]
+    assert limits("premium", "codex-bengalfox") == ["codex", "codex_bengalfox"]

@@ -18,6 +18,7 @@ _OF_MODEL = "model:"
 _FRESH = 60.0
 """Figures that have not moved are not worth a write for this long."""
 _REACHED_FOR = 600.0
+_ROOM_FOR = 3600.0
 
 
 class Cooldown(msgspec.Struct, frozen=True):
@@ -85,11 +86,11 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
         state = self
         for quota in quotas:
             if quota.windows or quota.reached is not None:
-                label = quota.label or state._limit(quota.limit).label
+                label = quota.label or state.limit(quota.limit).label
                 figures = {"windows": tuple(quota.windows), "reached": bool(quota.reached), "label": label}
-                state = state._with(quota.limit, now, **figures)
+                state = state.amended(quota.limit, now, **figures)
             if quota.credits:
-                state = state._with(CREDITS, now, reached=not quota.has_credits, label=quota.credits.balance or "")
+                state = state.amended(CREDITS, now, reached=not quota.has_credits, label=quota.credits.balance or "")
             if quota.plan:
                 state = replace(state, plan=quota.plan)
         return state if state == self else replace(state, checked_at=now)
@@ -97,25 +98,31 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
     def with_active(self, key: str, model: str) -> "AccountState":
         """The backend named the limit that this model's request drew on."""
         limits = {
-            other: limit if other == key or other.startswith(_OF_MODEL) else replace(limit, models=limit.models - {model})
+            other: limit
+            if other == key or other.startswith(_OF_MODEL)
+            else replace(limit, models=limit.models - {model})
             for other, limit in self.limits.items()
         }
         if key != GENERAL:
-            limits[key] = replace(self._limit(key), models=self._limit(key).models | {model})
+            limits[key] = replace(self.limit(key), models=self.limit(key).models | {model})
         return replace(self, limits=limits)
 
     def with_cooldown(self, key: str | None, model: str, cooldown: Cooldown, now: float) -> "AccountState":
         """Without a key, it holds for the model alone. Either way, it holds for the model."""
-        state = self._with(key, now, cooldown=cooldown) if key else self
+        state = self.amended(key, now, cooldown=cooldown) if key else self
         if key in state.governing(model):
             return state
         current = {k: limit for k, limit in state.limits.items() if not k.startswith(_OF_MODEL) or limit.cooling(now)}
-        return replace(state, limits=current)._with(_OF_MODEL + model, now, cooldown=cooldown, models=frozenset({model}))
+        return replace(state, limits=current).amended(
+            _OF_MODEL + model, now, cooldown=cooldown, models=frozenset({model})
+        )
 
     def with_success(self, model: str, asked_at: float, was_probe: bool) -> "AccountState":
         """It served, so earlier refusals are over. If it was thought full, the figures were old."""
         lifted = {
-            key: replace(limit, cooldown=None, windows=(), reached=False) if was_probe else replace(limit, cooldown=None)
+            key: replace(limit, cooldown=None, windows=(), reached=False)
+            if was_probe
+            else replace(limit, cooldown=None)
             for key, limit in self.governing(model).items()
             if limit.seen_at <= asked_at
         }
@@ -129,7 +136,7 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
         newer = {key: limit for key, limit in self.limits.items() if limit.seen_at > asked_at}
         kept = {
             key: replace(limit, cooldown=None)
-            if key == CREDITS or limit.used(now) < 100
+            if key == CREDITS or (limit.used(now) < 100 and now < limit.seen_at + _ROOM_FOR)
             else Limit(models=limit.models)
             for key, limit in self.limits.items()
             if key not in (ACCESS, GENERAL, SPEND) and not key.startswith(_OF_MODEL)
@@ -146,11 +153,11 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
         }
         return replace(self, limits={**self.limits, **lifted}) if lifted else self
 
-    def _limit(self, key: str) -> Limit:
+    def limit(self, key: str) -> Limit:
         return self.limits.get(key, Limit())
 
-    def _with(self, key: str, now: float, **fields: object) -> "AccountState":
-        old = self._limit(key)
+    def amended(self, key: str, now: float, **fields: object) -> "AccountState":
+        old = self.limit(key)
         new = replace(old, **fields)
         if key in self.limits and new == old and now - old.seen_at < _FRESH:
             return self

@@ -19,7 +19,7 @@ class Origins:
 
     _issuers: LRUCache[str, frozenset[str]] = attrs.field(factory=lambda: LRUCache(_REMEMBERED), repr=False)
     shown: str | None = None
-    """The account whose usage a client last got."""
+    """The account whose usage a client last got, or "" if that was the client's own."""
 
     def issuers(self, issued: str) -> frozenset[str]:
         return self._issuers.get(issued, frozenset())

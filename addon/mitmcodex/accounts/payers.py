@@ -22,6 +22,10 @@ class _Total:
     output: int = 0
 
 
+def _is_ready(account: Account, now: float, model: str) -> bool:
+    return choosing.availability_of(account, now, model) is Availability.READY
+
+
 @attrs.define
 class Payers:
     say: Callable[[str], None]
@@ -47,8 +51,8 @@ class Payers:
             self._paying[name, model] = peers
             return
         for (payer, paid_model), others in list(self._paying.items()):
-            able = (a for a in others() if choosing.availability_of(a, now, paid_model) is Availability.READY)
-            if any(account.name == name for account in able):
+            is_for_it = paid_model == model  # this very turn may have filled the account
+            if any(a.name == name and (is_for_it or _is_ready(a, now, paid_model)) for a in others()):
                 del self._paying[payer, paid_model]
                 if not any(other == payer for other, _ in self._paying):
                     self.say(f"Paid use stops on {payer}: {name} serves from included quota.")
@@ -73,7 +77,9 @@ class Payers:
         lines = []
         for name, total in self._totals.items():
             after = status.percentages(account, time.time()) if (account := find(name)) else {}
-            quota = [f"{label} {total.before.get(label, used):g}% to {used:g}%" for label, used in after.items()]
+            changes = ((label, total.before.get(label, used), used) for label, used in after.items())
+            # A model's own limit has a space in its name, and is shown only if it moved.
+            quota = [f"{label} {old:g}% to {new:g}%" for label, old, new in changes if old != new or " " not in label]
             turns = counted(total.turns, "turn") + (f" ({total.paid_turns} paid)" if total.paid_turns else "")
             tokens = f"{total.input:,} tokens in ({total.cached:,} cached), {total.output:,} out"
             lines.append(f"Account {name}: {turns}, {tokens}{'; quota ' if quota else ''}{', '.join(quota)}.")

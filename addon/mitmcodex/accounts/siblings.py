@@ -65,7 +65,7 @@ class SiblingCall:
         issuers = self.origins.issuers("/".join(route.path.split("/")[:2]))
         bound = self.origins.shown if is_shown else next(iter(issuers), None)
         logins = [account for account in self.accounts() if account.enabled and not account.is_api_key]
-        if not logins:
+        if not logins or bound == "":
             return None
         if owner := next((account for account in logins if account.name == (bound or self.pinned)), None):
             return owner
@@ -90,6 +90,8 @@ class SiblingCall:
         for account in sorted(self.accounts(), key=lambda account: account.name != self.pinned):
             if last is None and choosing.availability_of(account, now) in choosing.LIMITED + choosing.REFUSED:
                 last = await self._look_up_as(account)
+        if last is None and is_usage:
+            self.origins.shown = ""
         return last
 
     async def _look_up_as(self, account: Account) -> Download | None:

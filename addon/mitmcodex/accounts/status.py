@@ -12,7 +12,7 @@ from mitmcodex.accounts.scope import Scope
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.quota import GENERAL
-from mitmcodex.protocol.text import one_line
+from mitmcodex.protocol.text import counted, one_line
 
 
 def exhausted(accounts: list[Account], now: float, model: str) -> Failure:
@@ -152,6 +152,17 @@ def status_of(account: Account, now: float) -> dict[str, Any]:
         "benched_models": benched,
         "checked_at": account.state.checked_at or None,
     }
+
+
+def notes(row: Mapping[str, Any]) -> list[str]:
+    """What a row of `status_of` has to tell beside its windows."""
+    unmeasured = (limit for limit in row["limits"] if not limit["windows"] and limit["id"] != GENERAL)
+    lines = [f"{limit['name']}: {'blocked' if limit['blocks'] else 'has room'}" for limit in unmeasured]
+    if row["has_credits"]:
+        lines.append(f"credits: {row['credit_balance'] or 'yes'}")
+    if row["reset_credits"] is not None:
+        lines.append(counted(row["reset_credits"], "reset credit"))
+    return lines
 
 
 def _limits(account: Account, now: float) -> list[dict[str, Any]]:

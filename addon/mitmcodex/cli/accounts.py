@@ -18,9 +18,9 @@ from mitmcodex.accounts import store as stores
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import BadLogin, Login
 from mitmcodex.accounts.refresh import TokenJournal
-from mitmcodex.accounts.status import local_time, status_of
+from mitmcodex.accounts.status import status_of
 from mitmcodex.accounts.store import Store, StoreError
-from mitmcodex.cli import output
+from mitmcodex.cli.account_status import explain, list_accounts, real_folder, settings_text
 from mitmcodex.launch.codex import find_codex
 from mitmcodex.protocol.text import decode_saved
 
@@ -38,6 +38,10 @@ def accounts() -> None:
     """Manage the pool of your own accounts."""
 
 
+accounts.add_command(list_accounts)
+accounts.add_command(explain)
+
+
 def _valid_name(_context: click.Context, _parameter: click.Parameter, name: str) -> str:
     if not re.fullmatch(r"\w[\w.@+-]{0,63}", name):
         raise click.BadParameter("use up to 64 letters, digits and . @ + - _, starting with a letter or digit.")
@@ -53,11 +57,24 @@ def _percentage(_context: click.Context, _parameter: click.Parameter, given: str
     raise click.BadParameter("give a percentage from 1 to 100, such as 80.")
 
 
+def _folders(_context: click.Context, _parameter: click.Parameter, given: tuple[Path, ...]) -> list[str] | None:
+    return list(map(real_folder, given)) or None
+
+
 def _settings_options[F: Callable[..., None]](command: F) -> F:
     options = (
         click.option("--priority", type=click.IntRange(-(10**9), 10**9), help="Higher goes first. The default is 0."),
-        click.option("--ceiling", metavar="PERCENT", callback=_percentage, help="Stop at this much of any window."),
+        click.option("--ceiling", metavar="PERCENT", callback=_percentage, help="Stop at this much of any limit."),
         click.option("--allow-paid/--no-allow-paid", default=None, help="May spend credits, or the API key's money."),
+        click.option(
+            "--folder",
+            "folders",
+            multiple=True,
+            type=click.Path(path_type=Path),
+            callback=_folders,
+            help="Bind it to this folder too: it serves only there, and no unbound account does.",
+        ),
+        click.option("--no-folders", is_flag=True, default=None, help="Unbind it from the folders that it has."),
     )
     for option in reversed(options):
         command = option(command)
@@ -113,34 +130,11 @@ def add(
         click.echo(f"The pool now owns this login. Delete {auth_file}: using both copies would end it.", err=True)
 
 
-@accounts.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print a list of objects.")
-def list_accounts(as_json: bool) -> None:
-    """Show each account's plan, state and quota, as the proxy last saw them."""
-    rows = []
-    if stores.default_path().exists():
-        with Store(stores.default_path()) as store:
-            rows = [status_of(account, time.time()) for account in store.accounts()]
-    if as_json:
-        output.print_json(rows)
-    elif not rows:
-        click.echo("The pool is empty, so Codex's own login is used. Add to it with: mitmcodex accounts login NAME")
-    else:
-        table = output.table("account", "plan", "state", "settings", "quota used")
-        for row in rows:
-            who = "\n".join(filter(None, (row["name"], row["email"])))
-            table.add_row(who, row["plan"] or "-", row["state"], _settings_text(row), _quota_text(row))
-        output.console().print(table)
-        for row in rows:
-            if row["detail"] != f"is {row['state']}":
-                click.echo(f"{row['name']} {row['detail']}")
-
-
 @accounts.command()
 @click.argument("name")
 def remove(name: str) -> None:
     """Delete an account and its tokens."""
-    with Store(stores.default_path()) as store:
+    with _existing_store() as store:
         store.remove(name)
         TokenJournal.of(store.path, name).discard()
     click.echo(f"Removed {name}.")
@@ -164,23 +158,29 @@ def disable(name: str) -> None:
 @click.argument("name")
 @_settings_options
 def set_settings(name: str, **settings: Any) -> None:
-    """Change an account's priority, ceiling or leave to spend money."""
+    """Change an account's priority, ceiling, folders or leave to spend money."""
     if not _given(settings):
-        raise click.UsageError("Give --priority, --ceiling, --allow-paid or --no-allow-paid.")
+        raise click.UsageError("Give --priority, --ceiling, --allow-paid, --no-allow-paid, --folder or --no-folders.")
     _configure(name, _given(settings))
 
 
 def _add(name: str, new: Login, settings: dict[str, Any], replace: bool) -> None:
     with Store(stores.default_path()) as store:
-        store.add(Account(name, new, **_given(settings)), replace)
+        store.add(Account(name, new, **_given({**settings, "no_folders": None})), replace)
     _configure(name, _given(settings))  # a replaced login keeps its old settings, bar those given now
 
 
+def _existing_store() -> Store:
+    """Only adding an account may start over with a store that has lost its content."""
+    return Store(stores.default_path(), create=not stores.default_path().exists())
+
+
 def _configure(name: str, settings: dict[str, Any]) -> None:
-    with Store(stores.default_path()) as store:
+    with _existing_store() as store:
+        store.bind(name, settings.pop("folders", ()), replace=settings.pop("no_folders", False))
         store.configure(name, **settings)
         row = status_of(store.account(name), time.time())
-    who = ", ".join(filter(None, (row["email"], row["plan"], _settings_text(row))))
+    who = ", ".join(filter(None, (row["email"], row["plan"], settings_text(row))))
     click.echo(f"{name} ({who}) {row['detail']}")
 
 
@@ -214,22 +214,3 @@ def _refuse_if_in_use(name: str, new: Login) -> None:
                     f"first refresh would sign Codex out. Give the pool a separate login:\n"
                     f"  mitmcodex accounts login {name}"
                 )
-
-
-def _settings_text(row: dict[str, Any]) -> str:
-    parts = (
-        f"priority {row['priority']}",
-        row["ceiling"] < 100 and f"ceiling {row['ceiling']:g}%",
-        row["allow_paid"] and "may pay",
-    )
-    return ", ".join(filter(None, parts))
-
-
-def _quota_text(row: dict[str, Any]) -> str:
-    lines = [
-        f"{w['label']:>3} {output.bar(w['used_percent'] / 100, 10)} {w['used_percent']:3.0f}%"
-        + (f" resets {local_time(w['reset_at'])}" if w["reset_at"] else "")
-        for w in row["windows"]
-    ]
-    lines += [f"not for {model}" for model in row["benched_models"]]
-    return "\n".join(lines) or ("-" if row["kind"] == "api_key" else "not known yet")

@@ -2,12 +2,20 @@
 
 import base64
 import json
+import re
 import secrets
 import time
 from pathlib import Path
 from typing import Any
 
 import attrs
+
+_DAY = 86400
+_LIMIT_IDS = {"gpt-5.3-codex-spark": "codex_bengalfox", "gpt-reserve": "base_model_inference"}
+
+
+def _limit_id(model: str) -> str:
+    return _LIMIT_IDS.get(model) or f"codex_{re.sub(r'\W', '_', model)}"
 
 
 @attrs.define(eq=False)
@@ -28,6 +36,17 @@ class FakeAccount:
     token_lifetime: float = 86400.0
     """Of its first access token. Later ones last a day."""
     revoked: bool = False
+    weekly_percent: float = 0.0
+    model_limits: dict[str, float] = attrs.field(factory=lambda: {"gpt-5.3-codex-spark": 0.0})
+    """The percentage used, for each model that is metered on its own. The reserve model is `gpt-reserve`."""
+    spend_percent: float | None = None
+    """Of a workspace's spend limit."""
+    reset_credits: int = 0
+    residency: str | None = None
+    """A region, without whose header it is refused."""
+    routing: str = "NO_CONSTRAINT"
+    client_id: str | None = None
+    """The OAuth client of its tokens, if that is not Codex's usual one."""
     refreshes: int = attrs.field(default=0, init=False)
     access_token: str = attrs.field(init=False, repr=False)
     refresh_token: str = attrs.field(init=False, repr=False)
@@ -55,22 +74,32 @@ class FakeAccount:
 
     @property
     def is_spent(self) -> bool:
-        return self.turns_left == 0 or (self.used_percent >= 100 and not self.has_credits)
+        return self.is_spent_for("")
+
+    def is_spent_for(self, model: str) -> bool:
+        if self.turns_left == 0 and model not in self.model_limits:
+            return True
+        return (self.spend_percent or 0) >= 100 or (self.is_full_for(model) and not self.has_credits)
+
+    def is_full_for(self, model: str) -> bool:
+        return self.model_limits.get(model, max(self._shown_percent, self.weekly_percent)) >= 100
 
     @property
     def headers(self) -> dict[str, str]:
         """What a client sends to be this account."""
         workspace = {} if self.api_key else {"chatgpt-account-id": self.workspace}
-        return {"authorization": f"Bearer {self.access_token}", **workspace}
+        residency = {"x-openai-internal-codex-residency": self.residency} if self.residency else {}
+        return {"authorization": f"Bearer {self.access_token}", **workspace, **residency}
 
     def auth_json(self) -> dict[str, Any]:
         if self.api_key:
             return {"auth_mode": "apikey", "OPENAI_API_KEY": self.access_token}
         tokens = {"id_token": self._jwt(), "access_token": self.access_token, "refresh_token": self.refresh_token}
+        provenance = {"oauth_provenance": {"client_id": self.client_id}} if self.client_id else {}
         return {
             "auth_mode": "chatgpt",
             "OPENAI_API_KEY": None,
-            "tokens": {**tokens, "account_id": self.workspace},
+            "tokens": {**tokens, "account_id": self.workspace, **provenance},
             "last_refresh": "2099-01-01T00:00:00Z",
         }
 
@@ -78,28 +107,64 @@ class FakeAccount:
         path.write_text(json.dumps(self.auth_json(), indent=2), encoding="utf-8")
         return path
 
-    def quota_headers(self) -> dict[str, str]:
+    def quota_headers(self, model: str = "") -> dict[str, str]:
+        """The plain family repeats the figures of the active limit."""
         if self.api_key:
             return {}
-        return {
-            "x-codex-primary-used-percent": str(self._shown_percent),
-            "x-codex-primary-window-minutes": "300",
-            "x-codex-primary-reset-at": str(self.resets_at),
+        headers = {
+            "x-codex-active-limit": _limit_id(model) if model in self.model_limits else "premium",
+            "x-codex-plan-type": self.plan,
             "x-codex-credits-has-credits": str(self.has_credits),
             "x-codex-credits-unlimited": "False",
         }
+        families = {f"x-{_limit_id(own).replace('_', '-')}": own for own in self.model_limits}
+        headers |= {f"{family}-limit-name": own for family, own in families.items()}
+        for family, own in {"x-codex": model, **families}.items():
+            for slot, (percent, minutes, reset_at) in self._windows(own).items():
+                figures = {"used-percent": percent, "window-minutes": minutes, "reset-at": reset_at}
+                headers |= {f"{family}-{slot}-{key}": str(value) for key, value in figures.items()}
+        return headers
+
+    def quota_event(self, model: str) -> dict[str, Any]:
+        keys = ("used_percent", "window_minutes", "reset_at")
+        limits = {slot: dict(zip(keys, window, strict=True)) for slot, window in self._windows(model).items()}
+        named = {"metered_limit_name": _limit_id(model)} if model in self.model_limits else {}
+        return {"type": "codex.rate_limits", "rate_limits": limits, **named}
 
     def usage(self) -> dict[str, Any]:
-        window = {
-            "used_percent": round(self._shown_percent),
-            "limit_window_seconds": 18000,
-            "reset_after_seconds": int(self.resets_at - time.time()),
-            "reset_at": self.resets_at,
+        spend = {"used_percent": self.spend_percent, "reset_at": self.resets_at + 20 * _DAY}
+        return {
+            "plan_type": self.plan,
+            "rate_limit": self._rate_limit(""),
+            "additional_rate_limits": [
+                {"limit_name": model, "metered_feature": _limit_id(model), "rate_limit": self._rate_limit(model)}
+                for model in self.model_limits
+            ],
+            "credits": {"has_credits": self.has_credits, "unlimited": False},
+            "spend_control": {
+                "reached": (self.spend_percent or 0) >= 100,
+                "individual_limit": None if self.spend_percent is None else spend,
+            },
+            "rate_limit_reset_credits": {"available_count": self.reset_credits},
         }
-        is_full = self._shown_percent >= 100  # credits do not change these two flags
-        limit = {"allowed": not is_full, "limit_reached": is_full, "primary_window": window}
-        credits = {"has_credits": self.has_credits, "unlimited": False}
-        return {"plan_type": self.plan, "rate_limit": {**limit, "secondary_window": None}, "credits": credits}
+
+    def _rate_limit(self, model: str) -> dict[str, Any]:
+        is_full = self.is_full_for(model)  # credits do not change these two flags
+        limit: dict[str, Any] = {"allowed": not is_full, "limit_reached": is_full, "secondary_window": None}
+        for slot, (percent, minutes, reset_at) in self._windows(model).items():
+            limit[f"{slot}_window"] = {
+                "used_percent": round(percent),
+                "limit_window_seconds": 60 * minutes,
+                "reset_after_seconds": int(reset_at - time.time()),
+                "reset_at": reset_at,
+            }
+        return limit
+
+    def _windows(self, model: str) -> dict[str, tuple[float, int, int]]:
+        if model in self.model_limits:
+            return {"primary": (self.model_limits[model], 300, self.resets_at)}
+        weekly = (self.weekly_percent, 10080, self.resets_at + 3 * _DAY)
+        return {"primary": (self._shown_percent, 300, self.resets_at), "secondary": weekly}
 
     @property
     def _shown_percent(self) -> float:
@@ -110,6 +175,7 @@ class FakeAccount:
             "chatgpt_account_id": self.workspace,
             "chatgpt_user_id": f"user-{self.name}",
             "chatgpt_plan_type": self.plan,
+            "chatgpt_compute_residency": self.residency or "no_constraint",
         }
         claims = {
             "exp": int(self._expires_at),

@@ -19,6 +19,7 @@ from mitmcodex.testing.replies import Json, Reply, text_of
 from mitmcodex.testing.serving import ServerThread
 
 _RESPONSES = ("/backend-api/codex/responses", "/v1/responses")
+_CODEX_CLIENT = "app_EMoamEEZ73f0CkXaXp7hrann"
 _POOLED_POSTS = ("/alpha/search", "/images/generations", "/images/edits", "/responses/compact", "/trace_summarize")
 
 
@@ -138,6 +139,8 @@ class FakeBackend:
             reply = await self._refresh(seen.body)
         elif account is None and self.checks_tokens:
             reply = Reply.error(401, f"Could not use the token {token}.", code="token_expired")
+        elif account and (refusal := rules.wrong_region(headers, account)):
+            reply = refusal
         elif headers.get("upgrade", "").lower() == "websocket":
             if self.websockets:
                 return await self._serve_socket(request, seen, account)
@@ -176,6 +179,8 @@ class FakeBackend:
         account = next((account for account in self.accounts if token in account.issued), None)
         if account is None or account.revoked or grant.get("grant_type") != "refresh_token":
             return Reply.error(401, code="refresh_token_invalidated")
+        if grant.get("client_id") != (account.client_id or _CODEX_CLIENT):
+            return Reply.error(401, code="invalid_client")
         if token != account.refresh_token:
             account.revoked = True
             self.rejections.append(f"A refresh token of {account.name} was used twice.")
@@ -195,9 +200,13 @@ class FakeBackend:
             entry = {
                 "id": account.workspace,
                 "workspace_backend_origin": origin,
-                "account_routing_override": "NO_CONSTRAINT",
+                "account_routing_override": account.routing,
             }
             return Reply(body={"accounts": [entry]})
+        if account and account.reset_credits and path == "/backend-api/wham/rate-limit-reset-credits/consume":
+            account.reset_credits -= 1
+            account.used_percent, account.weekly_percent, account.turns_left = 0, 0, None
+            return Reply(body={"code": "reset"})
         if path.endswith(_POOLED_POSTS):
             return (account and rules.over_limit(account, "")) or Reply(body={"output": "Nothing found."})
         return Reply(status=404, body={"detail": "Not Found"})
@@ -208,7 +217,7 @@ class FakeBackend:
         seen.output = reply.output(seen.body, number, rules.seal(account, number))
         headers = {
             "x-codex-turn-state": f"state-of-{seen.account}-{number}",
-            **(account.quota_headers() if account else {}),
+            **(account.quota_headers(seen.body.get("model", "")) if account else {}),
         }
         if account and account.turns_left:
             account.turns_left -= 1
@@ -290,12 +299,12 @@ class FakeBackend:
             error = body.get("error") or {"message": body.get("detail")}
             yield dumps({"type": "error", "status": reply.status, "error": error, "headers": reply.headers})
             return
+        quota = account.quota_event(frame.get("model", "")) if account else {}
         response_id, headers = self._start(seen, None if prewarm else account, reply)
         held.clear()
         held[response_id] = frame["input"] + seen.output
         if account and not account.api_key and not prewarm:
-            window = {"used_percent": account.used_percent, "window_minutes": 300, "reset_at": account.resets_at}
-            yield dumps({"type": "codex.rate_limits", "rate_limits": {"primary": window}})
+            yield dumps(quota)
             yield dumps({"type": "response.metadata", "headers": {"x-codex-turn-state": headers["x-codex-turn-state"]}})
         async for data in self._events(request, seen, reply, response_id):
             yield data

@@ -8,6 +8,7 @@ from mitmcodex.testing.replies import Json, Reply
 
 _SOCKET_ONLY_METADATA = ("x-codex-ws-", "ws_request_header_", "x-codex-turn-state")
 _API_ONLY_FIELDS = ("previous_response_id", "max_output_tokens", "temperature")
+_CHATGPT_ONLY_MODELS = ("codex-auto-review", "gpt-reserve")
 _CALLS = ("function_call", "custom_tool_call")
 _SEAL = re.compile(r"sealed-by-(.+)-\d+")
 
@@ -58,11 +59,19 @@ def _broken_history(items: list[Json]) -> str | None:
     return f"No tool output found for function call {min(waiting)}." if waiting else None
 
 
+def wrong_region(headers: dict[str, str], account: FakeAccount) -> Reply | None:
+    if account.residency and headers.get("x-openai-internal-codex-residency") != account.residency:
+        return Reply(status=401, body={"detail": "Workspace is not authorized in this region."})
+    return None
+
+
 def over_limit(account: FakeAccount, model: str) -> Reply | None:
     if model in account.lacks_models:
         detail = f"The '{model}' model is not supported when using Codex with a ChatGPT account."
         return Reply(status=400, body={"detail": detail})
-    if not account.is_spent:
+    if account.api_key and model in _CHATGPT_ONLY_MODELS:
+        return Reply.error(404, f"The model `{model}` does not exist.", code="model_not_found")
+    if not account.is_spent_for(model):
         return None
     if account.api_key:
         return Reply.error(
@@ -71,7 +80,7 @@ def over_limit(account: FakeAccount, model: str) -> Reply | None:
     return Reply.error(
         429,
         "The usage limit has been reached",
-        account.quota_headers(),
+        account.quota_headers(model),
         type="usage_limit_reached",
         plan_type=account.plan,
         resets_at=account.resets_at,

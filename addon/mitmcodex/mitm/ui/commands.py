@@ -11,7 +11,7 @@ from mitmproxy import flow as flows
 from mitmproxy.exceptions import CommandError
 
 from mitmcodex.accounts.account import Account
-from mitmcodex.accounts.status import local_time, status_of
+from mitmcodex.accounts.status import local_time, notes, status_of
 from mitmcodex.accounts.store import StoreError
 from mitmcodex.display import layout, listing, pages
 from mitmcodex.mitm.flows import metadata_of
@@ -19,7 +19,7 @@ from mitmcodex.mitm.internals import builtin
 from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.ui import views
 from mitmcodex.mitm.ui.log import say
-from mitmcodex.protocol.text import counted
+from mitmcodex.protocol.text import counted, printable
 
 _SHOW_KEY = "T"
 
@@ -81,9 +81,11 @@ class Commands:
         lines = []
         for status in accounts:
             lines.append(f"{status['name']} ({status['plan'] or status['kind']}) {status['detail']}")
-            for window in status["windows"]:
+            for window in (window for limit in status["limits"] for window in limit["windows"]):
                 resets = f", resets {local_time(window['reset_at'])}" if window["reset_at"] else ""
-                lines.append(f"    {window['label']}: {window['used_percent']:.0f}% used{resets}")
+                lines.append(f"    {window['title']}: {window['used_percent']:.0f}% used{resets}")
+            lines += [f"    {line}" for line in notes(status)]
+            lines += [f"    only in {printable(folder)}" for folder in status["folders"]]
         return lines or ["The pool is empty, so Codex's own login is used. Run: mitmcodex accounts login NAME"]
 
     @_command("codex.export")

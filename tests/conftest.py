@@ -79,13 +79,19 @@ def client(proxy, connect):
     return connect(proxy)
 
 
+@pytest.fixture
+def newest_codex(monkeypatch):
+    newest = next(ROOT.glob(".tools/codex/node_modules/@openai/codex-*/vendor/*/bin/codex"), None)
+    monkeypatch.setenv("MITMCODEX_CODEX", str(need("The newest Codex (npm @openai/codex)", newest)))
+    return newest
+
+
 @pytest.fixture(params=["pypi-codex", "newest-codex"])
 def real_codex(request, monkeypatch):
     """Runs the test with each Codex: the pinned one from PyPI, and the newest, which scripts/install-tools gets."""
-    monkeypatch.delenv("MITMCODEX_CODEX", raising=False)
     if request.param == "newest-codex":
-        newest = next(ROOT.glob(".tools/codex/node_modules/@openai/codex-*/vendor/*/bin/codex"), None)
-        monkeypatch.setenv("MITMCODEX_CODEX", str(need("The newest Codex (npm @openai/codex)", newest)))
+        return request.getfixturevalue("newest_codex")
+    monkeypatch.delenv("MITMCODEX_CODEX", raising=False)
     return need("Codex (openai-codex-cli-bin)", find_codex())
 
 

@@ -1,52 +1,16 @@
 """`mitmcodex run` with real Codex, whose login has an account_id as real ones do."""
 
-import os
 import subprocess
 import sys
 
-import attrs
 import pytest
 
 from mitmcodex.testing import Codex, Proxy, Reply, find_codex
 from mitmcodex.testing.codex import NOWHERE
-from tests.support import eventually, flows_in, mitmcodex, program
+from tests.support import eventually, flows_in
 
 CHECK, USAGE = "/backend-api/wham/accounts/check", "/backend-api/wham/usage"
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
-
-
-@attrs.define(eq=False, repr=False)
-class Wrapped(Codex):
-    """Codex under `mitmcodex run`. Its own config.toml sends inference to a closed port."""
-
-    arguments: list = attrs.field(factory=list, kw_only=True)
-
-    def _binary(self):
-        options = {**self.backend.options, "confdir": self.home.with_name("mitmproxy")}
-        settings = [f"--set={name}={value}" for name, value in options.items()]
-        words = [sys.executable, "-m", "mitmcodex.cli", "run", *settings, *self.arguments, "--", find_codex()]
-        wrapper = self.home.with_name("wrapper")
-        wrapper.write_text(f'#!/bin/sh\nexec {" ".join(f"'{word}'" for word in words)} "$@"\n', encoding="utf-8")
-        wrapper.chmod(0o700)
-        return str(wrapper)
-
-
-@pytest.fixture
-def wrap(backend, me, cleanup, real_codex):
-    def start(*arguments, env=(), **options):
-        ours = {name: os.environ[name] for name in ("MITMCODEX_HOME", "PYTHONPATH") if name in os.environ}
-        codex = Wrapped(NOWHERE, backend, me, arguments=list(arguments), env={**ours, **dict(env)}, **options)
-        return cleanup.enter_context(codex)
-
-    return start
-
-
-@pytest.fixture
-def pooled(backend, tmp_path):
-    account = backend.account("pooled", used_percent=37)
-    added = mitmcodex("accounts", "add", "pooled", "--from", account.write_auth(tmp_path / "pooled.json"))
-    assert added.returncode == 0, added.stderr
-    return account
 
 
 @pytest.fixture
@@ -144,40 +108,6 @@ def test_a_replay_needs_no_backend_and_a_miss_fails_a_run_that_codex_passes(wrap
     codex.stop()  # the app server itself exits 0 after a failed turn
     assert process.returncode == 1
     assert "1 missed" in codex.log
-
-
-def test_ctrl_c_in_the_terminal_stops_the_turn_and_not_the_proxy(wrap, backend, pooled, tmp_path, cleanup):
-    codex = wrap("-w", tmp_path / "out.mitm")
-    with (codex.home / "config.toml").open("a", encoding="utf-8") as config:
-        config.write(f'[projects."{codex.cwd}"]\ntrust_level = "trusted"\n')
-
-    def tmux(*arguments):
-        command = [program("tmux"), "-S", codex.home / "tmux", *arguments]
-        return subprocess.run(command, env=codex.environment, cwd=codex.cwd, capture_output=True, text=True).stdout
-
-    def sees(text):
-        try:
-            return eventually(lambda: text in (screen := tmux("capture-pane", "-p")) and screen, timeout=60)
-        except AssertionError:
-            pytest.fail(tmux("capture-pane", "-p"))
-
-    backend.script(hanging := Reply(text="Never finished.", pause_after=4))
-    cleanup.callback(tmux, "kill-server")
-    tmux("new-session", "-d", "-x", "150", "-y", "50", f"{codex._binary()} first; echo status=$?; sleep 60")
-    assert hanging.paused.wait(30), tmux("capture-pane", "-p")
-    tmux("send-keys", "C-c")
-    sees("interrupted")
-    tmux("set-buffer", "second", ";", "paste-buffer", "-p")
-    sees("second")
-    tmux("send-keys", "Enter")
-    assert " | turn " not in sees("You said: second")
-    eventually(lambda: tmux("send-keys", "C-d") or "status=" in tmux("capture-pane", "-p"))
-    sees("status=0")
-    assert any(
-        b"You said: second" in flow.response.content
-        for flow in flows_in(tmp_path / "out.mitm", "turn")
-        if flow.response
-    )
 
 
 def test_a_script_can_pass_the_base_url_on_to_codex(wrap, backend):

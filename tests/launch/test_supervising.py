@@ -116,7 +116,7 @@ def test_a_proxy_that_fails_at_exit_fails_the_run(start, tmp_path):
         (["--log", "{stand_in}/log"], {}, "Name another file with --log."),
         (["--set", "codex_replay={last}"], {}, "-w would write over the capture in codex_replay"),
         (["--log", os.devnull], {}, "needs a plain file"),
-        ([], {"ALL_PROXY": "socks5://user:hunter2@127.0.0.1:9"}, "It was taken from the environment"),
+        ([], {"ALL_PROXY": "ftp://user:hunter2@127.0.0.1:9"}, "It was taken from the environment"),
     ],
 )
 def test_a_failed_start_runs_nothing_and_keeps_the_last_capture(settings, stand_in, tmp_path, arguments, env, says):
@@ -129,10 +129,10 @@ def test_a_failed_start_runs_nothing_and_keeps_the_last_capture(settings, stand_
     assert "hunter2" not in done.stderr
 
 
-def test_a_replay_needs_none_of_the_users_network_settings(settings, stand_in):
-    env = {"ALL_PROXY": "socks5://127.0.0.1:9", "SSL_CERT_FILE": os.devnull}
+def test_a_replay_needs_none_of_the_users_network_settings_and_fails_without_a_turn(settings, stand_in):
+    env = {"ALL_PROXY": "ftp://127.0.0.1:9", "SSL_CERT_FILE": os.devnull}
     done = mitmcodex("run", *settings, f"--set=codex_replay={RECORDING}", "--", stand_in, env=env)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (1, f"Error: {stand_in} sent the proxy no turn, so nothing was replayed.\n")
 
 
 def test_without_a_terminal_the_command_ends_when_the_proxy_dies(start, tmp_path):
@@ -227,6 +227,7 @@ def test_the_config_is_read_from_the_home_that_the_command_names(tmp_path):
         ("", ["--config=model_provider=ollama"], True),
         ("", ["-copenai_base_url=http://127.0.0.1:9"], True),
         ("", ["--oss"], True),
+        ("", ["exec", "--cloud"], True),
         ("not TOML", ["exec", "--", "--oss"], False),
     ],
 )

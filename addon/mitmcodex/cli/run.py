@@ -12,8 +12,10 @@ from pathlib import Path
 import click
 
 from mitmcodex.captures import history
-from mitmcodex.launch.codex import CodexCommand, find_codex, loopback_exemption, refuse_shell_script
+from mitmcodex.launch import daemon, other_programs
+from mitmcodex.launch.codex import CodexCommand, codex_home, find_codex, refuse_shell_script
 from mitmcodex.launch.proxy import RunProxy
+from mitmcodex.launch.tools import FIRST_TURN
 from mitmcodex.protocol.text import printable
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127  # as a shell has them
@@ -61,14 +63,13 @@ def run(
         if readiness["needs_token"]:
             click.echo(_TOKEN_NOTICE, err=True)
         if codex:
-            (_, *rest), variables = codex.through(
-                proxy.url, proxy.side_url if readiness["wants_side_requests"] else None
-            )
+            side_url = proxy.side_url if readiness["wants_side_requests"] else None
+            (_, *rest), variables = codex.through(proxy.url, side_url)
+            status = _supervise([program, *rest], variables, proxy)
         else:
-            variables = {"OPENAI_BASE_URL": f"{proxy.url}/v1", **loopback_exemption(os.environ)}
-            click.echo(f"{name} is not Codex, so it gets only OPENAI_BASE_URL={proxy.url}/v1", err=True)
-            click.echo("A Codex that it starts needs `-c openai_base_url=$OPENAI_BASE_URL` to use the proxy.", err=True)
-        status = _supervise([program, *rest], variables, proxy)
+            with other_programs.variables(proxy.url, readiness) as variables:
+                _introduce(name, variables)
+                status = _supervise([program, *rest], variables, proxy)
     finally:
         proxy_status = proxy.stop()
     for line in proxy.said("Account "):
@@ -77,7 +78,24 @@ def run(
         click.echo(f"Warning: {line}", err=True)
     if proxy_status:
         click.echo(f"The proxy ended with status {proxy_status}. {proxy.last_words()}", err=True)
+    if (daemon.environment(codex_home()) or {}).get("HTTPS_PROXY") == proxy.url:
+        click.echo(f"Warning: Codex's daemon has kept this proxy, which has ended. {daemon.STOP}.", err=True)
+    if not (status or proxy_status or proxy.mentions(FIRST_TURN)):
+        advice = "" if codex else f" {other_programs.RECIPE}"
+        if readiness["is_replay"]:
+            raise click.ClickException(f"{name} sent the proxy no turn, so nothing was replayed.{advice}")
+        if advice:
+            click.echo(f"Warning: {name} sent the proxy no turn.{advice}", err=True)
     raise SystemExit(_as_a_shell_says(status or proxy_status))
+
+
+def _introduce(name: str, variables: Mapping[str, str]) -> None:
+    base = variables["OPENAI_BASE_URL"]
+    click.echo(f"{name} is not Codex. OpenAI's SDKs in it need only OPENAI_BASE_URL={base}", err=True)
+    if forward := variables.get("HTTPS_PROXY"):
+        click.echo(f"It gets that, and HTTPS_PROXY={forward} for any Codex that it starts.", err=True)
+    else:
+        click.echo(f"It gets that, and keeps your own proxy. {other_programs.RECIPE}", err=True)
 
 
 def _locate(name: str) -> str:

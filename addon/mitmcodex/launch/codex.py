@@ -20,6 +20,17 @@ from mitmcodex.protocol.text import decode_saved
 
 # `codex`, `codex.cmd`, `npx @openai/codex@latest`, or a release's `codex-x86_64-…`.
 _CODEX = re.compile(r"codex(@.*|\.(exe|cmd|js)|-(x86_64|aarch64)-.*)?", re.IGNORECASE)
+CA_VARIABLES = ("CODEX_CA_CERTIFICATE", "SSL_CERT_FILE")
+_ELSEWHERE = ("--oss", "--remote", "--cloud")
+
+
+def codex_home(environment: Mapping[str, str] = os.environ) -> Path:
+    return Path(environment.get("CODEX_HOME") or Path.home() / ".codex")
+
+
+def trusted_ca(environment: Mapping[str, str] = os.environ) -> str | None:
+    """The file of certificates that Codex trusts besides the system's."""
+    return next(filter(None, map(environment.get, CA_VARIABLES)), None)
 
 
 def find_codex() -> Path | None:
@@ -54,8 +65,8 @@ class CodexCommand:
             raise click.ClickException(
                 "-c openai_base_url would take Codex around the proxy. Give that URL to --set codex_upstream=… instead."
             )
-        if any(flag in self._options() for flag in ("--oss", "--remote")):
-            raise click.ClickException("With --oss or --remote, Codex would go around the proxy. Leave it out.")
+        if flag := next((flag for flag in _ELSEWHERE if flag in self._options()), None):
+            raise click.ClickException(f"With {flag}, Codex would go around the proxy. Leave it out.")
         providers = [layer["model_provider"] for layer in (*self._configs(), overrides) if "model_provider" in layer]
         if providers and providers[-1] != "openai":
             raise click.ClickException(
@@ -64,7 +75,10 @@ class CodexCommand:
             )
 
     def through(self, url: str, usage_url: str | None) -> tuple[list[str], dict[str, str]]:
-        """The command line, and the variables to add to its environment."""
+        """The command line, and the variables to add to its environment.
+
+        Codex calls `-c` deprecated, and has nothing in its place: `app-server` refuses `--profile`.
+        """
         settings = [f"openai_base_url={url}/backend-api/codex"]
         if usage_url:
             # Were both on one origin, Codex would move inference to the origin that wham/accounts/check names.
@@ -96,7 +110,7 @@ class CodexCommand:
         if "--ignore-user-config" in self._options():
             return
         assigned = dict(word.split("=", 1) for word in self.program if "=" in word)  # as in `env CODEX_HOME=… codex`
-        home = Path({**os.environ, **assigned}.get("CODEX_HOME") or Path.home() / ".codex")
+        home = codex_home({**os.environ, **assigned})
         for name in ("config.toml", *(f"{profile}.config.toml" for profile in self._values("-p", "--profile"))):
             with contextlib.suppress(OSError, ValueError):
                 yield tomllib.loads(decode_saved((home / name).read_bytes()))

@@ -15,14 +15,17 @@ import click
 
 from mitmcodex.accounts import store
 from mitmcodex.captures import history
-from mitmcodex.launch.tools import PATH, READY, TETHER, Readiness, launcher, wait_or_kill
+from mitmcodex.launch.tools import FIRST_TURN, PATH, READY, TETHER, Readiness, launcher, wait_or_kill
 from mitmcodex.protocol.text import printable
 
 HOST = "127.0.0.1"
 _KEPT_LOGS = 20
 _SHOWN_LINES = 25
 _PATIENCE = 60
-_ROUTINE = rf"^{re.escape(READY)}|client (dis)?connect$|Loading script|listening at|config\.toml:$|openai_base_url = "
+_ROUTINE = (
+    rf"^{re.escape(READY)}|^{re.escape(FIRST_TURN)}"
+    r"|client (dis)?connect$|Loading script|listening at|config\.toml:$|openai_base_url = "
+)
 
 
 @attrs.define
@@ -78,6 +81,9 @@ class RunProxy:
     def said(self, start: str) -> list[str]:
         """The lines of its log that start so, after their time."""
         return re.findall(rf"^\[[\d:.]+\] ({re.escape(start)}.*)", self._output(), re.MULTILINE)
+
+    def mentions(self, text: str) -> bool:
+        return text in self._output()
 
     def last_words(self) -> str:
         lines = [line for line in self._output().splitlines() if not re.search(_ROUTINE, line)]

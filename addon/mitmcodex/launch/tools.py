@@ -10,12 +10,16 @@ PATH = Path(__file__).with_name("scripts") / "codex.py"
 TETHER = Path(__file__).with_name("scripts") / "codex_tether.py"
 READY = "Ready for the command of `mitmcodex run`: "
 """What the tether prints once the proxy is up, followed by a `Readiness` as JSON."""
+FIRST_TURN = "The command of `mitmcodex run` has sent its first turn."
 
 
 class Readiness(TypedDict):
     wants_side_requests: bool
     """Whether Codex's usage and workspace checks should come to the proxy too."""
     needs_token: bool
+    is_replay: bool
+    ca_file: str
+    """mitmproxy's own certificate."""
 
 
 def launcher(tool: Literal["mitmdump", "mitmproxy", "mitmweb"]) -> list[str]:

@@ -7,18 +7,23 @@ import os
 import sys
 import threading
 import urllib.request
+import weakref
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from mitmproxy import ctx
+from mitmproxy import connection, ctx, http, tls
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
+from mitmproxy.proxy import server_hooks
 
+from mitmcodex.captures import metadata
 from mitmcodex.captures.record import CaptureError
-from mitmcodex.launch.tools import READY, Readiness
+from mitmcodex.launch.codex import trusted_ca
+from mitmcodex.launch.tools import FIRST_TURN, READY, Readiness
 from mitmcodex.mitm import options
 from mitmcodex.mitm.addon import CodexAddon
 from mitmcodex.mitm.files.places import located
+from mitmcodex.mitm.flows import kind_of
 from mitmcodex.mitm.internals import builtin
 
 logger = logging.getLogger(__name__)
@@ -29,6 +34,8 @@ class Tether:
 
     def __init__(self, codex: CodexAddon) -> None:
         self._codex = codex
+        self._saw_a_turn = False
+        self._tunnels: weakref.WeakSet[connection.Client] = weakref.WeakSet()
 
     def load(self, loader: Loader) -> None:
         options.declare_tether(loader)
@@ -42,9 +49,31 @@ class Tether:
             readiness = Readiness(
                 wants_side_requests=bool(settings.playback or self._codex.accounts()),
                 needs_token=settings.client_token is not None,
+                is_replay=settings.playback is not None,
+                ca_file=str(Path(ctx.options.confdir, "mitmproxy-ca-cert.pem").expanduser()),
             )
             if not ctx.options.tether_write or _open_capture(ctx.options.tether_write):
                 print(READY + json.dumps(readiness), flush=True)
+
+    def response(self, flow: http.HTTPFlow) -> None:
+        if not self._saw_a_turn and kind_of(flow) == "turn" and not flow.metadata[metadata.KEY].get("prewarm"):
+            self._saw_a_turn = True
+            print(FIRST_TURN, flush=True)
+
+    error = response
+
+    def http_connect(self, flow: http.HTTPFlow) -> None:
+        """Admission has answered for Codex's hosts. The rest is the command's own business, even in a replay."""
+        if flow.response is None:
+            self._tunnels.add(flow.client_conn)
+
+    def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
+        if data.client in self._tunnels and ctx.options.codex_replay:
+            data.server.error = None
+
+    def tls_clienthello(self, data: tls.ClientHelloData) -> None:
+        if data.context.client in self._tunnels:
+            data.ignore_connection = True
 
 
 def _stop_when_input_ends() -> None:
@@ -75,7 +104,7 @@ def _reach_out_as_codex_would() -> None:
     proxy = proxies.get(upstream.scheme) or proxies.get("all")
     if proxy and not urllib.request.proxy_bypass(upstream.netloc):
         _default("codex_upstream_proxy", proxy if "://" in proxy else f"http://{proxy}")
-    if ca_file := os.environ.get("CODEX_CA_CERTIFICATE") or os.environ.get("SSL_CERT_FILE"):
+    if ca_file := trusted_ca():
         _default("codex_upstream_ca", ca_file)
 
 

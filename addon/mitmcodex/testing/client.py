@@ -1,6 +1,9 @@
 """A client that speaks as Codex does, one step at a time, and never retries."""
 
+import itertools
 import socket
+import sys
+import time
 import uuid
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -31,6 +34,12 @@ class Exchange:
     events: list[Json]
     status: int = 200
     headers: Mapping[str, str] = attrs.field(factory=dict)
+    times: list[float] = attrs.field(factory=list, eq=False, repr=False)
+    """When each event was read, by `time.monotonic`."""
+
+    def add(self, event: Json) -> None:
+        self.events.append(event)
+        self.times.append(time.monotonic())
 
     @property
     def types(self) -> list[str]:
@@ -109,7 +118,9 @@ class ScriptedClient:
 
     def finish(self) -> Exchange:
         """Read to the end of the response."""
-        exchange = Exchange(self.read_until(*TERMINAL))
+        exchange = Exchange([])
+        while not exchange.events or exchange.last.get("type") not in TERMINAL:
+            exchange.add(self.receive())
         response = exchange.last.get("response", {})
         if exchange.last["type"] == "response.completed" or response.get("incomplete_details") == {
             "reason": "interrupted"
@@ -127,12 +138,18 @@ class ScriptedClient:
         """One turn over HTTP, where `items` is the whole history."""
         headers = {"content-type": "application/json", **self.headers}
         body = dumps(self._body(items, fields))
-        response = httpx.post(
-            self.url, content=body, headers=headers, timeout=self.timeout, trust_env=False, verify=False
-        )
-        is_stream = response.headers.get("content-type", "").startswith("text/event-stream")
-        events = [event.json() for event in sse.decode(response.content)] if is_stream else [peek(response.content)]
-        return Exchange(events, response.status_code, dict(response.headers))
+        with httpx.stream(
+            "POST", self.url, content=body, headers=headers, timeout=self.timeout, trust_env=False, verify=False
+        ) as response:
+            exchange = Exchange([], response.status_code, dict(response.headers))
+            if not response.headers.get("content-type", "").startswith("text/event-stream"):
+                exchange.add(peek(response.read()))
+                return exchange
+            decoder = sse.Decoder(max_event=sys.maxsize)
+            for chunk in itertools.chain(response.iter_bytes(), [b""]):
+                for event in decoder.feed(chunk) if chunk else decoder.close():
+                    exchange.add(event.json())
+        return exchange
 
     def send(self, frame: Json | str | bytes) -> None:
         """A `str` goes as a text frame, and `bytes` as a binary one."""

@@ -15,6 +15,7 @@ from typing import Any, Self
 
 import attrs
 
+from mitmcodex.launch import daemon
 from mitmcodex.launch.codex import find_codex
 from mitmcodex.launch.tools import wait_or_kill
 from mitmcodex.protocol.jsontext import peek
@@ -86,6 +87,7 @@ class Codex:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+        daemon.kill(self.home)
         self._cleanup.close()
 
     @property
@@ -208,6 +210,7 @@ class Codex:
             "analytics.enabled": False,
             "features.plugins": False,
             "features.apps": False,
+            "features.daemon_updates": False,
             "features.shell_snapshot": False,
             **self.config,
         }

@@ -76,9 +76,9 @@ class Config:
         return self.path.parent / os.path.expanduser(folder) / "logs_2.sqlite"  # noqa: PTH111 - it never raises
 
 
-def forward_proxy() -> URL | None:
+def forward_proxy(environment: Mapping[str, str] = os.environ) -> URL | None:
     """A proxy on this machine that the environment sends HTTPS through. Any other is not ours to dial."""
-    given = _variable("HTTPS_PROXY") or _variable("ALL_PROXY")
+    given = _variable("HTTPS_PROXY", environment) or _variable("ALL_PROXY", environment)
     try:
         url = _url("HTTPS_PROXY", given if "//" in given else f"http://{given}")
     except BadConfig:
@@ -120,9 +120,9 @@ def _bypasses(config: Config, base: URL) -> Iterator[Note]:
         yield Note("warning", f"{name} is set, so Codex may reach the base URL through it. Add {host} to NO_PROXY.")
 
 
-def _variable(name: str) -> str:
+def _variable(name: str, environment: Mapping[str, str] = os.environ) -> str:
     """Codex tries the upper case first. Python's own lookup prefers the lower."""
-    return os.environ.get(name) or os.environ.get(name.lower(), "")
+    return environment.get(name) or environment.get(name.lower(), "")
 
 
 def _is_exempt(host: str) -> bool:

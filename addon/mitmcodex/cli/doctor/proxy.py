@@ -1,6 +1,8 @@
 """Whether the proxy answers, and whether Codex would trust its certificates."""
 
+import contextlib
 import os
+import socket
 import ssl
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,11 +12,11 @@ from yarl import URL
 
 from mitmcodex.cli.doctor import Note
 from mitmcodex.cli.doctor.config import BASE_PATH
+from mitmcodex.launch.codex import CA_VARIABLES
 from mitmcodex.protocol.jsontext import as_object, as_text, peek
 from mitmcodex.protocol.routes import Route
 
 _TIMEOUT = 5
-_CA_VARIABLES = ("CODEX_CA_CERTIFICATE", "SSL_CERT_FILE")
 _CA_ADVICE = (
     f"Set CODEX_CA_CERTIFICATE to mitmproxy-ca-cert.pem in mitmproxy's confdir, by default {Path('~/.mitmproxy')}."
 )
@@ -46,7 +48,7 @@ def check(base: URL | None, forward: URL | None) -> Iterator[Note]:
 
 
 def check_ca(base: URL | None, forward: URL | None) -> Iterator[Note]:
-    name = next((name for name in _CA_VARIABLES if os.environ.get(name)), None)
+    name = next((name for name in CA_VARIABLES if os.environ.get(name)), None)
     trusted = f"{name} ({os.environ[name]})" if name else "the system's certificates"
     context = ssl.create_default_context()
     try:
@@ -71,6 +73,12 @@ def check_ca(base: URL | None, forward: URL | None) -> Iterator[Note]:
             yield Note("warning", "It could not be checked, because the proxy made no TLS connection.")
     else:
         yield Note("ok", f"The proxy's certificate is trusted by {trusted}.")
+
+
+def is_listening(url: URL) -> bool:
+    with contextlib.suppress(OSError), socket.create_connection((url.host, url.port or 0), _TIMEOUT):
+        return True
+    return False
 
 
 def _knock(url: URL, trust: ssl.SSLContext | None = None, tunnel: URL | None = None) -> tuple[int, str]:

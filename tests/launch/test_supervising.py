@@ -132,7 +132,10 @@ def test_a_failed_start_runs_nothing_and_keeps_the_last_capture(settings, stand_
 def test_a_replay_needs_none_of_the_users_network_settings_and_fails_without_a_turn(settings, stand_in):
     env = {"ALL_PROXY": "ftp://127.0.0.1:9", "SSL_CERT_FILE": os.devnull}
     done = mitmcodex("run", *settings, f"--set=codex_replay={RECORDING}", "--", stand_in, env=env)
-    assert (done.returncode, done.stderr) == (1, f"Error: {stand_in} sent the proxy no turn, so nothing was replayed.\n")
+    assert (done.returncode, done.stderr) == (
+        1,
+        f"Error: {stand_in} sent the proxy no turn, so nothing was replayed.\n",
+    )
 
 
 def test_without_a_terminal_the_command_ends_when_the_proxy_dies(start, tmp_path):

@@ -99,6 +99,29 @@ class Terminal:
         return page.locator("pre").screenshot()
 
 
+class CodexScreen(Terminal):
+    """Codex's terminal UI, in the home and folder of a `Codex`. It prints its exit status when it ends."""
+
+    def __init__(self, codex, *program_line, env=()):
+        super().__init__(codex.cwd, ["sh", "-c", '"$@"; echo "status=$?"; sleep 600', "sh", *program_line])
+        self.env = {**codex.environment, "LC_ALL": "C.UTF-8", **dict(env)}
+        config, trust = codex.home / "config.toml", f'[projects."{codex.cwd}"]\ntrust_level = "trusted"\n'
+        if trust not in (settings := config.read_text(encoding="utf-8")):
+            config.write_text(settings + trust, encoding="utf-8")
+
+    def wait_for(self, pattern, timeout=30):
+        return super().wait_for(pattern, timeout)
+
+    def say(self, text):
+        self.tmux("set-buffer", text, ";", "paste-buffer", "-p")
+        self.wait_for(f"› {re.escape(text)}")
+        self.press("Enter")
+
+    def quit(self):
+        eventually(lambda: self.press("C-d") or "status=" in self.tmux("capture-pane", "-p"), timeout=60)
+        return self.wait_for("status=0")
+
+
 class Console(Tool, Terminal):
     def __enter__(self):
         self.program_line = [*launcher("mitmproxy"), *self.arguments]

@@ -1,4 +1,4 @@
-"""The server that Codex's terminal UI leaves running. It makes the requests, with the environment of its first start."""
+"""The server that Codex's terminal UI leaves running. It makes the requests, with its first environment."""
 
 import contextlib
 from collections.abc import Mapping

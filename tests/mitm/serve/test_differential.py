@@ -1,0 +1,161 @@
+"""Real Codex tells its user the same, and asks the backend the same, with the proxy as without it.
+
+The headers and events are those that Codex's own source reads, in codex-api: sse/responses.rs, rate_limits.rs,
+api_bridge.rs and endpoint/responses_websocket.rs. test_parity.py compares whole requests.
+"""
+
+import base64
+import contextlib
+import json
+import re
+
+import pytest
+
+from mitmcodex.testing import Codex, FakeBackend, Proxy, Reply
+
+RESET = 4102444800
+ANSWER = {"id": "msg_1", "type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Hi"}]}
+DONE = {"type": "response.output_item.done", "item": ANSWER}
+SHOWN = re.compile("error|warning|deprecationNotice|model/.*|account/rateLimits/updated|thread/compacted").fullmatch
+# Who was dialled and under which ids, and what we add: the plan, which Codex reads from events but not from headers.
+INCIDENTAL = re.compile(r', url: [^,"]*|"(threadId|turnId|planType)": [^,}]*')
+
+
+def window(limit, used, minutes=300):
+    return {f"x-{limit}-used-percent": used, f"x-{limit}-window-minutes": str(minutes), f"x-{limit}-reset-at": str(RESET)}
+
+
+def completed(**response):
+    return {"type": "response.completed", "response": {"id": "resp_1", **response}}
+
+
+def notice(headers=(), **metadata):
+    return Reply(headers=dict(headers), events=[{"type": "response.metadata", "metadata": metadata}, DONE, completed()])
+
+
+def incomplete(reason):
+    response = {"id": "resp_1", "incomplete_details": {"reason": reason}}
+    return Reply(events=[DONE, {"type": "response.incomplete", "response": response}])
+
+
+def spent(headers):
+    return Reply.error(429, headers=headers, type="usage_limit_reached", plan_type="plus", resets_at=RESET)
+
+
+CREDITS = {"x-codex-credits-has-credits": "True", "x-codex-credits-balance": "12.5"}
+OTHER = {"x-codex-other-limit-name": "gpt-other", "x-codex-active-limit": "codex_other"}
+PROMO = {"x-codex-promo-message": "Try Pro", "x-codex-rate-limit-reached-type": "rate_limit_reached"}
+BUFFERING = {"x-codex-safety-buffering-enabled": "true", "x-codex-safety-buffering-faster-model": "fast"}
+TRACING = {
+    "x-oai-request-id": "req_1",
+    "cf-ray": "ray-1",
+    "x-openai-authorization-error": "bad_org",
+    "x-error-json": base64.b64encode(b'{"error": {"code": "no_seat"}}').decode(),
+}
+BLOCKED = f"<html>{'Attention required. ' * 30}You have been blocked. Cloudflare</html>"
+
+# Each case: the backend's replies, and something that plain Codex then reports, so that no case compares nothing.
+# An error that Codex retries comes twice, since it hides the first.
+CASES = {
+    "quota": ([Reply(headers=window("codex-primary", "91.5") | window("codex-secondary", "4", 10080) | CREDITS)], "12.5"),
+    "another model": ([Reply(headers={"openai-model": "gpt-5.2"})], "model/rerouted"),
+    "buffering": ([notice(BUFFERING, type="safety_buffering", use_cases=["cyber"], reasons=["r"])], '"fast"'),
+    "verification": ([notice(openai_verification_recommendation=["trusted_access_for_cyber"])], "model/verification"),
+    "not the end of the turn": ([Reply(events=[DONE, completed(end_turn=False)])], "state-of-me"),
+    "usage limit": ([spent(window("codex-primary", "100") | PROMO)], "Try Pro"),
+    "a model's limit": ([spent(window("codex-other-primary", "100") | OTHER)], "limit for gpt-other"),
+    "not in the plan": ([Reply.error(429, type="usage_not_included")], "upgrade to Plus"),
+    "no funds": ([Reply.error(429, type="insufficient_quota", code="insufficient_quota")], "Quota exceeded"),
+    "context": ([Reply.error(400, code="context_length_exceeded")], "contextWindowExceeded"),
+    "prompt": ([Reply.error(400, "Not this.", code="invalid_prompt")], "Not this."),
+    "cyber": ([Reply.error(400, code="cyber_policy")], "cyberPolicy"),
+    "image": ([Reply.error(400, "The image data you provided does not represent a valid image.")], "Invalid image"),
+    "hook": ([Reply.error(403, code="inference_hook_denied")], "inferenceHookDenied"),
+    "no such model": ([Reply.error(404, code="model_not_found")], "modelNotFound"),
+    "forbidden": ([Reply.error(403, headers=TRACING)] * 2, "req_1, auth error: bad_org, auth error code: no_seat"),
+    "cloudflare": ([Reply(status=403, body=BLOCKED)] * 2, "restricted region"),
+    "expired login": ([Reply.error(401, code="token_expired")], "You said"),
+    "failed: context": ([Reply.failed("context_length_exceeded")], "contextWindowExceeded"),
+    "failed: cyber": ([Reply.failed("cyber_policy")], "cyberPolicy"),
+    "failed: unknown": ([Reply.failed("unknown_code")] * 2, "Reconnecting"),
+    "too long": ([incomplete("max_output_tokens")], "max_output_tokens"),
+    "filtered": ([incomplete("content_filter")], "content_filter_guidance"),
+}
+# On a socket Codex ignores an error with no status, and waits five minutes.
+OVER_HTTPS_ONLY = {
+    "error event: cyber": ([Reply(events=[{"type": "error", "error": {"code": "cyber_policy"}}])], "cyberPolicy"),
+    "error event: unknown": ([Reply(events=[{"type": "error", "error": {"code": "odd"}}])], "You said"),
+}
+
+
+@contextlib.contextmanager
+def talking(transport, websockets, **options):
+    """Codex and its backend, with the proxy between them unless `transport` is None."""
+    with contextlib.ExitStack() as stack:
+        backend = stack.enter_context(FakeBackend(websockets=websockets))
+        base_url = backend.options["codex_upstream"].replace("127.0.0.1", "localhost")
+        if transport:
+            base_url = stack.enter_context(Proxy(backend, {"codex_websockets": transport})).base_url
+        me = backend.account("me", resets_at=RESET)
+        yield stack.enter_context(Codex(base_url, backend, me, env={"NO_PROXY": "127.0.0.1,localhost"}, **options))
+        assert backend.rejections == []
+
+
+def stories(cases, transport=None, websockets=False):
+    told = {}
+    with talking(transport, websockets) as codex:
+        for name, (replies, _) in cases.items():
+            codex.new_thread()
+            codex.backend.requests.clear()
+            codex.backend.script(*replies)
+            codex.backend._numbers = iter(range(1, 100))
+            start, turn = len(codex.notifications), codex.ask("hi")
+            shown = [INCIDENTAL.sub("", json.dumps(n["params"]) + n["method"]) for n in codex.notifications[start:] if SHOWN(n["method"])]
+            states = [seen.headers.get("x-codex-turn-state") for seen in codex.backend.turns]
+            asked = [(seen.types, seen.texts[-1]) for seen in codex.backend.turns]
+            told[name] = {"ending": (turn.status, turn.answer), "shown": shown, "asked": asked, "states": states}
+    return told
+
+
+def differences(ours, *plain):
+    """Plain Codex may be on a socket or on HTTPS, so each part of a story may be as on either."""
+    return {
+        f"{name}: {part}": {"ours": value, "plain": [way[name][part] for way in plain if name in way]}
+        for name, story in ours.items()
+        for part, value in story.items()
+        if not any(name in way and way[name][part] == value for way in plain)
+    }
+
+
+def test_codex_tells_and_asks_the_same(newest_codex):
+    every = CASES | OVER_HTTPS_ONLY
+    https, socket = stories(every), stories(CASES, websockets=True)
+    assert [name for name, (_, sign) in every.items() if sign not in str(https[name])] == []
+    found = {
+        "bridge": differences(stories(every, "bridge"), https, socket),
+        "relay": differences(stories(CASES, "relay", websockets=True), socket),
+        "decline": differences(stories(every, "decline"), https),
+    }
+    assert not any(found.values()), json.dumps(found, indent=1)
+
+
+@pytest.mark.parametrize("is_included", [True, False])
+def test_codex_compacts_at_the_same_turn(newest_codex, is_included):
+    """Unless the backend has counted old reasoning, Codex adds its own estimate, which here passes the limit."""
+    reasoning = {"type": "reasoning", "summary": [], "encrypted_content": "x" * 400_000}
+    usage = {"input_tokens": 1000, "output_tokens": 10, "total_tokens": 1010}
+    headers = {"x-reasoning-included": "true"} if is_included else {}
+
+    def compactions(transport):
+        with talking(transport, False, model="gpt-5.5", config={"model_auto_compact_token_limit": 50_000}) as codex:
+            codex.backend.respond = lambda seen: Reply(headers=headers)
+            codex.ask("The proxy learns from this thread what to tell the next")
+            codex.new_thread()
+            thought = {"type": "response.output_item.done", "item": reasoning}
+            codex.backend.script(Reply(headers=headers, events=[thought, DONE, completed(usage=usage)]))
+            for _ in range(3):
+                codex.ask("hi")
+            return [seen.types[-1] == "compaction_trigger" for seen in codex.backend.turns]
+
+    direct = compactions(None)
+    assert (compactions("bridge"), any(direct)) == (direct, not is_included)

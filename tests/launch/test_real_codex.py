@@ -89,6 +89,14 @@ def test_commands_keep_the_users_environment(wrap, pooled, company_proxy, no_pro
     assert (codex.sockets, codex.retries) == (1, 0)
 
 
+def test_it_goes_out_through_all_proxy(wrap, backend):
+    with Proxy(backend, arguments=["--mode", "socks5"]) as socks:
+        env = {"ALL_PROXY": f"socks5h://127.0.0.1:{socks.port}", "HTTP_PROXY": "", "HTTPS_PROXY": "", "NO_PROXY": ""}
+        codex = wrap(env=env)
+        assert (codex.ask("hello").answer, codex.sockets, codex.retries) == ("You said: hello", 1, 0)
+        socks.wait_for(r"/codex/responses|turn 1")
+
+
 def test_a_failed_turn_gives_codexs_status(wrap, backend):
     backend.script(Reply.error(400, "No such thing.", code="invalid_prompt"))
     done = wrap().exec("hello")

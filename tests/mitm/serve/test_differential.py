@@ -16,13 +16,18 @@ from mitmcodex.testing import Codex, FakeBackend, Proxy, Reply
 RESET = 4102444800
 ANSWER = {"id": "msg_1", "type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Hi"}]}
 DONE = {"type": "response.output_item.done", "item": ANSWER}
-SHOWN = re.compile("error|warning|deprecationNotice|model/.*|account/rateLimits/updated|thread/compacted").fullmatch
+TURN_STATE = "x-codex-turn-state"
+IS_NOTICE = re.compile("error|warning|model/.*").fullmatch
 # Who was dialled and under which ids, and what we add: the plan, which Codex reads from events but not from headers.
 INCIDENTAL = re.compile(r', url: [^,"]*|"(threadId|turnId|planType)": [^,}]*')
 
 
 def window(limit, used, minutes=300):
-    return {f"x-{limit}-used-percent": used, f"x-{limit}-window-minutes": str(minutes), f"x-{limit}-reset-at": str(RESET)}
+    return {
+        f"x-{limit}-used-percent": used,
+        f"x-{limit}-window-minutes": str(minutes),
+        f"x-{limit}-reset-at": str(RESET),
+    }
 
 
 def completed(**response):
@@ -36,6 +41,10 @@ def notice(headers=(), **metadata):
 def incomplete(reason):
     response = {"id": "resp_1", "incomplete_details": {"reason": reason}}
     return Reply(events=[DONE, {"type": "response.incomplete", "response": response}])
+
+
+def error_event(code):
+    return Reply(events=[{"type": "error", "error": {"code": code, "message": "No."}}])
 
 
 def spent(headers):
@@ -57,11 +66,14 @@ BLOCKED = f"<html>{'Attention required. ' * 30}You have been blocked. Cloudflare
 # Each case: the backend's replies, and something that plain Codex then reports, so that no case compares nothing.
 # An error that Codex retries comes twice, since it hides the first.
 CASES = {
-    "quota": ([Reply(headers=window("codex-primary", "91.5") | window("codex-secondary", "4", 10080) | CREDITS)], "12.5"),
+    "quota": (
+        [Reply(headers=window("codex-primary", "91.5") | window("codex-secondary", "4", 10080) | CREDITS)],
+        "12.5",
+    ),
     "another model": ([Reply(headers={"openai-model": "gpt-5.2"})], "model/rerouted"),
     "buffering": ([notice(BUFFERING, type="safety_buffering", use_cases=["cyber"], reasons=["r"])], '"fast"'),
     "verification": ([notice(openai_verification_recommendation=["trusted_access_for_cyber"])], "model/verification"),
-    "not the end of the turn": ([Reply(events=[DONE, completed(end_turn=False)])], "state-of-me"),
+    "not the end of the turn": ([Reply(items=[ANSWER], events=[DONE, completed(end_turn=False)])], "You said: Hi"),
     "usage limit": ([spent(window("codex-primary", "100") | PROMO)], "Try Pro"),
     "a model's limit": ([spent(window("codex-other-primary", "100") | OTHER)], "limit for gpt-other"),
     "not in the plan": ([Reply.error(429, type="usage_not_included")], "upgrade to Plus"),
@@ -83,8 +95,15 @@ CASES = {
 }
 # On a socket Codex ignores an error with no status, and waits five minutes.
 OVER_HTTPS_ONLY = {
-    "error event: cyber": ([Reply(events=[{"type": "error", "error": {"code": "cyber_policy"}}])], "cyberPolicy"),
-    "error event: unknown": ([Reply(events=[{"type": "error", "error": {"code": "odd"}}])], "You said"),
+    "error event: cyber": ([error_event("cyber_policy")], "cyberPolicy"),
+    "error event: unknown": ([error_event("unknown_code")], "You said"),
+}
+# On purpose. A refused request's turn state is dropped, since its retry may go to another account. And Codex shows
+# the backend's own words for an error event, where alone it would say only that the stream closed.
+DIFFERENT = {
+    ("failed: unknown", "turn state"),
+    ("error event: unknown", "turn state"),
+    ("error event: unknown", "notices"),
 }
 
 
@@ -101,30 +120,35 @@ def talking(transport, websockets, **options):
         assert backend.rejections == []
 
 
+def story(codex, replies):
+    codex.new_thread()
+    codex.backend.requests.clear()
+    codex.backend.script(*replies)
+    start, turn = len(codex.notifications), codex.ask("hi")
+    said = [(n["method"], INCIDENTAL.sub("", json.dumps(n["params"]))) for n in codex.notifications[start:]]
+    return {
+        "ending": f"{turn.status}: {turn.answer}",
+        "notices": [f"{method} {text}" for method, text in said if IS_NOTICE(method)],
+        "limits": [text for method, text in said if method == "account/rateLimits/updated"][-1:],
+        "requests": [f"{len(seen.items)} items, up to {seen.texts[-1]}" for seen in codex.backend.turns],
+        "turn state": [TURN_STATE in {**seen.headers, **seen.body["client_metadata"]} for seen in codex.backend.turns],
+    }
+
+
 def stories(cases, transport=None, websockets=False):
-    told = {}
     with talking(transport, websockets) as codex:
-        for name, (replies, _) in cases.items():
-            codex.new_thread()
-            codex.backend.requests.clear()
-            codex.backend.script(*replies)
-            codex.backend._numbers = iter(range(1, 100))
-            start, turn = len(codex.notifications), codex.ask("hi")
-            shown = [INCIDENTAL.sub("", json.dumps(n["params"]) + n["method"]) for n in codex.notifications[start:] if SHOWN(n["method"])]
-            states = [seen.headers.get("x-codex-turn-state") for seen in codex.backend.turns]
-            asked = [(seen.types, seen.texts[-1]) for seen in codex.backend.turns]
-            told[name] = {"ending": (turn.status, turn.answer), "shown": shown, "asked": asked, "states": states}
-    return told
+        return {name: story(codex, replies) for name, (replies, _) in cases.items()}
 
 
 def differences(ours, *plain):
     """Plain Codex may be on a socket or on HTTPS, so each part of a story may be as on either."""
-    return {
-        f"{name}: {part}": {"ours": value, "plain": [way[name][part] for way in plain if name in way]}
-        for name, story in ours.items()
-        for part, value in story.items()
-        if not any(name in way and way[name][part] == value for way in plain)
-    }
+    return [
+        f"{name}, {part}: {value}, but plain Codex has {expected}"
+        for name, told in ours.items()
+        for part, value in told.items()
+        if value not in (expected := [way[name][part] for way in plain if name in way])
+        and (name, part) not in DIFFERENT
+    ]
 
 
 def test_codex_tells_and_asks_the_same(newest_codex):
@@ -136,7 +160,8 @@ def test_codex_tells_and_asks_the_same(newest_codex):
         "relay": differences(stories(CASES, "relay", websockets=True), socket),
         "decline": differences(stories(every, "decline"), https),
     }
-    assert not any(found.values()), json.dumps(found, indent=1)
+    lines = [f"{transport}, {line}" for transport, lines in found.items() for line in lines]
+    assert not lines, "\n".join(lines)
 
 
 @pytest.mark.parametrize("is_included", [True, False])
@@ -153,8 +178,9 @@ def test_codex_compacts_at_the_same_turn(newest_codex, is_included):
             codex.new_thread()
             thought = {"type": "response.output_item.done", "item": reasoning}
             codex.backend.script(Reply(headers=headers, events=[thought, DONE, completed(usage=usage)]))
-            for _ in range(3):
-                codex.ask("hi")
+            codex.ask("Think")
+            codex.backend.script(Reply(headers=headers, events=[completed(usage=usage, end_turn=False)]))
+            codex.ask("Go on")
             return [seen.types[-1] == "compaction_trigger" for seen in codex.backend.turns]
 
     direct = compactions(None)

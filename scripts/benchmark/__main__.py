@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from benchmark import codex_lb, compare, features, scale, targets
+from benchmark import codex_lb, compare, features, recordings, scale, targets
 from benchmark.setting import Setting
 
 _COMPARED = (compare.small, compare.events, compare.memory, compare.delta)
@@ -26,10 +26,11 @@ _SCALE = (
     scale.leaks,
 )
 _FEATURES = (features.plugins, features.mitmweb, features.list_turns, features.replay)
-_WORKLOADS = {workload.__name__.replace("_", "-"): workload for workload in (*_COMPARED, *_SCALE, *_FEATURES)}
-_GROUPS = {"compare": _COMPARED, "scale": _SCALE, "features": _FEATURES}
+_RECORDINGS = (recordings.recording, recordings.recorded_turn, recordings.small_recording)
+_GROUPS = {"compare": _COMPARED, "scale": _SCALE, "features": _FEATURES, "recordings": _RECORDINGS}
+_WORKLOADS = {workload.__name__.replace("_", "-"): workload for group in _GROUPS.values() for workload in group}
 _TARGETS = ("direct", "mitmdump", "mitmcodex", "codex-lb")
-_LISTING = "\b\n" + "\n".join(f"{name:14}{workload.__doc__}" for name, workload in _WORKLOADS.items())
+_LISTING = "\b\n" + "\n".join(f"{name:17}{workload.__doc__}" for name, workload in _WORKLOADS.items())
 
 
 @click.command(epilog=_LISTING, context_settings={"help_option_names": ["-h", "--help"]})
@@ -43,7 +44,7 @@ def main(
 ) -> None:
     """Run workloads on loopback, by name or by group.
 
-    The groups are `compare` (the first four, and the default), `scale`, and `features` (the last four).
+    The groups are `compare` (the first four, and the default), `scale`, `features`, and `recordings`.
     A profile covers the last mitmcodex to end, so give it one workload.
     """
     if sys.platform != "linux":

@@ -56,7 +56,7 @@ async def list_turns(setting: Setting) -> None:
     for turns in (setting.count(100), setting.count(1000)):
         with scratch() as folder:
             capture = await _record(setting, folder, turns, MB)
-            printed, *cost = _measure(folder, "turns", capture, "--json")
+            printed, *cost = measure(folder, "turns", capture, "--json")
             if len(json.loads(printed)) != turns:
                 raise BenchError(f"`mitmcodex turns` did not list {turns} turns.")
             rows.append((turns, capture.stat().st_size / MB, *cost))
@@ -69,7 +69,7 @@ async def replay(setting: Setting) -> None:
     for turns in (setting.count(100), setting.count(1000)):
         with scratch() as folder:
             capture = await _record(setting, folder, turns, MB / 10)
-            printed, *cost = _measure(folder, "replay", capture)
+            printed, *cost = measure(folder, "replay", capture)
             if f"{turns:,} turns replayed" not in printed:
                 raise BenchError(f"`mitmcodex replay` did not replay {turns} turns: {printed}")
             rows.append((turns, capture.stat().st_size / MB, *cost))
@@ -87,7 +87,7 @@ async def _record(setting: Setting, folder: Path, turns: int, size: float) -> Pa
     return capture
 
 
-def _measure(folder: Path, *arguments: str | Path) -> tuple[str, float, float]:
+def measure(folder: Path, *arguments: str | Path) -> tuple[str, float, float]:
     """What a command printed, its seconds, and its peak memory. The peak from wait4 would include ours."""
     command, printed = [sys.executable, "-m", "mitmcodex.cli", *map(str, arguments)], folder / "printed"
     started, peak = time.perf_counter(), 0.0

@@ -36,9 +36,9 @@ def test_a_packed_stock_capture_lists_the_same_after_both_ways(stock, tmp_path):
 def test_a_cut_file_is_converted_as_far_as_it_goes_but_never_over_itself(tmp_path):
     (cut := tmp_path / "cut.jsonl").write_bytes(SAMPLE.read_bytes()[:-9])
     done = mitmcodex("convert", cut, tmp_path / "whole.jsonl")
-    assert (done.returncode, len(list(read(tmp_path / "whole.jsonl")))) == (2, 5)
+    assert (done.returncode, len(list(read(tmp_path / "whole.jsonl")))) == (2, 7)
     assert "the same file" in mitmcodex("convert", cut, cut).stderr
-    assert [mitmcodex("show", cut, row).returncode for row in (5, 6)] == [0, 2]
+    assert [mitmcodex("show", cut, row).returncode for row in (7, 8)] == [0, 2]
 
 
 @pytest.mark.parametrize(("source", "target"), [("stock.mitm", "o.jsonl"), ("in.jsonl", "o.jsonl"), ("in.jsonl", "o")])

@@ -8,12 +8,14 @@ import pytest
 
 from mitmcodex.cli.reading import history_folder
 from tests.support import ROOT, mitmcodex
+from tests.support.recordings import HEADER
 
 RECORDED = ROOT / "tests" / "captures" / "recorded"
 ASK = """
 import os, sys
 from mitmcodex.testing import ScriptedClient
-with ScriptedClient(os.environ["OPENAI_BASE_URL"], {"authorization": sys.argv[1], "chatgpt-account-id": sys.argv[2]}) as c:
+login = {"authorization": sys.argv[1], "chatgpt-account-id": sys.argv[2]}
+with ScriptedClient(os.environ["OPENAI_BASE_URL"], login) as c:
     c.create([c.user("<environment_context><cwd>/srv/shop</cwd></environment_context>"), c.user("Fix the till")])
     c.ask('Now say "café"')
 """
@@ -58,6 +60,19 @@ def test_a_name_that_is_not_one_session_says_so(two_sessions, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     shutil.copy(RECORDED / "tool-loop.mitm", "last")
     assert "Turns checked: 3." in mitmcodex("lint", "last").stdout
+
+
+def test_the_first_prompt_is_the_users_though_a_title_request_ended_first():
+    title = {"client_metadata": {"x-codex-turn-metadata": '{"thread_source":"thread_title"}'}}
+    turns = [
+        {"turn": 1, "adds": [{"role": "user", "content": "Make up a title"}], "request": title},
+        {"turn": 2, "adds": [{"role": "user", "content": "Fix the till"}]},
+    ]
+    history_folder().mkdir(parents=True)
+    (history_folder() / "20260101-000000-abcd0001.jsonl").write_text(
+        HEADER + "\n".join(map(json.dumps, turns)), "utf-8"
+    )
+    assert json.loads(mitmcodex("sessions", "--json").stdout)[0]["first_prompt"] == "Fix the till"
 
 
 def test_last_before_any_run_says_how_to_get_one():

@@ -23,12 +23,15 @@ class SplitBody:
     items_size: int = attrs.Factory(lambda self: size_of(self.items), takes_self=True)
 
     @classmethod
-    def of(cls, request: Request, body: bytes) -> "SplitBody":
-        """`body` is what `request` was parsed from, or encodes to."""
+    def of(cls, request: Request, body: bytes, *, is_ours: bool = False) -> "SplitBody":
+        """`body` is what `request` was parsed from, or with `is_ours`, what it encodes to. That needs no check."""
         items = request.items
         if not items or request.input_form is not list or request.opaque is not None:
             return cls(body)
-        ours = cls(jsontext.join_members({**request.fields, "input": b"["})[:-1], items, b"]}")
+        head, tail = jsontext.join_members({**request.fields, "input": b"["})[:-1], b"]}"
+        if is_ours:
+            return cls(head, items, tail, items_size=len(body) - len(head) - len(tail) - len(items) + 1)
+        ours = cls(head, items, tail)
         if ours.size == len(body) and body.startswith(ours.head) and body.endswith(ours.tail):
             return ours
         listed = jsontext.members(body)["input"]

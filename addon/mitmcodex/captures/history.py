@@ -1,20 +1,13 @@
-"""The folder of recordings that `run` and `serve` keep by themselves. Each file is a session.
-
-Proxies share nothing but the folder. Each holds a lock on its own file, which keeps the others from deleting it.
-"""
+"""The folder of recordings that `run` and `serve` keep by themselves. Each file is a session."""
 
 import contextlib
-import os
 import re
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import attrs
 
-from mitmcodex.captures.record import CapturedTurn, CaptureError
-from mitmcodex.captures.recording.appending import RecordingFile, try_lock
-from mitmcodex.protocol.limits import MB
+from mitmcodex.captures.record import CaptureError
 from mitmcodex.protocol.text import printable
 
 WANTED = "MITMCODEX_KEEPS_HISTORY"
@@ -25,7 +18,6 @@ LAST = "last"
 
 _NAME = re.compile(r"\d{8}-\d{6}-([0-9a-f]{8})\.jsonl").fullmatch
 _ID = re.compile(r"[0-9a-f]{4,8}").fullmatch
-_SMALLEST_PART = 64 * MB
 _HOW_TO = "`mitmcodex run` and `mitmcodex serve` keep one, unless codex_history is off"
 
 
@@ -63,70 +55,3 @@ def find(name: str, folder: Callable[[], Path]) -> Path | None:
     if found[1:] and name != LAST:
         raise CaptureError(f"Several sessions start with {name}: {', '.join(each.id for each in found)}. Give more.")
     return found[-1].path
-
-
-@attrs.define(repr=False)
-class History:
-    """One proxy's part in it."""
-
-    folder: Path
-    cap: int
-    _file: RecordingFile | None = None
-    _waiting: list[CapturedTurn] = attrs.field(factory=list)
-    _prune_at: int = 0
-
-    def write(self, turn: CapturedTurn) -> None:
-        """A session starts with its first real turn, so that a Codex that was only opened does not become `last`."""
-        if self._file and (not (status := self._file.status).st_nlink or status.st_size > self._largest):
-            self.close()  # the user has deleted it, or the cap could never reach it
-        self._waiting = [*self._waiting[-15:], turn]
-        if self._file is None and (turn.meta.kind != "turn" or turn.meta.prewarm):
-            return
-        waiting, self._waiting = self._waiting, []
-        self._file = self._file or self._start()
-        for each in waiting:
-            try:
-                self._file.write(each)
-            except OSError:
-                self._prune()  # it may be our own files that fill the disk
-                raise
-        if (size := self._file.status.st_size) >= self._prune_at:
-            self._prune_at = size + self.cap // 50
-            self._prune()
-
-    def close(self) -> None:
-        if self._file:
-            self._prune()
-            self._file.close()
-            self._file, self._prune_at = None, 0
-
-    @property
-    def _largest(self) -> int:
-        return max(self.cap // 4, _SMALLEST_PART)
-
-    def _start(self) -> RecordingFile:
-        for folder in (self.folder.parent, self.folder):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return RecordingFile(self.folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}.jsonl", append=True)
-
-    def _prune(self) -> None:
-        found = sessions(self.folder)
-        excess = sum(session.size for session in found) - self.cap
-        for session in found:
-            if (
-                excess > 0
-                and not (self._file and session.path == self._file.path)
-                and _delete_unless_open(session.path)
-            ):
-                excess -= session.size
-
-
-def _delete_unless_open(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            if not try_lock(file.fileno()):
-                return False
-        path.unlink()
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)
-    return True

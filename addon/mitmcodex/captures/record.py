@@ -26,12 +26,12 @@ class CapturedTurn:
     meta: TurnMetadata
     started_at: float
     method: str
-    headers: Headers
-    _body: bytes | SplitBody | Request
+    headers: Headers = attrs.field(factory=dict)
+    _body: bytes | SplitBody | Request = b""
     status: int | None
     """None if no response had begun."""
-    response_headers: Headers
-    _response_body: bytes | list[Event]
+    response_headers: Headers = attrs.field(factory=dict)
+    _response_body: bytes | list[Event] = b""
     url: str = ""
     """Where it was sent, if that is known."""
     rebuilt: bool = False

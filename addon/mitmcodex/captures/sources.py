@@ -6,6 +6,7 @@ a temporary file.
 
 import codecs
 import contextlib
+import functools
 import gzip
 import os
 import re
@@ -40,7 +41,7 @@ _ALWAYS_UNPACKED = 256 * MB
 _SAVE_ONE = "Save one with `mitmcodex run --record FILE` or `mitmdump -w FILE`"
 _OTHER_FORMATS = {
     re.compile(rb"\Z"): "it is empty. A turn is saved when it ends; check that Codex goes through the proxy",
-    re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|PK\x03\x04"): "it is compressed. Unpack it first",
+    re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|PK\x03\x04"): "it is an archive, or compressed twice. Unpack it first",
     re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]"): f"it is JSON or HAR, not a mitmproxy capture or a recording. {_SAVE_ONE}",
     re.compile(b""): f"it is not a mitmproxy capture or a recording. {_SAVE_ONE}",
 }
@@ -51,15 +52,19 @@ class Source(Protocol):
         """Turns and sibling calls in the file's order. Raises `Unreadable` after yielding what could be read."""
 
 
-def read(path: Path, flows: Source, progress: Progress = lambda done, size: None) -> Iterator[CapturedTurn]:
+def read(
+    path: Path, flows: Source, progress: Progress = lambda done, size: None, *, contents: bool = True
+) -> Iterator[CapturedTurn]:
     """Raises `CaptureError` after yielding what could be read. A file with no turn in it is an error too.
 
-    `flows` reads flow files. It is passed in because it needs mitmproxy.
+    `flows` reads flow files. It is passed in because it needs mitmproxy. Without `contents`, a source may leave out
+    headers and bodies, which makes totals quick.
     """
-    turns = 0
+    turns, recordings = 0, functools.partial(reader.read, contents=contents)
     try:
         with opened(path) as file:
-            for record in (flows if is_flow_file(_checked_head(file)) else reader.read)(file, progress):
+            source: Source = flows if is_flow_file(_checked_head(file)) else recordings
+            for record in source(file, progress):
                 turns += record.meta.kind == "turn"
                 yield record
     except OSError as error:

@@ -36,7 +36,9 @@ def history_folder() -> Path:
     return places.history_folder()
 
 
-def read(path: Path, progress: sources.Progress = lambda done, size: None) -> Iterator[CapturedTurn]:
+def read(
+    path: Path, progress: sources.Progress = lambda done, size: None, *, contents: bool = True
+) -> Iterator[CapturedTurn]:
     """Raises `CaptureError`. Only a flow file loads mitmproxy."""
 
     def flows(file: BinaryIO, progress: sources.Progress) -> Iterator[CapturedTurn]:
@@ -44,7 +46,7 @@ def read(path: Path, progress: sources.Progress = lambda done, size: None) -> It
 
         return flowfile.records(file, progress)
 
-    return sources.read(path, flows, progress)
+    return sources.read(path, flows, progress, contents=contents)
 
 
 @contextlib.contextmanager

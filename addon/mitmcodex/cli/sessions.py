@@ -37,20 +37,23 @@ def sessions(text: str | None, as_json: bool) -> None:
 
 
 def _row(session: Session, text: str | None) -> dict[str, Any] | None:
-    summary = summaries.Summary(text)
-    for turn in _turns(session):
-        summary.add(turn)
-    if not summary.rows or (text and not summary.match):
-        return None
-    return {"id": session.id, "path": str(session.path), "bytes": session.size, **summary.as_json()}
-
-
-def _turns(session: Session) -> Iterator[CapturedTurn]:
     """One damaged file must not hide the others."""
-    try:
-        yield from (turn for turn in reading.read(session.path) if turn.meta.kind == "turn")
-    except CaptureError as error:
-        click.echo(f"Warning: {error}", err=True)
+    problems: list[CaptureError] = []
+
+    def turns(*, contents: bool = True) -> Iterator[CapturedTurn]:
+        try:
+            yield from (turn for turn in reading.read(session.path, contents=contents) if turn.meta.kind == "turn")
+        except CaptureError as error:
+            problems.append(error)
+
+    row = None
+    match = {"match": summaries.first_match(turns(), text)} if text else {}
+    if all(match.values()) and (totals := summaries.totals(turns(contents=False))):
+        place = {"id": session.id, "path": str(session.path), "bytes": session.size}
+        row = place | summaries.opening(turns()) | totals | match
+    if problems:
+        click.echo(f"Warning: {problems[0]}", err=True)
+    return row
 
 
 def _print_sessions(rows: list[dict[str, Any]]) -> None:

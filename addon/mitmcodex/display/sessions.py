@@ -1,7 +1,8 @@
 """A whole capture in one row: when and where it was, what was asked, what it used, and where a text first shows."""
 
+import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import attrs
@@ -10,75 +11,59 @@ from cachetools import LRUCache
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.display import listing, rendering
+from mitmcodex.protocol.headers import TURN_METADATA
 from mitmcodex.protocol.items import Item, Items, Source, commands_of, folders_in, is_typed, parts_of
-from mitmcodex.protocol.jsontext import as_object, as_text
+from mitmcodex.protocol.jsontext import as_object, as_text, peek
 from mitmcodex.protocol.text import one_line
 
 _THREADS = 8
 _AROUND = 50
+_PROMPT_WITHIN = 50
 
 
-@attrs.define(repr=False)
-class Summary:
-    """Give it the turns in the file's order."""
+def totals(turns: Iterable[CapturedTurn]) -> dict[str, Any] | None:
+    """Needs no contents. None if there is no turn."""
+    started_at, count, usage, accounts = "", 0, Counter(attrs.asdict(Usage())), dict[str, None]()
+    for turn in turns:
+        started_at, meta = started_at or listing.started_text(turn), turn.meta
+        if not meta.prewarm:
+            count += 1
+            usage.update(attrs.asdict(meta.usage or Usage()))
+            accounts |= dict.fromkeys(attempt.account for attempt in meta.attempts if attempt.account)
+    if not started_at:
+        return None
+    return {"started_at": started_at, "turns": count, "usage": dict(usage), "accounts": list(accounts)}
 
-    wanted: str | None = None
-    rows: int = 0
-    match: dict[str, Any] | None = None
-    _started_at: str = ""
-    _folder: str | None = None
-    _prompt: str = ""
-    _turns: int = 0
-    _usage: Counter[str] = attrs.field(factory=lambda: Counter(attrs.asdict(Usage())))
-    _accounts: dict[str, None] = attrs.field(factory=dict)
-    _seen: LRUCache[str, Items] = attrs.field(factory=lambda: LRUCache(_THREADS))
 
-    def add(self, turn: CapturedTurn) -> None:
-        self.rows += 1
-        self._started_at = self._started_at or listing.started_text(turn)
-        meta = turn.meta
-        if meta.prewarm:
-            return
-        self._turns += 1
-        self._usage.update(attrs.asdict(meta.usage or Usage()))
-        self._accounts |= dict.fromkeys(attempt.account for attempt in meta.attempts if attempt.account)
-        is_searching = self.wanted and not self.match
-        if is_searching or not (self._prompt and self._folder):
-            new = self._unseen(turn)
-            self._folder = self._folder or next(reversed(folders_in(new)), None)
-            self._prompt = self._prompt or next(map(_typed_text, filter(is_typed, new)), "")
-            if is_searching:
-                self.match = self._search(turn, new)
+def opening(turns: Iterable[CapturedTurn]) -> dict[str, Any]:
+    """Reads up to the first prompt. Codex's own request for a title may end before the user's does."""
+    for turn in itertools.islice(turns, _PROMPT_WITHIN):
+        items = turn.request.items
+        facts = as_text(turn.request.client_metadata.get(TURN_METADATA)).encode(errors="replace")
+        if peek(facts).get("thread_source") != "thread_title" and (typed := next(filter(is_typed, items), None)):
+            folder = next(reversed(folders_in(items)), None)
+            return {"folder": folder, "first_prompt": one_line(_typed_text(typed), 200)}
+    return {"folder": None, "first_prompt": ""}
 
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "started_at": self._started_at,
-            "folder": self._folder,
-            "first_prompt": one_line(self._prompt, 200),
-            "turns": self._turns,
-            "usage": dict(self._usage),
-            "accounts": list(self._accounts),
-            **({"match": self.match} if self.wanted else {}),
-        }
 
-    def _unseen(self, turn: CapturedTurn) -> Items:
-        items, before = turn.request.items, self._seen.get(turn.meta.thread, ())
-        self._seen[turn.meta.thread] = items
-        return items[len(before) :] if items[: len(before)] == before else items
-
-    def _search(self, turn: CapturedTurn, new: Items) -> dict[str, Any] | None:
-        assert self.wanted
-        for where, text in _texts(turn, new):
-            if (start := text.find(self.wanted)) >= 0:
+def first_match(turns: Iterable[CapturedTurn], wanted: str) -> dict[str, Any] | None:
+    seen: LRUCache[str, Items] = LRUCache(_THREADS)
+    for row, turn in enumerate(turns, 1):
+        if turn.meta.prewarm:
+            continue
+        items, before = turn.request.items, seen.get(turn.meta.thread, ())
+        seen[turn.meta.thread] = items
+        for where, text in _texts(turn, items[len(before) :] if items[: len(before)] == before else items):
+            if (start := text.find(wanted)) >= 0:
                 return {
-                    "n": self.rows,
+                    "n": row,
                     "turn": turn.meta.number,
                     "thread": turn.meta.thread,
                     "started_at": listing.started_text(turn),
                     "where": where if isinstance(where, str) else one_line(rendering.item_block(where).title, 80),
-                    "text": one_line(text[max(0, start - _AROUND) : start + len(self.wanted) + _AROUND]),
+                    "text": one_line(text[max(0, start - _AROUND) : start + len(wanted) + _AROUND]),
                 }
-        return None
+    return None
 
 
 def _texts(turn: CapturedTurn, new: Items) -> Iterator[tuple[Item | str, str]]:

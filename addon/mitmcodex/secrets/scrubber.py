@@ -31,6 +31,8 @@ _SECRET_HEADERS = (headers.SECRETS | {"proxy-authorization"}) - _COOKIE_HEADERS
 _SHORTEST = 6
 """A shorter value is replaced in its header alone. Elsewhere it is most likely just a word."""
 _SHORTEST_COOKIE = 12
+_FEW_VALUES = 100
+"""Up to here, a search for each is quicker than a look at every place in a text."""
 
 _IS_GIVEN = r"""(?:(?:\\*["'])?\s*[:=]\s*\\*["']|=)"""
 _OPAQUE = r"((?=[\w.+/~=-]*[\d-])[\w.+/~=-]{8,})(?![\w.+/~=(\[-])"
@@ -180,7 +182,7 @@ class Scrubber:
             for match in re.finditer(re.escape(value), text):
                 self._met.add(given)
                 yield *match.span(), self._known[value]
-        for start in range(len(text) - _SHORTEST + 1):
+        for start in self._possible_starts(text):
             for length in self._lengths.get(text[start : start + _SHORTEST], ()):
                 if kind := self._known.get(value := text[start : start + length]):
                     yield start, start + len(value), kind
@@ -189,6 +191,12 @@ class Scrubber:
             yield from ((*match.span(1), "emails") for match in _EMAIL.finditer(text))
         if "home" in text or "sers" in text:
             yield from ((*match.span(match.lastindex or 0), "home folders") for match in _HOME.finditer(text))
+
+    def _possible_starts(self, text: str) -> Iterable[int]:
+        if len(self._lengths) > _FEW_VALUES:
+            return range(len(text) - _SHORTEST + 1)
+        heads = (re.escape(head) for head in self._lengths if head in text)
+        return [match.start() for head in heads for match in re.finditer(f"(?={head})", text)]
 
     def _replaced(self, text: str, spans: Iterable[tuple[int, int, Kind]]) -> str:
         pieces, done = [], 0

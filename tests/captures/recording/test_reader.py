@@ -7,6 +7,7 @@ import os
 import random
 import re
 
+import attrs
 import pytest
 from mitmproxy.io import tnetstring
 
@@ -64,6 +65,12 @@ def test_the_way_it_was_saved_changes_nothing(opened, saved):
     assert everything(opened(saved(SAMPLE))) == everything(decoded(SAMPLE))
 
 
+def test_facts_are_read_without_any_item(tmp_path):
+    (tmp_path / "file").write_bytes(re.sub(rb'"is":.*', b"unreadable", SAMPLE))
+    facts = [(turn.started_at, turn.meta) for turn in read(tmp_path / "file", contents=False)]
+    assert facts == [(t.started_at, attrs.evolve(t.meta, frame=None, client_headers={})) for t in decoded(SAMPLE)]
+
+
 def test_recordings_can_be_joined(opened):
     assert [turn.body for turn in opened(SAMPLE + GOOD.encode())] == [t.body for t in decoded(SAMPLE) + decoded(GOOD)]
 
@@ -83,6 +90,7 @@ def test_recordings_can_be_joined(opened):
         ('{"item":"q","is":{}}\n', 'the name "q" is taken'),
         ('{"item":"r"}\n', 'it needs the key "is"'),
         ('{"trun":"x"}\n', 'it needs one of the keys "item", "value" and "turn"'),
+        ('{"turn":"x","ouput":[]}\n', 'it has the key "ouput". Write "output"'),
         ('{"turn":"x",}\n', "it is not one whole JSON object"),
         ('{"item":"r","is":"caf\udce9"}\n', "it is not UTF-8"),
         ('{"item":"r","is":' + "[" * 100_000 + "\n", "nested too deeply"),
@@ -121,6 +129,7 @@ def multiplied(levels, times):
         (multiplied(7, 100), "expands past the limit"),
         (multiplied(20, 1), "more than 8 deep"),
         ('{"value":"a","is":{"$":"a"}}\n{"turn":"x","request":"a"}', "go in a circle"),
+        ('{"value":"a","quoted":{"like":"a","with":{}}}\n{"turn":"x","request":"a"}', "go in a circle"),
         ("\n".join(f'{{"turn":{n + 1},"extends":{n or '"one"'},"adds":[[0,{2**n}]]}}' for n in range(40)), "expands"),
         (
             json.dumps({"turn": "x", "events": [{"deltas": {"delta": "", "a": "x" * 999}, "cuts": [0] * 9999}]}),

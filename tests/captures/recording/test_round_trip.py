@@ -62,6 +62,7 @@ def begin(step, transcript):
     past = [item.json() for item in transcript.items]
     items = {"rewind": past[:-2], "post": past * 3, "compaction": [{"type": "compaction"}]}.get(how, []) + items
     metadata = {"turn_id": str(step["seed"]), "a": "x" * 130, "b": step["said"], "c": {"d": step["extra"]}}
+    metadata["x-codex-turn-metadata"] = json.dumps(metadata, separators=(",", ":"))
     body = {"model": "m", "input": items, "stream": True, "tools": [{"name": "t" * 1100}], "text": step["extra"]}
     body["client_metadata"] = dict(chance.sample(list(metadata.items()), len(metadata)))
     if how == "post":
@@ -81,6 +82,7 @@ def stream(step, number):
         yield {"type": "response.output_text.delta", "delta": text[start : start + 7], **varying}
     yield {"type": "response.output_text.done", "text": text, "extra": step["extra"], "deltas" * (number % 2): 1}
     yield {"type": "response.output_item.done", "item": item}
+    yield from [step["extra"], "v2"][: step["seed"] - 7] if step["seed"] > 7 else ()
     if step["ending"] in ("completed", "failover"):
         yield {"type": "response.completed", "response": response | {"output": [item]}}
 
@@ -154,6 +156,13 @@ def test_real_codex_survives_both_ways(name):
     recording = encoded(original)
     assert everything(through_flows(decoded(recording))) == everything(original)
     assert recording.count(b"Runs a command in a PTY") == 1
+
+
+def test_a_prompt_of_real_codex_costs_under_3_kb_more_than_it_adds_to_the_history():
+    """So 300 of them that reach 1 MB take less than 2 MB."""
+    turns = list(flowfile.read(ROOT / "tests" / "captures" / "recorded" / "tool-loop.mitm"))
+    cost, added = len(encoded(turns)) - len(encoded(turns[:-1])), turns[-1].body_size - turns[-2].body_size
+    assert cost - added < 3000
 
 
 def test_a_text_is_written_once_and_an_edit_to_it_shows_everywhere():

@@ -57,13 +57,13 @@ class RecordingFile:
         if writer is None:
             writer = RecordingWriter()
             self._begin()
-        data, whole = memoryview(writer.encode(turn)), self._file.seek(0, os.SEEK_END)
+        data, written = memoryview(writer.encode(turn)), 0
         try:
-            while data:
-                data = data[self._file.write(data) :]
+            while written < len(data):
+                written += self._file.write(data[written:])
         except OSError:
             with contextlib.suppress(OSError):
-                self._file.truncate(whole)
+                self._file.truncate(self.status.st_size - written)
             raise
         self._writer = writer
 

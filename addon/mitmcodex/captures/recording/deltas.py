@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 
-from mitmcodex.captures.recording.lines import REFERENCE, BadLine
+from mitmcodex.captures.recording.lines import BadLine
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.events import Event
 
@@ -52,14 +53,14 @@ def pack(run: Sequence[Event], texts: Mapping[bytes, str]) -> bytes | None:
         pieces = [event["delta"] for event in decoded]
         packed = Run(first | {"delta": "".join(pieces)}, list(map(len, pieces[:-1])))
         for key, value in first.items():
-            if key != "delta" and (values := [event[key] for event in decoded]).count(value) != len(values):
+            if key != "delta" and (values := list(map(itemgetter(key), decoded))).count(value) != len(values):
                 if type(value) is int and values == list(range(value, value + len(values))):
                     packed.counting.append(key)
                 else:
                     packed.each[key] = values
-        if REFERENCE.search(listed) or list(packed.events()) != given:
+        if b'"$"' in listed or list(packed.events()) != given:
             return None
-        if name := texts.get(_ENCODER.encode(packed.deltas["delta"])):
+        if name := texts and texts.get(_ENCODER.encode(packed.deltas["delta"])):
             packed.deltas["delta"] = {"$": name}
         jsontext.check_depth(encoded := _ENCODER.encode(packed))
     except (ValueError, LookupError, TypeError, RecursionError, msgspec.MsgspecError):

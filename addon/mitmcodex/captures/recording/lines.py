@@ -50,6 +50,7 @@ class Line(msgspec.Struct):
     json: Raw = msgspec.field(default=ABSENT, name="is")
     text: str | None = None
     base64: bytes | None = None
+    quoted: Raw = ABSENT
 
     at: float = 0.0
     method: str = "POST"
@@ -73,6 +74,10 @@ class Line(msgspec.Struct):
 
 def reference(name: str) -> bytes:
     return b'{"$":"%b"}' % name.encode()
+
+
+def in_quotes(data: bytes) -> bytes:
+    return b'"%b"' % data.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
 
 
 def check_version(header: dict[str, Any]) -> None:

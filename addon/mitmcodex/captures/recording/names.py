@@ -71,16 +71,16 @@ class Names:
 
         return lines.REFERENCE.sub(expanded, data)
 
-    def document(self, given: msgspec.Raw) -> bytes:
+    def document(self, given: bytes | msgspec.Raw, depth: int = 0) -> bytes:
         """A name, a name with changes, or the JSON itself."""
         data = bytes(given)
         if data.startswith(b'"'):
-            return self.value(jsontext.loads(data))
-        if data.startswith(b"{") and (members := jsontext.members(data)).keys() == {"like", "with"}:
-            return self._changed(self.value(str(jsontext.loads(members["like"]))), members["with"])
-        return self.expand(data)
+            return self.value(jsontext.loads(data), depth)
+        if b'"like"' in data and data.startswith(b"{") and (parts := jsontext.members(data)).keys() == {"like", "with"}:
+            return self._changed(self.value(str(jsontext.loads(parts["like"])), depth), parts["with"], depth)
+        return self.expand(data, depth)
 
-    def _changed(self, base: bytes, changes: bytes) -> bytes:
+    def _changed(self, base: bytes, changes: bytes, depth: int) -> bytes:
         members, changed = jsontext.members(base), jsontext.members(changes)
         if order := changed.pop(lines.ORDER, None):
             places, keys = msgspec.json.decode(order, type=list[int]), list(members)
@@ -90,7 +90,7 @@ class Names:
         for key, value in changed.items():
             merges = value.startswith(b"{") and members.get(key, b"").startswith(b"{")
             is_merged = merges and not lines.REFERENCE.fullmatch(value)
-            members[key] = self._changed(members[key], value) if is_merged else self.expand(value)
+            members[key] = self._changed(members[key], value, depth) if is_merged else self.expand(value, depth)
         return jsontext.join_members(members)
 
     def _read(self, path: str, depth: int) -> bytes:
@@ -102,6 +102,11 @@ class Names:
         line = self.line(name)
         if line.json:
             return self.expand(bytes(line.json), depth)
+        if line.quoted:
+            data = lines.in_quotes(self.document(line.quoted, depth + 1))
+            if len(data) > lines.MAX_TURN:
+                raise too_large()
+            return data
         if line.text is not None:
             return line.text.encode()
         if line.base64 is None:

@@ -1,6 +1,7 @@
 """Lines in, turns out. Memory follows one turn of each recent thread, and a body is joined only on demand."""
 
 import codecs
+import difflib
 import itertools
 import os
 import re
@@ -18,7 +19,7 @@ from mitmcodex.captures.recording import lines
 from mitmcodex.captures.recording.deltas import Run
 from mitmcodex.captures.recording.histories import Histories, History
 from mitmcodex.captures.recording.lines import BadLine, Line
-from mitmcodex.captures.recording.names import Names, too_large
+from mitmcodex.captures.recording.names import Names, quoted, too_large
 from mitmcodex.protocol import events, jsontext, sse
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.items import Items, first_unanswered
@@ -29,6 +30,7 @@ _LINE = msgspec.json.Decoder(Line)
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _RUN = msgspec.json.Decoder(Run)
 _FACTS = frozenset(attrs.fields_dict(TurnMetadata)) - {"version", "frame", "client_headers"}
+_KEYS = _FACTS | {field.encode_name for field in msgspec.structs.fields(Line)} | {"account", "quota"}
 _TEXT_FACTS = ("thread", "model", "target", "error_code", "error_message", "response_id")
 _STARTS_AS_RECORDING = re.compile(rb'(\xef\xbb\xbf|\s)*\{[^\n]*?"(mitmcodex|item|turn)"\s*:').match
 _LATEST_TIME = 2**35
@@ -40,8 +42,8 @@ def is_recording(head: bytes) -> bool:
     return bool(_STARTS_AS_RECORDING(head))
 
 
-def read(file: BinaryIO, progress: Callable[[int, int], None]) -> Iterator[CapturedTurn]:
-    """Raises `Unreadable` at the first bad line."""
+def read(file: BinaryIO, progress: Callable[[int, int], None], *, contents: bool = True) -> Iterator[CapturedTurn]:
+    """Raises `Unreadable` at the first bad line. Without `contents`, a turn has only its facts, and no item is read."""
     size, offset, section = file.seek(0, os.SEEK_END), 0, None
     for number in itertools.count(1):
         file.seek(offset)
@@ -54,7 +56,7 @@ def read(file: BinaryIO, progress: Callable[[int, int], None]) -> Iterator[Captu
             if not (text := data.removeprefix(codecs.BOM_UTF8)).strip():
                 continue
             if _is_header(text):
-                section = _Section(Histories(Names(file)))
+                section = _Section(Histories(Names(file)), contents)
             elif section is None:
                 raise BadLine(f"a recording starts with the line {lines.HEADER.decode().strip()}")
             elif turn := section.take(text, offset - len(text)):
@@ -91,6 +93,7 @@ class _Section:
     """The lines from one header to the next."""
 
     histories: Histories
+    contents: bool
     _counts: Counter[str] = attrs.field(factory=Counter)
 
     @property
@@ -98,13 +101,15 @@ class _Section:
         return self.histories.names
 
     def take(self, text: bytes, offset: int) -> CapturedTurn | None:
+        if not self.contents and text.startswith((b'{"item"', b'{"value"')):
+            return None
         if not text.isascii():
             text.decode()
         line = _LINE.decode(text)
         named = [name for name in (line.turn, line.item, line.value) if name is not None]
         if len(named) != 1:
             raise BadLine('it needs one of the keys "item", "value" and "turn", with its name')
-        if line.turn is None and not line.json and line.text is None and line.base64 is None:
+        if line.turn is None and not (line.json or line.quoted) and line.text is None and line.base64 is None:
             raise BadLine('it needs the key "is", with its JSON')
         turn = None if line.turn is None else self._turn(line, text)
         self.names.define(str(named[0]), offset, len(text))  # last, so that no turn extends itself
@@ -113,7 +118,10 @@ class _Section:
     def _turn(self, line: Line, text: bytes) -> CapturedTurn:
         if not 0 <= line.at < _LATEST_TIME or not (line.status is None or 0 <= line.status < 1000):
             raise BadLine('its "at" or its "status" is out of range')
-        facts = {key: msgspec.json.decode(value) for key, value in _MEMBERS.decode(text).items() if key in _FACTS}
+        facts = _facts_in(text)
+        if not self.contents:
+            meta = self._metadata(facts, line, (), ())
+            return CapturedTurn(meta=meta, started_at=line.at, method=line.method, status=line.status)
         given, output = self.histories.take(line)
         usual = jsontext.dumps({"model": facts.get("model", ""), "stream": True})
         body = _split(self.names.document(line.request) if line.request else usual, given, line.separator)
@@ -176,12 +184,20 @@ class _Section:
         stream = []
         for part in map(bytes, line.events):
             is_run = part.startswith(b"{") and b'"deltas"' in part and "deltas" in _MEMBERS.decode(part)
-            expanded = self.names.expand(part)
-            for data in _RUN.decode(expanded).events() if is_run else [expanded]:
+            for data in _RUN.decode(self.names.expand(part)).events() if is_run else [self.names.document(part)]:
                 stream.append(Event.parse(data))
                 if (room := room - len(data)) < 0 or len(stream) > lines.MAX_PARTS:
                     raise too_large()
         return stream
+
+
+def _facts_in(text: bytes) -> dict[str, Any]:
+    """A key that is new to us may be a later release's. One that is nearly ours is a slip of the hand."""
+    members = _MEMBERS.decode(text)
+    for key in members.keys() - _KEYS:
+        for meant in difflib.get_close_matches(key[:40], _KEYS, 1, 0.75):
+            raise BadLine(f'it has the key {quoted(key)}. Write "{meant}"')
+    return {key: msgspec.json.decode(value) for key, value in members.items() if key in _FACTS}
 
 
 def _split(template: bytes, given: History, separator: str) -> SplitBody:

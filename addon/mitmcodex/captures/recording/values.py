@@ -2,30 +2,32 @@
 
 Captured JSON goes into a line as it came, with references in place of the parts that are written already. Expanding
 them gives the same bytes. What could not stand in a line, or looks like a reference itself, is written as a string.
-Only hashes are remembered, so the writer keeps no conversation alive.
+Only hashes are remembered, so no conversation is kept alive.
 """
 
 import base64
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 
 import attrs
 import msgspec
 from cachetools import LRUCache
 
-from mitmcodex.captures.recording.lines import ITEMS, ORDER, reference
+from mitmcodex.captures.recording.lines import ITEMS, ORDER, in_quotes, reference
 from mitmcodex.protocol import jsontext
 
 LARGE = 120
 """A shorter value is repeated. Its name and its line would save too little."""
 _REMEMBERED = 100_000
 _BASES = 512
+_QUOTED = "quoted"
 _JSON = msgspec.json.Decoder(msgspec.Raw)
 
 type Texts = Mapping[bytes, str]
 """Encoded values that are written already, each with its name or path."""
 type _Tree = dict[str, bytes | dict[str, bytes]]
 """An object's members, and those of the large objects in it."""
+type _Members = Mapping[str, bytes | dict[str, bytes]]
 type _Outline = dict[str, int | _Outline]
 """A tree with hashes for values."""
 
@@ -48,46 +50,55 @@ class ValueWriter:
         except UnicodeDecodeError:
             return self._define(data, kind, b'"base64":"%b"' % base64.b64encode(data))
 
-    def inline(self, data: bytes, texts: Texts | None = None) -> bytes:
-        return _with_references(data, texts or {}) if fits_a_line(data) else reference(self.name(data))
+    def inline(self, data: bytes, texts: Texts) -> bytes:
+        """A document that is unlike any other: the JSON itself, unless a reader would take it for something else."""
+        if data.startswith(b"{") and b'"deltas"' not in data and b'"like"' not in data and fits_a_line(data):
+            return _with_references(data, texts)
+        return b'"%b"' % self.name(data).encode()
 
-    def document(self, data: bytes, role: Hashable) -> bytes:
+    def document(self, data: bytes, role: tuple[str, ...], texts: Texts | None = None) -> bytes:
         """An object that changes little from turn to turn: a name, or a name and the members that differ."""
         if name := self._names.get(hash(data)):
             return b'"%b"' % name.encode()
         tree = _tree(data) if fits_a_line(data.replace(ITEMS, b"0", 1)) and ORDER.encode() not in data else None
         if tree is None:
             return b'"%b"' % self.name(data).encode()
-        shape = role, *tree, *(frozenset(inner) if isinstance(inner, dict) else None for inner in tree.values())
+
+        def shared(value: bytes) -> bytes:
+            if len(value) < LARGE or ITEMS in value:
+                return value
+            return reference(self._quoted(value, role) or self.name(value, texts=texts))
+
+        shape = role, *tree, *[frozenset(inner) if isinstance(inner, dict) else None for inner in tree.values()]
         if base := self._bases.get(shape):
-            return b'{"like":"%b","with":%b}' % (base[0].encode(), self._changes(base[1], tree))
-        name = self._define(data, "value", b'"is":' + self._whole(tree))
+            return b'{"like":"%b","with":%b}' % (base[0].encode(), self._changes(base[1], tree, shared))
+        name = self._define(data, "value", b'"is":' + _whole(tree, shared))
         self._bases[shape] = name, _outline(tree)
         return b'"%b"' % name.encode()
 
-    def _whole(self, tree: Mapping[str, bytes | dict[str, bytes]]) -> bytes:
-        shared = {
-            key: self._whole(part) if isinstance(part, dict) else self._member(part) for key, part in tree.items()
-        }
-        return jsontext.join_members(shared)
-
-    def _changes(self, before: _Outline, after: Mapping[str, bytes | dict[str, bytes]]) -> bytes:
+    def _changes(self, before: _Outline, after: _Members, shared: Callable[[bytes], bytes]) -> bytes:
         changed = {}
         for key, part in after.items():
             old = before[key]
             if isinstance(part, dict):
                 assert isinstance(old, dict)
-                if (inner := self._changes(old, part)) != b"{}":
+                if (inner := self._changes(old, part, shared)) != b"{}":
                     changed[key] = inner
             elif old != hash(part):  # an object would be merged, where a reference replaces
-                changed[key] = reference(self.name(part)) if part.startswith(b"{") else self._member(part)
+                changed[key] = reference(self.name(part)) if part.startswith(b"{") else shared(part)
         if list(before) != list(after):  # Codex writes its metadata in another order every time
             places = {key: place for place, key in enumerate(before)}
             changed[ORDER] = jsontext.dumps([places[key] for key in after])
         return jsontext.join_members(changed)
 
-    def _member(self, value: bytes) -> bytes:
-        return value if len(value) < LARGE or ITEMS in value else reference(self.name(value))
+    def _quoted(self, value: bytes, role: tuple[str, ...]) -> str | None:
+        """Codex's turn metadata is an object inside a string, and changes as little as the request around it."""
+        if not value.startswith(b'"{') or _QUOTED in role or hash(value) in self._names:
+            return None
+        inner = jsontext.loads(value).encode(errors="replace")
+        if in_quotes(inner) != value or not fits_a_line(inner):
+            return None
+        return self._define(value, "value", b'"quoted":' + self.document(inner, (*role, _QUOTED)))
 
     def _define(self, data: bytes, kind: str, content: bytes) -> str:
         name = self._names[hash(data)] = f"{kind[0]}{next(self._serials)}"
@@ -139,7 +150,12 @@ def _tree(data: bytes) -> _Tree | None:
     return {key: (len(value) >= LARGE and _compact_members(value)) or value for key, value in members.items()}
 
 
-def _outline(tree: Mapping[str, bytes | dict[str, bytes]]) -> _Outline:
+def _whole(tree: _Members, shared: Callable[[bytes], bytes]) -> bytes:
+    members = {key: _whole(part, shared) if isinstance(part, dict) else shared(part) for key, part in tree.items()}
+    return jsontext.join_members(members)
+
+
+def _outline(tree: _Members) -> _Outline:
     return {key: _outline(part) if isinstance(part, dict) else hash(part) for key, part in tree.items()}
 
 

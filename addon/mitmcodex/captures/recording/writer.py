@@ -1,9 +1,9 @@
-"""Turns in, lines out. A turn costs what it adds: of its history, only the items' cached hashes are looked at."""
+"""Turns in, lines out. A turn costs what it adds: its history is compared by the items' hashes."""
 
-import heapq
 import itertools
 from array import array
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 import attrs
@@ -18,7 +18,6 @@ from mitmcodex.captures.recording import deltas, lines
 from mitmcodex.captures.recording.values import LARGE, Texts, ValueWriter, fits_a_line, long_strings
 from mitmcodex.conversation.reply import item_in
 from mitmcodex.protocol import events, jsontext
-from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import Headers
 from mitmcodex.protocol.items import Item, Items
 from mitmcodex.protocol.quota import Quota
@@ -31,8 +30,8 @@ _SHARED_TEXTS = 16
 _LONGEST_HELD_TEXT = 256 * 1024
 _FEW = 16
 """More items than this are looked up in the history, to be written as ranges."""
-_ECHO = 1024
-"""A larger event may repeat the request's instructions and tools."""
+_ECHO = 512
+"""A larger event about the whole response repeats the request's settings, instructions and tools."""
 _USUAL = TurnMetadata(kind="turn", outcome="completed", target=Route().target).dump()
 _ALWAYS = ("number", "items", "new_items", "delivered_items")
 """A reader would work these out, so a zero is written too."""
@@ -58,6 +57,8 @@ class RecordingWriter:
     _values: ValueWriter = attrs.field(factory=lambda: ValueWriter([lines.HEADER]))
     _previous: LRUCache[str, _Previous] = attrs.field(factory=lambda: LRUCache(_THREADS))
     _serials: Iterator[int] = attrs.field(factory=lambda: itertools.count(1))
+    _hashed: "tuple[Items, array[int]]" = attrs.field(factory=lambda: ((), array("q")))
+    """The one history that is kept alive, because the next turn most often starts with it."""
 
     def encode(self, turn: CapturedTurn) -> bytes:
         """The turn's line, after those of what is new in it. Raises `TooLarge`."""
@@ -72,7 +73,8 @@ class RecordingWriter:
             held = {text: path for text, path in texts.items() if len(text) < _LONGEST_HELD_TEXT}
             self._previous[thread] = _Previous(name, hashes + _hashes(output), held)
         made, self._values.lines = [*self._values.lines, msgspec.json.encode(line) + b"\n"], []
-        size = turn.body_size + len(meta.frame or b"") + sum(len(event.data) for event in turn.events)
+        answer = sum([len(event.data) for event in turn.events]) or len(turn.response_body)
+        size = turn.body_size + len(meta.frame or b"") + answer
         if max(map(len, made)) > lines.MAX_LINE or size > lines.MAX_TURN:
             raise TooLarge(f"a turn of {size_text(size)} is past the limits of a recording")
         if max(len(hashes), len(turn.events)) > lines.MAX_PARTS:
@@ -83,7 +85,7 @@ class RecordingWriter:
         self, line: dict[str, Any], turn: CapturedTurn, previous: _Previous | None, thread: str
     ) -> "array[int]":
         body = _markable(turn.split_body)
-        hashes, base = _hashes(body.items), previous.hashes if previous else array("q")
+        hashes, base = self._history_hashes(body.items), previous.hashes if previous else array("q")
         keep, texts = _shared_start(hashes, base), previous.texts if previous else {}
         adds = self._listed(body.items[keep:], base, texts)
         if previous and (keep or any(isinstance(part, list) for part in adds)):
@@ -95,14 +97,20 @@ class RecordingWriter:
         if turn.meta.client_headers != turn.headers:
             line["client_headers"] = self._headers(turn.meta.client_headers, ("client", thread))
         if turn.meta.frame is not None:
-            frame = _markable(_split_frame(turn.meta.frame))
+            frame = _markable(_split_frame(turn.meta.frame, body.items[len(hashes) - turn.meta.new_items :]))
             start = len(hashes) - len(frame.items)
             is_tail = frame.items and start >= 0 and body.items[start:] == frame.items
             own = [[start, len(hashes)]] if is_tail else self._listed(frame.items, hashes, texts)
             line["frame"] = self._around(frame, own, ("frame", thread))
         return hashes
 
-    def _around(self, body: SplitBody, adds: Sequence[object], role: Hashable) -> dict[str, object]:
+    def _history_hashes(self, items: Items) -> "array[int]":
+        before, hashes = self._hashed
+        is_longer = items[: len(before)] == before
+        self._hashed = items, hashes + _hashes(items[len(before) :]) if is_longer else _hashes(items)
+        return self._hashed[1]
+
+    def _around(self, body: SplitBody, adds: Sequence[object], role: tuple[str, str]) -> dict[str, object]:
         template = body.head + lines.ITEMS + body.tail if body.items else body.head
         keys: dict[str, object] = {"adds": adds} if adds else {}
         if body.separator != b",":
@@ -129,37 +137,31 @@ class RecordingWriter:
         if not turn.is_streamed:
             line["body"] = Raw(self._values.document(turn.response_body, ("body", turn.meta.target)))
             return (), {}
-        done = (event for event in turn.events if event.type == events.ITEM_DONE)
+        done = [event for event in turn.events if event.type == events.ITEM_DONE]
         output = {event.data: item for event in done if (item := item_in(event))}
         names = {item.raw: self._values.name(item.raw, "item") for item in output.values()}
-        found = (pair for raw, name in names.items() if fits_a_line(raw) for pair in long_strings(raw, name))
-        texts = dict(heapq.nlargest(_SHARED_TEXTS, found, key=lambda pair: len(pair[0])))
+        large = [raw for raw in names if len(raw) > 2 * LARGE and fits_a_line(raw)]
+        found = [pair for raw in large for pair in long_strings(raw, names[raw])]
+        texts = dict(sorted(found, key=lambda pair: -len(pair[0]))[:_SHARED_TEXTS])
         written = []
-        for kind, group in itertools.groupby(turn.events, lambda event: event.type):
+        for kind, group in itertools.groupby(turn.events, attrgetter("type")):
             run = list(group)
             if kind.endswith(".delta") and (packed := deltas.pack(run, texts)):
                 written.append(packed)
                 continue
             for event in run:
-                item = output.get(event.data) if kind == events.ITEM_DONE else None
-                written.append(self._event(event, {item.raw: names[item.raw]} if item else texts))
+                if item := output.get(event.data):
+                    written.append(self._values.inline(event.data, {item.raw: names[item.raw]}))
+                elif len(event.data) > _ECHO and b'"response":{' in event.data:
+                    written.append(self._values.document(event.data, (kind, thread), texts))
+                else:
+                    written.append(self._values.inline(event.data, texts))
         if output:
             line["output"] = [names[item.raw] for item in output.values()]
         line["events"] = Raw(jsontext.join_elements(written))
         return tuple(output.values()), texts
 
-    def _event(self, event: Event, texts: Texts) -> bytes:
-        data = event.data
-        if b'"deltas"' in data:  # it could be taken for a run
-            return lines.reference(self._values.name(data))
-        if len(data) > _ECHO and event.type != events.ITEM_DONE and data.startswith(b"{") and fits_a_line(data):
-            if (response := jsontext.members(data).get("response", b"")).startswith(b"{"):
-                members = jsontext.members(response)
-                echoed = (members.get(key, b"") for key in ("instructions", "tools", "text"))
-                texts = {value: self._values.name(value) for value in echoed if len(value) >= LARGE} | dict(texts)
-        return self._values.inline(data, texts)
-
-    def _headers(self, headers: Headers, role: Hashable) -> Raw:
+    def _headers(self, headers: Headers, role: tuple[str, str]) -> Raw:
         return Raw(self._values.document(jsontext.dumps(headers), role))
 
 
@@ -191,7 +193,11 @@ def _quota(turn: CapturedTurn) -> dict[str, dict[str, float]]:
     return {one_line(quota.limit): {window.label: window.used_percent for window in quota.windows} for quota in quotas}
 
 
-def _split_frame(frame: bytes) -> SplitBody:
+def _split_frame(frame: bytes, new: Items) -> SplitBody:
+    """A delta most often holds just the new items, and then it need not be parsed."""
+    head, found, tail = frame.partition(b'"input":[%b]' % b",".join(map(raw_of, new)))
+    if new and found:
+        return SplitBody(head + b'"input":[', new, b"]" + tail)
     try:
         return SplitBody.of(Request.parse(Route(), {}, frame), frame)
     except jsontext.Malformed:

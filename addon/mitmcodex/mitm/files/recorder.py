@@ -15,7 +15,8 @@ from mitmproxy import ctx, http
 from mitmproxy.exceptions import OptionsError
 
 from mitmcodex.captures import history
-from mitmcodex.captures.history import History
+from mitmcodex.captures.bodies import SplitBody
+from mitmcodex.captures.history_writer import HistoryWriter
 from mitmcodex.captures.metadata import TurnMetadata, Unreadable
 from mitmcodex.captures.record import CapturedTurn, CaptureError, recorded_events
 from mitmcodex.captures.recording.appending import RecordingFile
@@ -32,7 +33,7 @@ _LARGE = 256 * 1024
 
 @attrs.define(eq=False, repr=False)
 class _Target:
-    file: RecordingFile | History
+    file: RecordingFile | HistoryWriter
     described: str
     has_warned: bool = False
 
@@ -71,10 +72,10 @@ class Recorder:
             self._recording = _open(settings.record) if settings.record is not None else None
             self._given = settings.record
         cap = settings.history if os.environ.get(history.WANTED) and not settings.playback else None
-        if cap and self._history and isinstance(self._history.file, History):
+        if cap and self._history and isinstance(self._history.file, HistoryWriter):
             self._history.file.cap = cap
         elif cap:
-            self._history = _Target(History(history_folder(), cap), f"the history in {history_folder()}")
+            self._history = _Target(HistoryWriter(history_folder(), cap), f"the history in {history_folder()}")
         elif self._history:
             self._history.file.close()
             self._history = None
@@ -97,7 +98,7 @@ class Recorder:
             write()
 
     def running(self) -> None:
-        if self._history and isinstance(kept := self._history.file, History):
+        if self._history and isinstance(kept := self._history.file, HistoryWriter):
             where = f"{kept.folder}, up to {size_text(kept.cap)}"
             say(printable(f"{history.KEEPS}{where}. To keep none, add --set codex_history=off."))
 
@@ -115,7 +116,8 @@ class Recorder:
 
 def _captured(turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> CapturedTurn:
     """The headers are the flow's, which have no credentials. The rest is the turn's, which is parsed already."""
-    request, response = flow.request, flow.response
+    request, response, sent = flow.request, flow.response, turn.sent
+    is_rebuilt = turn.socket and not known.edited
     status = response.status_code if response else None
     events = recorded_events(turn) if status == 200 and known.kind == "turn" else None
     return CapturedTurn(
@@ -124,7 +126,7 @@ def _captured(turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> CapturedT
         method=request.method,
         url=printable(request.url),
         headers=forwardable(request),
-        body=turn.sent,
+        body=SplitBody.of(sent, sent.body, is_ours=True) if is_rebuilt else sent,
         status=status,
         response_headers=forwardable(response) if response else {},
         response_body=events or (response and response.raw_content) or b"",

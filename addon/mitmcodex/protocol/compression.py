@@ -12,6 +12,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+__all__ = ["decompress", "zstd"]
+
 _STEP = 1024 * 1024
 
 

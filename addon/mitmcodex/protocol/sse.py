@@ -55,7 +55,7 @@ class Decoder:
                 data = b"\n".join(self._data)
                 self._data, self._data_size = [], 0
                 if data and data != b"[DONE]":
-                    found.append(Event.parse(data if data.isascii() else _valid_utf8(data)))
+                    found.append(Event.parse(valid_utf8(data)))
         return found
 
     def _too_large(self) -> errors.Failure:
@@ -78,6 +78,6 @@ def _encode(event: Event) -> bytes:
     return b"data: %b\n\n" % data
 
 
-def _valid_utf8(data: bytes) -> bytes:
+def valid_utf8(data: bytes) -> bytes:
     """A text frame with a broken character would cost the client its socket."""
-    return data.decode(errors="replace").encode()
+    return data if data.isascii() else data.decode(errors="replace").encode()

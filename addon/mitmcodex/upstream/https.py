@@ -3,10 +3,9 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import cast
 
-import aiohttp
 import attrs
 import httpx
 
@@ -15,17 +14,17 @@ from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
-from mitmcodex.protocol.limits import MB, Limits
+from mitmcodex.protocol.limits import Limits
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Backends
-from mitmcodex.upstream.network import CONNECT_TIMEOUT
+from mitmcodex.upstream import faults
+from mitmcodex.upstream.cookies import Cookies
+from mitmcodex.upstream.uploads import Uploads
 
-_NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, TimeoutError)
-_NEVER_DELIVERED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _DRAIN_TIMEOUT = 5.0
 _SLICE = 256 * 1024
-_draining: set[asyncio.Task[None]] = set()  # the event loop holds tasks only weakly
 _parse_url = lru_cache(maxsize=64)(httpx.URL)
+_draining: set[asyncio.Task[None]] = set()  # the event loop holds tasks only weakly
 
 
 @attrs.frozen
@@ -35,66 +34,52 @@ class Https:
     limits: Limits = attrs.field(factory=Limits)
     timeout: float = 300.0
     """How long the backend may stay silent."""
+    reconnect: float = 0.0
+    """How long to keep dialling for a request that carries the conversation. Any other is tried once."""
     url: str | None = None
     """Where every request goes instead. Credentials never follow it there."""
+    cookies: Cookies = attrs.field(factory=Cookies)
+    uploads: Uploads = attrs.field(factory=Uploads)
 
     async def respond(self, request: Request, credentials: Credentials) -> Answer:
         download = await self.fetch(request, credentials)
         await download.raise_unless_stream()
-        return Answer(download.headers, _batches(download.chunks, credentials, self.limits))
+        return Answer(download.headers, _batches(download.chunks, self.limits))
 
     async def fetch(self, request: Request, credentials: Credentials) -> Download:
+        given, body = dict(request.headers), request.body
+        if request.route.is_turn and not (credentials.is_api_key or self.url):  # where Codex compresses
+            given["content-encoding"], body = "zstd", await self.uploads.compress(request)
+        if body:
+            given["content-length"] = str(len(body))
+        url, sent = self.url_of(request, credentials), Credentials(is_api_key=True) if self.url else credentials
+        attempt = partial(self._send, request, url, sent, given, body)
+        return await faults.redial(attempt, self.reconnect if request.route.carries_text else 0)
+
+    def url_of(self, request: Request, credentials: Credentials) -> httpx.URL:
         try:
-            url = _parse_url(self.url or self.backends.url(request.route, is_api_key=credentials.is_api_key))
+            return _parse_url(self.url or self.backends.url(request.route, is_api_key=credentials.is_api_key))
         except httpx.InvalidURL as cause:
             raise errors.stop(f"the request's URL is not valid ({cause}).") from None
-        given = {**request.headers, **({} if self.url else credentials.headers)}
-        if body := request.body:
-            given["content-length"] = str(len(body))
+
+    async def _send(
+        self, request: Request, url: httpx.URL, credentials: Credentials, given: dict[str, str], body: bytes
+    ) -> Download:
+        given = given | self.cookies.headers(credentials, url)
+        # Any other request may be worked on for minutes before its first byte.
+        is_prompt = request.route.method == "GET" or request.fields.get("stream") == b"true"
         outgoing = httpx.Request(
             request.route.method,
             url,
             headers=[(name.encode(), value.encode(errors="replace")) for name, value in given.items()],
             content=_slices(body) if len(body) > _SLICE else body,
-            extensions={"timeout": {"connect": CONNECT_TIMEOUT, "read": self.timeout}},
+            extensions={"timeout": {"read": self.timeout}, "is_prompt": is_prompt},
         )
-        try:
-            async with asyncio.timeout(self.timeout):  # the read timeout does not cover a stalled upload
-                response = await self.transport.handle_async_request(outgoing)
-        except _NETWORK_ERRORS as cause:
-            raise network_failure(cause, url.host, self.timeout) from None
-        response.request = outgoing
-        kept = headers.forwardable(response.headers.multi_items())
-        if response.status_code < 400:
-            return Download(response.status_code, kept, self._chunks(response))
-        body = await Download(response.status_code, kept, self._chunks(response)).read(MB)
-        return Download.of(response.status_code, kept, credentials.mask(body))
-
-    async def _chunks(self, response: httpx.Response) -> AsyncGenerator[bytes]:
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        source = response.aiter_bytes() if "content-encoding" in response.headers else response.stream
-        try:
-            async for chunk in source:
-                yield chunk
-        except _NETWORK_ERRORS as cause:
-            raise network_failure(cause, response.request.url.host, self.timeout) from None
-        finally:
-            await response.aclose()
-
-
-def network_failure(cause: BaseException, host: str, timeout: float) -> Failure:
-    """Names the kind of fault only: the libraries' own messages can quote headers and proxy passwords."""
-    origin = cause.__cause__ if isinstance(cause, httpx.HTTPError) else cause
-    if isinstance(origin, aiohttp.ClientConnectorCertificateError):
-        return errors.stop(f"the certificate of {host} is not trusted. Behind a company proxy, set codex_upstream_ca.")
-    if isinstance(origin, aiohttp.ClientHttpProxyError):
-        return errors.unreachable(f"codex_upstream_proxy answered {origin.status} when asked for {host}.")
-    if isinstance(origin, _NEVER_DELIVERED):
-        reason = getattr(origin, "strerror", None) or "no answer"
-        return errors.unreachable(f"cannot connect to {host} ({reason}). Check the network and codex_upstream.")
-    if isinstance(origin, TimeoutError):
-        return errors.failure(504, "upstream_timeout", f"{host} sent nothing for {timeout:g} s (codex_timeout).")
-    return errors.bad_gateway(f"the connection to {host} broke ({type(origin or cause).__name__}).")
+        response = await self.transport.handle_async_request(outgoing)
+        received = response.headers.multi_items()
+        self.cookies.learn(credentials, url, [value for name, value in received if name == "set-cookie"])
+        chunks = aiter(cast(httpx.AsyncByteStream, response.stream))
+        return Download(response.status_code, headers.forwardable(received), cast(AsyncGenerator[bytes], chunks))
 
 
 async def _slices(body: bytes) -> AsyncGenerator[bytes]:
@@ -105,18 +90,16 @@ async def _slices(body: bytes) -> AsyncGenerator[bytes]:
         await asyncio.sleep(0)
 
 
-async def _batches(
-    chunks: AsyncGenerator[bytes], credentials: Credentials, limits: Limits
-) -> AsyncGenerator[list[Event]]:
+async def _batches(chunks: AsyncGenerator[bytes], limits: Limits) -> AsyncGenerator[list[Event]]:
     decoder = sse.Decoder(limits.event)
     ended = False
     try:
         async for chunk in chunks:
             if batch := decoder.feed(chunk):
                 ended = not events.TERMINAL.isdisjoint([event.type for event in batch])
-                yield [credentials.mask_error(event) for event in batch] if ended else batch
+                yield batch
         if batch := decoder.close():
-            yield [credentials.mask_error(event) for event in batch]
+            yield batch
     finally:
         if ended:
             task = asyncio.create_task(_drain(chunks))

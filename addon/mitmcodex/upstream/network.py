@@ -6,12 +6,13 @@ from functools import cached_property
 from pathlib import Path
 
 import attrs
+import certifi
 import httpx
-from httpx_aiohttp import AiohttpTransport
+import truststore
+from yarl import URL
 
 from mitmcodex.protocol.text import decode_saved
-
-CONNECT_TIMEOUT = 10.0
+from mitmcodex.upstream.connections import CONNECT_TIMEOUT, Connections
 
 # They log every request, and at debug level its headers, into mitmproxy's log.
 logging.getLogger("httpx").setLevel(logging.WARNING)
@@ -27,17 +28,15 @@ class Network:
 
     @cached_property
     def ssl_context(self) -> ssl.SSLContext:
-        """Raises `OSError` for a CA file that cannot be used."""
-        context = httpx.create_ssl_context(trust_env=False)
+        """Trusts the system's CAs, public ones and `ca_file`. Raises `OSError` for a file that cannot be used."""
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(certifi.where())  # a container may have no store
         if self.ca_file:
             context.load_verify_locations(cadata=_certificates(Path(self.ca_file).expanduser().read_bytes()))
         return context
 
-    def transport(self) -> httpx.AsyncBaseTransport:
-        """Used without a client around it, so no cookie is kept from one account for the next."""
-        limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
-        proxy = httpx.Proxy(self.proxy) if self.proxy else None
-        return AiohttpTransport(verify=self.ssl_context, limits=limits, proxy=proxy, trust_env=False)
+    def transport(self) -> Connections:
+        return Connections(self.ssl_context, URL(self.proxy) if self.proxy else None)
 
     def blocking_client(self) -> httpx.Client:
         timeout = httpx.Timeout(30, connect=CONNECT_TIMEOUT)

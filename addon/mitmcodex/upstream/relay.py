@@ -5,35 +5,42 @@ delta, and any other goes whole. After anything but a completed response it hang
 """
 
 import asyncio
-import contextlib
 import logging
+import time
 from collections.abc import AsyncGenerator, Mapping
-from urllib.parse import urlsplit
+from functools import partial
+from typing import Self
 
 import aiohttp
 import attrs
 
 from mitmcodex.conversation.reply import AssembledReply
-from mitmcodex.protocol import errors, events, frames, headers
+from mitmcodex.protocol import errors, events, frames, headers, sse
 from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.codex_edits import as_sent_back
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.headers import Headers
 from mitmcodex.protocol.items import Items
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.request import Request
-from mitmcodex.upstream.https import Https, network_failure
-from mitmcodex.upstream.network import CONNECT_TIMEOUT, Network
+from mitmcodex.upstream import faults
+from mitmcodex.upstream.connections import Connections, as_yarl
+from mitmcodex.upstream.https import Https
+from mitmcodex.upstream.link import Declined, Link, Message
 
 logger = logging.getLogger(__name__)
 
 MAX_FRAME = 16 * MB
 """The backend's socket refuses larger frames."""
-_CONNECTION_LOST = "upstream_socket_closed"
-_NEEDS_NEW_SOCKET = (errors.UNKNOWN_PARENT, "websocket_connection_limit_reached", _CONNECTION_LOST)
-# With these the account is at fault, not the socket. HTTPS then gets the same refusal, with its reason.
-_PASSING_REFUSALS = (401, 429)
+_TRUSTED_IDLE = 1.0
+"""Seconds. A socket that has been quiet for longer must answer a ping before it gets a request."""
+# The backend has refused these outright, so sending again pays for nothing twice.
+_NEEDS_NEW_SOCKET = (errors.UNKNOWN_PARENT, "websocket_connection_limit_reached")
+# With these the account or the moment is at fault, not the socket. HTTPS then gets the refusal, with its reason.
+_PASSING_REFUSALS = (401, 429, 500, 502, 503, 504)
+_LASTING_HEADERS = (headers.REASONING_INCLUDED, "openai-model")
 
 
 @attrs.frozen
@@ -46,53 +53,46 @@ class _Held:
 
 
 @attrs.define
-class _Link:
-    """An open socket. A task keeps reading it, so that pings are answered and a close is seen while idle."""
-
-    socket: aiohttp.ClientWebSocketResponse
-    credentials: Credentials
-    inbox: asyncio.Queue[aiohttp.WSMessage] = attrs.field(factory=lambda: asyncio.Queue(maxsize=64))
-    held: _Held | None = None
-    reader: asyncio.Task[None] = attrs.field(init=False)
-
-    def __attrs_post_init__(self) -> None:
-        self.reader = asyncio.create_task(self._read())
-
-    async def _read(self) -> None:
-        while True:
-            message = await self.socket.receive()
-            await self.inbox.put(message)
-            if message.type is not aiohttp.WSMsgType.TEXT:
-                return
-
-    async def aclose(self) -> None:
-        self.reader.cancel()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(0.1):  # a busy backend's goodbye is not worth a wait
-                await self.socket.close()
-
-
-@attrs.define
 class Relay:
-    """One for each client socket. It is given whole requests, and works out the delta itself."""
+    """One for each client socket, with one turn at a time. It is given whole requests, and works out the delta."""
 
-    https: Https
-    network: Network
-    _session: aiohttp.ClientSession | None = None
-    _link: _Link | None = None
+    _https: Https | None = None
+    _link: Link | None = None
+    _credentials: Credentials | None = None
+    _handshake: Headers = attrs.field(factory=dict)
+    """The headers of the backend's 101."""
+    _held: _Held | None = None
     _declined: bool = False
 
+    def beside(self, https: Https) -> Self:
+        """Take the options as they now stand. A socket that was opened under other ones is given up."""
+        if (old := self._https) and old is not https:
+            if (old.transport, old.backends, old.limits) != (https.transport, https.backends, https.limits):
+                self.hang_up()
+                self._declined = False
+        self._https = https
+        return self
+
+    @property
+    def https(self) -> Https:
+        assert self._https
+        return self._https
+
+    @property
+    def _connections(self) -> Connections:
+        assert isinstance(self.https.transport, Connections)
+        return self.https.transport
+
     async def respond(self, request: Request, credentials: Credentials) -> Answer:
-        # Anything left in the inbox is a close, or a late event that would pass for this request's answer.
-        if self._link and (self._link.credentials != credentials or not self._link.inbox.empty()):
-            await self._hang_up()
-        if self._link:
+        if self._link and self._credentials == credentials and await self._is_alive(self._link):
             try:
                 return await self._send(self._link, request, credentials)
             except Failure as failure:
                 if not failure.is_a(*_NEEDS_NEW_SOCKET):
                     raise
-        self._link = None if self._declined else await self._connect(request, credentials)
+        self.hang_up()
+        if not self._declined:
+            await faults.redial(partial(self._connect, request, credentials), self.https.reconnect)
         if self._link is None:
             return await self.https.respond(request, credentials)
         return await self._send(self._link, request, credentials)
@@ -100,80 +100,85 @@ class Relay:
     async def fetch(self, request: Request, credentials: Credentials) -> Download:
         return await self.https.fetch(request, credentials)
 
-    async def aclose(self) -> None:
-        await self._hang_up()
-        if self._session:
-            await self._session.close()
+    def hang_up(self) -> None:
+        if self._link:
+            self._link.close()
+        self._link = self._held = None
 
-    async def _connect(self, request: Request, credentials: Credentials) -> _Link | None:
-        self._session = self._session or aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
+    async def _is_alive(self, link: Link) -> bool:
+        if not link.inbox.empty():  # a close, or a late event that would pass for this request's answer
+            return False
+        trusted_since = max(time.monotonic() - _TRUSTED_IDLE, self._connections.last_fault)
+        if link.heard_at > trusted_since or await link.answers_ping():
+            return True
+        self._connections.note_fault()
+        return False
+
+    async def _connect(self, request: Request, credentials: Credentials) -> None:
+        https, url = self.https, self.https.url_of(request, credentials)
+
+        def learn(response: aiohttp.ClientResponse) -> None:
+            https.cookies.learn(credentials, url, response.headers.getall("set-cookie", ()))
+            self._handshake = headers.forwardable(response.headers.items())
+
+        given = frames.handshake_for(request) | https.cookies.headers(credentials, url)
         try:
-            async with asyncio.timeout(CONNECT_TIMEOUT):
-                socket = await self._session.ws_connect(
-                    self.https.backends.url(request.route, is_api_key=credentials.is_api_key),
-                    headers={**frames.handshake_for(request), **credentials.headers},
-                    proxy=self.network.proxy,
-                    ssl=self.network.ssl_context,
-                    compress=15,
-                    max_msg_size=self.https.limits.event,
-                )
-        except aiohttp.WSServerHandshakeError as refusal:
+            self._link = await Link.open(self._connections, as_yarl(url), given, https.limits.event, learn)
+            self._credentials = credentials
+        except Declined as refusal:
             self._declined = refusal.status not in _PASSING_REFUSALS
             logger.info(f"The backend answered {refusal.status} to a WebSocket, so this turn goes over HTTPS.")
-        except (aiohttp.ClientError, TimeoutError) as cause:
-            self._declined = not isinstance(cause, aiohttp.ClientConnectorError)
+        except faults.BREAKS as cause:
+            self._declined = True
             logger.info(f"No WebSocket to the backend ({type(cause).__name__}), so this turn goes over HTTPS.")
-        else:
-            return _Link(socket, credentials)
-        return None
 
-    async def _send(self, link: _Link, request: Request, credentials: Credentials) -> Answer:
-        held = link.held
+    async def _send(self, link: Link, request: Request, credentials: Credentials) -> Answer:
+        held = self._held
         if held and held.settings == _settings(request) and request.items[: len(held.items)] == held.items:
             frame = frames.write_create(request, held.response_id, request.items[len(held.items) :])
         else:
             frame = frames.write_create(request, None, request.items)
         if len(frame) > MAX_FRAME:
             return await self.https.respond(request, credentials)
-        return await Answer({}, self._exchange(link, request, frame)).until_output()
+        # Quota and turn state in the handshake are stale after its first response.
+        shown = {name: value for name, value in self._handshake.items() if not held or name in _LASTING_HEADERS}
+        host = self.https.url_of(request, credentials).host
+        return await Answer(shown, self._exchange(link, request, frame, host)).until_output()
 
-    async def _exchange(self, link: _Link, request: Request, frame: bytes) -> AsyncGenerator[list[Event]]:
-        reply = AssembledReply()
-        link.held = None
+    async def _exchange(self, link: Link, request: Request, frame: bytes, host: str) -> AsyncGenerator[list[Event]]:
+        reply, connections, timeout = AssembledReply(), self._connections, self.https.timeout
+        patience = min(timeout, connections.patience(len(frame))) if self._held else timeout
+        started, is_suspect = time.monotonic(), patience < timeout
+        self._held = held = None
         try:
-            async with asyncio.timeout(self.https.timeout):
+            async with asyncio.timeout(patience):
                 await link.socket.send_frame(frame, aiohttp.WSMsgType.TEXT)
-            while reply.terminal is None:
-                batch = [link.credentials.mask_error(await self._next_event(link))]
+                message = await link.inbox.get()
+            is_suspect = False
+            connections.note_answer(time.monotonic() - started)
+            while True:
+                batch = [self._event_in(message)]
                 reply.deliver(reply.receive(batch))
                 if reply.terminal and reply.terminal.type == events.COMPLETED:
                     output = tuple(as_sent_back(item, request.turn_id) for item in reply.items)
-                    link.held = _Held(reply.id, _settings(request), request.items + output)
+                    self._held = held = _Held(reply.id, _settings(request), request.items + output)
                 yield batch
-        except TimeoutError as cause:
-            host = urlsplit(self.https.backends.url(request.route, is_api_key=link.credentials.is_api_key)).hostname
-            raise network_failure(cause, host or "", self.https.timeout) from None
-        except (aiohttp.ClientError, ConnectionError):
-            # With no event yet, the socket had gone stale. After one, the backend has begun to work, and to bill.
-            code = "upstream_error" if reply.received else _CONNECTION_LOST
-            raise errors.failure(502, code, "the backend closed its socket before the response was complete.") from None
+                if reply.terminal:
+                    return
+                async with asyncio.timeout(timeout):
+                    message = await link.inbox.get()
+        except faults.BREAKS as cause:
+            raise connections.broken(cause, host, timeout, was_idle=is_suspect) from None
         finally:
-            if link.held is None:  # closing is the one sure way to stop a response and to know what is held
-                await self._hang_up()
+            if held is None and self._link is link:  # the one sure way to stop a response and to know what is held
+                self.hang_up()
 
-    async def _next_event(self, link: _Link) -> Event:
-        async with asyncio.timeout(self.https.timeout):
-            message = await link.inbox.get()
+    def _event_in(self, message: Message) -> Event:
         if message.type is aiohttp.WSMsgType.TEXT:
-            return Event.parse(message.data.encode())
+            return Event.parse(sse.valid_utf8(message.data))
         if getattr(message.data, "code", None) == aiohttp.WSCloseCode.MESSAGE_TOO_BIG:
             raise errors.too_large("an event from the backend", self.https.limits.event, "codex_max_event")
-        raise ConnectionError
-
-    async def _hang_up(self) -> None:
-        link, self._link = self._link, None
-        if link:
-            await link.aclose()
+        raise aiohttp.ServerDisconnectedError
 
 
 def _settings(request: Request) -> dict[str, bytes]:

@@ -20,7 +20,7 @@ from mitmcodex.mitm.serve.heartbeat import Heartbeat
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.turn_flows import TurnFlow, TurnRegister
 from mitmcodex.pipeline import steps
-from mitmcodex.protocol import errors, events, jsontext, routes, sse, workspaces
+from mitmcodex.protocol import errors, events, frames, jsontext, routes, sse, workspaces
 from mitmcodex.protocol.answer import Download
 from mitmcodex.protocol.compression import decompress
 from mitmcodex.protocol.credentials import Credentials
@@ -32,6 +32,8 @@ from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 
 _MAX_SHOWN_DOWNLOAD = 32 * MB
+_BEATS_BEFORE_STATUS = 5
+"""Under a minute by default, which is how long many clients and gateways wait for a status."""
 _unpacker = ThreadPoolExecutor(1, "mitmcodex-unpack")  # one at a time, since each may take the whole limit
 
 
@@ -87,16 +89,29 @@ async def _read_turn(request: http.Request, body: bytes | None, limit: int) -> T
 
 
 class _Stream:
-    """The status waits for the first output, so that a failure before then gets its own."""
+    """The status waits for the first output, so that a failure before then gets its own. It does not wait for ever."""
 
     def __init__(self, stream: ClientStream, keepalive: float, is_codex: bool) -> None:
-        self.stream, self.keepalive, self.is_codex = stream, keepalive, is_codex
+        self.stream, self.is_codex = stream, is_codex
+        self._beats_held = 0
+        self._heartbeat = Heartbeat(self._beat)
+        self._heartbeat.start(keepalive)
+
+    async def _beat(self) -> None:
+        if not self.stream.responded:
+            self._beats_held += 1
+            if self._beats_held < _BEATS_BEFORE_STATUS:
+                return
+            await self.stream.respond(200, sse.HEADERS)
         # Only an event resets Codex's idle timer. Other clients would hand an unknown one to their caller.
-        self._heartbeat = Heartbeat(lambda: stream.write(sse.encode([events.KEEPALIVE]) if is_codex else b":\n\n"))
+        await self.stream.write(sse.encode([events.KEEPALIVE]) if self.is_codex else b":\n\n")
 
     async def begin(self, turn: Turn) -> None:
-        await self.stream.respond(200, {**turn.reply.headers, **sse.HEADERS})
-        self._heartbeat.start(self.keepalive)
+        self._heartbeat.heard()
+        if not self.stream.responded:
+            await self.stream.respond(200, {**turn.reply.headers, **sse.HEADERS})
+        elif self.is_codex:
+            await self.stream.write(sse.encode(frames.header_events(turn.reply.headers)))
 
     async def send(self, batch: list[Event]) -> list[Event]:
         self._heartbeat.heard()

@@ -1,0 +1,64 @@
+"""The cookies that Codex sends back: those of the backend's load balancers, and none that holds a session."""
+
+from collections.abc import Iterable
+
+import aiohttp
+import attrs
+import httpx
+from cachetools import LRUCache
+
+from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.upstream.connections import as_yarl
+
+_NAMES = frozenset(
+    {
+        "__cf_bm",
+        "__cflb",
+        "__cfruid",
+        "__cfseq",
+        "__cfwaitingroom",
+        "__oailb",
+        "_cfuvid",
+        "cf_clearance",
+        "cf_ob_info",
+        "cf_use_ob",
+    }
+)
+_CHALLENGE_PREFIX = "cf_chl_"
+
+
+@attrs.frozen
+class Cookies:
+    """In memory only, with a jar for each ChatGPT login and origin."""
+
+    _jars: LRUCache[object, aiohttp.CookieJar] = attrs.field(factory=lambda: LRUCache(256))
+
+    def headers(self, credentials: Credentials, url: httpx.URL) -> dict[str, str]:
+        """The credentials' headers, with the kept cookies added. The client's own cookie of a name wins."""
+        headers = dict(credentials.headers)
+        if jar := self._jars.get(_key(credentials, url)):
+            own = [pair.strip() for pair in headers.get("cookie", "").split(";") if pair.strip()]
+            taken = {pair.partition("=")[0] for pair in own}
+            cookies = jar.filter_cookies(as_yarl(url))
+            if kept := [f"{name}={cookie.coded_value}" for name, cookie in cookies.items() if name not in taken]:
+                headers["cookie"] = "; ".join(own + kept)
+        return headers
+
+    def learn(self, credentials: Credentials, url: httpx.URL, set_cookies: Iterable[str]) -> None:
+        wanted = [line for line in set_cookies if _is_kept(line.partition("=")[0].strip())]
+        if wanted and not credentials.is_api_key:
+            if (key := _key(credentials, url)) not in self._jars:
+                self._jars[key] = aiohttp.CookieJar(
+                    unsafe=True, quote_cookie=False, treat_as_secure_origin=as_yarl(url)
+                )
+            self._jars[key].update_cookies_from_headers(wanted, as_yarl(url))
+
+
+def _is_kept(name: str) -> bool:
+    return name in _NAMES or name.startswith(_CHALLENGE_PREFIX)
+
+
+def _key(credentials: Credentials, url: httpx.URL) -> object:
+    """Teammates share a workspace, so a login outside the pool is known by its token."""
+    headers = credentials.headers
+    return url.netloc, credentials.account or headers.get("authorization"), headers.get("chatgpt-account-id")

@@ -45,8 +45,7 @@ async def redial[T](attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
             if pause:
                 logger.warning(f"mitmcodex: connected again after {time.monotonic() - started:.0f} s.")
             return result
-        pause = min(pause * 2 or DIAL_ERRORS = (*BREAKS, *_SOCKS_ERRORS, UnicodeError)
-_FIRST_PAUSE, _LONGEST_PAUSE)
+        pause = min(pause * 2 or _FIRST_PAUSE, _LONGEST_PAUSE)
         await asyncio.sleep(min(pause, left))
 
 

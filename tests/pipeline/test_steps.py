@@ -24,6 +24,7 @@ from mitmcodex.conversation.transcript import Transcript
 from mitmcodex.pipeline.cancellation import CancelScope, Interrupted
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins.chain import Chain
+from mitmcodex.protocol.compression import zstd
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.routes import Backends
 from mitmcodex.upstream.https import Https
@@ -67,7 +68,7 @@ class Backend:
     def __call__(self, request):
         if request.method == "GET":
             return httpx.Response(404)
-        self.inputs.append([item["id"] for item in json.loads(request.content)["input"]])
+        self.inputs.append([item["id"] for item in json.loads(zstd.decompress(request.content))["input"]])
         plan = self.script.pop(0) if self.script else Response("completed", 1, 10_000)
         if plan.ending in REFUSALS:
             status, kind = REFUSALS[plan.ending]

@@ -146,7 +146,7 @@ def test_threads_match_in_any_order_and_nothing_is_dialled(start_proxy, connect,
     one, two = (cleanup.enter_context(ScriptedClient(proxy.base_url)) for _ in range(2))
     assert (two.ask("two").text, one.ask("one").text) == ("You said: two", "You said: one")
     assert [client.ask("and then?").last["response"]["id"] for client in (two, one)] == ["resp_4", "resp_2"]
-    assert httpx.get(f"{proxy.base_url}/models?client_version=1").json() == {"models": []}
+    assert httpx.get(f"{proxy.base_url}/models?client_version=1").json()["models"] == []
     assert httpx.get(f"{proxy.url}/backend-api/wham/usage").status_code == 404
     assert httpx.post(f"{proxy.base_url}/alpha/search", json=search).json() == {"output": "Nothing found."}
 

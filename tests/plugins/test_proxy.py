@@ -284,3 +284,13 @@ def test_a_subclass_of_leak_guard_redacts_the_pools_tokens(start_proxy, connect,
     proxy.add_account(account := backend.account("a"))
     connect(proxy).ask(account.refresh_token)
     assert backend.turns[0].texts == ["[REDACTED:pool-token]"]
+
+
+def test_calls_that_cannot_be_judged_are_not_offered(start_proxy, backend):
+    proxy = start_proxy(codex_plugins=ROOT / "docs/examples/no_force_push.py")
+    backend.routes["/v1/chat/completions"] = lambda request: Reply(body={"choices": []})
+    with httpx.Client(base_url=f"{proxy.url}/v1", headers=backend.account("key", api_key=True).headers) as http:
+        asked = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
+        assert http.post("/chat/completions", json=asked).json() == {"choices": []}
+        denied = http.post("/chat/completions", json=asked | {"tools": [{"type": "function"}]})
+    assert (denied.status_code, "cannot read those of chat completions" in denied.text) == (400, True)

@@ -131,7 +131,8 @@ class CodexAddon:
             process.at_exit()
 
     def _apply(self, settings: Settings, reloads_plugins: bool) -> None:
-        https = Https(self._transport(settings.network), settings.backends, settings.limits, settings.timeout)
+        transport = self._transport(settings.network)
+        https = Https(transport, settings.backends, settings.limits, settings.timeout, settings.reconnect)
         if reloads_plugins:
             given = settings.plugins, settings.plugin_config, settings.opa_url
             self._plugins = load_chain(*given, pool_secrets=self._pool_secrets)

@@ -35,6 +35,7 @@ _GO_BACK = (
     "(press Esc twice, then Enter), or start a new thread with /new."
 )
 _PARTIAL = "it needs the whole conversation, and this request holds only a part"
+_UNSEEN_CALLS = "it judges tool calls, and cannot read those of chat completions"
 
 
 class ChainScreening:
@@ -53,6 +54,9 @@ class ChainScreening:
                 self._refuse_part(slot)
             elif slot.hooks & {"on_item", "on_request"}:
                 await self._screen_request(slot)
+            if "on_tool_call" in slot.hooks and self._may_call_unseen():
+                self._record(slot, "request", Deny(_UNSEEN_CALLS))
+                self._deny(slot, "denied this request", _UNSEEN_CALLS, "Use the Responses API.")
 
     async def events(self, batch: list[Event]) -> list[Event]:
         passing, terminal = self._hold.take(batch), self.turn.reply.terminal
@@ -142,6 +146,10 @@ class ChainScreening:
             advice = 'Try again, or mend the plugin, or give it mode = "observe".'
             self._deny(slot, "failed, so this turn was denied", reason, advice)
 
+    def _may_call_unseen(self) -> bool:
+        route, field = self._screened.route, self._screened.get
+        return route.is_under("codex/chat") and bool(field("tools") or field("functions"))
+
     def _refuse_part(self, slot: Slot) -> None:
         if self.turn.request.route.name in (routes.RESPONSES, routes.COMPACT):
             self._record(slot, "request", Deny(_PARTIAL))
@@ -172,8 +180,8 @@ class Chain:
 
     @property
     def enforces(self) -> bool:
-        """Whether any plugin may stop or change what is sent."""
-        return any(slot.enforces and slot.hooks & {"on_item", "on_request"} for slot in self.slots)
+        """Whether any plugin may stop or change a request or a tool call."""
+        return any(slot.enforces and slot.hooks - {"on_response"} for slot in self.slots)
 
     def screen(self, turn: Turn) -> ChainScreening:
         return ChainScreening(turn, self.slots if turn.request.route.carries_text and not turn.prewarm else ())

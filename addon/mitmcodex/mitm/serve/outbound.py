@@ -25,8 +25,11 @@ class Outbound:
     https: Https | None
     """None in playback, when nothing is dialled."""
 
-    def over(self, relay: Relay | None) -> Pipeline:
-        return attrs.evolve(self.pipeline, upstream=relay) if relay and self.https else self.pipeline
+    def over(self, relay: Relay) -> Pipeline:
+        if self.https and self.settings.websockets == "relay":
+            return attrs.evolve(self.pipeline, upstream=relay.beside(self.https))
+        relay.hang_up()
+        return self.pipeline
 
     def towards(self, origin: str, route: Route, is_pooled: bool) -> "Outbound":
         """For a client that addressed another origin, which is where its own login goes, and no pool account's."""

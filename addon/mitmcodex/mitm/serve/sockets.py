@@ -109,7 +109,7 @@ class Session:
     _running: TurnFlow | None = None
     _unsent: list[Event] = attrs.field(factory=list)
     """These go out in one write with whatever comes next."""
-    _relay: Relay | None = None
+    _relay: Relay = attrs.field(factory=Relay)
     _heartbeat: Heartbeat = attrs.field(init=False)
     _is_codex: bool = attrs.field(init=False)
 
@@ -118,8 +118,6 @@ class Session:
         self._heartbeat = Heartbeat(
             partial(self.socket.write, [events.KEEPALIVE]) if self._is_codex else self.socket.ping
         )
-        if (outbound := self.outbound()).https and outbound.settings.websockets == "relay":
-            self._relay = Relay(outbound.https, outbound.settings.network)
         tasks = [asyncio.create_task(work) for work in (self._read(), self._work(), self._close_when_idle())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -128,9 +126,8 @@ class Session:
             for task in tasks:
                 task.cancel()
             self.transcript.close()
+            self._relay.hang_up()
             await asyncio.wait(tasks)
-            if self._relay:
-                await self._relay.aclose()
 
     async def begin(self, turn: Turn) -> None:
         if self._is_codex:

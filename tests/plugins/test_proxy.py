@@ -5,6 +5,7 @@ import json
 import os
 import re
 
+import httpx
 import pytest
 
 from mitmcodex.testing import ProxyError, Reply
@@ -287,7 +288,7 @@ def test_a_subclass_of_leak_guard_redacts_the_pools_tokens(start_proxy, connect,
 
 
 def test_calls_that_cannot_be_judged_are_not_offered(start_proxy, backend):
-    proxy = start_proxy(codex_plugins=ROOT / "docs/examples/no_force_push.py")
+    proxy = start_proxy(codex_plugins=EXAMPLES / "no_force_push.py")
     backend.routes["/v1/chat/completions"] = lambda request: Reply(body={"choices": []})
     with httpx.Client(base_url=f"{proxy.url}/v1", headers=backend.account("key", api_key=True).headers) as http:
         asked = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}

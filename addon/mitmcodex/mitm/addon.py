@@ -11,13 +11,10 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
 from mitmcodex.accounts.account import Account
-from mitmcodex.accounts.origins import Origins
 from mitmcodex.accounts.pool import OwnLogin, Pool
-from mitmcodex.accounts.quota_tracker import QuotaTracker
 from mitmcodex.accounts.refresh import Refresher
 from mitmcodex.accounts.store import StoreError, default_path
 from mitmcodex.accounts.store_cache import StoreCache
-from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.transcript import Budget
 from mitmcodex.mitm import options
 from mitmcodex.mitm.files.opening import Opening
@@ -75,8 +72,7 @@ class CodexAddon:
     name: str = "codex"
     _outbound: Outbound | None = None
     _plugins: Chain = attrs.field(factory=Chain)
-    _store: StoreCache = attrs.field(factory=lambda: StoreCache(default_path()))
-    _origins: Origins = attrs.field(factory=Origins)
+    _pool: Pool = attrs.field(factory=lambda: Pool(StoreCache(default_path()), say))
     _transports: dict[Network, httpx.AsyncBaseTransport] = attrs.field(factory=dict)
     _opened: contextlib.AsyncExitStack = attrs.field(factory=contextlib.AsyncExitStack)
     """What an option has replaced may still have turns running, so everything is closed at exit."""
@@ -98,7 +94,7 @@ class CodexAddon:
 
     def accounts(self) -> list[Account]:
         """Those that may serve. Raises `StoreError`."""
-        return self._store.accounts() if self.settings().pool else []
+        return self._pool.store.accounts() if self.settings().pool else []
 
     def load(self, loader: Loader) -> None:
         options.declare(loader)
@@ -110,7 +106,7 @@ class CodexAddon:
                 self._apply(Settings.read(), reloads_plugins=not set(updated).isdisjoint(options.PLUGIN_NAMES))
             if self.is_configured():
                 options.refuse_bypass(self.settings().hosts, self.is_enforcing())
-        except (OptionsError, PluginConfigError) as error:
+        except (OptionsError, PluginConfigError, StoreError) as error:
             if len(updated) < len(ctx.options.keys()):
                 raise OptionsError(str(error)) from None
             logger.error(f"mitmcodex: {error}")  # while a script loads, this stops start-up without a traceback
@@ -119,6 +115,7 @@ class CodexAddon:
         if self._janitor is None:
             self._janitor = asyncio.create_task(self._close_at_exit())
             process.once_loaded()
+            process.on_hangup(ctx.master.shutdown)
         if slots := self._plugins.slots:
             say(f"mitmcodex runs the plugins {', '.join(f'{slot.name} ({slot.mode})' for slot in slots)}.")
         if self.is_configured() and builtin.listen_addresses():
@@ -128,6 +125,8 @@ class CodexAddon:
         if builtin.is_exiting():
             for turn_flow in self._register.running:
                 turn_flow.cut_short()
+            for line in self._pool.totals():
+                say(line)
             process.at_exit()
 
     def _apply(self, settings: Settings, reloads_plugins: bool) -> None:
@@ -138,9 +137,10 @@ class CodexAddon:
             self._plugins = load_chain(*given, pool_secrets=self._pool_secrets)
             self._opened.push_async_callback(self._plugins.aclose)
         playback = self._playback.follow(settings.playback)
-        tokens = Tokens(Refresher(self._store.path, settings.token_url, settings.network.blocking_client))
-        pool = Pool(self._store, tokens, QuotaTracker(self._store, tokens, https.fetch), self._origins)
-        pipeline = Pipeline(playback or https, self._plugins, pool if settings.pool else OwnLogin(), settings.limits)
+        refresher = Refresher(self._pool.store.path, settings.token_url, settings.network.blocking_client)
+        self._pool.configure(settings.accounts if settings.pool else (), refresher, https.fetch, settings.reconnect)
+        payer = self._pool if settings.pool else OwnLogin()
+        pipeline = Pipeline(playback or https, self._plugins, payer, settings.limits)
         self._recorder.follow(settings)
         self._outbound = Outbound(pipeline, settings, None if playback else https)
         self._budget.limits = settings.limits
@@ -163,7 +163,7 @@ class CodexAddon:
         if self.settings().playback:
             return "answers from a recording"
         try:
-            names = ", ".join(account.name for account in self.accounts())
+            names = ", ".join(self.settings().accounts or [account.name for account in self.accounts()])
         except StoreError as error:
             logger.error(f"mitmcodex: {error}")
             return "cannot open its pool"
@@ -173,5 +173,5 @@ class CodexAddon:
         """Waits to be cancelled with every other task. The `done` hook cannot await, and also runs on a reload."""
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.Event().wait()
-        self._store.close()
+        self._pool.store.close()
         await self._opened.aclose()

@@ -97,6 +97,8 @@ class Settings:
         for name, wanted in _OFF_WHEN_ABSENT.items():
             if (value := getattr(given, name)) is not None and not value.strip():  # as from an unset shell variable
                 raise OptionsError(f"{name} is empty. Give {wanted}, or leave the option out.")
+        if given.codex_accounts and not (given.codex_pool and comma_separated(given.codex_accounts)):
+            raise OptionsError("codex_accounts needs the names of accounts, and codex_pool. Or leave it out.")
         keeps_all = given.codex_keep.strip() == "all"
         return cls(
             backends=Backends(_url("codex_upstream"), _url("codex_api_upstream")),

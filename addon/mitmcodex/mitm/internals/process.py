@@ -4,7 +4,9 @@ import asyncio
 import gc
 import io
 import logging
+import signal
 import sys
+from collections.abc import Callable
 
 
 def before_imports() -> None:
@@ -17,6 +19,17 @@ def before_imports() -> None:
 def once_loaded() -> None:
     sys.setswitchinterval(0.001)  # how long a busy thread keeps the loop waiting, after each of its system calls
     gc.freeze()  # a full collection would walk all of mitmproxy's modules again
+
+
+def on_hangup(shut_down: Callable[[], None]) -> None:
+    """By default SIGHUP kills at once, and would lose tokens that are on their way. A closing terminal may send two."""
+
+    def once(*_: object) -> None:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        shut_down()
+
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # as it is not under nohup
+        signal.signal(signal.SIGHUP, once)
 
 
 def at_exit() -> None:

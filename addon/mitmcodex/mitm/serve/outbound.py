@@ -4,7 +4,7 @@ from typing import Literal
 
 import attrs
 
-from mitmcodex.accounts.pool import OwnLogin
+from mitmcodex.accounts.pool import OwnLogin, Pool
 from mitmcodex.mitm.options import Settings
 from mitmcodex.pipeline.interfaces import Detour
 from mitmcodex.pipeline.steps import Pipeline
@@ -40,9 +40,10 @@ class Outbound:
             *(url if origin_of(url) == origin else written for url in (configured.chatgpt, configured.api))
         )
         upstream = _ByLogin(own=attrs.evolve(self.https, backends=backends), pooled=self.https)
-        pipeline = attrs.evolve(
-            self.pipeline, upstream=upstream, payer=self.pipeline.payer if is_pooled else OwnLogin()
-        )
+        payer = self.pipeline.payer
+        if isinstance(payer, Pool) and not is_pooled:
+            payer = payer.elsewhere()
+        pipeline = attrs.evolve(self.pipeline, upstream=upstream, payer=payer)
         mode: Literal["bridge", "decline"] = (
             "decline" if self.settings.websockets == "decline" else "bridge"
         )  # a relay knows one backend

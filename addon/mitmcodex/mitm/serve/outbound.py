@@ -4,7 +4,7 @@ from typing import Literal
 
 import attrs
 
-from mitmcodex.accounts.pool import OwnLogin
+from mitmcodex.accounts.pool import OwnLogin, Pool
 from mitmcodex.mitm.options import Settings
 from mitmcodex.pipeline.interfaces import Detour
 from mitmcodex.pipeline.steps import Pipeline
@@ -25,8 +25,11 @@ class Outbound:
     https: Https | None
     """None in playback, when nothing is dialled."""
 
-    def over(self, relay: Relay | None) -> Pipeline:
-        return attrs.evolve(self.pipeline, upstream=relay) if relay and self.https else self.pipeline
+    def over(self, relay: Relay) -> Pipeline:
+        if self.https and self.settings.websockets == "relay":
+            return attrs.evolve(self.pipeline, upstream=relay.beside(self.https))
+        relay.hang_up()
+        return self.pipeline
 
     def towards(self, origin: str, route: Route, is_pooled: bool) -> "Outbound":
         """For a client that addressed another origin, which is where its own login goes, and no pool account's."""
@@ -37,9 +40,10 @@ class Outbound:
             *(url if origin_of(url) == origin else written for url in (configured.chatgpt, configured.api))
         )
         upstream = _ByLogin(own=attrs.evolve(self.https, backends=backends), pooled=self.https)
-        pipeline = attrs.evolve(
-            self.pipeline, upstream=upstream, payer=self.pipeline.payer if is_pooled else OwnLogin()
-        )
+        payer = self.pipeline.payer
+        if isinstance(payer, Pool) and not is_pooled:
+            payer = payer.elsewhere()
+        pipeline = attrs.evolve(self.pipeline, upstream=upstream, payer=payer)
         mode: Literal["bridge", "decline"] = (
             "decline" if self.settings.websockets == "decline" else "bridge"
         )  # a relay knows one backend

@@ -84,8 +84,7 @@ def test_commands_keep_the_users_environment(wrap, pooled, company_proxy, no_pro
     added = {name: value for name, value in seen.items() if name not in codex.environment}
     assert not [name for name in added if any(word in name.upper() for word in ("PROXY", "CERT", "SSL", "URL"))]
     assert not [name for name in added if name.startswith("PYTHON")]
-    relayed = {url for url in company_proxy.output.split() if url.endswith("/codex/responses")}
-    assert relayed == (set() if no_proxy == "127.0.0.1" else {f"{codex.backend.url}/backend-api/codex/responses"})
+    assert (" | turn " in company_proxy.output) == (no_proxy != "127.0.0.1")
     assert (codex.sockets, codex.retries) == (1, 0)
 
 
@@ -94,7 +93,7 @@ def test_it_goes_out_through_all_proxy(wrap, backend):
         env = {"ALL_PROXY": f"socks5h://127.0.0.1:{socks.port}", "HTTP_PROXY": "", "HTTPS_PROXY": "", "NO_PROXY": ""}
         codex = wrap(env=env)
         assert (codex.ask("hello").answer, codex.sockets, codex.retries) == ("You said: hello", 1, 0)
-        socks.wait_for(r"/codex/responses|turn 1")
+        socks.wait_for(r" \| turn ")
 
 
 def test_a_failed_turn_gives_codexs_status(wrap, backend):

@@ -123,6 +123,7 @@ print(open(os.environ["CODEX_CA_CERTIFICATE"]).read())
         done = run([sys.executable, "-c", script, f"{other.url}/models"], *arguments, SSL_CERT_FILE=str(ca_file))
     assert (done.returncode, flows_in(tmp_path / "out.mitm")) == (1, [])
     assert "sent the proxy no turn, so nothing was replayed" in done.stderr
+    assert "PRIVATE KEY" not in done.stdout
     assert done.stdout.startswith('{"models": []}')
     assert (done.stdout.count(ssl.PEM_HEADER), ca_file.read_text(encoding="ascii") in done.stdout) == (2, True)
 

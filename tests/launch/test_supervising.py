@@ -32,7 +32,8 @@ sys.exit(int(sys.stdin.readline() or 0))
 
 @pytest.fixture
 def settings(backend, tmp_path):
-    return [f"--set={name}={value}" for name, value in {**backend.options, "confdir": tmp_path / "conf"}.items()]
+    options = {**backend.options, "codex_history": "off", "confdir": tmp_path / "conf"}
+    return [f"--set={name}={value}" for name, value in options.items()]
 
 
 @pytest.fixture

@@ -7,10 +7,9 @@ import sys
 import psutil
 import pytest
 
-from mitmcodex.launch import daemon
-from mitmcodex.testing import Codex, Reply
+from mitmcodex.testing import Codex, Reply, find_codex
 from mitmcodex.testing.codex import NOWHERE
-from tests.support import EXAMPLES, eventually, flows_in, mitmcodex
+from tests.support import EXAMPLES, eventually, mitmcodex
 from tests.support.screens import CodexScreen, free_port, is_listening
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs tmux")
@@ -29,13 +28,14 @@ def stalls(backend):
     return replies
 
 
-@pytest.fixture(autouse=True)
-def no_daemon_is_left():
-    """Set up first, so it looks after every Codex has been cleaned up."""
-    homes = []
-    yield homes
-    commands = lambda: " ".join(" ".join(p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"]))  # noqa: E731
-    eventually(lambda: not any(str(home) in commands() for home in homes))
+def control_daemon(codex, verb):
+    command = [find_codex(), "app-server", "daemon", verb]
+    subprocess.run(command, env=codex.environment, capture_output=True, check=True, timeout=120)
+
+
+def processes_in(home):
+    """The daemon runs from a copy of Codex in its home."""
+    return [process for process in psutil.process_iter(["cmdline"]) if str(home) in str(process.info["cmdline"])]
 
 
 def answer_to(backend, text):
@@ -64,8 +64,9 @@ def converse(screen, backend, stalls):
     assert {"It printed: hello", "this way"} <= set(answer_to(backend, "still there?").texts)
 
 
-def test_under_run(wrap, backend, pooled, stalls, tmp_path):
+def test_under_run_beside_a_running_daemon(wrap, backend, pooled, stalls, tmp_path):
     codex = wrap("-w", f"+{tmp_path / 'out.mitm'}", f"--set=codex_plugins={EXAMPLES / 'no_force_push.py'}")
+    control_daemon(codex, "start")  # it would send the turns to a closed port
     with CodexScreen(codex, codex._binary(), "Run echo hello") as screen:
         converse(screen, backend, stalls)
         screen.press("F2")
@@ -84,19 +85,16 @@ def test_under_run(wrap, backend, pooled, stalls, tmp_path):
         screen.quit()
     assert {"It printed: hello", "You said: last"} <= set(answer_to(backend, "resumed").texts)
     assert {seen.account for seen in backend.turns} == {"pooled"}
-    assert daemon.environment(codex.home) is None
-    sockets = {flow.request.headers["upgrade"] for flow in flows_in(tmp_path / "out.mitm", "socket")}
-    assert (sockets, mitmcodex("lint", tmp_path / "out.mitm").returncode) == ({"websocket"}, 0)
+    assert mitmcodex("lint", tmp_path / "out.mitm").returncode == 0
 
 
-def test_against_serve_through_the_daemon(backend, me, stalls, real_codex, tmp_path, cleanup, no_daemon_is_left):
+def test_against_serve_through_the_daemon(backend, me, stalls, real_codex, tmp_path, cleanup):
     options = {**backend.options, "confdir": tmp_path / "conf", "codex_plugins": EXAMPLES / "no_force_push.py"}
     command = [sys.executable, "-m", "mitmcodex.cli", "serve", "-p", str(port := free_port())]
     serve = cleanup.enter_context(subprocess.Popen([*command, *(f"--set={k}={v}" for k, v in options.items())]))
     cleanup.callback(serve.terminate)
     eventually(lambda: is_listening(port), timeout=60)
     codex = cleanup.enter_context(Codex(f"http://127.0.0.1:{port}/backend-api/codex", backend, me))
-    no_daemon_is_left.append(codex.home)
     with CodexScreen(codex, real_codex, "Run echo hello") as screen:
         converse(screen, backend, stalls)
         screen.quit()
@@ -105,6 +103,9 @@ def test_against_serve_through_the_daemon(backend, me, stalls, real_codex, tmp_p
     assert "this way" in answer_to(backend, "resumed").texts
     log = (codex.home / "app-server-daemon" / "daemon.stderr.log").read_text(encoding="utf-8")
     assert ("successfully connected" in log, "responses_retry" in log) == (True, False)
+    assert processes_in(codex.home)
+    cleanup.close()
+    eventually(lambda: not processes_in(codex.home))
 
 
 def test_the_forward_proxy_recipe_beside_a_running_daemon(start_proxy, backend, me, real_codex, cleanup):
@@ -115,20 +116,16 @@ def test_the_forward_proxy_recipe_beside_a_running_daemon(start_proxy, backend, 
     (unconfigured := codex.home.with_name("unconfigured")).mkdir()  # doctor takes localhost for a base URL
     (unconfigured / "app-server-daemon").symlink_to(codex.home / "app-server-daemon")
 
-    def control(verb, **env):
-        command = [real_codex, "app-server", "daemon", verb]
-        subprocess.run(command, env={**codex.environment, **env}, capture_output=True, check=True, timeout=120)
-
     def doctor(**env):
         checks = json.loads(mitmcodex("doctor", "--codex-home", unconfigured, "--json", env=env).stdout)["checks"]
         return "".join(f"{check['level']}: {check['text']}" for check in checks if check["check"] == "daemon")
 
-    control("start")
+    control_daemon(codex, "start")
     assert doctor(**recipe).startswith("problem: Codex's daemon started without this HTTPS_PROXY")
     assert doctor().startswith(f"problem: Codex's daemon has kept HTTPS_PROXY={NOWHERE} from its start, and nothing")
     with CodexScreen(codex, real_codex, "--no-daemon", "hello", env=recipe) as screen:
         screen.wait_for("You said: hello")
-    control("stop")
+    control_daemon(codex, "stop")
     assert doctor(**recipe) == ""
     with CodexScreen(codex, real_codex, "again", env=recipe) as screen:
         screen.wait_for("You said: again")

@@ -6,6 +6,7 @@ it gets the proxy as a forward proxy. mitm/tether.py lets every other host pass 
 
 import contextlib
 import os
+import re
 import tempfile
 import urllib.request
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ RECIPE = (
     "A Codex that it starts needs `-c openai_base_url=$OPENAI_BASE_URL` to use the proxy. "
     "In Codex's SDKs, that is `baseUrl` or `config_overrides`."
 )
+_CERTIFICATE = re.compile(rb"-----BEGIN (?:TRUSTED )?CERTIFICATE-----[^-]+-----END [A-Z ]+-----")
 
 
 @contextlib.contextmanager
@@ -41,5 +43,5 @@ def variables(url: str, readiness: Readiness) -> Iterator[dict[str, str]]:
 
 def _certificates(path: str | None) -> bytes:
     with contextlib.suppress(OSError):  # outside a replay, the proxy has refused such a file already
-        return Path(path).read_bytes() if path else b""
+        return b"\n".join(_CERTIFICATE.findall(Path(path).read_bytes())) if path else b""
     return b""

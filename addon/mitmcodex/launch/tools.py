@@ -19,7 +19,7 @@ class Readiness(TypedDict):
     needs_token: bool
     is_replay: bool
     ca_file: str
-    """mitmproxy's own certificate."""
+    """mitmproxy's certificate, with its key. A user who brings their own CA has no other file."""
 
 
 def launcher(tool: Literal["mitmdump", "mitmproxy", "mitmweb"]) -> list[str]:

@@ -50,7 +50,7 @@ class Tether:
                 wants_side_requests=bool(settings.playback or self._codex.accounts()),
                 needs_token=settings.client_token is not None,
                 is_replay=settings.playback is not None,
-                ca_file=str(Path(ctx.options.confdir, "mitmproxy-ca-cert.pem").expanduser()),
+                ca_file=str(Path(ctx.options.confdir, "mitmproxy-ca.pem").expanduser()),
             )
             if not ctx.options.tether_write or _open_capture(ctx.options.tether_write):
                 print(READY + json.dumps(readiness), flush=True)

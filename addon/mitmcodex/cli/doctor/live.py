@@ -32,7 +32,7 @@ _PADDING = " ".join(f"Line {line} only fills the prompt cache." for line in rang
 NOTICE = f"This spends a little of your pool's quota: {_TURNS * len(TRANSPORTS)} requests of about 1,500 tokens each."
 
 _DEFAULTS = ("codex_reconnect=5", f"codex_timeout={_PATIENCE}", "codex_history=off")
-# Whatever config.yaml says, the backend answers, the pool pays, and no file of the user's is written over.
+# Whatever config.yaml says, the backend answers, the pool pays, and these turns go into no capture of the user's.
 _FIXED = ("codex_pool=true", "codex_replay", "codex_client_token", "codex_record")
 
 

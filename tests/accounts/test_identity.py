@@ -44,6 +44,17 @@ def test_a_conversations_routes_go_to_its_account(enrol, proxy, connect, backend
         assert served_by(route, {"context": {"session_id": "A"}}) == ["a"]
 
 
+def test_a_search_follows_a_conversation_that_moved_for_its_model_alone(enrol, proxy, connect, backend, me):
+    a = enrol("a", priority=1)
+    enrol("b")
+    client = connect(proxy, thread="S", model="gpt-5.3-codex-spark")
+    client.ask("hi")
+    a.model_limits["gpt-5.3-codex-spark"] = 100
+    client.ask("hi")
+    call(proxy, me, "codex/alpha/search", {"id": "S"})
+    assert (backend.turns[-1].account, backend.requests[-1].account) == ("b", "b")
+
+
 def test_a_reset_credit_is_taken_from_the_account_that_was_shown(enrol, proxy, client, backend, me):
     a, b = enrol("a", priority=1, used_percent=100, reset_credits=2), enrol("b", used_percent=100, reset_credits=5)
     me.reset_credits = 9

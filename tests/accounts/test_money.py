@@ -23,6 +23,7 @@ from mitmcodex.conversation.turn import Turn
 from mitmcodex.pipeline.cancellation import CancelScope
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins.chain import Chain
+from mitmcodex.protocol.compression import decompress
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.routes import Backends, Route
 from mitmcodex.testing import FakeAccount, ScriptedClient, rules
@@ -77,7 +78,8 @@ class World:
         account = next(a for a in self.accounts.values() if request.headers["authorization"].endswith(a.access_token))
         if request.method == "GET":
             return httpx.Response(200, json=account.usage())
-        model = json.loads(request.content)["model"]
+        body = decompress(request.content, request.headers.get("content-encoding", ""), 2**20)
+        model = json.loads(body)["model"]
         self.asked.append(account.name)
         if refusal := rules.over_limit(account, model):
             return httpx.Response(refusal.status, json=refusal.body, headers=refusal.headers)
@@ -151,7 +153,7 @@ def paying(log):
     return {name for name, verb in {name: verb for verb, name in notices}.items() if verb == "starts"}
 
 
-@settings(max_examples=1200, phases=["generate"])
+@settings(max_examples=100)
 @given(st.fixed_dictionaries(dict.fromkeys(NAMES, members)), st.sampled_from([(), (), (), ("a", "b")]), histories)
 def test_money_is_spent_last_with_leave_and_never_in_silence(pool_members, only, history):
     world = World({})

@@ -9,6 +9,7 @@ from mitmcodex.protocol import errors
 from mitmcodex.protocol.events import Event
 from mitmcodex.testing import Reply
 from tests.accounts.support import command, tries
+from tests.support import eventually
 
 FUNDS = (
     "insufficient_quota",
@@ -62,6 +63,7 @@ def test_any_refusal_that_could_be_the_accounts_moves_the_turn(enrol, proxy, con
         Reply.error(429, headers={"retry-after": "600"}),
         Reply(status=429, body={"error": {"code": "credit_balance_exhausted"}}),
         Reply(status=401, body={"detail": "Workspace is not authorized in this region."}),
+        Reply(status=400, body={"detail": "Your workspace no longer has Codex."}),
     ]
     backend.respond = lambda request: Reply() if request.account == "b" else refusals[int(request.account)]
     for number in range(len(refusals)):
@@ -69,7 +71,7 @@ def test_any_refusal_that_could_be_the_accounts_moves_the_turn(enrol, proxy, con
         exchange = connect(proxy).ask("hi")
         assert (exchange.error, exchange.types.count("response.created"), refusing.refreshes) == (None, 1, 0)
         assert json.loads(command("list", "--json"))[-1]["detail"] != "is ready"
-    assert "".join(name for name, _ in tries(backend)) == "0b1b2b3b444b5b6b7b"
+    assert "".join(name for name, _ in tries(backend)) == "0b1b2b3b444b5b6b7b8b"
 
 
 def test_an_unknown_refusal_pays_nothing_cools_nothing_and_is_passed_on(enrol, client, backend):
@@ -85,6 +87,17 @@ def test_an_unknown_refusal_pays_nothing_cools_nothing_and_is_passed_on(enrol, c
     assert client.ask("hi").error["message"] == "Plain."
     assert [name for name, _ in tries(backend)] == list("ababa")
     assert [row["detail"] for row in json.loads(command("list", "--json"))[:2]] == ["is ready"] * 2
+
+
+def test_a_limit_in_new_words_leads_to_money_only_once_the_usage_route_confirms_it(enrol, client, backend):
+    a = enrol("a")
+    enrol("key", api_key=True, allow_paid=True)
+    client.ask("hi")
+    backend.script(Reply.error(403, code="never_seen_before"))
+    backend.routes["/backend-api/wham/usage"] = lambda r: Reply(body=a.usage() | {"rate_limit": {"allowed": False}})
+    assert client.ask("hi").error["code"] == "never_seen_before"
+    eventually(lambda: "a is spent" in command("explain"))
+    assert (client.ask("hi").error, backend.turns[-1].account) == (None, "key")
 
 
 def test_a_401_in_a_frames_status_code_is_refreshed(enrol, client, backend):

@@ -26,6 +26,8 @@ class Conversation:
     """What a cooldown for one model, or one sibling route, is filed under."""
     folders: frozenset[str] = frozenset()
     main_model: str = ""
+    _pinned_model: str = ""
+    """Sibling calls and reviews go where the main model does."""
     _parent: Pin | None = None
     _key: str | None = None
 
@@ -42,7 +44,8 @@ class Conversation:
         main_model = turn.sent.model if is_main else known.model if known else ""
         if session and home and known and (folders, main_model) != (home.folders, home.model):
             store.set_pin(session, attrs.evolve(home, folders=folders, model=main_model))
-        return cls(store, session, model_of(turn), folders, main_model, parent)
+        pinned_model = turn.sent.model if request.route.is_turn and not request.is_guardian else main_model
+        return cls(store, session, model_of(turn), folders, main_model, pinned_model, parent)
 
     def pin(self) -> Pin | None:
         """A model that the conversation's account cannot serve gets a pin of its own, and the others stay at home."""
@@ -50,9 +53,9 @@ class Conversation:
         self._key, pin = self.session, self.store.pin(self.session, now)
         if not (self.session and pin):
             return pin or self._parent
-        own = self.store.pin(key := f"{self.session} {digest(self.model)}", now)
+        own = self.store.pin(key := f"{self.session} {digest(self._pinned_model)}", now)
         home = self.store.get(pin.account)
-        if own or (home and any(limit.is_for(self.model) for limit in home.state.limits.values())):
+        if own or (home and any(limit.is_for(self._pinned_model) for limit in home.state.limits.values())):
             self._key = key
         return own or pin
 

@@ -69,6 +69,8 @@ class Failover[T: (Answer, Download)]:
                     if (kind := refusals.kind_of(failure)) is Kind.REQUEST:
                         raise
                     self._note_refusal(account, kind, failure)
+        if not self._may_pay():  # it may be a limit in new words, and then the next turn should know
+            self.quota.check(a for a in self.accounts() if a.name in self._refusals and a.name not in self._checks)
         raise self._giving_up()
 
     @property
@@ -88,7 +90,9 @@ class Failover[T: (Answer, Download)]:
         for account in self._probes(choosing.LIMITED):
             if not (account.is_api_key or account.has_credits):
                 yield account
-        while self._may_pay() and (account := await self._choose(pays=True) or await self._choose(True, True)):
+        while self._may_pay() and (
+            account := await self._choose(pays=True) or await self._choose(pays=True, forgives=True)
+        ):
             yield account
         for account in self._probes(choosing.LIMITED + choosing.REFUSED):
             if self._may_pay() or not (account.is_api_key or account.has_credits):
@@ -110,6 +114,9 @@ class Failover[T: (Answer, Download)]:
             return await self._choose(pays, forgives)
         return account
 
+    def _undoubted(self) -> list[Account]:
+        return [account.without_cooldowns(only_doubts=True) for account in self.accounts()]
+
     def _is_sound(self, account: Account) -> bool:
         return self.breaks[account.name] < MAX_BREAKS
 
@@ -125,15 +132,11 @@ class Failover[T: (Answer, Download)]:
         return bool(running)
 
     async def _recheck(self) -> None:
-        """An account that is about to pay is left out: its answer will tell."""
-        now, pin = time.time(), self.conversation.pin()
-        untried = [account for account in self.accounts() if account.name not in self._tried]
-        payer = choosing.choose(untried, now, self._model, pin.account if pin else None)
+        """A lone account that pays needs none: its answer will tell."""
+        now, accounts = time.time(), self._undoubted()
+        states = (*choosing.LIMITED, Availability.PAYING) if len(accounts) > 1 else choosing.LIMITED
         full = [
-            account
-            for account in untried
-            if account is not payer
-            and choosing.availability_of(account, now, self._model) in (*choosing.LIMITED, Availability.PAYING)
+            a for a in accounts if a.name not in self._tried and choosing.availability_of(a, now, self._model) in states
         ]
         self._checks |= self.quota.check(account for account in full if account.name not in self._checks)
         if self._checks:
@@ -145,7 +148,7 @@ class Failover[T: (Answer, Download)]:
         answered = {name for name, check in self._checks.items() if check.done() and check.result() is None}
         return [
             account
-            for account in self.accounts()
+            for account in self._undoubted()
             if account.name not in self._tried
             and (state := choosing.availability_of(account, now, self._model)) in states
             and not (state in choosing.LIMITED and account.name in answered)

@@ -32,6 +32,9 @@ _OF_THE_REQUEST = re.compile(
     rf"|{errors.UNKNOWN_PARENT}|^invalid_(request|value|type|image|argument)\S* "
 )
 _OF_AN_ACCOUNT = re.compile(r"account|workspace|organization|subscription|billing|quota|entitle|region|\bplan_")
+_SAID_OF_AN_ACCOUNT = re.compile(
+    r"\b(your|this) (account|workspace|organization|plan|subscription)\b|usage limit|out of credits", re.IGNORECASE
+)
 _NOT_THE_TOKEN = re.compile(r"region|residency|\bIP\b", re.IGNORECASE)
 _NO_SUCH_MODEL = re.compile(
     r"model(?: \S+)? (is not supported|does not exist|is not available)(?! with)", re.IGNORECASE
@@ -69,7 +72,8 @@ def kind_of(failure: Failure) -> Kind:
     if not failure.has_status:
         return Kind.UNKNOWN
     if failure.status in _MALFORMED:
-        return Kind.UNKNOWN if _OF_AN_ACCOUNT.search(names) else Kind.REQUEST
+        names_account = _OF_AN_ACCOUNT.search(names) or _SAID_OF_AN_ACCOUNT.search(failure.message)
+        return Kind.UNKNOWN if names_account else Kind.REQUEST
     return Kind.FAULT if failure.status >= 500 or failure.is_a(*_THROTTLES) else Kind.UNKNOWN
 
 

@@ -136,8 +136,10 @@ class Store:
                 raise StoreError(f"{name!r} is another account. Choose a new name, or remove that one first.")
             if not (replace or old.dead):
                 raise StoreError(f"{name!r} is already in the pool, and what it has may be newer. Use --replace.")
-            update = "UPDATE accounts SET identity = ?, login = ?, dead = NULL, standing = '{}' WHERE name = ?"
-            self._db.execute(update, (login.identity, _encode(login), name))
+            update = "UPDATE accounts SET identity = ?, login = ?, dead = NULL, standing = ? WHERE name = ?"
+            self._db.execute(
+                update, (login.identity, _encode(login), _json(AccountState(routing=old.state.routing)), name)
+            )
 
     def remove(self, name: str) -> None:
         """It reads no row, so that a damaged one can be removed."""

@@ -7,7 +7,6 @@ from typing import Any
 
 import attrs
 
-from mitmcodex.protocol.events import ERROR, FAILED, Event
 from mitmcodex.protocol.headers import SECRETS, Headers
 from mitmcodex.protocol.jsontext import peek
 
@@ -41,9 +40,6 @@ class Credentials:
         for secret in self.secrets:
             text = text.replace(secret, MASK)
         return text
-
-    def mask_error(self, event: Event) -> Event:
-        return Event(event.type, self.mask(event.data)) if event.type in (ERROR, FAILED) else event
 
 
 def bearer_token(headers: Headers) -> str:

@@ -37,6 +37,14 @@ _STATUS_OF_CODE = {
     "server_is_overloaded": 503,
     "slow_down": 503,
 }
+_EXPLAINING = (
+    "retry-after",
+    "x-request-id",
+    "x-oai-request-id",
+    "cf-ray",
+    "x-openai-authorization-error",
+    "x-error-json",
+)
 _SERVER_TROUBLE = re.compile("overload|server|internal|unavailable|timeout|capacity")
 _MARKUP = re.compile(r"<(script|style)\b.*?</\1>|<[^>]*>", re.DOTALL | re.IGNORECASE)
 
@@ -146,6 +154,8 @@ def bug(cause: BaseException) -> Failure:
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
     """Normalize an HTTP error, whose body may be any JSON, or a gateway's HTML page."""
     page = one_line(_MARKUP.sub(" ", body[:16384].decode(errors="replace"))) or "no reason given"
+    if status == 403 and b"Cloudflare" in body and b"blocked" in body:  # Codex looks for both words
+        page = f"blocked by Cloudflare. {page}"
     if status < 400:
         return bad_gateway(f"the backend answered {status}, and no stream of events: {page}")
     document = jsontext.peek(body)
@@ -168,6 +178,8 @@ def from_event(event: Event, before: Sequence[Event] = ()) -> Failure:
     stream = [*before, event] if event.type == events.FAILED else ()
     refusal = Failure(status or (400 if code else 502), error, explaining(headers), stream)
     refusal.has_status = status is not None
+    if not (refusal.has_status or stream):  # Codex knows which codes to retry, but ignores an `error` with no status
+        refusal.stream = [*before, refusal.as_failed_response("")]
     return refusal
 
 
@@ -176,9 +188,7 @@ def explaining(headers: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in headers.items()
-        if name in ("retry-after", "x-request-id", "cf-ray")
-        or is_quota_header(name)
-        or (name.startswith("x-codex-") and name != TURN_STATE)
+        if name in _EXPLAINING or is_quota_header(name) or (name.startswith("x-codex-") and name != TURN_STATE)
     }
 
 

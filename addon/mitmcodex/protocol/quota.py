@@ -72,6 +72,12 @@ class Quota:
         return _from_headers(given, active or active_limit(headers) or GENERAL)
 
     @classmethod
+    def in_force(cls, headers: Headers) -> list["Quota"]:
+        """What a socket would report. Codex shows the limit that it heard of last."""
+        active = active_limit(headers)
+        return [quota for quota in cls.all_in(headers) if active in (None, quota.limit)]
+
+    @classmethod
     def from_event(cls, event: Event) -> "Quota":
         data = event.json()
         given = (as_object(as_object(data.get("rate_limits")).get(slot)) for slot in _SLOTS)

@@ -125,12 +125,6 @@ class FakeAccount:
                 headers |= {f"{family}-{slot}-{key}": str(value) for key, value in figures.items()}
         return headers
 
-    def quota_event(self, model: str) -> dict[str, Any]:
-        keys = ("used_percent", "window_minutes", "reset_at")
-        limits = {slot: dict(zip(keys, window, strict=True)) for slot, window in self._windows(model).items()}
-        named = {"metered_limit_name": _limit_id(model)} if model in self.model_limits else {}
-        return {"type": "codex.rate_limits", "rate_limits": limits, **named}
-
     def usage(self) -> dict[str, Any]:
         spend = {"used_percent": self.spend_percent, "reset_at": self.resets_at + 20 * _DAY}
         return {

@@ -179,7 +179,7 @@ class FakeBackend:
         account = next((account for account in self.accounts if token in account.issued), None)
         if account is None or account.revoked or grant.get("grant_type") != "refresh_token":
             return Reply.error(401, code="refresh_token_invalidated")
-        if grant.get("client_id") != (account.client_id or _CODEX_CLIENT):
+        if grant.get("client_id", _CODEX_CLIENT) != (account.client_id or _CODEX_CLIENT):
             return Reply.error(401, code="invalid_client")
         if token != account.refresh_token:
             account.revoked = True
@@ -299,12 +299,11 @@ class FakeBackend:
             error = body.get("error") or {"message": body.get("detail")}
             yield dumps({"type": "error", "status": reply.status, "error": error, "headers": reply.headers})
             return
-        quota = account.quota_event(frame.get("model", "")) if account else {}
         response_id, headers = self._start(seen, None if prewarm else account, reply)
         held.clear()
         held[response_id] = frame["input"] + seen.output
         if account and not account.api_key and not prewarm:
-            yield dumps(quota)
+            yield dumps(rules.quota_event(headers))
             yield dumps({"type": "response.metadata", "headers": {"x-codex-turn-state": headers["x-codex-turn-state"]}})
         async for data in self._events(request, seen, reply, response_id):
             yield data

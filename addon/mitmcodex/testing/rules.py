@@ -1,4 +1,4 @@
-"""What the real backend refuses. This shares no code with the proxy, so that they cannot share a mistake."""
+"""What the real backend refuses and reports. This shares no code with the proxy, so they cannot share a mistake."""
 
 import re
 import time
@@ -86,6 +86,23 @@ def over_limit(account: FakeAccount, model: str) -> Reply | None:
         resets_at=account.resets_at,
         resets_in_seconds=int(account.resets_at - time.time()),
     )
+
+
+def quota_event(headers: dict[str, str]) -> Json:
+    """What a socket gets in place of the plain family of headers."""
+    limits = {
+        slot: {
+            "used_percent": float(headers[f"x-codex-{slot}-used-percent"]),
+            "window_minutes": int(headers[f"x-codex-{slot}-window-minutes"]),
+            "reset_at": int(headers[f"x-codex-{slot}-reset-at"]),
+        }
+        for slot in ("primary", "secondary")
+        if f"x-codex-{slot}-reset-at" in headers
+    }
+    has_credits, balance = headers["x-codex-credits-has-credits"] == "True", headers.get("x-codex-credits-balance")
+    credits = {"has_credits": has_credits, "unlimited": False, "balance": balance}
+    named = {} if (active := headers["x-codex-active-limit"]) == "premium" else {"metered_limit_name": active}
+    return {"type": "codex.rate_limits", "rate_limits": limits, "credits": credits, **named}
 
 
 def foreign_seal(body: Json, account: FakeAccount) -> Reply | None:

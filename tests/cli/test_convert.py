@@ -53,6 +53,14 @@ def test_scrub_takes_either_format_and_keeps_the_mode(stock, tmp_path, source, t
     assert (stat.S_IMODE(out.stat().st_mode), out.read_bytes().startswith(b"{")) == (0o640, target == "o.jsonl")
 
 
+def test_a_baseline_keeps_its_mode(stock):
+    assert mitmcodex("replay", "--update", stock).returncode == 0
+    (baseline := stock.with_name("stock.mitm.baseline.json")).chmod(0o600)
+    written = baseline.stat().st_ino
+    assert mitmcodex("replay", "--update", stock).returncode == 0
+    assert (baseline.stat().st_ino != written, stat.S_IMODE(baseline.stat().st_mode)) == (True, 0o600)
+
+
 @pytest.mark.parametrize("command", [["turns"], ["lint"], ["scrub", "o.jsonl"]])
 def test_reading_a_recording_does_not_import_mitmproxy(command, tmp_path):
     line = [sys.executable, "-X", "importtime", "-m", "mitmcodex.cli", command[0], SAMPLE, *command[1:]]

@@ -65,6 +65,13 @@ def test_the_way_it_was_saved_changes_nothing(opened, saved):
     assert everything(opened(saved(SAMPLE))) == everything(decoded(SAMPLE))
 
 
+def test_the_example_in_the_docs_opens(opened):
+    page = (ROOT / "docs" / "recordings.md").read_text("utf-8")
+    first, second = opened(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
+    assert [item.text for item in second.request.items] == ["Which fruit?", "A pear.", "Why?"]
+    assert (first.reply.items[0].text, second.status) == ("A pear.", 429)
+
+
 def test_facts_are_read_without_any_item(tmp_path):
     (tmp_path / "file").write_bytes(re.sub(rb'"is":.*', b"unreadable", SAMPLE))
     facts = [(turn.started_at, turn.meta) for turn in read(tmp_path / "file", contents=False)]
@@ -105,8 +112,9 @@ def test_a_bad_line_is_named_with_what_could_be_read(opened, tmp_path, line, rea
 
 
 def test_a_missing_header_and_a_later_version_are_refused(opened):
-    with pytest.raises(CaptureError, match="line 1: a recording starts with the line"):
-        opened(GOOD.removeprefix(HEADER))
+    for headless in (GOOD.removeprefix(HEADER), "# A comment\n" + GOOD):
+        with pytest.raises(CaptureError, match="line 1: a recording starts with the line"):
+            opened(headless)
     with pytest.raises(CaptureError, match=r"newer mitmcodex \(recording format 2\)\. Upgrade"):
         opened('{"mitmcodex":"recording","version":2,"turn":{}}\nanything')
 

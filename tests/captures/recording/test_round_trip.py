@@ -18,8 +18,9 @@ from mitmcodex.conversation.turn import Attempt, Turn, Verdict
 from mitmcodex.mitm.files import flowfile
 from mitmcodex.mitm.files.export import write_flow
 from mitmcodex.protocol import errors
-from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.events import Event, item_done
 from mitmcodex.protocol.items import Item
+from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 from tests.support import ROOT
 from tests.support.recordings import decoded, encoded, everything
@@ -163,6 +164,16 @@ def test_a_prompt_of_real_codex_costs_under_3_kb_more_than_it_adds_to_the_histor
     turns = list(flowfile.read(ROOT / "tests" / "captures" / "recorded" / "tool-loop.mitm"))
     cost, added = len(encoded(turns)) - len(encoded(turns[:-1])), turns[-1].body_size - turns[-2].body_size
     assert cost - added < 3000
+
+
+def test_an_answer_that_is_nested_too_deeply_hides_no_turn():
+    deep = b'{"type":"new","a":%b}' % (b"[" * 300 + b"]" * 300)
+    meta = TurnMetadata(kind="turn", thread="t")
+    first = CapturedTurn(meta=meta, started_at=0, method="POST", status=200, response_body=[item_done(0, deep)])
+    second = attrs.evolve(first, body=Request(items=(Item(deep),)))
+    assert [(turn.body, turn.events) for turn in decoded(encoded([first, second]))] == [
+        (turn.body, turn.events) for turn in (first, second)
+    ]
 
 
 def test_a_text_is_written_once_and_an_edit_to_it_shows_everywhere():

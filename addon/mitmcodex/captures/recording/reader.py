@@ -33,13 +33,14 @@ _FACTS = frozenset(attrs.fields_dict(TurnMetadata)) - {"version", "frame", "clie
 _KEYS = _FACTS | {field.encode_name for field in msgspec.structs.fields(Line)} | {"account", "quota"}
 _TEXT_FACTS = ("thread", "model", "target", "error_code", "error_message", "response_id")
 _STARTS_AS_RECORDING = re.compile(rb'(\xef\xbb\xbf|\s)*\{[^\n]*?"(mitmcodex|item|turn)"\s*:').match
+_HAS_HEADER = re.compile(rb'"mitmcodex"\s*:\s*"recording"').search
 _LATEST_TIME = 2**35
 _MISTAKES = (ValueError, msgspec.MsgspecError, RecursionError, OverflowError)
 
 
 def is_recording(head: bytes) -> bool:
-    """True also for one that lacks its first line, so that the error can say so."""
-    return bool(_STARTS_AS_RECORDING(head))
+    """True also for one that lacks its header or has something before it, so that the error can say so."""
+    return bool(_STARTS_AS_RECORDING(head) or _HAS_HEADER(head))
 
 
 def read(file: BinaryIO, progress: Callable[[int, int], None], *, contents: bool = True) -> Iterator[CapturedTurn]:
@@ -55,7 +56,7 @@ def read(file: BinaryIO, progress: Callable[[int, int], None], *, contents: bool
                 raise BadLine(f"it is longer than the limit of {size_text(lines.MAX_LINE)}")
             if not (text := data.removeprefix(codecs.BOM_UTF8)).strip():
                 continue
-            if _is_header(text):
+            if text.lstrip().startswith(b"{") and _is_header(text):
                 section = _Section(Histories(Names(file)), contents)
             elif section is None:
                 raise BadLine(f"a recording starts with the line {lines.HEADER.decode().strip()}")

@@ -33,6 +33,7 @@ _FEW = 16
 _ECHO = 512
 """A larger event about the whole response repeats the request's settings, instructions and tools."""
 _USUAL = TurnMetadata(kind="turn", outcome="completed", target=Route().target).dump()
+_OPTIONAL_TEXTS = ("code", "message", "note", "reason")
 _ALWAYS = ("number", "items", "new_items", "delivered_items")
 """A reader would work these out, so a zero is written too."""
 
@@ -87,6 +88,8 @@ class RecordingWriter:
         body = _markable(turn.split_body)
         hashes, base = self._history_hashes(body.items), previous.hashes if previous else array("q")
         keep, texts = _shared_start(hashes, base), previous.texts if previous else {}
+        if not all(map(_is_readable, body.items[keep:])):
+            body, hashes, keep = SplitBody(body.joined), array("q"), 0
         adds = self._listed(body.items[keep:], base, texts)
         if previous and (keep or any(isinstance(part, list) for part in adds)):
             line["extends"] = previous.name
@@ -138,7 +141,7 @@ class RecordingWriter:
             line["body"] = Raw(self._values.document(turn.response_body, ("body", turn.meta.target)))
             return (), {}
         done = [event for event in turn.events if event.type == events.ITEM_DONE]
-        output = {event.data: item for event in done if (item := item_in(event))}
+        output = {event.data: item for event in done if (item := item_in(event)) and _is_readable(item)}
         names = {item.raw: self._values.name(item.raw, "item") for item in output.values()}
         large = [raw for raw in names if len(raw) > 2 * LARGE and fits_a_line(raw)]
         found = [pair for raw in large for pair in long_strings(raw, names[raw])]
@@ -173,7 +176,7 @@ def _facts(turn: CapturedTurn) -> dict[str, Any]:
     facts |= {key: value for key, value in known.items() if value != _USUAL.get(key) or key in _ALWAYS}
     for key in ("attempts", "verdicts"):
         if key in facts:
-            facts[key] = [{name: value for name, value in each.items() if value != ""} for each in known[key]]
+            facts[key] = [{k: v for k, v in each.items() if v or k not in _OPTIONAL_TEXTS} for each in known[key]]
     optional = {
         "account": turn.meta.account,
         "quota": _quota(turn),
@@ -207,6 +210,15 @@ def _split_frame(frame: bytes, new: Items) -> SplitBody:
 def _markable(body: SplitBody) -> SplitBody:
     """A body that has the mark for its items in it already is written whole."""
     return SplitBody(body.joined) if body.items and lines.ITEMS in body.head + body.tail else body
+
+
+def _is_readable(item: Item) -> bool:
+    """A reader refuses an item that is nested too deeply, so such a one stays inside its body or its event."""
+    try:
+        jsontext.check_depth(item.raw)
+    except jsontext.TooDeep:
+        return False
+    return True
 
 
 def _hashes(items: Sequence[Item]) -> "array[int]":

@@ -127,7 +127,7 @@ def handshake_for(request: Request) -> dict[str, str]:
 
 def header_events(response: Headers) -> list[Event]:
     """What a socket client gets in place of the HTTP response's headers."""
-    found = [quota.event for quota in Quota.all_in(response)]
+    found = [quota.event for quota in Quota.in_force(response)]
     for kind, names in _HEADER_EVENTS.items():
         if given := {name: response[name] for name in names if name in response}:
             found.append(Event.make(kind, headers=given))

@@ -104,6 +104,8 @@ DIFFERENT = {
     ("failed: unknown", "turn state"),
     ("error event: unknown", "turn state"),
     ("error event: unknown", "notices"),
+    # Over HTTPS Codex reports the last limit in the headers, and on a socket the one in force.
+    *((name, "limits") for name in OVER_HTTPS_ONLY),
 }
 
 

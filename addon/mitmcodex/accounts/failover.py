@@ -26,7 +26,6 @@ from mitmcodex.accounts.retry import with_retries
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Attempt, Turn
 from mitmcodex.pipeline.interfaces import Send
-from mitmcodex.protocol import errors
 from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure

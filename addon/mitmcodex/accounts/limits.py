@@ -97,7 +97,9 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
     def with_active(self, key: str, model: str) -> "AccountState":
         """The backend named the limit that this model's request drew on."""
         limits = {
-            other: limit if other == key or other.startswith(_OF_MODEL) else replace(limit, models=limit.models - {model})
+            other: limit
+            if other == key or other.startswith(_OF_MODEL)
+            else replace(limit, models=limit.models - {model})
             for other, limit in self.limits.items()
         }
         if key != GENERAL:
@@ -110,12 +112,16 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
         if key in state.governing(model):
             return state
         current = {k: limit for k, limit in state.limits.items() if not k.startswith(_OF_MODEL) or limit.cooling(now)}
-        return replace(state, limits=current)._with(_OF_MODEL + model, now, cooldown=cooldown, models=frozenset({model}))
+        return replace(state, limits=current)._with(
+            _OF_MODEL + model, now, cooldown=cooldown, models=frozenset({model})
+        )
 
     def with_success(self, model: str, asked_at: float, was_probe: bool) -> "AccountState":
         """It served, so earlier refusals are over. If it was thought full, the figures were old."""
         lifted = {
-            key: replace(limit, cooldown=None, windows=(), reached=False) if was_probe else replace(limit, cooldown=None)
+            key: replace(limit, cooldown=None, windows=(), reached=False)
+            if was_probe
+            else replace(limit, cooldown=None)
             for key, limit in self.governing(model).items()
             if limit.seen_at <= asked_at
         }

@@ -5,8 +5,10 @@ from typing import Any, Literal
 import attrs
 import msgspec
 
+from mitmcodex.captures.threads import Thread
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.conversation.turn import Attempt, Outcome, Turn, Verdict
+from mitmcodex.protocol.jsontext import as_text
 from mitmcodex.protocol.text import one_line, printable
 
 VERSION = 1
@@ -26,7 +28,15 @@ class TurnMetadata:
     number: int = 0
     """Counts the turns of a thread from 1. A prewarm has 0."""
     thread: str = ""
+    thread_name: str = ""
+    thread_kind: str = ""
+    """Empty in older captures. `naming.named` fills in all of a thread's facts."""
+    parent_thread: str = ""
+    titled: bool = False
+    """Whether the name is a title that the model gave."""
     model: str = ""
+    answered_by: str = ""
+    """The model that the response names, if that is another one."""
     socket: str | None = None
     """The id of the socket's flow."""
     target: str = ""
@@ -52,17 +62,26 @@ class TurnMetadata:
     """How many of the response's items reached the client."""
     usage: Usage | None = None
     seconds: float | None = None
+    held: float = 0.0
+    """The seconds for which the user or an addon held the request. `seconds` and `pacing` leave them out."""
     pacing: list[tuple[int, int]] = attrs.field(factory=list)
 
     @classmethod
-    def of(cls, turn: Turn, number: int = 0, *, edited: bool = False) -> "TurnMetadata":
+    def of(cls, turn: Turn, number: int = 0, *, edited: bool = False, thread: Thread | None = None) -> "TurnMetadata":
         """Text is made printable here: a flow with a lone surrogate in it cannot be saved."""
         request, failure = turn.request, turn.failure
+        thread = thread or (Thread.of(turn.sent) if request.route.is_turn else Thread())
+        answered_by = as_text(turn.reply.response.get("model"))
         return cls(
             kind="turn" if request.route.is_turn else "sibling",
             number=number,
             thread=one_line(request.thread),
+            thread_name=thread.name,
+            thread_kind=thread.kind,
+            parent_thread=thread.parent,
+            titled=thread.titled,
             model=one_line(turn.sent.model),
+            answered_by="" if answered_by == turn.sent.model else one_line(answered_by),
             socket=turn.socket,
             target=printable(request.route.target),
             client_headers={name: printable(value) for name, value in turn.client_headers.items()},
@@ -82,6 +101,7 @@ class TurnMetadata:
             delivered_items=len(turn.reply.items),
             usage=turn.reply.usage,
             seconds=turn.seconds,
+            held=turn.held,
             pacing=turn.pacing,
         )
 
@@ -99,6 +119,15 @@ class TurnMetadata:
         """Plain values only, or mitmproxy cannot save the flow."""
         plain: dict[str, Any] = msgspec.to_builtins(self, builtin_types=(bytes,))
         return plain
+
+    @property
+    def named_thread(self) -> Thread:
+        return Thread(self.thread, self.thread_name, self.thread_kind, self.parent_thread, self.titled)
+
+    def in_thread(self, thread: Thread) -> "TurnMetadata":
+        return attrs.evolve(
+            self, thread_name=thread.name, thread_kind=thread.kind, parent_thread=thread.parent, titled=thread.titled
+        )
 
     @property
     def account(self) -> str | None:

@@ -99,6 +99,8 @@ class Turn:
     started_at: float = 0.0
     """Unix time."""
     seconds: float | None = None
+    held: float = 0.0
+    """The seconds for which the request waited for the user. No other time here includes them."""
     pacing: list[tuple[int, int]] = attrs.field(factory=list)
     """(milliseconds since the start, events received before then), from the first output on, at most every 20 ms."""
 
@@ -136,6 +138,12 @@ class Turn:
     def start(self, now: float) -> None:
         self._set(started_at=now)
 
+    def note_hold(self, seconds: float) -> None:
+        self._set(held=self.held + seconds)
+
+    def elapsed(self, now: float) -> float:
+        return max(0.0, now - self.started_at - self.held)
+
     def rewrite(self, sent: Request) -> None:
         self._change("rewrite", sent=sent)
 
@@ -147,7 +155,7 @@ class Turn:
 
     def receive(self, batch: list[Event], now: float) -> list[Event]:
         """Note when these events came, and return those to pass on."""
-        elapsed = max(0, round((now - self.started_at) * 1000))
+        elapsed = round(self.elapsed(now) * 1000)
         if not self.pacing:
             if any(event.type not in OPENING for event in batch):
                 self.pacing.append((elapsed, 0))
@@ -173,7 +181,7 @@ class Turn:
         self._change("cancel", outcome="cancelled")
 
     def stop_clock(self, now: float) -> None:
-        self._set(seconds=max(0.0, now - self.started_at))
+        self._set(seconds=self.elapsed(now))
 
     def finish(self) -> Failure | Event:
         """The ending for the client. It can be had once."""

@@ -90,7 +90,7 @@ class ChainScreening:
             account=turn.account,
             started_at=turn.started_at,
             first_output=turn.first_output,
-            seconds=time.time() - turn.started_at,
+            seconds=turn.elapsed(time.time()),
         )
         for slot in readers:
             try:

@@ -176,7 +176,9 @@ def explaining(headers: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in headers.items()
-        if name in ("retry-after", "x-request-id", "cf-ray") or is_quota_header(name) or (name.startswith("x-codex-") and name != TURN_STATE)
+        if name in ("retry-after", "x-request-id", "cf-ray")
+        or is_quota_header(name)
+        or (name.startswith("x-codex-") and name != TURN_STATE)
     }
 
 

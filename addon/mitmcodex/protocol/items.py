@@ -47,10 +47,18 @@ ENVIRONMENT, ABORTED = "<environment_context>", "<turn_aborted>"
 _INJECTED = {
     Source.BUILT_IN: (ENVIRONMENT, "<recommended_plugins>"),
     Source.CONFIGURED: ("# AGENTS.md instructions", "<user_instructions>", "<skill>", "<hook_prompt"),
-    Source.NOTICE: (ABORTED, "<subagent_notification>", "<user_shell_command>"),
+    Source.NOTICE: (ABORTED, "<subagent_notification>", "<user_shell_command>", "Side conversation boundary."),
 }
 _CWD = re.compile(r"<cwd>([^<\n]+)</cwd>")
 _TAGGED = re.compile(r"\s*<[a-z][\w -]*>").match
+_ENDS_A_VALUE = re.compile(r"""["'`]\s*[,}]""").match
+_PATCHED_FILE = re.compile(r"\*\*\* (?:Add|Update|Delete) File: (.+?)(?:\\n|\n)")
+_PREAMBLE = re.compile(
+    r"(?:(?:Chunk ID:|Wall time|Process (?:exited|running) with|Exit code:|Original token count:|Total output lines:"
+    r"|Script (?:completed|failed|running|terminated))[^\n]*\n)+Output:(?:\n|\Z)"
+).match
+_EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})$", re.MULTILINE).search
+_STATE = re.compile(r"^(?:Script|Process) (failed|running|terminated)", re.MULTILINE).search
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 
 
@@ -197,6 +205,11 @@ def is_typed(item: Item) -> bool:
     return item.role == "user" and any(source is Source.TYPED for source, _ in parts_of(item))
 
 
+def typed_text(message: Item) -> str:
+    """What the user wrote, without what Codex put beside it."""
+    return "\n".join(_text_of(part) for source, part in parts_of(message) if source is Source.TYPED).strip()
+
+
 def is_injected(item: Item) -> bool:
     """Whether the client added it, in whichever role."""
     return item.role in ("developer", "system", "user") and not is_typed(item)
@@ -242,10 +255,60 @@ def commands_of(call: Item) -> list[str]:
         return []
     arguments = jsontext.peek(call.text.encode(errors="replace"))
     if not arguments:
-        return [unescaped(match[3]) for match in COMMAND.finditer(call.text)]
+        found = [match for match in COMMAND.finditer(call.text) if _ENDS_A_VALUE(match.string, match.end())]
+        return [unescaped(match[3]) for match in found if not (match[2] == "`" and "${" in match[3])]
     given = arguments.get("cmd") or arguments.get("command")
     command = shlex.join(map(str, given)) if isinstance(given, list) else given
     return list(filter(None, map(as_text, [command, *as_list(arguments.get("commands"))])))
+
+
+def action_of(call: Item) -> str:
+    """What a call does, for a label: its commands, or the files that it patches, or else its tool's name."""
+    if commands := commands_of(call):
+        return "; ".join(commands)
+    files = dict.fromkeys(_PATCHED_FILE.findall(call.text))
+    return f"apply_patch {' '.join(files)}" if files else tool_of(call)
+
+
+@attrs.frozen
+class ToolResult:
+    body: str
+    exit_code: int | None = None
+    """Of several commands, the first that is not 0. None if the output does not tell, as when a script prints none."""
+    state: str = ""
+    """`failed` for a script that threw, `running` or `terminated`."""
+
+    @property
+    def status(self) -> str:
+        return self.state or ("" if self.exit_code is None else f"exit {self.exit_code}")
+
+
+def result_of(output: Item) -> ToolResult:
+    """A tool's output without the preamble, or the JSON, that Codex wraps it in."""
+    given = output.json().get("output")
+    results = list(map(_unwrapped, [output.text] if is_unknown_output(output) else _texts(given)))
+    outcomes = (as_object(as_object(part).get("outcome")).get("exit_code") for part in as_list(given))
+    codes = [code for code in (*(result.exit_code for result in results), *outcomes) if isinstance(code, int)]
+    return ToolResult(
+        "\n".join(result.body.removesuffix("\n") for result in results if result.body),
+        next(filter(None, codes), 0) if codes else None,
+        next((result.state for result in results if result.state), ""),
+    )
+
+
+def _unwrapped(text: str) -> ToolResult:
+    state, code = "", None
+    if preamble := _PREAMBLE(text):
+        text = text[preamble.end() :]
+        state = found[1] if (found := _STATE(preamble[0])) else ""
+        code = int(found[1]) if (found := _EXIT_CODE(preamble[0])) else None
+    if code is None and text.startswith("{") and ('"exit_code"' in text or '"chunk_id"' in text):
+        fields = jsontext.peek(text.encode(errors="replace"))
+        facts = as_object(fields.pop("metadata", None)) | fields
+        if isinstance(body := fields.get("output"), str) and facts.keys() & {"wall_time_seconds", "duration_seconds"}:
+            code = facts.get("exit_code")
+            return ToolResult(body, code, state) if isinstance(code, int) else ToolResult(body, None, "running")
+    return ToolResult(text, code, state)
 
 
 def unescaped(literal: str) -> str:

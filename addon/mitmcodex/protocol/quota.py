@@ -76,7 +76,10 @@ class Quota:
         data = event.json()
         given = (as_object(as_object(data.get("rate_limits")).get(slot)) for slot in _SLOTS)
         primary, secondary = (_window(*map(w.get, ("used_percent", "window_minutes", "reset_at"))) for w in given)
-        plan, limit = as_text(data.get("plan_type")), _limit_id(data.get("metered_limit_name") or data.get("limit_name"))
+        plan, limit = (
+            as_text(data.get("plan_type")),
+            _limit_id(data.get("metered_limit_name") or data.get("limit_name")),
+        )
         return cls(primary, secondary, _credits(as_object(data.get("credits"))), plan or None, limit or GENERAL)
 
     @cached_property

@@ -35,7 +35,9 @@ def origins_in(reply: bytes) -> set[str]:
 def routing_of(reply: bytes, workspace: str) -> str:
     """The override that Codex would send as this workspace, or "" for none."""
     accounts = map(jsontext.as_object, jsontext.as_list(jsontext.peek(reply).get("accounts")))
-    given = (jsontext.as_text(entry.get("account_routing_override")) for entry in accounts if entry.get("id") == workspace)
+    given = (
+        jsontext.as_text(entry.get("account_routing_override")) for entry in accounts if entry.get("id") == workspace
+    )
     return constraint(next(given, ""))
 
 

@@ -16,6 +16,7 @@ from mitmproxy import http
 from mitmcodex.accounts.pool import OwnLogin
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import recorded_response
+from mitmcodex.captures.threads import TITLE, Thread, ThreadBook
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm.flows import forwardable, record_turn, take_credentials
 from mitmcodex.mitm.internals import hooks
@@ -41,6 +42,7 @@ class TurnRegister:
     keep: Callable[[Turn, http.HTTPFlow, TurnMetadata], None]
     """Gets each turn once, for the recordings."""
     running: set["TurnFlow"] = attrs.field(factory=set)
+    threads: ThreadBook = attrs.field(factory=ThreadBook)
     _counts: LRUCache[str, int] = attrs.field(factory=lambda: LRUCache(_REMEMBERED_THREADS))
 
     def next_number(self, thread: str) -> int:
@@ -61,6 +63,7 @@ class TurnFlow:
     _number: int = 0
     _shown_destination: tuple[object, ...] = ()
     _shown_headers: tuple[tuple[bytes, bytes], ...] = ()
+    _is_screened: bool = False
     _reviewed: bool = False
     _edited: bool = False
     _is_kept: bool = False
@@ -82,6 +85,7 @@ class TurnFlow:
             await hooks.run("requestheaders", self.flow)
 
     async def review(self) -> Detour | None:
+        self._is_screened = True
         await self._show_request(may_pause=True)
         turn, request = self.turn, self.flow.request
         if request.raw_content is not turn.sent.body:
@@ -153,8 +157,20 @@ class TurnFlow:
         self._record_ending()
 
     def record(self) -> TurnMetadata:
-        record_turn(self.flow, known := TurnMetadata.of(self.turn, self._number, edited=self._edited))
+        known = TurnMetadata.of(self.turn, self._number, edited=self._edited, thread=self._thread())
+        record_turn(self.flow, known)
         return known
+
+    def _thread(self) -> Thread:
+        """A name goes into the log, so it comes only from text that the plugins have let pass."""
+        turn, book = self.turn, self.register.threads
+        if not turn.request.route.is_turn:
+            return Thread()
+        items = turn.sent.items if self._is_screened else ()
+        thread = book.add(book.get(turn.request.thread) or Thread.of(attrs.evolve(turn.request, items=items)))
+        if thread.kind == TITLE and turn.outcome == "completed":
+            book.take_title(thread, turn.reply.items)
+        return thread
 
     def _record_ending(self) -> None:
         known = self.record()
@@ -170,8 +186,7 @@ class TurnFlow:
             length = (b"content-length", b"%d" % len(body))
             self.flow.request.headers.fields += (length,)
             self._shown_headers += (length,)
-        if self.turn.verdicts:
-            self.record()
+        self.record()
         await hooks.run("request", self.flow, may_pause=may_pause)
 
     def _take_body(self, body: bytes) -> None:

@@ -1,0 +1,121 @@
+"""What a thread is called, what kind it is, and which one it came from.
+
+One request tells nearly all of it. The title is the exception: Codex asks for it in a hidden thread that names no
+parent, and only the prompt that it quotes ties the two together.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+from cachetools import LRUCache
+
+from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.items import PASSTHROUGH, Item, is_typed, typed_text
+from mitmcodex.protocol.jsontext import as_object, as_text
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.text import one_line
+from mitmcodex.secrets.patterns import masked
+
+MAIN, SUBAGENT, REVIEW, FORK, SIDE_CHAT, TITLE = "main", "subagent", "review", "fork", "side chat", "title request"
+
+_NAME_WIDTH = 60
+_LONGEST_SECRET = 4096
+_QUOTED_PROMPT = "User prompt:\n"
+_REMEMBERED = 4096
+
+
+@attrs.frozen
+class Thread:
+    id: str = ""
+    name: str = ""
+    """Its title, or else its first prompt or its agent's name. Empty before the first prompt."""
+    kind: str = ""
+    """Empty if it is not known."""
+    parent: str = ""
+    titled: bool = False
+
+    @classmethod
+    def of(cls, request: Request) -> "Thread":
+        """A title request is named by the prompt that it quotes, and has no parent: a `ThreadBook` finds that."""
+        facts = request.turn_metadata
+        kind = kind_of(facts, request.headers.get("x-openai-subagent", ""))
+        parent = as_text(facts.get("parent_thread_id")) or as_text(facts.get("forked_from_thread_id"))
+        parent = parent or request.headers.get("x-codex-parent-thread-id", "")
+        agent = as_text(facts.get("agent_name")).removeprefix("/root").lstrip("/")
+        name = agent or _first_prompt(request, is_inherited=bool(parent))
+        if kind == TITLE:
+            name = name.partition(_QUOTED_PROMPT)[2] or name
+        return cls(one_line(request.thread), excerpt(name, _NAME_WIDTH), kind, one_line(parent))
+
+
+@attrs.define(eq=False)
+class ThreadBook:
+    """Remembers recent threads, so that a name outlasts compaction, and a title reaches the thread that it is for."""
+
+    _threads: LRUCache[str, Thread] = attrs.field(factory=lambda: LRUCache(_REMEMBERED))
+    _by_prompt: LRUCache[str, str] = attrs.field(factory=lambda: LRUCache(_REMEMBERED))
+    _early_titles: LRUCache[str, str] = attrs.field(factory=lambda: LRUCache(_REMEMBERED))
+    """By prompt. In a capture, a title request may end before the turn that caused it."""
+
+    def get(self, thread_id: str) -> Thread | None:
+        return self._threads.get(thread_id)
+
+    def add(self, thread: Thread) -> Thread:
+        """Returns it with all that is known. A thread keeps its first name until it has a title."""
+        if not (thread.id and thread.name):
+            return self._threads.get(thread.id, thread)
+        if thread.id not in self._threads and thread.kind != TITLE:
+            self._by_prompt[thread.name] = thread.id
+            if title := self._early_titles.pop(thread.name, ""):
+                thread = attrs.evolve(thread, name=title, titled=True)
+        if thread.titled:
+            self._threads[thread.id] = thread
+        thread = self._threads.setdefault(thread.id, thread)
+        if thread.kind == TITLE and not thread.parent:
+            thread = self._threads[thread.id] = attrs.evolve(thread, parent=self._by_prompt.get(thread.name, ""))
+        return thread
+
+    def take_title(self, asking: Thread, output: Sequence[Item]) -> None:
+        """From the answer to a title request."""
+        answers = (jsontext.peek(item.text.encode(errors="replace")) for item in output if item.role == "assistant")
+        if title := excerpt(as_text(next(answers, {}).get("title")), _NAME_WIDTH):
+            if parent := self._threads.get(asking.parent):
+                self._threads[parent.id] = attrs.evolve(parent, name=title, titled=True)
+            else:
+                self._early_titles[asking.name] = title
+
+
+def kind_of(facts: Mapping[str, Any], role: str = "") -> str:
+    """From a turn's metadata, or from the start of a rollout."""
+    source, role = as_text(facts.get("thread_source")), as_text(facts.get("subagent_kind")) or role
+    if source == "thread_title":
+        return TITLE
+    if source.endswith("side_chat"):
+        return SIDE_CHAT
+    if role in ("review", "guardian") or source.startswith("guardian"):
+        return REVIEW
+    if source == "subagent" or facts.get("parent_thread_id") or role not in ("", "compact"):
+        return SUBAGENT
+    return FORK if facts.get("forked_from_thread_id") or facts.get("forked_from_id") else MAIN
+
+
+def excerpt(text: str, width: int) -> str:
+    """The start of captured text, fit for a log: keys are masked, and no word is cut that could be kept whole."""
+    line = one_line(masked(text[: width + _LONGEST_SECRET]), width)
+    whole_words = line.removesuffix("...").rpartition(" ")[0]
+    return f"{whole_words} ..." if len(line) == width and line.endswith("...") and whole_words else line
+
+
+def _first_prompt(request: Request, is_inherited: bool) -> str:
+    """A fork starts with its parent's history. Codex's ids sort by time, so its own turns' come after its own id."""
+    prompts = filter(is_typed, request.items)
+    if not is_inherited:
+        return next(map(typed_text, prompts), "")
+    typed = list(prompts)
+    own = [item for item in typed if _is_later(item, request.thread)]
+    return next(map(typed_text, own or typed[-1:]), "")
+
+
+def _is_later(item: Item, thread_id: str) -> bool:
+    return as_text(as_object(item.json().get(PASSTHROUGH)).get("turn_id")) > thread_id

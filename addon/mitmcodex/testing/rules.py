@@ -1,4 +1,4 @@
-"""What the real backend refuses. This shares no code with the proxy, so that they cannot share a mistake."""
+"""What the real backend refuses and reports. This shares no code with the proxy, so they cannot share a mistake."""
 
 import re
 import time
@@ -8,6 +8,7 @@ from mitmcodex.testing.replies import Json, Reply
 
 _SOCKET_ONLY_METADATA = ("x-codex-ws-", "ws_request_header_", "x-codex-turn-state")
 _API_ONLY_FIELDS = ("previous_response_id", "max_output_tokens", "temperature")
+_CHATGPT_ONLY_MODELS = ("codex-auto-review", "gpt-reserve")
 _CALLS = ("function_call", "custom_tool_call")
 _SEAL = re.compile(r"sealed-by-(.+)-\d+")
 
@@ -58,11 +59,19 @@ def _broken_history(items: list[Json]) -> str | None:
     return f"No tool output found for function call {min(waiting)}." if waiting else None
 
 
+def wrong_region(headers: dict[str, str], account: FakeAccount) -> Reply | None:
+    if account.residency and headers.get("x-openai-internal-codex-residency") != account.residency:
+        return Reply(status=401, body={"detail": "Workspace is not authorized in this region."})
+    return None
+
+
 def over_limit(account: FakeAccount, model: str) -> Reply | None:
     if model in account.lacks_models:
         detail = f"The '{model}' model is not supported when using Codex with a ChatGPT account."
         return Reply(status=400, body={"detail": detail})
-    if not account.is_spent:
+    if account.api_key and model in _CHATGPT_ONLY_MODELS:
+        return Reply.error(404, f"The model `{model}` does not exist.", code="model_not_found")
+    if not account.is_spent_for(model):
         return None
     if account.api_key:
         return Reply.error(
@@ -71,12 +80,29 @@ def over_limit(account: FakeAccount, model: str) -> Reply | None:
     return Reply.error(
         429,
         "The usage limit has been reached",
-        account.quota_headers(),
+        account.quota_headers(model),
         type="usage_limit_reached",
         plan_type=account.plan,
         resets_at=account.resets_at,
         resets_in_seconds=int(account.resets_at - time.time()),
     )
+
+
+def quota_event(headers: dict[str, str]) -> Json:
+    """What a socket gets in place of the plain family of headers."""
+    limits = {
+        slot: {
+            "used_percent": float(headers[f"x-codex-{slot}-used-percent"]),
+            "window_minutes": int(headers[f"x-codex-{slot}-window-minutes"]),
+            "reset_at": int(headers[f"x-codex-{slot}-reset-at"]),
+        }
+        for slot in ("primary", "secondary")
+        if f"x-codex-{slot}-reset-at" in headers
+    }
+    has_credits, balance = headers["x-codex-credits-has-credits"] == "True", headers.get("x-codex-credits-balance")
+    credits = {"has_credits": has_credits, "unlimited": False, "balance": balance}
+    named = {} if (active := headers["x-codex-active-limit"]) == "premium" else {"metered_limit_name": active}
+    return {"type": "codex.rate_limits", "rate_limits": limits, "credits": credits, **named}
 
 
 def foreign_seal(body: Json, account: FakeAccount) -> Reply | None:

@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 
+import httpx
 import pytest
 
 from mitmcodex.captures import history
@@ -123,6 +124,24 @@ def test_a_start_that_fails_leaves_the_file_as_it_was(backend, recording, conten
     with pytest.raises(ProxyError, match=reason), Proxy(backend, given, script=SCRIPT) as proxy:
         proxy.wait_for("never printed")
     assert recording.read_text("utf-8") == content
+
+
+def test_run_refuses_one_file_for_both_captures(backend, recording):
+    recording.write_text(HEADER, "utf-8")
+    upstreams = [f"--set={name}={url}" for name, url in backend.options.items()]
+    command = "run", *upstreams, "--record", recording, "-w", recording, "--", sys.executable, "-V"
+    done = mitmcodex(*command, env={"SSL_CERT_FILE": ""})
+    assert (done.returncode, "write over the capture in -w. Give it another file.\n" in done.stderr) == (1, True)
+    assert recording.read_text("utf-8") == HEADER
+
+
+def test_a_token_that_a_side_call_brings_is_not_kept(start_proxy, connect, backend, me, recording):
+    paths = "/backend-api/wham/remote/control/server/enroll", "/backend-api/codex/realtime/client_secrets"
+    backend.routes |= dict.fromkeys(paths, lambda request: Reply(body={"remote_control_token": "opens-a-shell"}))
+    proxy = start_proxy(codex_record=recording)
+    assert all("opens-a-shell" in httpx.post(proxy.url + path, json={}, headers=me.headers).text for path in paths)
+    connect(proxy).ask("hi")
+    assert (answers(recording), "opens-a-shell" in recording.read_text("utf-8")) == (["You said: hi"], False)
 
 
 def test_proxies_share_a_history_whose_oldest_closed_files_go(keeping_history, connect, tmp_path):

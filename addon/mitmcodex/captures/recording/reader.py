@@ -58,6 +58,8 @@ def read(file: BinaryIO, progress: Callable[[int, int], None], *, contents: bool
                 continue
             if text.lstrip().startswith(b"{") and _is_header(text):
                 section = _Section(Histories(Names(file)), contents)
+            elif text.strip() == b"{":
+                raise BadLine("it opens an object that goes on below. Put each on one line, as `jq -c .` does")
             elif section is None:
                 raise BadLine(f"a recording starts with the line {lines.HEADER.decode().strip()}")
             elif turn := section.take(text, offset - len(text)):

@@ -21,6 +21,8 @@ LARGE = 120
 _REMEMBERED = 100_000
 _BASES = 512
 _QUOTED = "quoted"
+_LINE_FEED, _RETURN, _DOLLAR = b"\n\r$"
+"""As numbers, which `in` finds several times as fast as bytes."""
 _JSON = msgspec.json.Decoder(msgspec.Raw)
 
 type Texts = Mapping[bytes, str]
@@ -36,7 +38,8 @@ type _Outline = dict[str, int | _Outline]
 class ValueWriter:
     lines: list[bytes] = attrs.field(factory=list)
     """Those that the caller has yet to take."""
-    _names: LRUCache[int, str] = attrs.field(factory=lambda: LRUCache(_REMEMBERED))
+    _names: dict[int, str] = attrs.field(factory=dict)
+    """Emptied when it is full. An LRU cache would cost every turn more than writing a few values again does."""
     _bases: LRUCache[Hashable, tuple[str, _Outline]] = attrs.field(factory=lambda: LRUCache(_BASES))
     _serials: Iterator[int] = attrs.field(factory=lambda: itertools.count(1))
 
@@ -52,7 +55,7 @@ class ValueWriter:
 
     def inline(self, data: bytes, texts: Texts) -> bytes:
         """A document that is unlike any other: the JSON itself, unless a reader would take it for something else."""
-        if data.startswith(b"{") and b'"deltas"' not in data and b'"like"' not in data and fits_a_line(data):
+        if data.startswith(b"{") and data.find(b'"deltas"') < 0 and data.find(b'"like"') < 0 and fits_a_line(data):
             return _with_references(data, texts)
         return b'"%b"' % self.name(data).encode()
 
@@ -60,7 +63,7 @@ class ValueWriter:
         """An object that changes little from turn to turn: a name, or a name and the members that differ."""
         if name := self._names.get(hash(data)):
             return b'"%b"' % name.encode()
-        tree = _tree(data) if fits_a_line(data.replace(ITEMS, b"0", 1)) and ORDER.encode() not in data else None
+        tree = _tree(data) if fits_a_line(data.replace(ITEMS, b"0", 1)) and data.find(ORDER.encode()) < 0 else None
         if tree is None:
             return b'"%b"' % self.name(data).encode()
 
@@ -101,13 +104,15 @@ class ValueWriter:
         return self._define(value, "value", b'"quoted":' + self.document(inner, (*role, _QUOTED)))
 
     def _define(self, data: bytes, kind: str, content: bytes) -> str:
+        if len(self._names) >= _REMEMBERED:
+            self._names.clear()
         name = self._names[hash(data)] = f"{kind[0]}{next(self._serials)}"
         self.lines.append(b'{"%b":"%b",%b}\n' % (kind.encode(), name.encode(), content))
         return name
 
 
 def fits_a_line(data: bytes) -> bool:
-    if b"\n" in data or b"\r" in data or b'"$"' in data:
+    if _LINE_FEED in data or _RETURN in data or (_DOLLAR in data and b'"$"' in data):
         return False
     try:
         jsontext.check_depth(data)

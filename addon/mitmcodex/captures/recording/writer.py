@@ -145,11 +145,11 @@ class RecordingWriter:
         names = {item.raw: self._values.name(item.raw, "item") for item in output.values()}
         large = [raw for raw in names if len(raw) > 2 * LARGE and fits_a_line(raw)]
         found = [pair for raw in large for pair in long_strings(raw, names[raw])]
-        texts = dict(sorted(found, key=lambda pair: -len(pair[0]))[:_SHARED_TEXTS])
+        texts = dict(sorted(found, key=lambda pair: -len(pair[0]))[:_SHARED_TEXTS]) if found else {}
         written = []
         for kind, group in itertools.groupby(turn.events, attrgetter("type")):
             run = list(group)
-            if kind.endswith(".delta") and (packed := deltas.pack(run, texts)):
+            if run[1:] and kind.endswith(".delta") and (packed := deltas.pack(run, texts)):
                 written.append(packed)
                 continue
             for event in run:
@@ -170,13 +170,14 @@ class RecordingWriter:
 
 def _facts(turn: CapturedTurn) -> dict[str, Any]:
     """All that totals need, ahead of the rest."""
-    known = turn.meta.dump()
+    known = attrs.asdict(turn.meta, recurse=False)
     del known["frame"], known["client_headers"]
     facts: dict[str, Any] = {"at": turn.started_at}
     facts |= {key: value for key, value in known.items() if value != _USUAL.get(key) or key in _ALWAYS}
     for key in ("attempts", "verdicts"):
         if key in facts:
-            facts[key] = [{k: v for k, v in each.items() if v or k not in _OPTIONAL_TEXTS} for each in known[key]]
+            listed = msgspec.to_builtins(known[key])
+            facts[key] = [{k: v for k, v in each.items() if v or k not in _OPTIONAL_TEXTS} for each in listed]
     optional = {
         "account": turn.meta.account,
         "quota": _quota(turn),

@@ -26,6 +26,7 @@ from mitmcodex.mitm.flows import forwardable
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.ui.log import say
+from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import printable, size_text
 
 _LARGE = 256 * 1024
@@ -62,8 +63,7 @@ class Recorder:
     def follow(self, settings: Settings) -> None:
         """Raises `OptionsError`."""
         self._drain()
-        if settings.record:
-            _refuse_shared_file(settings.record)
+        _refuse_shared_file()
         if settings.record != self._given:
             before, self._recording = self._recording, None
             self._given = None
@@ -83,7 +83,7 @@ class Recorder:
     def add(self, turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> None:
         """`flow` is the turn's, with its response as it will stay."""
         targets = [target for target in (self._recording, self._history) if target]
-        if not targets:
+        if not targets or _may_bring_a_credential(turn.request.route):
             return
         captured = _captured(turn, flow, known)
 
@@ -98,6 +98,10 @@ class Recorder:
             write()
 
     def running(self) -> None:
+        try:
+            _refuse_shared_file()  # the -w of `run` is known only now
+        except OptionsError as error:
+            say(f"mitmcodex: {error}", logging.ERROR)
         if self._history and isinstance(kept := self._history.file, HistoryWriter):
             where = f"{kept.folder}, up to {size_text(kept.cap)}"
             say(printable(f"{history.KEEPS}{where}. To keep none, add --set codex_history=off."))
@@ -112,6 +116,11 @@ class Recorder:
     def _drain(self) -> None:
         if self._queued:
             self._queued.result()
+
+
+def _may_bring_a_credential(route: Route) -> bool:
+    """Codex's other business, such as enrolling for remote control, has tokens in its bodies, as realtime has."""
+    return not (route.is_pooled or route.carries_text) or route.is_under("codex/realtime")
 
 
 def _captured(turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> CapturedTurn:
@@ -147,8 +156,10 @@ def _open(given: str) -> _Target:
         raise OptionsError(printable(f"codex_record cannot write {given.removeprefix('+')}: {reason}.")) from None
 
 
-def _refuse_shared_file(record: str) -> None:
+def _refuse_shared_file() -> None:
     given = ctx.options
+    if not (record := given.codex_record):
+        return
     others = {
         "codex_replay": given.codex_replay,
         "-r": given.rfile,

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import click
 
-from benchmark import codex_lb, compare, features, scale, targets
+from benchmark import codex_lb, compare, features, scale, targets, uplink
 from benchmark.setting import Setting
 
 _COMPARED = (compare.small, compare.events, compare.memory, compare.delta)
+_UPLINK = (uplink.uplink_bridge, uplink.uplink_relay)
 _SCALE = (
     scale.big_history,
     scale.long_socket,
@@ -26,8 +27,8 @@ _SCALE = (
     scale.leaks,
 )
 _FEATURES = (features.plugins, features.mitmweb, features.list_turns, features.replay)
-_WORKLOADS = {workload.__name__.replace("_", "-"): workload for workload in (*_COMPARED, *_SCALE, *_FEATURES)}
-_GROUPS = {"compare": _COMPARED, "scale": _SCALE, "features": _FEATURES}
+_GROUPS = {"compare": _COMPARED, "uplink": _UPLINK, "scale": _SCALE, "features": _FEATURES}
+_WORKLOADS = {workload.__name__.replace("_", "-"): workload for group in _GROUPS.values() for workload in group}
 _TARGETS = ("direct", "mitmdump", "mitmcodex", "codex-lb")
 _LISTING = "\b\n" + "\n".join(f"{name:14}{workload.__doc__}" for name, workload in _WORKLOADS.items())
 
@@ -43,16 +44,17 @@ def main(
 ) -> None:
     """Run workloads on loopback, by name or by group.
 
-    The groups are `compare` (the first four, and the default), `scale`, and `features` (the last four).
+    The groups are `compare` and `uplink` (together the default), `scale`, and `features`.
     A profile covers the last mitmcodex to end, so give it one workload.
     """
     if sys.platform != "linux":
         raise click.ClickException("The benchmark needs Linux, to read other processes' CPU time and memory.")
-    workloads = [each for name in names or ["compare"] for each in _GROUPS.get(name) or [_WORKLOADS[name]]]
+    workloads = [each for name in names or ["compare", "uplink"] for each in _GROUPS.get(name) or [_WORKLOADS[name]]]
     arguments = [f"--set={option}" for option in options]
     if profile:
         arguments += ["-s", str(Path(__file__).with_name("profiler.py")), f"--set=bench_profile={profile.resolve()}"]
-    chosen = (chosen or (("mitmcodex",) if profile else _TARGETS)) if set(workloads) & set(_COMPARED) else ()
+    wanted = chosen or (("mitmcodex",) if profile else _TARGETS)
+    chosen = wanted if set(workloads) & set(_COMPARED) else ()
     print(_machine())
     try:
         with contextlib.ExitStack() as stack:
@@ -66,7 +68,7 @@ def main(
             started = [stack.enter_context(starters[name]) for name in _TARGETS if name in chosen]
             for workload in workloads:
                 click.secho(f"\n{workload.__doc__}", bold=True)
-                asyncio.run(workload(Setting(backend, started, length, arguments)))
+                asyncio.run(workload(Setting(backend, started, length, arguments, wanted)))
     except targets.BenchError as error:
         raise click.ClickException(str(error)) from None
     if profile:

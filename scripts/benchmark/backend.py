@@ -22,7 +22,7 @@ _numbers = itertools.count(1)
 _progress = {"padding": 0}
 
 
-async def _events(body: dict[str, Any], items: int, transport: str, size: int) -> AsyncIterator[bytes]:
+async def _events(body: dict[str, Any], items: int, transport: str, size: int, uploaded: int) -> AsyncIterator[bytes]:
     order = json.decode(body["input"][-1]["content"][0]["text"])
     number = next(_numbers)
     response = {"id": f"resp_{number}", "object": "response", "output": [], "status": "in_progress"}
@@ -36,7 +36,7 @@ async def _events(body: dict[str, Any], items: int, transport: str, size: int) -
             await asyncio.sleep(started + count / order["rate"] - time.monotonic())
         _progress["padding"] += len(padding)
         yield json.encode({**place, "delta": f"{time.monotonic():.6f} {padding}"})
-    content = [{"type": "output_text", "text": f"{items} {transport} {size}", "annotations": []}]
+    content = [{"type": "output_text", "text": f"{items} {transport} {size} {uploaded}", "annotations": []}]
     done = {**item, "status": "completed", "content": content}
     yield json.encode({"type": "response.output_item.done", "output_index": 0, "item": done})
     usage = {"input_tokens": items, "output_tokens": 1, "total_tokens": items + 1}
@@ -48,7 +48,7 @@ async def _post(request: web.Request) -> web.StreamResponse:
     response = web.StreamResponse(headers={"content-type": "text/event-stream", **_ACCOUNT.quota_headers()})
     await response.prepare(request)
     with contextlib.suppress(ConnectionError):
-        async for event in _events(body, len(body["input"]), "HTTP", len(raw)):
+        async for event in _events(body, len(body["input"]), "HTTP", len(raw), request.content_length or 0):
             await response.write(b"data: %b\n\n" % event)
     return response
 
@@ -61,7 +61,7 @@ async def _socket(request: web.Request) -> web.StreamResponse:
         body = json.decode(message.data)
         items = len(body["input"]) + (held if body.get("previous_response_id") else 0)
         held = items + 1
-        async for event in _events(body, items, "WebSocket", len(message.data)):
+        async for event in _events(body, items, "WebSocket", len(message.data), len(message.data)):
             await socket.send_frame(event, WSMsgType.TEXT)
     return socket
 

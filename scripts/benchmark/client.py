@@ -13,6 +13,7 @@ from msgspec import json
 
 from benchmark.history import Item, message
 from benchmark.targets import BenchError, Target
+from mitmcodex.protocol.compression import zstd
 
 DELTAS = 20
 _TURN_SECONDS = 120
@@ -49,10 +50,13 @@ class Conversation:
     session: aiohttp.ClientSession
     thread: str
     socket: aiohttp.ClientWebSocketResponse | None
+    compress: bool = False
     transport: str = ""
     """How the last turn reached the backend, by the backend's own account."""
     sent: int = 0
     """And how large its request was by then."""
+    uploaded: int = 0
+    """The same, before it was decompressed."""
     _items: list[bytes] = attrs.field(factory=list)
     _parent: str | None = None
 
@@ -72,6 +76,7 @@ class Conversation:
         delta = [json.encode(item) for item in (*items, order)]
         self._items += delta
         request = self._encode(delta)
+        request = zstd.compress(request, 3) if self.compress else request
         result = Result()
         try:
             async with asyncio.timeout(_TURN_SECONDS):
@@ -113,7 +118,8 @@ class Conversation:
 
     async def _post(self, request: bytes, result: Result) -> None:
         body = aiohttp.BytesPayload(request, content_type="application/json")
-        async with self.session.post(self.target.responses_url, data=body, raise_for_status=True) as response:
+        url, headers = self.target.responses_url, {"content-encoding": "zstd"} if self.compress else {}
+        async with self.session.post(url, data=body, headers=headers, raise_for_status=True) as response:
             async for line in response.content:
                 if line.startswith(b"data: {"):
                     result.take(line[6:])
@@ -121,8 +127,8 @@ class Conversation:
     def _check(self, result: Result, events: int) -> None:
         if result.ending.get("type") != "response.completed" or not result.answer:
             raise self.target.failure(f"a turn ended with {result.ending}")
-        seen, self.transport, size = result.answer["content"][0]["text"].split()
-        self.sent = int(size)
+        seen, self.transport, *sizes = result.answer["content"][0]["text"].split()
+        self.sent, self.uploaded = map(int, sizes)
         if len(result.delays) != events:
             raise self.target.failure(f"{len(result.delays)} of {events} deltas arrived")
         if int(seen) != len(self._items):
@@ -130,7 +136,7 @@ class Conversation:
 
 
 @contextlib.asynccontextmanager
-async def converse(target: Target, *, post: bool = False) -> AsyncIterator[Conversation]:
+async def converse(target: Target, *, post: bool = False, compress: bool = False) -> AsyncIterator[Conversation]:
     thread = str(uuid.uuid4())
     headers = {
         "authorization": "Bearer own-login",
@@ -145,7 +151,7 @@ async def converse(target: Target, *, post: bool = False) -> AsyncIterator[Conve
             socket = None if post else await stack.enter_async_context(session.ws_connect(target.responses_url))
         except aiohttp.ClientError as error:
             raise BenchError(f"{target.name} refused a socket: {error}") from None
-        yield Conversation(target, session, thread, socket)
+        yield Conversation(target, session, thread, socket, compress)
 
 
 async def small_turns(conversation: Conversation, count: int) -> list[float]:

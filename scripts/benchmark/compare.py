@@ -1,4 +1,4 @@
-"""The four workloads that have a bar. Targets take turns, so that a noisy machine hits them alike."""
+"""The four workloads on loopback that have a bar. Targets take turns, so that a noisy machine hits them alike."""
 
 import asyncio
 import contextlib
@@ -21,10 +21,10 @@ async def small(setting: Setting) -> None:
             await small_turns(talk, setting.count(30))
         for name in interleaved(list(talks), rounds := setting.count(100)):
             seconds[name] += await small_turns(talks[name], 10)
-            await _settle()
+            await settle()
     print(f"{rounds * 10} turns on an open socket, each one message answered by {DELTAS} deltas")
     _show_round_trips(talks, seconds)
-    _judge({name: statistics.median(each) for name, each in seconds.items()}, "codex-lb", bar=0.7, goal=0.33)
+    judge({name: statistics.median(each) for name, each in seconds.items()}, "codex-lb", bar=0.55, goal=0.33)
 
 
 async def events(setting: Setting) -> None:
@@ -35,10 +35,10 @@ async def events(setting: Setting) -> None:
     count = min(400, setting.count(2000))
     for name in interleaved(list(by_name), rounds := setting.count(7)):
         async with crowd(by_name[name], 8) as talks:
-            await _settle()
+            await settle()
             before = by_name[name].cpu_seconds()
             delays[name] += [delay for result in await stream(talks, count) for delay in result.delays]
-            await _settle()  # so that what it puts off is charged to it
+            await settle()  # so that what it puts off is charged to it
             if name in costs:
                 costs[name].append((by_name[name].cpu_seconds() - before) / (8 * count) * 1e6)
     medians = {name: statistics.median(each) for name, each in costs.items()}
@@ -47,7 +47,7 @@ async def events(setting: Setting) -> None:
         ("target", "CPU µs, median round", "worst round", "delay ms, median", "p99"),
         [(n, medians.get(n, "-"), max(costs[n]) if n in costs else "-", *spread(delays[n])) for n in by_name],
     )
-    _judge(medians, "codex-lb", bar=0.7, goal=0.33)
+    judge(medians, "codex-lb", bar=0.5, goal=0.25)
 
 
 async def memory(setting: Setting) -> None:
@@ -60,7 +60,7 @@ async def memory(setting: Setting) -> None:
                 figures[target.name] = (target.megabytes(), target.megabytes("VmHWM"))
     print(f"After the workloads above, if any, and {setting.count(20)} small turns on each socket")
     show(("target", "resident MB", "peak"), [(name, *each) for name, each in figures.items()])
-    _judge({name: each[0] for name, each in figures.items()}, "codex-lb", bar=0.55, goal=0.45)
+    judge({name: each[0] for name, each in figures.items()}, "codex-lb", bar=0.55, goal=0.45)
 
 
 async def delta(setting: Setting) -> None:
@@ -73,16 +73,16 @@ async def delta(setting: Setting) -> None:
         for name in interleaved(list(talks), rounds := setting.count(50)):
             talks[name].forget()
             await talks[name].turn(items)
-            await _settle()
+            await settle()
             seconds[name] += [(await talks[name].turn()).seconds for _ in range(10)]
-            await _settle()
+            await settle()
     print(f"{rounds * 10} turns on {len(items)} items: {MIX}")
     print("Where the upstream is a WebSocket, only the delta travels")
     _show_round_trips(talks, seconds)
-    _judge({name: statistics.median(each) for name, each in seconds.items()}, _DIRECT_POST, bar=2, goal=1.2)
+    judge({name: statistics.median(each) for name, each in seconds.items()}, _DIRECT_POST, bar=2, goal=1.2)
 
 
-async def _settle() -> None:
+async def settle() -> None:
     """Work that a target puts off until after a turn must not land on the next target's clock."""
     await asyncio.sleep(0.03)
 
@@ -91,8 +91,8 @@ def _show_round_trips(talks: Mapping[str, Conversation], seconds: Mapping[str, l
     show(("target", "median ms", "p99", "upstream"), [(n, *spread(seconds[n]), talks[n].transport) for n in talks])
 
 
-def _judge(figures: Mapping[str, float], yardstick: str, *, bar: float, goal: float) -> None:
+def judge(figures: Mapping[str, float], yardstick: str, *, bar: float, goal: float, what: str = "mitmcodex") -> None:
     if "mitmcodex" in figures and yardstick in figures:
         ratio = figures["mitmcodex"] / figures[yardstick]
         verdicts = (f"{name} {at} {'met' if ratio <= at else 'MISSED'}" for name, at in (("bar", bar), ("goal", goal)))
-        print(f"mitmcodex is {ratio:.2f} × {yardstick}: {', '.join(verdicts)}")
+        print(f"{what} is {ratio:.2f} × {yardstick}: {', '.join(verdicts)}")

@@ -1,8 +1,11 @@
 """Conversations of a given size, shaped like a coding session."""
 
 import base64
+import io
 import json
 import random
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 type Item = dict[str, Any]
@@ -17,16 +20,23 @@ def message(text: str, role: str = "user") -> Item:
     return {"type": "message", "role": role, "content": [{"type": kind, "text": text}]}
 
 
-def history(size: float) -> list[Item]:
+def history(size: float, code: Callable[[random.Random, int], str] | None = None) -> list[Item]:
     """About 380 items for each megabyte, the same ones every time."""
     chance = random.Random(0)
     items = [_tools(chance)]
     total = 0
     while total < size:
-        step = _step(chance, len(items))
+        step = _step(chance, len(items), code or _code)
         total += len(json.dumps(step, ensure_ascii=False, separators=(",", ":")).encode())
         items += step
     return items
+
+
+def source_history(size: float) -> list[Item]:
+    """The same, with real source text as the outputs, and none of it twice. Made-up code compresses too well."""
+    library = sorted(Path(base64.__file__).parent.glob("*.py"))
+    source = io.StringIO("".join(path.read_text(encoding="utf-8") for path in library))
+    return history(size, lambda _, length: source.read(length))
 
 
 def _tools(chance: random.Random) -> Item:
@@ -37,10 +47,10 @@ def _tools(chance: random.Random) -> Item:
     return {"type": "additional_tools", "role": "developer", "tools": tools}
 
 
-def _step(chance: random.Random, number: int) -> list[Item]:
+def _step(chance: random.Random, number: int, code: Callable[[random.Random, int], str]) -> list[Item]:
     sealed = base64.urlsafe_b64encode(chance.randbytes(chance.randint(600, 2400))).decode()
     arguments = json.dumps({"cmd": f"sed -n 1,200p src/{chance.choice(_WORDS)}_{number}.py"})
-    output = _code(chance, chance.choice([200, 1000, 2000, 4000, 6000, 10_000, 30_000]))
+    output = code(chance, chance.choice([200, 1000, 2000, 4000, 6000, 10_000, 30_000]))
     call = {"call_id": f"call_{number}"}
     step: list[Item] = [
         {"type": "reasoning", "id": f"rs_{number}", "summary": [], "encrypted_content": sealed},

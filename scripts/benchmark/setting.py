@@ -22,6 +22,8 @@ class Setting:
     """The ones to compare. A scale workload starts its own."""
     length: float
     arguments: Sequence[str]
+    wanted: Sequence[str] = ()
+    """The names of the targets that were asked for."""
 
     def count(self, full: int) -> int:
         return max(2, round(full * self.length))

@@ -98,6 +98,13 @@ def direct() -> contextlib.AbstractContextManager[Target]:
     return serving("direct", [sys.executable, "-m", "benchmark.backend", str(port)], port, os.environ, ROOT / "scripts")
 
 
+def throttled(backend: Target, bits_a_second: int) -> contextlib.AbstractContextManager[Target]:
+    """The backend, behind a slow uplink."""
+    port = free_port()
+    command = [sys.executable, "-m", "benchmark.throttle", str(port), str(backend.port), str(bits_a_second)]
+    return serving("direct", command, port, os.environ, ROOT / "scripts")
+
+
 @contextlib.contextmanager
 def stock_mitmdump(backend: Target) -> Iterator[Target]:
     """Quiet, or it would print every frame."""

@@ -1,5 +1,6 @@
 """The benchmark still runs, and still notices a target that fails. No speed is asserted here."""
 
+import re
 import subprocess
 import sys
 
@@ -31,6 +32,16 @@ def test_the_compared_workloads_run():
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("\nmitmdump ") == 4
     assert "× direct, whole body POSTed: bar 2" in done.stdout
+
+
+def test_the_uplink_is_slow_and_the_upload_small():
+    """The time has only a lower bound, which load cannot fail."""
+    done = bench("uplink", "-t", "mitmcodex")
+    assert done.returncode == 0, done.stderr
+    rows = [line.split() for line in done.stdout.splitlines() if line.startswith("mitmcodex ")]
+    (milliseconds, _, bridged), (_, _, relayed) = ([float(cell.replace(",", "")) for cell in row[1:4]] for row in rows)
+    assert milliseconds > bridged * 8 / 20 and relayed < 2 < bridged < 400
+    assert re.search(r"upload is .*: bar 1.15 met", done.stdout)
 
 
 def test_a_scale_workload_can_be_profiled(tmp_path):

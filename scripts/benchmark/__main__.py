@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from benchmark import codex_lb, compare, features, scale, targets, uplink
+from benchmark import codex_lb, compare, features, recordings, scale, targets, uplink
 from benchmark.setting import Setting
 
 _COMPARED = (compare.small, compare.events, compare.memory, compare.delta)
@@ -27,10 +27,11 @@ _SCALE = (
     scale.leaks,
 )
 _FEATURES = (features.plugins, features.mitmweb, features.list_turns, features.replay)
-_GROUPS = {"compare": _COMPARED, "uplink": _UPLINK, "scale": _SCALE, "features": _FEATURES}
+_RECORDINGS = (recordings.recording, recordings.recorded_turn, recordings.small_recording)
+_GROUPS = {"compare": _COMPARED, "uplink": _UPLINK, "scale": _SCALE, "features": _FEATURES, "recordings": _RECORDINGS}
 _WORKLOADS = {workload.__name__.replace("_", "-"): workload for group in _GROUPS.values() for workload in group}
 _TARGETS = ("direct", "mitmdump", "mitmcodex", "codex-lb")
-_LISTING = "\b\n" + "\n".join(f"{name:14}{workload.__doc__}" for name, workload in _WORKLOADS.items())
+_LISTING = "\b\n" + "\n".join(f"{name:17}{workload.__doc__}" for name, workload in _WORKLOADS.items())
 
 
 @click.command(epilog=_LISTING, context_settings={"help_option_names": ["-h", "--help"]})
@@ -44,7 +45,7 @@ def main(
 ) -> None:
     """Run workloads on loopback, by name or by group.
 
-    The groups are `compare` and `uplink` (together the default), `scale`, and `features`.
+    The groups are `compare` and `uplink` (together the default), `scale`, `features` and `recordings`.
     A profile covers the last mitmcodex to end, so give it one workload.
     """
     if sys.platform != "linux":

@@ -79,18 +79,19 @@ class Connections(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         self._pool = self._pool or self.session()
         host, timeout = request.url.host, request.extensions["timeout"]["read"]
-        size = int(request.headers.get("content-length", 0))
+        headers = dict(request.headers.multi_items())
+        size = int(headers.get("content-length", 0))
         wait = _Wait(
             asyncio.timeout(None), timeout, self.patience(size) if request.extensions["is_prompt"] else timeout
         )
-        body = request.content if isinstance(request.stream, httpx.ByteStream) else request.stream
+        body = request.read() if isinstance(request.stream, httpx.ByteStream) else request.stream
         token = _wait.set(wait)
         try:
             async with wait.deadline:
                 response = await self._pool.request(
                     request.method,
                     as_yarl(request.url),
-                    headers=request.headers.multi_items(),
+                    headers=headers,
                     skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
                     data=body or None,
                     allow_redirects=False,

@@ -72,7 +72,7 @@ class Https:
             request.route.method,
             url,
             headers=[(name.encode(), value.encode(errors="replace")) for name, value in given.items()],
-            content=_slices(body) if len(body) > _SLICE else body,
+            stream=_Slices(body) if len(body) > _SLICE else httpx.ByteStream(body),
             extensions={"timeout": {"read": self.timeout}, "is_prompt": is_prompt},
         )
         response = await self.transport.handle_async_request(outgoing)
@@ -82,12 +82,17 @@ class Https:
         return Download(response.status_code, headers.forwardable(received), cast(AsyncGenerator[bytes], chunks))
 
 
-async def _slices(body: bytes) -> AsyncGenerator[bytes]:
+@attrs.frozen
+class _Slices(httpx.AsyncByteStream):
     """Given whole, a body is copied twice more and encrypted in one go, while other streams wait."""
-    whole = memoryview(body)
-    for start in range(0, len(body), _SLICE):
-        yield cast(bytes, whole[start : start + _SLICE])
-        await asyncio.sleep(0)
+
+    body: bytes
+
+    async def __aiter__(self) -> AsyncGenerator[bytes]:
+        whole = memoryview(self.body)
+        for start in range(0, len(whole), _SLICE):
+            yield cast(bytes, whole[start : start + _SLICE])
+            await asyncio.sleep(0)
 
 
 async def _batches(chunks: AsyncGenerator[bytes], limits: Limits) -> AsyncGenerator[list[Event]]:
@@ -96,13 +101,13 @@ async def _batches(chunks: AsyncGenerator[bytes], limits: Limits) -> AsyncGenera
     try:
         async for chunk in chunks:
             if batch := decoder.feed(chunk):
-                ended = not events.TERMINAL.isdisjoint([event.type for event in batch])
+                ended = batch[-1].type in events.TERMINAL
                 yield batch
         if batch := decoder.close():
             yield batch
     finally:
         if ended:
-            task = asyncio.create_task(_drain(chunks))
+            task = asyncio.Task(_drain(chunks))  # not eagerly, so that the client gets its ending first
             _draining.add(task)
             task.add_done_callback(_draining.discard)
         else:

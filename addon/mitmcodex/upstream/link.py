@@ -36,6 +36,8 @@ class Link:
     inbox: asyncio.Queue[Message] = attrs.field(factory=lambda: asyncio.Queue(maxsize=64))
     """Text messages, and last whatever ended the socket."""
     heard_at: float = attrs.field(factory=time.monotonic)
+    is_open: bool = True
+    """While it is, the inbox holds only text."""
     _stirred: asyncio.Event = attrs.field(factory=asyncio.Event)
     _reader: asyncio.Task[None] = attrs.field(init=False)
 
@@ -81,7 +83,7 @@ class Link:
                 await self._stirred.wait()
         except (OSError, aiohttp.ClientError):
             return False
-        return not self._reader.done() and self.inbox.empty()
+        return self.is_open and self.inbox.empty()
 
     def close(self) -> None:
         """It does not wait, so no cancellation can leave it half done."""
@@ -100,6 +102,7 @@ class Link:
                     else:
                         self._stirred.set()
                     self.heard_at = time.monotonic()
+                self.is_open = False
                 await self.inbox.put(message)
             finally:
                 self._stirred.set()

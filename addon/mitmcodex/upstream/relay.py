@@ -158,6 +158,8 @@ class Relay:
             connections.note_answer(time.monotonic() - started)
             while True:
                 batch = [self._event_in(message)]
+                while batch[-1].type not in events.TERMINAL and link.is_open and not link.inbox.empty():
+                    batch.append(self._event_in(link.inbox.get_nowait()))
                 reply.deliver(reply.receive(batch))
                 if reply.terminal and reply.terminal.type == events.COMPLETED:
                     output = tuple(as_sent_back(item, request.turn_id) for item in reply.items)

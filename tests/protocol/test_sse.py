@@ -42,6 +42,12 @@ def test_any_bytes_give_the_same_valid_text_however_they_are_split(stream, point
         decode(stream, points, max_event=10)
 
 
+@given(st.lists(noise.map(b"".join) | st.just(b'event: a\ndata: {"type":"a"}\n\n'), max_size=5))
+def test_a_chunk_that_is_one_event_reads_as_it_would_byte_by_byte(chunks):
+    stream = b"".join(chunks)
+    assert decode(stream, itertools.accumulate(map(len, chunks))) == decode(stream, range(len(stream)))
+
+
 def test_a_bom_several_data_lines_and_a_missing_last_blank_line():
     (event,) = sse.decode(b'\xef\xbb\xbfdata:{"a":1,\ndata: "type":"late"}')
     assert (event.type, event.data) == ("late", b'{"a":1,\n"type":"late"}')

@@ -1,6 +1,7 @@
 """Server-sent events. Only CR and LF end a line: U+2028 and U+0085 are text."""
 
 import codecs
+import re
 from collections.abc import Iterable
 
 from mitmcodex.protocol import errors
@@ -9,6 +10,7 @@ from mitmcodex.protocol.limits import Limits
 
 HEADERS = {"content-type": "text/event-stream"}
 _DATA = (b"data:", codecs.BOM_UTF8 + b"data:")
+_ONE_EVENT = re.compile(rb'(?:event: [\w.]+\n)?data: (\{"type":"([\w.]+)"[ -~]{0,1000}+)\n\n').fullmatch
 
 
 class Decoder:
@@ -22,6 +24,9 @@ class Decoder:
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[Event]:
+        if not (self._unfinished_line or self._data or self._after_cr) and len(chunk) <= self._max_event:
+            if match := _ONE_EVENT(chunk):  # how nearly every token arrives
+                return [Event(match[2].decode(), match[1])]
         if not chunk:
             return []
         if self._after_cr:

@@ -11,6 +11,7 @@ answer. Either way the other idle connections took the same path, so none of the
 import asyncio
 import base64
 import contextlib
+import ipaddress
 import socket
 import ssl
 import time
@@ -34,6 +35,8 @@ from mitmcodex.upstream import faults
 CONNECT_TIMEOUT = 10.0
 PATIENCE = 10.0
 """The least time, in seconds, that a connection which sat idle gets to begin its answer."""
+_DIRECT_PATIENCE = 60.0
+"""The same with nothing in between. The kernel is then the better judge, and a slow backend is the likelier cause."""
 _SLOWEST_UPLINK = 32_000
 """Bytes a second. The kernel takes an upload long before the backend has it."""
 _IDLE_LIMIT = 30.0
@@ -47,14 +50,14 @@ class _Wait:
 
     deadline: asyncio.Timeout
     timeout: float
-    patience: float
+    size: int | None
+    """Of the upload. None if even a live backend may be silent for long."""
     started: float = 0.0
     is_suspect: bool = False
 
-    def start(self, is_reused: bool) -> None:
-        self.started, self.is_suspect = time.monotonic(), is_reused and self.patience < self.timeout
-        seconds = self.patience if self.is_suspect else self.timeout
-        self.deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+    def start(self, patience: float) -> None:
+        self.started, self.is_suspect = time.monotonic(), patience < self.timeout
+        self.deadline.reschedule(asyncio.get_running_loop().time() + min(patience, self.timeout))
 
 
 _wait: ContextVar[_Wait | None] = ContextVar("wait", default=None)
@@ -80,10 +83,8 @@ class Connections(httpx.AsyncBaseTransport):
         self._pool = self._pool or self.session()
         host, timeout = request.url.host, request.extensions["timeout"]["read"]
         headers = dict(request.headers.multi_items())
-        size = int(headers.get("content-length", 0))
-        wait = _Wait(
-            asyncio.timeout(None), timeout, self.patience(size) if request.extensions["is_prompt"] else timeout
-        )
+        size = int(headers.get("content-length", 0)) if request.extensions["is_prompt"] else None
+        wait = _Wait(asyncio.timeout(None), timeout, size)
         body = request.read() if isinstance(request.stream, httpx.ByteStream) else request.stream
         token = _wait.set(wait)
         try:
@@ -127,9 +128,10 @@ class Connections(httpx.AsyncBaseTransport):
     def note_fault(self) -> None:
         self.last_fault = time.monotonic()
 
-    def patience(self, size: int) -> float:
+    def patience(self, size: int, peer: tuple[str, int] | None) -> float:
         """For an answer to `size` bytes on a connection that sat idle. A backend that has been slow gets longer."""
-        return max(PATIENCE, 3 * self._slowest_answer) + size / _SLOWEST_UPLINK
+        is_direct = peer and not self._via and _is_public(peer[0])
+        return max(_DIRECT_PATIENCE if is_direct else PATIENCE, 3 * self._slowest_answer) + size / _SLOWEST_UPLINK
 
     def note_answer(self, seconds: float) -> None:
         self._slowest_answer = max(seconds, 0.9 * self._slowest_answer)
@@ -159,7 +161,10 @@ class Connections(httpx.AsyncBaseTransport):
         elif first_use < self.last_fault:
             return False
         if wait := _wait.get():
-            wait.start(is_reused=first_use is not None)
+            if first_use is None or wait.size is None or connection.transport is None:
+                wait.start(wait.timeout)
+            else:
+                wait.start(self.patience(wait.size, connection.transport.get_extra_info("peername")))
         return True
 
     def explain(self, cause: Exception, url: URL) -> errors.Failure:
@@ -224,6 +229,11 @@ class _Direct(aiohttp.TCPConnector):
 
 class _Socks(_Direct, aiohttp_socks.ProxyConnector):
     """The proxy resolves names."""
+
+
+@lru_cache(maxsize=64)
+def _is_public(address: str) -> bool:
+    return ipaddress.ip_address(address).is_global
 
 
 def _ask_for_probes(connection: Connection) -> None:

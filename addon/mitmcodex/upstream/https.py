@@ -72,7 +72,7 @@ class Https:
             request.route.method,
             url,
             headers=[(name.encode(), value.encode(errors="replace")) for name, value in given.items()],
-            stream=_Slices(body) if len(body) > _SLICE else httpx.ByteStream(body),
+            stream=_Slices(body) if len(body) > 2 * _SLICE else httpx.ByteStream(body),
             extensions={"timeout": {"read": self.timeout}, "is_prompt": is_prompt},
         )
         response = await self.transport.handle_async_request(outgoing)

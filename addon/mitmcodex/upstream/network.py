@@ -2,6 +2,7 @@
 
 import logging
 import ssl
+import sys
 from functools import cached_property
 from pathlib import Path
 
@@ -29,7 +30,7 @@ class Network:
     @cached_property
     def ssl_context(self) -> ssl.SSLContext:
         """Trusts the system's CAs, public ones and `ca_file`. Raises `OSError` for a file that cannot be used."""
-        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context = _system_context()
         context.load_verify_locations(certifi.where())  # a container may have no store
         if self.ca_file:
             context.load_verify_locations(cadata=_certificates(Path(self.ca_file).expanduser().read_bytes()))
@@ -41,6 +42,17 @@ class Network:
     def blocking_client(self) -> httpx.Client:
         timeout = httpx.Timeout(30, connect=CONNECT_TIMEOUT)
         return httpx.Client(verify=self.ssl_context, proxy=self.proxy, timeout=timeout, trust_env=False)
+
+
+def _system_context() -> ssl.SSLContext:
+    if sys.platform in ("darwin", "win32"):
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # Here truststore would read the whole store again for each connection, while every stream waits 26 ms.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.load_default_certs()
+    context.load_verify_locations(capath="/etc/ssl/certs")  # the defaults of conda's Python are its own
+    return context
 
 
 def _certificates(saved: bytes) -> str | bytes:

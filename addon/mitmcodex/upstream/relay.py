@@ -147,7 +147,8 @@ class Relay:
 
     async def _exchange(self, link: Link, request: Request, frame: bytes, host: str) -> AsyncGenerator[list[Event]]:
         reply, connections, timeout = AssembledReply(), self._connections, self.https.timeout
-        patience = min(timeout, connections.patience(len(frame))) if self._held else timeout
+        peer = link.socket.get_extra_info("peername")
+        patience = min(timeout, connections.patience(len(frame), peer)) if self._held else timeout
         started, is_suspect = time.monotonic(), patience < timeout
         self._held = held = None
         try:

@@ -55,8 +55,11 @@ def test_backend_failures_end_the_turn_and_leave_the_history_alone(client, backe
 def test_a_failed_response_is_passed_on_as_it_is(client, backend):
     reply = Reply.failed("some_new_policy")
     backend.script(reply, reply)
-    for exchange in (client.ask("hi"), client.post([user("hi")])):
-        assert (exchange.status, exchange.types[0], exchange.last) == (200, "response.created", reply.events[0])
+    on_socket = client.ask("hi")
+    assert on_socket.types[0] == "codex.rate_limits"
+    for exchange in (on_socket, client.post([user("hi")])):
+        passed = [kind for kind in exchange.types if kind != "codex.rate_limits"]
+        assert (exchange.status, passed[0], exchange.last) == (200, "response.created", reply.events[0])
 
 
 def test_a_post_fails_with_a_status_before_output_and_with_an_event_after(client, backend):

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import ctypes
 import socket
 import struct
 import threading
@@ -11,6 +12,7 @@ import attrs
 from yarl import URL
 
 PASSWORD = "s3cr@t/pass"
+_SO_ATTACH_FILTER = 26
 
 
 @attrs.define(eq=False)
@@ -68,6 +70,13 @@ class Router:
         """What is next sent on a connection that is now open gets a "reset", or "silence"."""
         for tunnel in list(self.tunnels):
             tunnel.forgotten = how
+
+    def drop_packets(self):
+        """Connections that are now open acknowledge nothing more. It takes a socket filter, which is Linux's."""
+        drop_all = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))
+        for tunnel in list(self.tunnels):
+            program = struct.pack("HP", 1, ctypes.addressof(drop_all))
+            tunnel.near.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
 
     def _bind(self, port):
         bound = socket.socket()

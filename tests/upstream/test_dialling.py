@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import sys
 
 import pytest
 
@@ -131,6 +132,17 @@ async def test_silence_after_the_first_event_is_no_dead_connection(upstream, bac
     backend.script(thinking := Reply(pause_after=1))
     asyncio.get_running_loop().call_later(1.2, thinking.resume.set)
     assert await outcome(asked) == "answered"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="dropping packets needs Linux")
+async def test_the_kernel_finds_a_path_that_dies_in_mid_response(upstream, backend, monkeypatch):
+    monkeypatch.setattr(connections, "_PROBES", {"TCP_KEEPIDLE": 1, "TCP_KEEPINTVL": 1, "TCP_USER_TIMEOUT": 1000})
+    backend.script(thinking := Reply(pause_after=3))
+    with Router(backend) as router:
+        asking = asyncio.create_task(outcome(upstream(router.options)))
+        assert await asyncio.to_thread(thinking.paused.wait, 20)
+        router.drop_packets()
+        assert "broke" in await asyncio.wait_for(asking, 30)
 
 
 @pytest.mark.parametrize("way", ["relay"], indirect=True)

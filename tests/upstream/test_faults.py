@@ -72,6 +72,20 @@ def test_a_waiting_client_is_kept_alive_until_the_time_runs_out(start_proxy, con
     assert waits(proxy) == 1
 
 
+def test_a_token_that_expires_in_an_outage_neither_fails_nor_pays(start_proxy, connect, backend, router, mode):
+    proxy = start_proxy(**router.options, codex_websockets=mode, codex_reconnect=900)
+    proxy.add_account(account := backend.account("a", token_lifetime=-1), priority=1)
+    proxy.add_account(backend.account("key", api_key=True), allow_paid=True)
+    account.token_lifetime = 3600
+    router.down()
+    with ThreadPoolExecutor() as threads:
+        answer = threads.submit(ask, connect(proxy), mode)
+        proxy.wait_for("Waiting for it")
+        router.up()
+        assert answer.result().text == "You said: hi"
+    assert backend.turns[-1].account == "a"
+
+
 def test_forgotten_connections_cost_one_failure_at_most(start_proxy, connect, backend, router, mode, tmp_path):
     hasty = "from mitmcodex.upstream import connections, link\nconnections.PATIENCE = link._PONG_TIMEOUT = 1"
     proxy = start_proxy(*write_addon(tmp_path, hasty), **router.options, codex_websockets=mode)

@@ -1,5 +1,6 @@
 """The benchmark still runs, and still notices a target that fails. No speed is asserted here."""
 
+import re
 import subprocess
 import sys
 
@@ -33,6 +34,16 @@ def test_the_compared_workloads_run():
     assert "× direct, whole body POSTed: bar 2" in done.stdout
 
 
+def test_the_uplink_is_slow_and_the_upload_small():
+    """The time has only a lower bound, which load cannot fail."""
+    done = bench("uplink", "-t", "mitmcodex")
+    assert done.returncode == 0, done.stderr
+    rows = [line.split() for line in done.stdout.splitlines() if line.startswith("mitmcodex ")]
+    (milliseconds, _, bridged), (_, _, relayed) = ([float(cell.replace(",", "")) for cell in row[1:4]] for row in rows)
+    assert milliseconds > bridged * 8 / 20 and relayed < 2 < bridged < 400
+    assert re.search(r"upload is .*: bar 1.15 met", done.stdout)
+
+
 def test_a_scale_workload_can_be_profiled(tmp_path):
     done = bench("slow-reader", "--profile", str(tmp_path / "out.prof"))
     assert done.returncode == 0, done.stderr
@@ -41,9 +52,9 @@ def test_a_scale_workload_can_be_profiled(tmp_path):
 
 
 def test_the_workloads_that_lean_on_other_parts_run():
-    done = bench("slow-plugin", "plugins", "list-turns", "replay")
+    done = bench("slow-plugin", "plugins", "list-turns", "replay", "recordings")
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("─\n") == 4
+    assert done.stdout.count("─\n") == 8
 
 
 def test_a_target_that_refuses_turns_gets_no_figure():

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import sys
 
 import pytest
 
@@ -133,6 +134,17 @@ async def test_silence_after_the_first_event_is_no_dead_connection(upstream, bac
     assert await outcome(asked) == "answered"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="dropping packets needs Linux")
+async def test_the_kernel_finds_a_path_that_dies_in_mid_response(upstream, backend, monkeypatch):
+    monkeypatch.setattr(connections, "_PROBES", {"TCP_KEEPIDLE": 1, "TCP_KEEPINTVL": 1, "TCP_USER_TIMEOUT": 1000})
+    backend.script(thinking := Reply(pause_after=3))
+    with Router(backend) as router:
+        asking = asyncio.create_task(outcome(upstream(router.options)))
+        assert await asyncio.to_thread(thinking.paused.wait, 20)
+        router.drop_packets()
+        assert "broke" in await asyncio.wait_for(asking, 30)
+
+
 @pytest.mark.parametrize("way", ["relay"], indirect=True)
 async def test_an_idle_link_that_died_is_replaced_unseen(upstream, backend, monkeypatch):
     monkeypatch.setattr(relay, "_TRUSTED_IDLE", 0)
@@ -182,3 +194,13 @@ async def test_only_a_chatgpt_turn_is_compressed(upstream, backend):
     await (await asked.fetch(search, Credentials())).read(100)
     assert [request.headers.get("content-encoding") for request in backend.requests] == ["zstd", None, None]
     assert backend.turns[0].raw == TURN.body
+
+
+def test_patience_grows_with_the_upload_a_slow_backend_and_a_direct_path():
+    """These addresses are only compared."""
+    direct, proxied = Network().transport(), Network("socks5://127.0.0.1:9").transport()
+    public, local = ("2001:1::1", 443), ("127.0.0.1", 443)
+    assert [direct.patience(0, local), direct.patience(0, public), proxied.patience(0, public)] == [10, 60, 10]
+    assert direct.patience(320_000, local) == 20
+    direct.note_answer(8)
+    assert direct.patience(0, local) == 24

@@ -1,0 +1,43 @@
+"""One line of a rollout, in the shape of any Codex version."""
+
+from datetime import datetime
+
+import msgspec
+
+from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.jsontext import as_text
+
+_LATEST_TIME = 2**35
+
+
+class Line(msgspec.Struct):
+    type: str = ""
+    timestamp: str = ""
+    ordinal: int = 0
+    payload: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
+
+    @property
+    def at(self) -> float:
+        """In Unix seconds, or 0."""
+        try:
+            seconds = datetime.fromisoformat(self.timestamp).timestamp()
+        except (ValueError, OverflowError):
+            return 0.0
+        return seconds if 0 <= seconds < _LATEST_TIME else 0.0
+
+
+_LINE = msgspec.json.Decoder(Line)
+
+
+def decoded(text: bytes) -> Line | None:
+    """None unless it is a JSON object."""
+    try:
+        line = _LINE.decode(text)
+    except (ValueError, msgspec.DecodeError, RecursionError):  # a lone surrogate, or a key with a new meaning
+        if not (data := jsontext.peek(text)):
+            return None
+        payload = msgspec.Raw(jsontext.members(text).get("payload", b"{}"))
+        line = Line(as_text(data.get("type")), as_text(data.get("timestamp")), payload=payload)
+    if not line.payload and (line.type or line.timestamp):  # the first versions wrote payloads bare
+        return Line("response_item" if line.type else "session_meta", line.timestamp, payload=msgspec.Raw(text))
+    return line

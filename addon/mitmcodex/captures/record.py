@@ -8,11 +8,17 @@ from mitmcodex.captures.bodies import SplitBody
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.protocol import sse
+from mitmcodex.protocol import events, sse
 from mitmcodex.protocol.events import ERROR, FAILED, Event
 from mitmcodex.protocol.headers import Headers
+from mitmcodex.protocol.items import Items
+from mitmcodex.protocol.quota import Quota
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
+from mitmcodex.protocol.text import one_line
+
+type QuotaUsed = dict[str, dict[str, float]]
+"""The percentage used, by limit and by window."""
 
 
 class CaptureError(Exception):
@@ -31,13 +37,16 @@ class CapturedTurn:
     status: int | None
     """None if no response had begun."""
     response_headers: Headers = attrs.field(factory=dict)
-    _response_body: bytes | list[Event] = b""
+    _response_body: bytes | list[Event] | Items = b""
+    """A tuple has just the finished items, and stands for their `plain_events`."""
+    _noted_quota: QuotaUsed | None = None
     url: str = ""
     """Where it was sent, if that is known."""
     rebuilt: bool = False
     """True for a socket turn in a stock capture, whose `body` the reader has rebuilt from the frames."""
     resent: bool = False
     """True if the user had mitmproxy send it again. No client saw the answer."""
+    from_rollout: bool = False
 
     @property
     def body(self) -> bytes:
@@ -57,7 +66,7 @@ class CapturedTurn:
     @cached_property
     def response_body(self) -> bytes:
         """With status 200, the backend's events as SSE, and then the proxy's own ending if it made one."""
-        return self._response_body if isinstance(self._response_body, bytes) else sse.encode(self._response_body)
+        return self._response_body if isinstance(self._response_body, bytes) else sse.encode(self.events)
 
     @property
     def is_streamed(self) -> bool:
@@ -92,11 +101,37 @@ class CapturedTurn:
     def events(self) -> list[Event]:
         if isinstance(self._response_body, list):
             return self._response_body
+        if isinstance(self._response_body, tuple):
+            return plain_events(self.meta.response_id, self.meta, self._response_body)
         return sse.decode(self._response_body) if self.status == 200 else []
 
     @cached_property
     def reply(self) -> AssembledReply:
         return AssembledReply.of(self.events)
+
+    @property
+    def quota(self) -> QuotaUsed:
+        """On a backend's socket it comes as events."""
+        if self._noted_quota is not None:
+            return self._noted_quota
+        quotas = Quota.all_in(self.response_headers) or [
+            Quota.from_event(event) for event in self.events if event.type == events.RATE_LIMITS
+        ]
+        return {one_line(each.limit): {window.label: window.used_percent for window in each.windows} for each in quotas}
+
+
+def plain_events(response_id: str, meta: TurnMetadata, output: Items) -> list[Event]:
+    created, completed = events.empty_response(response_id)
+    if used := meta.usage:
+        usage = {
+            "input_tokens": used.input,
+            "input_tokens_details": {"cached_tokens": used.cached},
+            "output_tokens": used.output,
+            "output_tokens_details": {"reasoning_tokens": used.reasoning},
+            "total_tokens": used.input + used.output,
+        }
+        completed = Event.make(events.COMPLETED, response=completed.json()["response"] | {"usage": usage})
+    return [created, *(events.item_done(index, item.raw) for index, item in enumerate(output)), completed]
 
 
 def recorded_response(turn: Turn) -> tuple[int, Headers, bytes]:

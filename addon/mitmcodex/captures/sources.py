@@ -21,6 +21,7 @@ from typing import BinaryIO, Literal, Protocol, cast
 from mitmcodex.captures.metadata import Unreadable
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.captures.recording import reader
+from mitmcodex.captures.rollouts import files as rollouts
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.text import counted, printable, size_text
 
@@ -29,6 +30,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+type Format = Literal["flows", "recording", "rollout"]
 type Progress = Callable[[int, int], None]
 """Gets the bytes that have been read, and the file's size."""
 
@@ -47,24 +49,41 @@ _OTHER_FORMATS = {
 }
 
 
+class NoTurns(CaptureError):
+    """The file is sound, and nothing has happened in it yet."""
+
+
 class Source(Protocol):
     def __call__(self, file: BinaryIO, progress: Progress, /) -> Iterator[CapturedTurn]:
         """Turns and sibling calls in the file's order. Raises `Unreadable` after yielding what could be read."""
 
 
 def read(
-    path: Path, flows: Source, progress: Progress = lambda done, size: None, *, contents: bool = True
+    path: Path,
+    flows: Source,
+    progress: Progress = lambda done, size: None,
+    *,
+    contents: bool = True,
+    wire: bool = True,
 ) -> Iterator[CapturedTurn]:
     """Raises `CaptureError` after yielding what could be read. A file with no turn in it is an error too.
 
     `flows` reads flow files. It is passed in because it needs mitmproxy. Without `contents`, a source may leave out
-    headers and bodies, which makes totals quick.
+    headers and bodies, which makes totals quick. Without `wire`, it keeps the request's body and the finished items.
+    A folder stands for the rollouts in it.
     """
-    turns, recordings = 0, functools.partial(reader.read, contents=contents)
+    if path.is_dir():
+        yield from _read_folder(path, flows, progress)
+        return
+    sources: dict[Format, Source] = {
+        "flows": flows,
+        "recording": functools.partial(reader.read, contents=contents, wire=wire),
+        "rollout": functools.partial(rollouts.read, path=path, opened=opened),
+    }
+    turns = 0
     try:
         with opened(path) as file:
-            source: Source = flows if is_flow_file(_checked_head(file)) else recordings
-            for record in source(file, progress):
+            for record in sources[found := _format(file)](file, progress):
                 turns += record.meta.kind == "turn"
                 yield record
     except OSError as error:
@@ -74,18 +93,35 @@ def read(
     else:
         if turns:
             return
-        reason = "it has no turn. Check that Codex goes through the proxy"
+        advice = "The model has not answered yet" if found == "rollout" else "Check that Codex goes through the proxy"
+        raise NoTurns(printable(f"Cannot read {path}: it has no turn. {advice}."))
     salvaged = f" {counted(turns, 'turn')} before that could be read." if turns else ""
     raise CaptureError(printable(f"Cannot read {path}: {reason}.{salvaged}"))
 
 
-def format_of(path: Path) -> Literal["flows", "recording"] | None:
+def _read_folder(folder: Path, flows: Source, progress: Progress) -> Iterator[CapturedTurn]:
+    """One damaged file does not hide the others."""
+    problems, has_turns = [], False
+    for path in rollouts.under(folder):
+        try:
+            with contextlib.suppress(NoTurns):
+                for record in read(path, flows, progress):
+                    has_turns = True
+                    yield record
+        except CaptureError as error:
+            problems.append(error)
+    if problems:
+        raise problems[0]
+    if not has_turns:
+        raise NoTurns(printable(f"Cannot read {folder}: it is a directory, and has no rollout of Codex's with a turn."))
+
+
+def format_of(path: Path) -> Format | None:
     """None for anything else. A pipe is not read."""
     with contextlib.suppress(OSError, Unreadable, *_BAD_PACKING):
         if path.is_file():
             with path.open("rb") as file:
-                head = _checked_head(_decoder(file) or file)
-            return "flows" if is_flow_file(head) else "recording"
+                return _format(_decoder(file) or file)
     return None
 
 
@@ -137,8 +173,12 @@ def _unpack(packed: BinaryIO, plain: BinaryIO, limit: int) -> str | None:
     return None
 
 
-def _checked_head(file: BinaryIO) -> bytes:
+def _format(file: BinaryIO) -> Format:
     head = file.read(_HEAD)
-    if not (is_flow_file(head) or reader.is_recording(head)):
-        raise Unreadable(next(reason for start, reason in _OTHER_FORMATS.items() if start.match(head)))
-    return head
+    if is_flow_file(head):
+        return "flows"
+    if rollouts.is_rollout(head):
+        return "rollout"
+    if reader.is_recording(head):
+        return "recording"
+    raise Unreadable(next(reason for start, reason in _OTHER_FORMATS.items() if start.match(head)))

@@ -12,6 +12,7 @@ import click
 
 from mitmcodex.captures import history, sources
 from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.captures.rollouts.files import LIMITS as ROLLOUT_LIMITS
 from mitmcodex.cli.output import BadInput, console
 from mitmcodex.protocol.text import counted, one_line
 
@@ -37,7 +38,7 @@ def history_folder() -> Path:
 
 
 def read(
-    path: Path, progress: sources.Progress = lambda done, size: None, *, contents: bool = True
+    path: Path, progress: sources.Progress = lambda done, size: None, *, contents: bool = True, wire: bool = True
 ) -> Iterator[CapturedTurn]:
     """Raises `CaptureError`. Only a flow file loads mitmproxy."""
 
@@ -46,7 +47,7 @@ def read(
 
         return flowfile.records(file, progress)
 
-    return sources.read(path, flows, progress, contents=contents)
+    return sources.read(path, flows, progress, contents=contents, wire=wire)
 
 
 @contextlib.contextmanager
@@ -61,8 +62,10 @@ def records_in(path: Path) -> Iterator[Iterator[CapturedTurn]]:
     def turns() -> Generator[CapturedTurn]:
         has_turns = False
         try:
-            with _printing_afterwards(), _bar(path) as progress:
+            with _printing_afterwards(), progress_bar(path) as progress:
                 for record in read(path, progress):
+                    if record.from_rollout and not has_turns:
+                        click.echo(ROLLOUT_LIMITS, err=True)
                     has_turns |= record.meta.kind == "turn"
                     yield record
         except CaptureError as error:
@@ -122,7 +125,7 @@ def _printing_afterwards() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _bar(path: Path) -> Iterator[sources.Progress]:
+def progress_bar(path: Path) -> Iterator[sources.Progress]:
     if not sys.stderr.isatty():
         yield lambda done, size: None
         return

@@ -70,6 +70,7 @@ class Line(msgspec.Struct):
     response_headers: Raw = ABSENT
     events: list[Raw] | UnsetType = UNSET
     body: Raw = ABSENT
+    quota: Raw = ABSENT
 
 
 def reference(name: str) -> bytes:

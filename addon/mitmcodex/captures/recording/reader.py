@@ -14,13 +14,13 @@ import msgspec
 
 from mitmcodex.captures.bodies import SplitBody
 from mitmcodex.captures.metadata import TurnMetadata, Unreadable
-from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.record import CapturedTurn, QuotaUsed, plain_events
 from mitmcodex.captures.recording import lines
 from mitmcodex.captures.recording.deltas import Run
 from mitmcodex.captures.recording.histories import Histories, History
 from mitmcodex.captures.recording.lines import BadLine, Line
 from mitmcodex.captures.recording.names import Names, quoted, too_large
-from mitmcodex.protocol import events, jsontext, sse
+from mitmcodex.protocol import jsontext, sse
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.items import Items, first_unanswered
 from mitmcodex.protocol.routes import Route
@@ -30,8 +30,9 @@ _LINE = msgspec.json.Decoder(Line)
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _RUN = msgspec.json.Decoder(Run)
 _FACTS = frozenset(attrs.fields_dict(TurnMetadata)) - {"version", "frame", "client_headers"}
-_KEYS = _FACTS | {field.encode_name for field in msgspec.structs.fields(Line)} | {"account", "quota"}
+_KEYS = _FACTS | {field.encode_name for field in msgspec.structs.fields(Line)} | {"account"}
 _TEXT_FACTS = ("thread", "model", "target", "error_code", "error_message", "response_id")
+_NAMING_FACTS = ("thread_name", "thread_kind", "parent_thread", "answered_by")
 _STARTS_AS_RECORDING = re.compile(rb'(\xef\xbb\xbf|\s)*\{[^\n]*?"(mitmcodex|item|turn)"\s*:').match
 _HAS_HEADER = re.compile(rb'"mitmcodex"\s*:\s*"recording"').search
 _LATEST_TIME = 2**35
@@ -43,8 +44,10 @@ def is_recording(head: bytes) -> bool:
     return bool(_STARTS_AS_RECORDING(head) or _HAS_HEADER(head))
 
 
-def read(file: BinaryIO, progress: Callable[[int, int], None], *, contents: bool = True) -> Iterator[CapturedTurn]:
-    """Raises `Unreadable` at the first bad line. Without `contents`, a turn has only its facts, and no item is read."""
+def read(
+    file: BinaryIO, progress: Callable[[int, int], None], *, contents: bool = True, wire: bool = True
+) -> Iterator[CapturedTurn]:
+    """Raises `Unreadable` at the first bad line. `sources.read` says what the flags leave out."""
     size, offset, section = file.seek(0, os.SEEK_END), 0, None
     for number in itertools.count(1):
         file.seek(offset)
@@ -57,7 +60,7 @@ def read(file: BinaryIO, progress: Callable[[int, int], None], *, contents: bool
             if not (text := data.removeprefix(codecs.BOM_UTF8)).strip():
                 continue
             if text.lstrip().startswith(b"{") and _is_header(text):
-                section = _Section(Histories(Names(file)), contents)
+                section = _Section(Histories(Names(file)), contents, wire)
             elif text.strip() == b"{":
                 raise BadLine("it opens an object that goes on below. Put each on one line, as `jq -c .` does")
             elif section is None:
@@ -97,6 +100,7 @@ class _Section:
 
     histories: Histories
     contents: bool
+    wire: bool
     _counts: Counter[str] = attrs.field(factory=Counter)
 
     @property
@@ -128,6 +132,17 @@ class _Section:
         given, output = self.histories.take(line)
         usual = jsontext.dumps({"model": facts.get("model", ""), "stream": True})
         body = _split(self.names.document(line.request) if line.request else usual, given, line.separator)
+        if not self.wire:
+            return CapturedTurn(
+                meta=self._metadata(facts, line, given.items, output.items),
+                started_at=line.at,
+                method=line.method,
+                body=body,
+                status=line.status,
+                response_body=output.items,
+                noted_quota=msgspec.json.decode(line.quota, type=QuotaUsed) if line.quota else {},
+                resent=line.resent,
+            )
         frame = None
         if line.frame:
             own = self.histories.listed(line.frame.adds, given)
@@ -165,7 +180,7 @@ class _Section:
             "new_items": 0 if "new_items" in facts else len(items) - first_unanswered(items),
             "delivered_items": len(output),
         }
-        for key in _TEXT_FACTS:
+        for key in _TEXT_FACTS + _NAMING_FACTS:
             if isinstance(facts.get(key), str):
                 facts[key] = printable(facts[key])
         meta = msgspec.convert(usual | facts, TurnMetadata, builtin_types=(bytes,))
@@ -183,7 +198,7 @@ class _Section:
         if line.status != 200:
             return b""
         if line.events is msgspec.UNSET:
-            return _plain_events(meta.response_id or f"resp_{line.turn}", meta, output)
+            return plain_events(meta.response_id or f"resp_{line.turn}", meta, output)
         stream = []
         for part in map(bytes, line.events):
             is_run = part.startswith(b"{") and b'"deltas"' in part and "deltas" in _MEMBERS.decode(part)
@@ -212,17 +227,3 @@ def _split(template: bytes, given: History, separator: str) -> SplitBody:
         template = jsontext.join_members(jsontext.members(template) | {"input": b"[%b]" % lines.ITEMS})
     head, _, tail = template.partition(lines.ITEMS)
     return SplitBody(head, given.items, tail, separator.encode(), given.size)
-
-
-def _plain_events(response_id: str, meta: TurnMetadata, output: Items) -> list[Event]:
-    created, completed = events.empty_response(response_id)
-    if used := meta.usage:
-        usage = {
-            "input_tokens": used.input,
-            "input_tokens_details": {"cached_tokens": used.cached},
-            "output_tokens": used.output,
-            "output_tokens_details": {"reasoning_tokens": used.reasoning},
-            "total_tokens": used.input + used.output,
-        }
-        completed = Event.make(events.COMPLETED, response=completed.json()["response"] | {"usage": usage})
-    return [created, *(events.item_done(index, item.raw) for index, item in enumerate(output)), completed]

@@ -20,10 +20,9 @@ from mitmcodex.conversation.reply import item_in
 from mitmcodex.protocol import events, jsontext
 from mitmcodex.protocol.headers import Headers
 from mitmcodex.protocol.items import Item, Items
-from mitmcodex.protocol.quota import Quota
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
-from mitmcodex.protocol.text import one_line, size_text
+from mitmcodex.protocol.text import size_text
 
 _THREADS = 256
 _SHARED_TEXTS = 16
@@ -180,21 +179,13 @@ def _facts(turn: CapturedTurn) -> dict[str, Any]:
             facts[key] = [{k: v for k, v in each.items() if v or k not in _OPTIONAL_TEXTS} for each in listed]
     optional = {
         "account": turn.meta.account,
-        "quota": _quota(turn),
+        "quota": turn.quota,
         "method": turn.method != "POST" and turn.method,
         "url": turn.url,
         "rebuilt": turn.rebuilt,
         "resent": turn.resent,
     }
     return facts | {key: value for key, value in optional.items() if value}
-
-
-def _quota(turn: CapturedTurn) -> dict[str, dict[str, float]]:
-    """The percentage used, by limit and by window. On a backend's socket it comes as events."""
-    quotas = Quota.all_in(turn.response_headers) or [
-        Quota.from_event(event) for event in turn.events if event.type == events.RATE_LIMITS
-    ]
-    return {one_line(quota.limit): {window.label: window.used_percent for window in quota.windows} for quota in quotas}
 
 
 def _split_frame(frame: bytes, new: Items) -> SplitBody:

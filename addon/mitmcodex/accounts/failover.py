@@ -69,7 +69,7 @@ class Failover[T: (Answer, Download)]:
                     if (kind := refusals.kind_of(failure)) is Kind.REQUEST:
                         raise
                     self._note_refusal(account, kind, failure)
-        if not self._may_pay():  # it may be a limit in new words, and then the next turn should know
+        if self.turn.sent.route.is_turn and not self._may_pay():  # if it is a limit in new words, the next turn knows
             self.quota.check(a for a in self.accounts() if a.name in self._refusals and a.name not in self._checks)
         raise self._giving_up()
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import select
 import shutil
 import signal
 import socket
@@ -141,13 +142,16 @@ def test_a_token_server_that_cannot_be_reached_is_waited_for(start_proxy, connec
         closed.bind(("127.0.0.1", 0))
         port = closed.getsockname()[1]
     url = f"http://127.0.0.1:{port}/oauth/token"
-    impatient, patient = start_proxy(codex_token_url=url, codex_reconnect=1), start_proxy(codex_token_url=url)
+    impatient, patient = (start_proxy(codex_token_url=url, codex_reconnect=wait) for wait in (1, 60))
     patient.add_account(backend.account("a", token_lifetime=-1))
     patient.add_account(backend.account("key", api_key=True), allow_paid=True)
     (client := connect(patient)).start([user("hi")])
     assert connect(impatient).ask("hi").error["code"] == "upstream_unreachable"
     patient.wait_for("Could not refresh a")
-    with socket.create_server(("127.0.0.1", port)) as server, server.accept()[0] as connection:
+    with socket.create_server(("127.0.0.1", port)) as server:
+        assert select.select([server], [], [], 20)[0], patient.output
+        connection = server.accept()[0]
+    with connection:
         body = json.dumps(backend.accounts[-2].issue_tokens()).encode()
         connection.sendall(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
         assert (client.finish().error, tries(backend)) == (None, [("a", 200)])

@@ -129,6 +129,10 @@ class CodexAddon:
                 say(line)
             process.at_exit()
 
+    async def aclose(self) -> None:
+        self._pool.store.close()
+        await self._opened.aclose()
+
     def _apply(self, settings: Settings, reloads_plugins: bool) -> None:
         transport = self._transport(settings.network)
         https = Https(transport, settings.backends, settings.limits, settings.timeout, settings.reconnect)
@@ -173,5 +177,4 @@ class CodexAddon:
         """Waits to be cancelled with every other task. The `done` hook cannot await, and also runs on a reload."""
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.Event().wait()
-        self._pool.store.close()
-        await self._opened.aclose()
+        await self.aclose()

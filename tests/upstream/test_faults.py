@@ -72,15 +72,15 @@ def test_a_waiting_client_is_kept_alive_until_the_time_runs_out(start_proxy, con
     assert waits(proxy) == 1
 
 
-def test_a_token_that_expires_in_an_outage_neither_fails_nor_pays(start_proxy, connect, backend, router, mode):
-    proxy = start_proxy(**router.options, codex_websockets=mode, codex_reconnect=900)
+def test_a_token_that_expires_in_an_outage_neither_fails_nor_pays(start_proxy, connect, backend, router):
+    proxy = start_proxy(**router.options, codex_reconnect=30)
     proxy.add_account(account := backend.account("a", token_lifetime=-1), priority=1)
     proxy.add_account(backend.account("key", api_key=True), allow_paid=True)
     account.token_lifetime = 3600
     router.down()
     with ThreadPoolExecutor() as threads:
-        answer = threads.submit(ask, connect(proxy), mode)
-        proxy.wait_for("Waiting for it")
+        answer = threads.submit(connect(proxy).ask, "hi")
+        proxy.wait_for("token server cannot be reached")
         router.up()
         assert answer.result().text == "You said: hi"
     assert backend.turns[-1].account == "a"

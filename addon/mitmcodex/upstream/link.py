@@ -90,10 +90,16 @@ class Link:
         if not self._reader.cancelling():
             self._reader.cancel()
 
+    async def _receive(self) -> Message:
+        try:
+            return await self.socket.receive()
+        except TimeoutError as error:  # the kernel's, which aiohttp takes for its own and raises
+            return aiohttp.WSMessage(WSMsgType.ERROR, error, None)
+
     async def _read(self, session: aiohttp.ClientSession) -> None:
         async with session:
             try:
-                while (message := await self.socket.receive()).type in (WSMsgType.TEXT, WSMsgType.PING, WSMsgType.PONG):
+                while (message := await self._receive()).type in (WSMsgType.TEXT, WSMsgType.PING, WSMsgType.PONG):
                     if message.type is WSMsgType.TEXT:
                         await self.inbox.put(message)
                     elif message.type is WSMsgType.PING:

@@ -14,6 +14,10 @@ WANTED = "MITMCODEX_KEEPS_HISTORY"
 """`run` and `serve` set this variable for their proxy. A bare mitmdump writes nothing unasked."""
 KEEPS, CANNOT_WRITE = "mitmcodex keeps every conversation in ", "mitmcodex cannot write "
 """How the lines start that `run` repeats from its proxy's log."""
+CASSETTE = "mitmcodex cassette: "
+"""How the line starts that says what a record mode has saved."""
+RECORDS_AGAIN = "MITMCODEX_RECORD_COMMAND"
+"""`run` and pytest tell their proxy the command that a miss should print, with `{mode}` in it."""
 LAST = "last"
 
 _NAME = re.compile(r"\d{8}-\d{6}-([0-9a-f]{8})\.jsonl").fullmatch

@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import os
-import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
+from mitmcodex.captures.saving import replacing
 from mitmcodex.protocol.text import printable
 
 if TYPE_CHECKING:  # rich takes longer to import than a small recording takes to list
@@ -65,21 +64,7 @@ def print_json_list(members: Iterable[object]) -> None:
 def saving(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """The file gets its whole new content, or keeps its old one. It keeps its mode too: `mode` is for a new file."""
     try:
-        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
-            with path.open("wb") as file:
-                yield file
-            return
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
-        try:
-            exists = target.exists()
-            with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600 if exists else mode)) as file:
-                yield file
-            if exists:
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(path, mode) as file:
+            yield file
     except OSError as error:
         raise BadInput(printable(f"Cannot write {path}: {error.strerror or error}.")) from None

@@ -1,8 +1,9 @@
-"""The proxy's end of playback: it opens `codex_replay`, dials nothing, and fails at exit after a miss."""
+"""The proxy's end of `codex_replay`: it opens the cassette, saves what was recorded, and fails at exit after a miss."""
 
 import atexit
 import logging
 import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -10,61 +11,91 @@ import attrs
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.proxy import server_hooks
 
+from mitmcodex.captures import history
 from mitmcodex.captures.record import CaptureError
+from mitmcodex.captures.recording import lines
 from mitmcodex.mitm.files import flowfile
 from mitmcodex.mitm.files.places import located
 from mitmcodex.mitm.internals.builtin import is_exiting
 from mitmcodex.mitm.options import PlaybackSettings
 from mitmcodex.mitm.ui.log import say
+from mitmcodex.playback.cassette import Cassette
 from mitmcodex.playback.matching import Matcher
+from mitmcodex.playback.modes import Deck, Take
 from mitmcodex.playback.upstream import Playback, recorded_turns
+from mitmcodex.protocol.text import printable
 
 
 @attrs.define(eq=False)
 class PlaybackAddon:
     name: str = "codex-playback"
-    _playback: Playback | None = None
-    _loaded: tuple[Path, Matcher] | None = None
+    deck: Deck | None = None
+    _loaded: tuple[Path, str, Matcher] | None = None
     _misses: list[str] = attrs.field(factory=list)
+    _has_lost_turns: bool = False
 
-    def follow(self, settings: PlaybackSettings | None) -> Playback | None:
-        """The capture is read again only if it, or the way to match it, has changed."""
-        if settings is None:
-            self._playback = None
-            return None
-        wanted = settings.capture, settings.matcher
-        if self._playback is None or self._loaded != wanted:
-            self._playback, self._loaded = self._open(*wanted), wanted
-        self._playback.paced, self._playback.patience = settings.paced, settings.patience
-        return self._playback
+    def follow(self, settings: PlaybackSettings | None, timeout: float) -> Deck | None:
+        """The cassette is opened again only if it, its mode or the way to match it has changed."""
+        wanted = (settings.capture, settings.mode, settings.matcher) if settings else None
+        if wanted != self._loaded:
+            try:
+                deck = self._open(settings) if settings else None
+            except CaptureError as error:
+                raise OptionsError(printable(f"codex_replay: {error}")) from None
+            self._save()
+            self.deck, self._loaded = deck, wanted
+        if settings and self.deck and (playback := self.deck.playback):
+            playback.speed, playback.patience, playback.timeout = settings.speed, settings.patience, timeout
+        return self.deck
 
     def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
-        if self._playback:  # other hosts, for a client that uses us as its forward proxy
+        if self.deck and not self.deck.take:  # other hosts, for a client that uses us as its forward proxy
             data.server.error = "With codex_replay nothing is dialled."
 
     def done(self) -> None:
-        if self._playback and is_exiting():
-            for line in self._playback.summary(self._misses):
+        if not is_exiting():
+            return
+        if self.deck and self.deck.playback:
+            for line in self.deck.playback.summary(self._misses):
                 say(line, logging.WARNING if self._misses else logging.INFO)
-        if self._misses and is_exiting():
+        self._save()
+        if self._misses or self._has_lost_turns:
             atexit.register(_exit_with_failure)  # exiting here would stop other addons from saving their files
 
-    def _open(self, path: Path, matcher: Matcher) -> Playback:
-        try:
-            playback = Playback(
-                matcher, list(recorded_turns(flowfile.read(located(path)), matcher)), on_miss=self._missed
-            )
-        except CaptureError as error:
-            raise OptionsError(f"codex_replay: {error}") from None
-        if not playback.turns:
-            raise OptionsError(
-                f"codex_replay: {path} holds no turn that a backend answered. Record one with -w or --record."
-            )
-        return playback
+    def _open(self, settings: PlaybackSettings) -> Deck:
+        path, matcher = settings.capture, settings.matcher
+        take = None if settings.mode == "none" else Take(path, settings.mode == "new", Cassette(matcher.strict))
+        if take:
+            take.check()
+            if not (take.adds and path.exists() and path.read_bytes().strip()):
+                return Deck(None, take)
+        elif path.suffix == lines.SUFFIX and not path.exists():
+            raise CaptureError(f"there is no file {path}. To record it: {_command(path, 'once')}")
+        playback = Playback(matcher, list(recorded_turns(flowfile.read(located(path)), matcher)), on_miss=self._missed)
+        if not (playback.turns or take):
+            raise CaptureError(f"{path} holds no turn that a backend answered. Record one with -w or --record.")
+        if path.suffix == lines.SUFFIX:
+            playback.advice = f"To record what is new: {_command(path, 'new')}\nOr record it afresh, with the mode all"
+        return Deck(playback, take)
+
+    def _save(self) -> None:
+        if self.deck and self.deck.take:
+            try:
+                say(printable(history.CASSETTE + self.deck.take.save()))
+            except CaptureError as error:
+                self._has_lost_turns = True
+                say(printable(f"{history.CASSETTE}{error}"), logging.WARNING)
 
     def _missed(self, message: str) -> None:
         self._misses.append(message.partition("\n")[0])
         say(f"mitmcodex: replay miss: {message}", logging.WARNING)
+
+
+def _command(path: Path, mode: str) -> str:
+    """Whoever started the proxy may know the whole command, less the mode."""
+    if start := os.environ.get(history.RECORDS_AGAIN):
+        return start.replace("{mode}", mode, 1)
+    return f"mitmcodex run --set {shlex.quote(f'codex_replay={path}')} --set codex_record_mode={mode} -- COMMAND"
 
 
 def _exit_with_failure() -> None:

@@ -10,6 +10,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import attrs
@@ -21,18 +22,19 @@ from mitmcodex.protocol.request import Request
 from mitmcodex.secrets.fakes import originals, restored
 
 _IDS_OF_ITEM = frozenset({"id", "call_id", "status", PASSTHROUGH})
-_IDS_OF_REQUEST = frozenset({"id", "client_metadata", "prompt_cache_key", "safety_identifier", "stream", "store"})
-_CWD = re.compile(r"<cwd>([^<\n]{2,})</cwd>")
-_TODAY = re.compile(r"<current_date>([^<\n]+)</current_date>")
+IDS_OF_REQUEST = frozenset({"id", "client_metadata", "prompt_cache_key", "safety_identifier", "stream", "store"})
+_OUTPUT = "tool output: "
+CWD = re.compile(r"<cwd>([^<\n]{2,})</cwd>")
+TODAY = re.compile(r"<current_date>([^<\n]+)</current_date>")
 # The model names these again in later calls, so a replayed call must get the live ones.
-_HANDLE = re.compile(
+HANDLE = re.compile(
     r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?P<lead>session[_ ](?:id|ID)\\?\"?:? ?)(?P<number>\d+)"
 )
-_TIMINGS = re.compile(
+TIMINGS = re.compile(
     r"(Wall time:? |Chunk ID: |Original token count: |Duration: |aborted by user after "
     r"|\"(?:wall_time_seconds|duration_seconds|chunk_id|original_token_count|nickname)\": ?)(?:\"[^\"]*\"|[\w.]+)"
 )
-_DATES = re.compile(
+DATES = re.compile(
     r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z| ?[+-]\d\d:?\d\d)?)?"
     r"|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) [A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d(?: [A-Z+\d-]+){0,2} \d{4}"
     r"|\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d\d? \d\d:\d\d\b"
@@ -56,9 +58,9 @@ class Matcher:
 
     def key(self, request: Request, days: tuple[str, ...] = ()) -> MatchKey:
         """`days` stands in for the dates that the request was made on."""
-        contexts = [text for item in request.items if b"<cwd>" in item.raw for text in _contexts(item)]
-        folders = tuple(dict.fromkeys(html.unescape(found) for text in contexts for found in _CWD.findall(text)))
-        days = days or tuple(dict.fromkeys(found for text in contexts for found in _TODAY.findall(text)))
+        places = [text for item in request.items if b"<cwd>" in item.raw for text in contexts(item)]
+        folders = tuple(dict.fromkeys(html.unescape(found) for text in places for found in CWD.findall(text)))
+        days = days or tuple(dict.fromkeys(found for text in places for found in TODAY.findall(text)))
         entries, opening = list(self._settings(request)), not request.get("instructions")
         handles: list[str] = []
         for item in request.items:
@@ -71,7 +73,7 @@ class Matcher:
     def _settings(self, request: Request) -> Iterator[str]:
         if request.opaque:
             yield f"body: {_digest(request.opaque.decode('latin-1'))}"
-        names = sorted(request.fields.keys() - _IDS_OF_REQUEST)
+        names = sorted(request.fields.keys() - IDS_OF_REQUEST)
         if not self.strict:
             names = [] if request.route.is_turn else [n for n in names if n not in ("model", "instructions", "tools")]
             if schema := as_object(request.get("text")).get("format"):
@@ -83,6 +85,35 @@ class Matcher:
         for pattern in self.ignored:
             text = pattern.sub(lambda match: "<ignored>" if match[0] else "", text)
         return text
+
+
+def base_prompt(request: Request) -> str:
+    """The opening developer message, if it stands for `instructions`."""
+    first = next((item for item in request.items[:2] if item.type != "additional_tools"), None)
+    if first is None or first.role != "developer" or request.fields.get("instructions", b"null") not in (b"null", b'""'):
+        return ""
+    return "".join(text_of(part) for source, part in parts_of(first, is_first=True) if source is Source.BUILT_IN)
+
+
+def background(request: Request) -> set[tuple[str, str]]:
+    """The settings and the base prompt, as pairs of words. Two requests are nearer the fewer of them differ."""
+    fields = {name: request.get(name) for name in request.fields.keys() - IDS_OF_REQUEST}
+    fields["instructions"] = fields.get("instructions") or base_prompt(request)
+    return {pair for name, value in fields.items() if value for pair in pairwise([name, *_spelled(value).split()])}
+
+
+def without_open_outputs(recorded: Sequence[str], live: Sequence[str]) -> Sequence[str]:
+    """A call that has no output in the recording takes any, so the live one is left out."""
+    spare = sum(entry.startswith("call ") - entry.startswith(_OUTPUT) for entry in recorded)
+    if spare <= 0:
+        return live
+    kept: list[str] = []
+    for entry in live:
+        if spare and entry.startswith(_OUTPUT) and originals(recorded[len(kept) : len(kept) + 1], [entry]) is None:
+            spare -= 1
+        else:
+            kept.append(entry)
+    return kept
 
 
 @lru_cache(maxsize=8192)  # every turn repeats the items before it
@@ -100,10 +131,10 @@ def _read(
             text = hidden(text, {folder: f"<folder{n + 1 if n else ''}>" for n, folder in enumerate(folders)})
         text = matcher.ignoring(text)
         if not is_prompt:
-            handles += [match["number"] or match[0] for match in _HANDLE.finditer(text)]
-            text = _TIMINGS.sub(r"\1<varies>", _HANDLE.sub(r"\g<lead><id>", text))
+            handles += [match["number"] or match[0] for match in HANDLE.finditer(text)]
+            text = TIMINGS.sub(r"\1<varies>", HANDLE.sub(r"\g<lead><id>", text))
         if not matcher.strict:  # a date in a prompt is part of the question, unless it is the day of the run
-            text = _DATES.sub(hide_today if is_prompt else "<date>", text)
+            text = DATES.sub(hide_today if is_prompt else "<date>", text)
         entries.append(f"{label}: {text}")
     return tuple(entries), tuple(handles)
 
@@ -114,9 +145,9 @@ def _contents(item: Item, opening: bool, strict: bool) -> Iterator[tuple[str, st
     if item.type == "message":
         for source, part in parts_of(item, is_first=opening):
             if strict or source is not Source.BUILT_IN:
-                yield item.role, _text(part), source not in (Source.MODEL, Source.NOTICE)
+                yield item.role, text_of(part), source not in (Source.MODEL, Source.NOTICE)
     elif item.is_tool_output and "output" in data:
-        yield "tool output", "".join(map(_text, as_list(data["output"]) or [data["output"]])), False
+        yield "tool output", "".join(map(text_of, as_list(data["output"]) or [data["output"]])), False
     elif item.is_tool_call:
         yield f"call {item.name or item.type}", item.text, False
     elif item.type == "tool_search_output" and not strict:
@@ -126,7 +157,7 @@ def _contents(item: Item, opening: bool, strict: bool) -> Iterator[tuple[str, st
         yield item.type or "item", _spelled(fields) if data else item.raw.decode(errors="replace"), False
 
 
-def _text(part: object) -> str:
+def text_of(part: object) -> str:
     """A part that is not text is compared by its digest, unless it has fields to read, as a shell's output has."""
     if isinstance(text := part if isinstance(part, str) else as_object(part).get("text"), str):
         return text
@@ -136,8 +167,8 @@ def _text(part: object) -> str:
 
 
 @lru_cache(maxsize=256)
-def _contexts(item: Item) -> list[str]:
-    texts = [_text(part) for _, part in parts_of(item)] if item.role in ("user", "developer") else ()
+def contexts(item: Item) -> list[str]:
+    texts = [text_of(part) for _, part in parts_of(item)] if item.role in ("user", "developer") else ()
     return [text for text in texts if text.lstrip().startswith(ENVIRONMENT)]
 
 
@@ -162,7 +193,7 @@ class Translation:
         def changed(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
             return {before: after for before, after in zip(old, new, strict=False) if before != after}
 
-        fakes = originals(recorded.entries, live.entries) or {}
+        fakes = originals(recorded.entries, without_open_outputs(recorded.entries, live.entries)) or {}
         return cls(changed(recorded.folders, live.folders), changed(recorded.handles, live.handles), fakes)
 
     def __bool__(self) -> bool:
@@ -171,7 +202,7 @@ class Translation:
     def __call__(self, text: str, is_code: bool) -> str:
         text = moved(text, self.folders, is_code)
         text = restored(text, self.fakes)
-        return _HANDLE.sub(self._live_handle, text) if self.handles else text
+        return HANDLE.sub(self._live_handle, text) if self.handles else text
 
     def _live_handle(self, match: re.Match[str]) -> str:
         handle = match["number"] or match[0]

@@ -6,6 +6,8 @@ with its fakes as wildcards. The answer is reworded for the live run's folders a
 
 import asyncio
 import difflib
+import functools
+import math
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
@@ -14,9 +16,10 @@ from itertools import pairwise
 import attrs
 
 from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.recording.shorthand import STALL
 from mitmcodex.conversation.rewording import reword
 from mitmcodex.display.diff import shared_start, text_diff
-from mitmcodex.playback.matching import Matcher, MatchKey, Translation
+from mitmcodex.playback.matching import Matcher, MatchKey, Translation, background, without_open_outputs
 from mitmcodex.protocol import errors, events, routes, sse, workspaces
 from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
@@ -26,8 +29,9 @@ from mitmcodex.protocol.headers import JSON, Headers
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import one_line
-from mitmcodex.secrets.fakes import originals
+from mitmcodex.secrets.fakes import FAKE_MARK, originals
 from mitmcodex.secrets.patterns import masked
+from mitmcodex.secrets.scrubber import blurred
 
 _LISTED = 20
 _SOCKET_ONLY = events.interrupt_accepted("").type
@@ -47,12 +51,17 @@ class RecordedTurn:
     stopped: bool = False
     """Whether the client ended the response, by steering or by hanging up."""
     pacing: Sequence[tuple[int, int]] = ()
+    stall: float = 0.0
+    """Seconds of silence after its events, and before it fails."""
+    opening: Request | None = None
+    """Its settings and base prompt. None for a failure that was written without any, and so suits them all."""
 
 
 def recorded_turns(capture: Iterable[CapturedTurn], matcher: Matcher) -> Iterator[RecordedTurn]:
     for turn in capture:
         meta, route = turn.meta, turn.request.route
         stopped = meta.kind == "turn" and meta.outcome in ("interrupted", "cancelled")
+        is_bare_fault = meta.outcome == "failed" and turn.request.fields.keys() <= {"model", "stream"}
         if _reached_backend(turn) and (turn.status or stopped):
             yield RecordedTurn(
                 name=f"turn {meta.number} of thread {meta.thread or '-'}" if route.is_turn else route.name,
@@ -64,6 +73,8 @@ def recorded_turns(capture: Iterable[CapturedTurn], matcher: Matcher) -> Iterato
                 body=turn.response_body,
                 stopped=stopped,
                 pacing=meta.pacing,
+                stall=(meta.seconds or math.inf) if meta.error_code == STALL else 0.0,
+                opening=None if is_bare_fault else Request(fields=turn.request.fields, items=turn.request.items[:2]),
             )
 
 
@@ -71,7 +82,7 @@ def _reached_backend(turn: CapturedTurn) -> bool:
     meta = turn.meta
     if meta.prewarm or (meta.kind == "turn" and not meta.complete and meta.socket):
         return False
-    return bool(meta.attempts) or meta.outcome != "denied"
+    return bool(meta.attempts) or meta.outcome != "denied" or turn.status == 200
 
 
 type _Index = dict[tuple[str, ...], list[RecordedTurn]]
@@ -81,7 +92,11 @@ type _Index = dict[tuple[str, ...], list[RecordedTurn]]
 class Playback:
     matcher: Matcher
     recorded: Sequence[RecordedTurn]
-    paced: bool = False
+    speed: float | None = None
+    """How many times as fast as they were recorded the events come. None sends them at once."""
+    timeout: float = 300.0
+    """The longest stall."""
+    advice: str = "Record it again"
     patience: float = 10.0
     """Seconds to wait for the client to stop a response that it stopped in the recording."""
     on_miss: Callable[[str], None] = lambda message: None
@@ -107,6 +122,9 @@ class Playback:
             if len(lines) > _LISTED:
                 yield f"  {label}: {len(lines) - _LISTED} more"
 
+    def holds(self, request: Request) -> bool:
+        return bool(self._matches(request, self.matcher.key(request)))
+
     async def respond(self, request: Request, credentials: Credentials) -> Answer:
         key = self.matcher.key(request)
         turn = self._find(request, key)
@@ -131,31 +149,38 @@ class Playback:
 
     def _find(self, request: Request, key: MatchKey) -> RecordedTurn:
         """Equal requests get their answers in the recorded order, and after that the last one again."""
-        recorded = self._by_route.get(_route_key(request.route), {})
-        equal = recorded.get(key.entries) or list(self._nearly_equal(request, key, recorded))
-        if not equal:
+        if not (equal := self._matches(request, key)):
+            recorded = self._by_route.get(_route_key(request.route), {})
             raise self._miss(self._explain(request.route, key, [turns[0] for turns in recorded.values()]))
-        equal = [turn for turn in equal if turn.model == request.model] or equal
+        equal = _nearest(request, [turn for turn in equal if turn.model in ("", request.model)] or equal)
         turn = next((turn for turn in equal if turn not in self._used), equal[-1])
         self._used.add(turn)
         return turn
 
+    def _matches(self, request: Request, key: MatchKey) -> list[RecordedTurn]:
+        recorded = self._by_route.get(_route_key(request.route), {})
+        return recorded.get(key.entries) or list(self._nearly_equal(request, key, recorded))
+
     def _nearly_equal(self, request: Request, key: MatchKey, recorded: _Index) -> Iterator[RecordedTurn]:
-        """The recording may be scrubbed, or a prompt may name a fixed date that happens to be the day of one run."""
+        """The recording may be scrubbed or lack outputs, or a prompt may name a date that is the day of one run."""
         on_days = {days: self.matcher.key(request, days) for days in {t[0].key.days for t in recorded.values()}}
         for entries, turns in recorded.items():
-            if any(originals(entries, live.entries) is not None for live in (key, on_days[turns[0].key.days])):
+            lives = (without_open_outputs(entries, live.entries) for live in (key, on_days[turns[0].key.days]))
+            if any(originals(entries, live) is not None for live in lives):
                 yield from turns
 
     async def _play(self, turn: RecordedTurn, stream: list[Event]) -> AsyncGenerator[list[Event]]:
         started = time.monotonic()
         skipped = {_SOCKET_ONLY, *(events.TERMINAL if turn.stopped else ())}
-        steps = turn.pacing if self.paced and turn.pacing else [(0, 0)]
+        steps = turn.pacing if self.speed and turn.pacing else [(0, 0)]
         for (milliseconds, first), (_, last) in pairwise([*steps, (0, len(stream))]):
             if milliseconds:
-                await asyncio.sleep(started + milliseconds / 1000 - time.monotonic())
+                await asyncio.sleep(started + milliseconds / 1000 / (self.speed or 1) - time.monotonic())
             if batch := [event for event in stream[first:last] if event.type not in skipped]:
                 yield batch
+        if turn.stall:
+            await asyncio.sleep(seconds := min(turn.stall / (self.speed or 1), self.timeout))
+            raise errors.failure(504, "upstream_timeout", f"the backend sent nothing for {seconds:g} s.")
         if turn.stopped:  # the client's interrupt or hang-up cancels this wait
             await asyncio.sleep(self.patience)
             raise self._miss(
@@ -165,21 +190,28 @@ class Playback:
 
     def _explain(self, route: Route, key: MatchKey, candidates: list[RecordedTurn]) -> str:
         if not candidates:
-            return f"the recording has no request to {one_line(route.name)}. Record it again."
-        shared = {turn: shared_start(turn.key.entries, key.entries) for turn in candidates}
+            return f"the recording has no request to {one_line(route.name)}. {self.advice}."
+        is_scrubbed = any(FAKE_MARK in entry.lower() for entry in {e for turn in candidates for e in turn.key.entries})
+        shown = functools.cache(blurred if is_scrubbed else masked)  # what a fake stands for did not cause the miss
+        sides = {
+            turn: [list(map(shown, each)) for each in (entries, without_open_outputs(entries, key.entries))]
+            for turn in candidates
+            for entries in [turn.key.entries]
+        }
+        shared = {turn: shared_start(*sides[turn]) for turn in candidates}
         most = max(shared.values())
 
         def nearness(turn: RecordedTurn) -> tuple[float, int, bool]:
-            old, new = ("\n".join(entries[most:])[:2000] for entries in (turn.key.entries, key.entries))
-            gap = abs(len(turn.key.entries) - len(key.entries))
+            old, new = ("\n".join(entries[most:])[:2000] for entries in sides[turn])
+            gap = abs(len(sides[turn][0]) - len(sides[turn][1]))
             return -gap, round(100 * difflib.SequenceMatcher(None, old, new).quick_ratio()), turn not in self._used
 
         nearest = max((turn for turn in candidates if shared[turn] == most), key=nearness)
-        recorded, live = (masked("\n".join(side.entries)) for side in (nearest.key, key))
+        recorded, live = map("\n".join, sides[nearest])
         return (
             f"no recorded turn matches the request that ends in ({self._ending(key)}).\n"
             f"The nearest is {nearest.name}:\n{text_diff(recorded, live, ('recorded', 'live'))}\n"
-            "Record it again, or add a codex_replay_ignore pattern for what may differ."
+            f"{self.advice}, or add a codex_replay_ignore pattern for what may differ."
         )
 
     def _ending(self, key: MatchKey) -> str:
@@ -188,6 +220,16 @@ class Playback:
     def _miss(self, message: str) -> Failure:
         self.on_miss(message)
         return errors.stop(f"replay miss: {message}")
+
+
+def _nearest(request: Request, equal: list[RecordedTurn]) -> list[RecordedTurn]:
+    """Those that differ least in what matching ignores."""
+    if not equal[1:]:
+        return equal
+    live = background(request)
+    distances = {turn: len(background(turn.opening) ^ live) for turn in equal if turn.opening}
+    least = min(distances.values(), default=0)
+    return [turn for turn in equal if distances.get(turn, least) == least]
 
 
 def _route_key(route: Route) -> tuple[str, str]:

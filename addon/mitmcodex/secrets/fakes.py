@@ -70,6 +70,11 @@ def originals(recorded: Sequence[str], live: Sequence[str]) -> dict[str, str] | 
     return found
 
 
+def marked(text: str) -> str:
+    """With one mark in the place of every fake."""
+    return _FAKE.sub(f"<{FAKE_MARK}>", text)
+
+
 def restored(text: str, found: Mapping[str, str]) -> str:
     """With what `originals` found in the place of each fake."""
     return _FAKE.sub(lambda match: found.get(match[0], match[0]), text) if found and FAKE_MARK in text.lower() else text

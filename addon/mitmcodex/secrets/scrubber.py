@@ -19,8 +19,8 @@ from cachetools import LRUCache, cached
 from mitmcodex.conversation.rewording import reword_deltas
 from mitmcodex.protocol import events, headers, jsontext
 from mitmcodex.protocol.events import Event
-from mitmcodex.secrets.fakes import FAKE_MARK, fake_jwt, is_jwt, lookalike
-from mitmcodex.secrets.patterns import KNOWN, Scanner
+from mitmcodex.secrets.fakes import FAKE_MARK, fake_jwt, is_jwt, lookalike, marked
+from mitmcodex.secrets.patterns import KNOWN, Scanner, masked
 
 type Kind = Literal["secrets", "emails", "account ids", "home folders", "other texts"]
 
@@ -59,6 +59,7 @@ _HOME = re.compile(
 _TOKENS = Scanner(KNOWN)
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _COOKIE = re.compile(r"(?<==)[^;,\s]+")
+_NUMBERED = re.compile(rf"{FAKE_MARK}(\d{{1,9}})(?:@example\.com)?")
 _DEEPEST = 2
 """A call's arguments are JSON in a string, and may quote more of it."""
 _CACHED_BYTES = 256 * 1024**2
@@ -80,6 +81,8 @@ class Scrubber:
     _fakes: dict[tuple[Kind, str], str] = attrs.field(factory=dict, init=False)
     _serials: "itertools.count[int]" = attrs.field(factory=itertools.count, init=False)
     _counts: Counter[Kind] = attrs.field(factory=Counter, init=False)
+    _numbers: dict[Kind, set[int]] = attrs.field(factory=lambda: {"emails": set(), "home folders": set()}, init=False)
+    """Those of its fakes, and of the words in the capture that look like one. A fake must stand for one thing."""
     _studied: set[int] = attrs.field(factory=set, init=False)
     _literal: Callable[[bytes], bytes] = attrs.field(init=False)
 
@@ -106,6 +109,9 @@ class Scrubber:
             if hash(piece) not in self._studied:
                 self._studied.add(hash(piece))
                 text = piece.decode(errors="replace")
+                self._met.update(given for spelt, (given, _) in self._given.items() if spelt in text)
+                for taken in self._numbers.values():
+                    taken.update(map(int, _NUMBERED.findall(text)))
                 for start, end, _ in _TOKENS.spans(text):
                     self._learn(text[start:end], "secrets")
                 for kind, pattern in _NAMED.items():
@@ -210,6 +216,8 @@ class Scrubber:
         text, depth = self._given.get(value, (value, 0))
         if depth:
             return _escaped(self._fake(text, kind), depth, value.isascii())
+        if value not in self._given and _NUMBERED.fullmatch(value):  # it has been scrubbed before
+            return value
         kind = "emails" if value not in self.renames and _EMAIL.fullmatch(value) else self._known.get(value, kind)
         if (kind, value) not in self._fakes:
             self._counts[kind] += 1
@@ -220,14 +228,21 @@ class Scrubber:
         """Fakes are numbered, not derived from the value, so nobody can test a guess against one."""
         if value in self.renames:
             return self.renames[value]
-        if kind in ("emails", "home folders"):
-            return f"{FAKE_MARK}{self._counts[kind]}{'@example.com' * (kind == 'emails')}"
+        if (taken := self._numbers.get(kind)) is not None:
+            taken.add(number := next(n for n in itertools.count(self._counts[kind]) if n not in taken))
+            return f"{FAKE_MARK}{number}{'@example.com' * (kind == 'emails')}"
         return fake_jwt(value, next(self._serials), self._fake_claim) or lookalike(value, next(self._serials))
 
     def _fake_claim(self, name: str, value: str) -> str:
         if name in ("id", "sub", "name") or name.endswith("_id"):
             self._learn(value, "account ids")
         return self._fake(value, "account ids")
+
+
+def blurred(text: str) -> str:
+    """The same for a text and for its scrubbed copy, and with no secret in it."""
+    (scrubber := Scrubber()).study(text.encode(errors="replace"))
+    return masked(marked(scrubber.text(text)))
 
 
 def _escaped(text: str, depth: int, ascii_only: bool) -> str:

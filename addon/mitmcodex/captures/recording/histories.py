@@ -14,6 +14,7 @@ from mitmcodex.captures.bodies import size_of
 from mitmcodex.captures.recording import lines
 from mitmcodex.captures.recording.lines import BadLine, Line
 from mitmcodex.captures.recording.names import Names, quoted, too_large
+from mitmcodex.captures.recording.shorthand import filled_in
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item, Items
 from mitmcodex.protocol.limits import MB
@@ -80,7 +81,11 @@ class Histories:
         given = (base if line.keep is None else base.first(line.keep)) + self.listed(line.adds, base)
         if given.size > lines.MAX_TURN or len(given.items) > lines.MAX_PARTS:
             raise too_large()
-        return given, self.listed(line.output, History())
+        output = self.listed(line.output, History())
+        if line.events is not msgspec.UNSET:
+            return given, output
+        items = tuple(filled_in(item, f"{line.turn}_{place}") for place, item in enumerate(output.items, 1))
+        return given, History(items, size_of(items))
 
     def _after(self, name: str) -> History:
         ancestors: list[str] = []

@@ -70,6 +70,9 @@ class Line(msgspec.Struct):
     response_headers: Raw = ABSENT
     events: list[Raw] | UnsetType = UNSET
     body: Raw = ABSENT
+    unfinished: list[Raw] = []
+    ending: Raw = ABSENT
+    fault: str | None = None
     quota: Raw = ABSENT
 
 

@@ -14,8 +14,8 @@ import msgspec
 
 from mitmcodex.captures.bodies import SplitBody
 from mitmcodex.captures.metadata import TurnMetadata, Unreadable
-from mitmcodex.captures.record import CapturedTurn, QuotaUsed, plain_events
-from mitmcodex.captures.recording import lines
+from mitmcodex.captures.record import CapturedTurn, QuotaUsed
+from mitmcodex.captures.recording import lines, shorthand
 from mitmcodex.captures.recording.deltas import Run
 from mitmcodex.captures.recording.histories import Histories, History
 from mitmcodex.captures.recording.lines import BadLine, Line
@@ -125,7 +125,7 @@ class _Section:
     def _turn(self, line: Line, text: bytes) -> CapturedTurn:
         if not 0 <= line.at < _LATEST_TIME or not (line.status is None or 0 <= line.status < 1000):
             raise BadLine('its "at" or its "status" is out of range')
-        facts = _facts_in(text)
+        facts = shorthand.apply_fault(line) | _facts_in(text)
         if not self.contents:
             meta = self._metadata(facts, line, (), ())
             return CapturedTurn(meta=meta, started_at=line.at, method=line.method, status=line.status)
@@ -151,6 +151,8 @@ class _Section:
         if room < 0:
             raise too_large()
         headers = self._headers(line.headers)
+        if not line.headers and (thread := jsontext.as_text(facts.get("thread"))):
+            headers["thread-id"] = thread
         facts["client_headers"] = self._headers(line.client_headers) if line.client_headers else headers
         facts["frame"] = frame and frame.joined
         meta = self._metadata(facts, line, given.items, output.items)
@@ -198,7 +200,10 @@ class _Section:
         if line.status != 200:
             return b""
         if line.events is msgspec.UNSET:
-            return plain_events(meta.response_id or f"resp_{line.turn}", meta, output)
+            begun = self.histories.listed(line.unfinished, History()).items
+            unfinished = tuple(shorthand.filled_in(item, f"{line.turn}_0") for item in begun)
+            ending = self.names.document(line.ending) if line.ending else b""
+            return shorthand.stream(meta.response_id or f"resp_{line.turn}", meta, output, unfinished, ending)
         stream = []
         for part in map(bytes, line.events):
             is_run = part.startswith(b"{") and b'"deltas"' in part and "deltas" in _MEMBERS.decode(part)

@@ -46,12 +46,7 @@ class ValueWriter:
     def name(self, data: bytes, kind: str = "value", texts: Texts | None = None) -> str:
         if name := self._names.get(hash(data)):
             return name
-        if fits_a_line(data):
-            return self._define(data, kind, b'"is":' + _with_references(data, texts or {}))
-        try:
-            return self._define(data, kind, b'"text":' + jsontext.dumps(data.decode()))
-        except UnicodeDecodeError:
-            return self._define(data, kind, b'"base64":"%b"' % base64.b64encode(data))
+        return self._define(data, kind, content_of(data, texts))
 
     def inline(self, data: bytes, texts: Texts) -> bytes:
         """A document that is unlike any other: the JSON itself, unless a reader would take it for something else."""
@@ -109,6 +104,16 @@ class ValueWriter:
         name = self._names[hash(data)] = f"{kind[0]}{next(self._serials)}"
         self.lines.append(b'{"%b":"%b",%b}\n' % (kind.encode(), name.encode(), content))
         return name
+
+
+def content_of(data: bytes, texts: Texts | None = None) -> bytes:
+    """The member of an item's or a value's line that gives its bytes."""
+    if fits_a_line(data):
+        return b'"is":' + (_with_references(data, texts) if texts else data)
+    try:
+        return b'"text":' + jsontext.dumps(data.decode())
+    except UnicodeDecodeError:
+        return b'"base64":"%b"' % base64.b64encode(data)
 
 
 def fits_a_line(data: bytes) -> bool:

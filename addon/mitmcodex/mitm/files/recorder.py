@@ -5,6 +5,7 @@ while that works the turns behind it queue there too, so that the order holds.
 """
 
 import contextlib
+import itertools
 import logging
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,6 +26,7 @@ from mitmcodex.mitm.files.places import history_folder, located
 from mitmcodex.mitm.flows import forwardable
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.mitm.options import Settings
+from mitmcodex.mitm.playback import PlaybackAddon
 from mitmcodex.mitm.ui.log import say
 from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import printable, size_text
@@ -53,6 +55,7 @@ class _Target:
 
 @attrs.define(eq=False, repr=False)
 class Recorder:
+    _playback: PlaybackAddon
     name: str = "codex-recorder"
     _given: str | None = None
     _recording: _Target | None = None
@@ -83,9 +86,12 @@ class Recorder:
     def add(self, turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> None:
         """`flow` is the turn's, with its response as it will stay."""
         targets = [target for target in (self._recording, self._history) if target]
-        if not targets or _may_bring_a_credential(turn.request.route):
+        deck = self._playback.deck
+        if not (targets or (deck and deck.take)) or _may_bring_a_credential(turn.request.route):
             return
         captured = _captured(turn, flow, known)
+        if deck:
+            deck.add(turn, captured)
 
         def write() -> None:
             for target in targets:
@@ -158,15 +164,17 @@ def _open(given: str) -> _Target:
 
 def _refuse_shared_file() -> None:
     given = ctx.options
-    if not (record := given.codex_record):
-        return
-    others = {
+    files = {
+        "codex_record": (given.codex_record or "").removeprefix("+"),
         "codex_replay": given.codex_replay,
         "-r": given.rfile,
         "-w": (given.save_stream_file or getattr(given, "tether_write", "")).removeprefix("+"),
     }
-    for name, other in others.items():
+    writers = ["codex_record"] + ["codex_replay"] * (given.codex_record_mode != "none")
+    for writer, name in itertools.product(writers, files):
         with contextlib.suppress(OSError, RuntimeError, CaptureError):  # no such file, user or session
-            ours = Path(record.removeprefix("+")).expanduser()
-            if other and (ours.resolve() == located(other).resolve() or ours.samefile(located(other))):
-                raise OptionsError(f"codex_record would write over the capture in {name}. Give it another file.")
+            if writer == name or not (files[writer] and files[name]):
+                continue
+            ours, theirs = Path(files[writer]).expanduser(), located(files[name])
+            if ours.resolve() == theirs.resolve() or ours.samefile(theirs):
+                raise OptionsError(f"{writer} would write over the capture in {name}. Give it another file.")

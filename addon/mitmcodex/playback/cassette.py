@@ -1,0 +1,275 @@
+"""A run as a cassette holds it: for each turn, what it adds to its thread and what it got, and nothing that varies.
+
+Threads end their turns in any order, so turns are collected first, and are then sorted by thread and renumbered.
+Memory follows the conversation, since a turn keeps only what it adds.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import attrs
+
+from mitmcodex.captures.metadata import TurnMetadata
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.recording.shorthand import STALL
+from mitmcodex.captures.transcripts import Transcripts
+from mitmcodex.conversation.reply import Usage, item_in
+from mitmcodex.display.diff import shared_start
+from mitmcodex.playback.matching import CWD, IDS_OF_REQUEST, TODAY, base_prompt, contexts
+from mitmcodex.playback.stable import Renumbering, is_prompt, reduced
+from mitmcodex.protocol import events, jsontext, routes
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.items import Item, Items
+from mitmcodex.protocol.jsontext import as_object, as_text
+from mitmcodex.protocol.request import Request
+
+_VARYING_HEADER = re.compile("[-_]id$|state|metadata|trace|baggage|length|retry").search
+_CLOCKS = ("resets_at", "resets_in_seconds")
+
+
+@attrs.define(repr=False, eq=False, kw_only=True)
+class Step:
+    """One turn, or one call to a sibling route."""
+
+    row: int
+    meta: TurnMetadata
+    started_at: float
+    shell: Request
+    """The request without its items, and with the fields and headers that are kept."""
+    ignored: dict[str, bytes] = attrs.field(factory=dict)
+    """The fields that are not."""
+    question: tuple[object, ...] = ()
+    """Equal for two requests that match each other."""
+    folders: tuple[str, ...] = ()
+    keep: int = 0
+    adds: Items = ()
+    asked: Request | None = None
+    """The client's whole request, if a plugin rewrote it."""
+    output: Items = ()
+    unfinished: Items = ()
+    body: bytes | None = None
+    keys: dict[str, Any] = attrs.field(factory=dict)
+    """The other keys of its line."""
+
+
+@attrs.define(repr=False)
+class _Thread:
+    steps: list[Step] = attrs.field(factory=list)
+    given: Items = ()
+    kept: Items = ()
+    output: Items = ()
+    folders: tuple[str, ...] = ()
+
+
+@attrs.define(repr=False)
+class Cassette:
+    full: bool = False
+    """Whether to keep what only a strict match compares."""
+    _threads: dict[str, _Thread] = attrs.field(factory=lambda: defaultdict(_Thread))
+    _rows: int = 0
+    _has_models: bool = False
+    _values: dict[bytes, bytes] = attrs.field(factory=dict)
+    """One copy of each field, such as a tool list."""
+
+    @classmethod
+    def of(cls, capture: Iterable[CapturedTurn], *, full: bool = False) -> Self:
+        cassette, transcripts = cls(full), Transcripts()
+        for turn in capture:
+            asked = transcripts.begin(turn).request if was_rewritten(turn.meta) else turn.request
+            if turn.meta.socket:
+                transcripts.end(turn, asked, turn.meta.complete)
+            cassette.add(turn, asked)
+        return cassette
+
+    @property
+    def turns(self) -> list[Step]:
+        return [step for step in self._steps() if step.meta.kind == "turn"]
+
+    @property
+    def has_calls(self) -> bool:
+        """To a sibling route with text, such as a web search."""
+        return any(step.meta.kind != "turn" and step.shell.route.carries_text for step in self._steps())
+
+    def add(self, turn: CapturedTurn, asked: Request) -> None:
+        meta, request = turn.meta, turn.request
+        self._rows += meta.kind == "turn"
+        if not self._wants(turn):
+            return
+        thread = self._threads[meta.thread]
+        facts = attrs.evolve(meta, frame=None, client_headers={}, pacing=[])
+        step = Step(row=self._rows, meta=facts, started_at=turn.started_at, shell=self._shell(request))
+        if meta.kind == "turn":
+            self._add_history(step, request, thread)
+            thread.output = step.output = self._reduced(turn.reply.items)
+        else:
+            step.adds, step.folders = self._reduced(request.items, request), _folders(request.items)
+        if was_rewritten(meta):
+            step.asked = attrs.evolve(self._shell(asked), items=self._reduced(asked.items, asked))
+        _add_ending(step, turn)
+        if _asks_to_compact(request):
+            _keep_tokens(thread.steps)
+        thread.steps.append(step)
+
+    def renumbered(self, first: int = 1, taken: frozenset[str] = frozenset()) -> Iterator[tuple[str, Step]]:
+        """Each turn with its name, in the cassette's order."""
+        steps = self._steps()
+        items = [item for step in steps for item in step.adds]
+        days = {day for item in items if b"<cwd>" in item.raw for text in contexts(item) for day in TODAY.findall(text)}
+        prompts = [TODAY.sub("", item.text) for item in items if is_prompt(item)]
+        stable = Renumbering(self.full, frozenset(day for day in days if any(day in text for text in prompts)), taken)
+        telling = _telling_fields(steps)
+        for number, step in enumerate(steps, first):
+            name = f"t{number}"
+            adds, output, unfinished, asked = (
+                tuple(stable.item(item, name, step.folders) for item in items)
+                for items in (step.adds, step.output, step.unfinished, step.asked.items if step.asked else ())
+            )
+            more = {field: step.ignored.get(field, b"null") for field in telling[step.question]}
+            shell, whole = (each and attrs.evolve(each, fields={**each.fields, **more}) for each in (step.shell, step.asked))
+            changes = {"shell": shell, "asked": whole and attrs.evolve(whole, items=asked)}
+            yield name, attrs.evolve(step, adds=adds, output=output, unfinished=unfinished, **changes)
+
+    def _steps(self) -> list[Step]:
+        threads = sorted(self._threads.values(), key=lambda thread: thread.steps[0].started_at)
+        return [step for thread in threads for step in thread.steps]
+
+    def _wants(self, turn: CapturedTurn) -> bool:
+        meta, route = turn.meta, turn.request.route
+        if route.name == routes.MODELS and self.full and turn.status == 200 and not self._has_models:
+            self._has_models = True  # the base prompt comes from there
+            return True
+        if meta.kind == "turn" and (turn.request.opaque is not None or (meta.socket and not meta.complete)):
+            return False
+        return route.carries_text and not (meta.prewarm or turn.resent)
+
+    def _shell(self, request: Request) -> Request:
+        fields = self._settings(request)
+        if request.route.is_turn and not self.full:
+            schema = as_object(request.get("text")).get("format")
+            fields = {"text": jsontext.dumps({"format": schema})} if schema else {}
+        elif not self.full:
+            fields = {name: value for name, value in fields.items() if name not in ("instructions", "tools")}
+        headers = {name: value for name, value in sorted(request.headers.items()) if not _VARYING_HEADER(name)}
+        usual = {name: request.fields[name] for name in ["model"] if name in request.fields}
+        usual |= {"stream": b"true"} if request.route.is_turn else {}
+        return attrs.evolve(request, headers=headers if self.full else {}, fields=usual | fields, items=())
+
+    def _settings(self, request: Request) -> dict[str, bytes]:
+        given = sorted((name, value) for name, value in request.fields.items() if name not in IDS_OF_REQUEST)
+        return {name: self._values.setdefault(value, value) for name, value in given}
+
+    def _add_history(self, step: Step, request: Request, thread: _Thread) -> None:
+        goes_on = bool(thread.given) and request.items[: len(thread.given)] == thread.given
+        if goes_on:
+            new = self._reduced(request.items[len(thread.given) :])
+            kept, folders = thread.kept + new, tuple(dict.fromkeys(thread.folders + _folders(new)))
+            keep = len(thread.kept) + shared_start(thread.output, new)
+        else:
+            kept = self._reduced(request.items, request)
+            folders, keep = _folders(kept), shared_start(thread.kept + thread.output, kept)
+        step.keep = keep if folders == thread.folders else 0  # a new folder is hidden in the old items too
+        step.adds, step.folders = kept[step.keep :], folders
+        step.question = request.model, len(kept), *(hash(item.text) for item in kept[-3:] if not contexts(item))
+        step.ignored = {name: value for name, value in self._settings(request).items() if not self.full}
+        step.ignored.pop("previous_response_id", None)
+        if not self.full and (prompt := base_prompt(request)):
+            step.ignored["instructions"] = self._values.setdefault(encoded := jsontext.dumps(prompt), encoded)
+        thread.given, thread.kept, thread.folders = request.items, kept, folders
+
+    def _reduced(self, items: Iterable[Item], whole: Request | None = None) -> Items:
+        """With `whole`, they are that request's from the start, where the base prompt may be."""
+        opening, kept = whole is not None and not whole.get("instructions"), []
+        for item in items:
+            kept.append(reduced(item, is_first=opening, full=self.full))
+            opening = opening and item.type == "additional_tools"
+        return tuple(filter(None, kept))
+
+
+def was_rewritten(meta: TurnMetadata) -> bool:
+    return any(verdict.action == "rewrite" and verdict.enforced for verdict in meta.verdicts)
+
+
+def _folders(items: Items) -> tuple[str, ...]:
+    texts = (text for item in items if b"<cwd>" in item.raw for text in contexts(item))
+    return tuple(dict.fromkeys(folder for text in texts for folder in CWD.findall(text)))
+
+
+def _telling_fields(steps: list[Step]) -> Mapping[tuple[object, ...], list[str]]:
+    """An ignored field stays where nothing else tells two requests apart."""
+    alike: dict[tuple[object, ...], list[dict[str, bytes]]] = defaultdict(list)
+    for step in steps:
+        alike[step.question].append(step.ignored)
+    return {
+        question: sorted(name for name in set[str]().union(*group) if len({each.get(name) for each in group}) > 1)
+        for question, group in alike.items()
+    }
+
+
+def _add_ending(step: Step, turn: CapturedTurn) -> None:
+    meta, keys = turn.meta, step.keys
+    if turn.status != 200:
+        keys["status"] = turn.status
+    if meta.kind != "turn" or turn.status not in (200, None):
+        step.body = _without_clocks(turn.response_body) if turn.status != 200 else turn.response_body
+        wanted = {name: value for name, value in turn.response_headers.items() if name in ("content-type", "retry-after")}
+        keys |= {"response_headers": wanted} if wanted else {}
+    if meta.kind != "turn":
+        return
+    if meta.outcome != "completed":
+        keys["outcome"] = meta.outcome
+        step.unfinished = () if meta.outcome == "denied" else _unfinished(turn.events)
+    if meta.error_code:
+        keys |= {"error_code": meta.error_code, "error_message": meta.error_message}
+    if meta.error_code == STALL and meta.seconds:
+        keys["seconds"] = meta.seconds
+    if withheld := sum(map(bool, map(reduced, turn.reply.items[meta.delivered_items :]))):
+        keys["delivered_items"] = len(step.output) - withheld
+    last = turn.reply.terminal
+    if last and meta.outcome in ("failed", "incomplete"):
+        keys["ending"] = _ending(last, ("status", "error", "incomplete_details"))
+    elif last and turn.reply.response.get("end_turn") is False:  # Codex then asks again
+        keys["ending"] = _ending(last, ("end_turn",))
+
+
+def _ending(last: Event, wanted: tuple[str, ...]) -> dict[str, Any]:
+    given = jsontext.peek(_without_clocks(last.data))
+    if last.type == events.ERROR:
+        return {key: value for key, value in given.items() if key not in ("headers", "sequence_number")}
+    response = as_object(given.get("response"))
+    return {"type": last.type, "response": {key: response[key] for key in wanted if response.get(key) is not None}}
+
+
+def _without_clocks(body: bytes) -> bytes:
+    document = jsontext.peek(body)
+    found = [as_object(document.get("error")).pop(key, None) for key in _CLOCKS]
+    return jsontext.dumps(document) if any(found) else body
+
+
+def _unfinished(stream: list[Event]) -> Items:
+    """The message that was streaming when the response broke off. A client may wait for its text before it steers."""
+    item, text = None, ""
+    for event in stream:
+        if event.type in (events.ITEM_ADDED, events.ITEM_DONE):
+            item, text = item_in(event) if event.type == events.ITEM_ADDED else None, ""
+        elif event.type == "response.output_text.delta":
+            text += as_text(event.json().get("delta"))
+    if item is None or item.type != "message":
+        return ()
+    whole = Item.of(item.json() | {"content": [{"type": "output_text", "text": text}]})
+    return (reduced(whole) or whole,)
+
+
+def _asks_to_compact(request: Request) -> bool:
+    is_labelled = request.route.name == routes.COMPACT or request.turn_metadata.get("request_kind") == "compaction"
+    return is_labelled or any(item.type == "compaction_trigger" for item in request.items[-1:])
+
+
+def _keep_tokens(steps: list[Step]) -> None:
+    """Codex compacts when the last count of tokens is over its limit, so that count stays, rounded up."""
+    for step in reversed(steps):
+        if used := step.meta.usage:
+            unit = 10 ** max(0, len(str(total := used.input + used.output)) - 2)
+            step.keys["usage"] = attrs.asdict(Usage(input=-(-total // unit) * unit))
+            return

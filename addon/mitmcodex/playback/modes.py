@@ -1,0 +1,129 @@
+"""Record modes: which requests a cassette answers, and which go to the backend and are added to it."""
+
+import codecs
+import tempfile
+import weakref
+from pathlib import Path
+
+import attrs
+
+from mitmcodex.accounts.retry import once
+from mitmcodex.captures import scrubbing, sources
+from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.captures.recording import lines
+from mitmcodex.captures.saving import replacing
+from mitmcodex.conversation.turn import ANSWERED, Turn
+from mitmcodex.pipeline.interfaces import Detour, Send
+from mitmcodex.playback.cassette import Cassette
+from mitmcodex.playback.stable import is_renumbered
+from mitmcodex.playback.upstream import Playback
+from mitmcodex.playback.writing import written
+from mitmcodex.protocol import errors
+from mitmcodex.protocol.answer import Answer, Download
+from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.text import counted
+from mitmcodex.secrets.scrubber import Scrubber
+
+
+@attrs.define(eq=False, repr=False)
+class Take:
+    """The turns that this proxy adds to a cassette. The file changes once, when the proxy ends."""
+
+    path: Path
+    adds: bool
+    """Whether what the file has stays."""
+    cassette: Cassette
+    _scrubber: Scrubber = attrs.field(factory=Scrubber)
+
+    def check(self) -> None:
+        """Raises `CaptureError` now, before tokens are spent on a run that cannot be saved."""
+        if self.path.suffix.lower() != lines.SUFFIX:
+            raise CaptureError(f"a cassette's name ends in {lines.SUFFIX}. Make one with `mitmcodex scrub IN OUT.jsonl`.")
+        try:
+            self._before()
+            self.path.resolve().parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path.resolve().parent).close()
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def add(self, turn: Turn, captured: CapturedTurn) -> None:
+        """A failure to reach the backend, or to log in, says nothing about the conversation."""
+        failure = turn.failure
+        is_ours = isinstance(failure, errors.ProxyFailure) and not isinstance(failure, errors.Denied)
+        if not (failure and not turn.reply.received and (is_ours or failure.status == 401)):
+            scrubbing.study([captured], self._scrubber)
+            self.cassette.add(captured, turn.request)
+
+    def save(self) -> str:
+        """Returns what became of the file. Raises `CaptureError`."""
+        turns = self.cassette.turns
+        try:
+            before = self._before()  # another proxy may have added to it
+            has_answers = any(step.meta.outcome in (*ANSWERED, "denied", "incomplete") for step in turns)
+            if not (has_answers or (self.cassette.has_calls and not turns) or (turns and not before)):
+                return f"nothing was recorded in {self.path}" + (", since no turn got an answer." if turns else ".")
+            with replacing(self.path) as file:
+                file.writelines(written(self.cassette, self._scrubber, before if self.adds else b""))
+        except OSError as error:
+            raise self._unwritable(error) from None
+        done = f"{'added' if self.adds and before else 'recorded'} {counted(len(turns), 'turn')}"
+        return f"{done} {'to' if self.adds and before else 'in'} {self.path}. Read it before you commit it."
+
+    def _before(self) -> bytes:
+        data = self.path.read_bytes() if self.path.exists() else b""
+        is_plain = data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+        if data.strip() and not (sources.format_of(self.path) == "recording" and (is_plain or not self.adds)):
+            raise CaptureError(f"{self.path} is not a recording in plain UTF-8, and stays as it is. Give another file.")
+        return data if data.strip() else b""
+
+    def _unwritable(self, error: OSError) -> CaptureError:
+        return CaptureError(f"Cannot write {self.path}: {error.strerror or error}.")
+
+
+@attrs.define(eq=False, repr=False)
+class Deck:
+    """With only a playback nothing is dialled, and with only a take everything is."""
+
+    playback: Playback | None
+    take: Take | None
+    _replayed: weakref.WeakSet[Turn] = attrs.field(factory=weakref.WeakSet)
+
+    def detour(self, turn: Turn) -> Detour | None:
+        """None if the turn goes to the backend."""
+        if self.playback is None or turn.prewarm:
+            return None
+        if self.take is None or (turn.sent.route.carries_text and self.playback.holds(turn.sent)):
+            self._replayed.add(turn)
+            return Detour(self.playback, _AsRecorded())
+        turn.rewrite(_without_replayed_reasoning(turn.sent))
+        return None
+
+    def add(self, turn: Turn, captured: CapturedTurn) -> None:
+        """A turn that a plugin denied never got as far as the lookup, and would be added on every run."""
+        if self.take and turn not in self._replayed and (turn.attempts or not self.playback):
+            self.take.add(turn, captured)
+
+
+class _AsRecorded:
+    """A recorded failure is what the client got, so the proxy must not hide it with a retry."""
+
+    async def respond(self, turn: Turn, own: Credentials, send: Send[Answer]) -> Answer:
+        return await once(turn, turn.sent, own, send)
+
+    async def fetch(self, turn: Turn, own: Credentials, send: Send[Download]) -> Download:
+        return await once(turn, turn.sent, own, send)
+
+    def learn(self, turn: Turn) -> None:
+        """No account has served."""
+
+
+def _without_replayed_reasoning(request: Request) -> Request:
+    """A cassette keeps only the summary of reasoning, under an id that the backend never gave, and would refuse."""
+    is_stored = request.get("store") is not False
+    items = tuple(
+        item
+        for item in request.items
+        if item.type != "reasoning" or item.is_sealed or (is_stored and not is_renumbered(item.id))
+    )
+    return request if len(items) == len(request.items) else attrs.evolve(request, items=items)

@@ -49,7 +49,7 @@ def scrubbed(turns: Iterable[CapturedTurn], scrubber: Scrubber) -> Iterator[Capt
         meta, given = turn.meta, turn.split_body
         body = _body(given, *latest.get(meta.thread, ((), SplitBody(b""))), scrubber)
         latest[meta.thread] = given.items, body
-        clean = TurnMetadata.load(scrubber.values(meta.dump()))
+        clean = TurnMetadata.load(scrubber.values(unnamed(meta).dump()))
         yield attrs.evolve(
             turn,
             meta=attrs.evolve(clean, client_headers=_headers(meta.client_headers, scrubber)),
@@ -59,6 +59,11 @@ def scrubbed(turns: Iterable[CapturedTurn], scrubber: Scrubber) -> Iterator[Capt
             response_headers=_headers(turn.response_headers, scrubber),
             response_body=list(scrubber.stream(turn.events)) if turn.events else scrubber.document(turn.response_body),
         )
+
+
+def unnamed(meta: TurnMetadata) -> TurnMetadata:
+    """A thread's name is a clipped prompt, in which a private text may be cut in two. Readers work it out again."""
+    return attrs.evolve(meta, thread_name="", titled=False)
 
 
 def _body(given: SplitBody, before: Items, clean_before: SplitBody, scrubber: Scrubber) -> SplitBody:

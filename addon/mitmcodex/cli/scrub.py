@@ -7,10 +7,14 @@ from typing import BinaryIO
 import click
 
 from mitmcodex.captures import scrubbing, sources
+from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.cli import reading
 from mitmcodex.cli.convert import OUT, is_recording, write
 from mitmcodex.cli.output import BadInput, saving
+from mitmcodex.playback import writing
+from mitmcodex.playback.cassette import Cassette
+from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.text import counted, printable
 from mitmcodex.secrets.scrubber import Scrubber
 
@@ -20,21 +24,25 @@ from mitmcodex.secrets.scrubber import Scrubber
 @click.argument("target", metavar="OUT", type=OUT)
 @click.option("--secret", "secrets", multiple=True, metavar="TEXT", help="Give this text a fake too.")
 @click.option("--replace", "renames", multiple=True, nargs=2, metavar="OLD NEW", help="Put NEW wherever OLD is.")
-def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[tuple[str, str]]) -> None:
+@click.option("--full", is_flag=True, help="Keep the base prompt, tools, settings, folder and date in a cassette.")
+def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[tuple[str, str]], full: bool) -> None:
     """Copy a capture with fakes in place of its secrets, emails, account ids and home paths.
 
-    OUT is a recording if it ends in .jsonl, and else a flow file.
+    If OUT ends in .jsonl it is a cassette, which also lacks all that changes from run to run. Else it is a flow file.
     """
     if not all([*secrets, *(old for old, _ in renames)]):
         raise click.UsageError("--secret and --replace need a text to look for, and one is empty.")
     if source.is_fifo():
         raise click.UsageError("IN is read more than once, so it cannot be a pipe. Save it to a file first.")
+    scrubber, as_cassette = Scrubber(secrets, dict(renames)), is_recording(target)
     with reading.records_in(source) as capture:  # a damaged file is refused before anything is written
-        outline = _outline(capture)
-    scrubber, as_recording = Scrubber(secrets, dict(renames)), is_recording(target)
+        cassette = Cassette.of(capture, full=full) if as_cassette else None
+        outline = [_outlined(step.meta, step.output) for step in cassette.turns] if cassette else _outline(capture)
+    if not outline:
+        raise BadInput(printable(f"Nothing was written: {source} has no turn that could be replayed."))
     try:
         with saving(target) as file:
-            counts = _copy(source, file, scrubber, as_recording=as_recording)
+            counts = _copy(source, file, scrubber, cassette)
             file.flush()
             if (draft := Path(file.name)).is_file() and not counts.emptied and not _has_outline(draft, outline):
                 raise BadInput(
@@ -43,7 +51,7 @@ def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[
                 )
     except CaptureError as error:
         raise BadInput(str(error)) from None
-    written = counted(len(outline), "turn") if as_recording else f"{counts.written} flows"
+    written = counted(len(outline), "turn") if cassette else f"{counts.written} flows"
     replaced = ", ".join(f"{kind}: {count}" for kind, count in scrubber.counts().items())
     click.echo(printable(f"Wrote {written} to {target}. Replaced {replaced}."))
     for text in scrubber.unmet():  # a secret is not printed
@@ -56,23 +64,28 @@ def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[
     click.echo("Only known forms are found. Read it before you commit it, with `mitmcodex show`.", err=True)
 
 
-def _copy(source: Path, target: BinaryIO, scrubber: Scrubber, *, as_recording: bool) -> scrubbing.ScrubCounts:
+def _copy(source: Path, target: BinaryIO, scrubber: Scrubber, cassette: Cassette | None) -> scrubbing.ScrubCounts:
     if sources.format_of(source) == "flows":
         from mitmcodex.mitm.files import scrubbing as flows  # a recording needs no mitmproxy
 
-        if not as_recording:
+        if not cassette:
             return flows.scrub(source, target, scrubber)
         flows.study(source, scrubber)
     scrubbing.study(reading.read(source), scrubber)
-    written = write(scrubbing.scrubbed(reading.read(source), scrubber), target, as_recording=as_recording)
+    if cassette:
+        target.writelines(writing.written(cassette, scrubber))
+        return scrubbing.ScrubCounts()
+    written = write(scrubbing.scrubbed(reading.read(source), scrubber), target, as_recording=False)
     return scrubbing.ScrubCounts(written.total())
 
 
 def _outline(capture: Iterable[CapturedTurn]) -> list[tuple[str, ...]]:
+    return [_outlined(turn.meta, turn.reply.items) for turn in capture if turn.meta.kind == "turn"]
+
+
+def _outlined(meta: TurnMetadata, output: Iterable[Item]) -> tuple[str, ...]:
     """What a replay leans on, and scrubbing must not change."""
-    return [
-        (turn.meta.outcome, *(item.type for item in turn.reply.items)) for turn in capture if turn.meta.kind == "turn"
-    ]
+    return meta.outcome, *(item.type for item in output)
 
 
 def _has_outline(path: Path, outline: list[tuple[str, ...]]) -> bool:

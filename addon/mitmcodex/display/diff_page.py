@@ -1,5 +1,6 @@
 """Two turns compared: what changed, and what that did to the prompt cache."""
 
+from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
@@ -32,10 +33,17 @@ class TurnDiff:
     before: CapturedTurn
     after: CapturedTurn
     diff: Diff
+    respelled: int = 0
+    """How many items differ only in empty fields, as old reasoning does once Codex has read it back from its disk."""
 
     @classmethod
     def between(cls, before: CapturedTurn, after: CapturedTurn) -> "TurnDiff":
-        return cls(before, after, Diff.between(before.request, after.request))
+        old = {_without_empty_fields(item): item for item in before.request.items}
+        items = tuple(old.get(_without_empty_fields(item), item) for item in after.request.items)
+        respelled = sum(
+            one != other and one.json() != other.json() for one, other in zip(items, after.request.items, strict=True)
+        )
+        return cls(before, after, Diff.between(before.request, attrs.evolve(after.request, items=items)), respelled)
 
     @property
     def is_estimate(self) -> bool:
@@ -99,6 +107,7 @@ class TurnDiff:
             "estimated": self.is_estimate,
             "fields": self.fields,
             "items": self.items,
+            "respelled_items": self.respelled,
         }
 
     def _findings(self) -> list[Block]:
@@ -110,6 +119,10 @@ class TurnDiff:
             found = [f"The prefix broke at item {at} of {total}: {first['title']}, {first['kind']}."]
         else:
             found = [f"The prefix broke before the first item, at the field {at}."]
+        if self.respelled:
+            found.append(
+                f'Left out: {counted(self.respelled, "item")} with only an empty field changed, such as "content":null.'
+            )
         if not (old.complete and new.complete):
             found.append("One of the two holds only a part of its conversation.")
         if self.changed_account:
@@ -123,6 +136,11 @@ class TurnDiff:
                 f"That cost about {cost} (estimated from bytes)." if self.is_estimate else f"That cost {cost}."
             )
         return list(map(Block, found))
+
+
+def _without_empty_fields(item: Item) -> Hashable:
+    members = jsontext.members(item.raw) if item.type else None
+    return frozenset(pair for pair in members.items() if pair[1] not in (b"null", b"[]")) if members else item
 
 
 def _estimate(request: Request) -> int:

@@ -9,11 +9,11 @@ import attrs
 from cachetools import LRUCache
 
 from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.threads import TITLE, kind_of
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.display import listing, rendering
-from mitmcodex.protocol.headers import TURN_METADATA
-from mitmcodex.protocol.items import Item, Items, Source, commands_of, folders_in, is_typed, parts_of
-from mitmcodex.protocol.jsontext import as_object, as_text, peek
+from mitmcodex.protocol.items import Item, Items, commands_of, folders_in, is_typed, typed_text
+from mitmcodex.protocol.jsontext import as_text
 from mitmcodex.protocol.text import one_line
 
 _THREADS = 8
@@ -39,10 +39,9 @@ def opening(turns: Iterable[CapturedTurn]) -> dict[str, Any]:
     """Reads up to the first prompt. Codex's own request for a title may end before the user's does."""
     for turn in itertools.islice(turns, _PROMPT_WITHIN):
         items = turn.request.items
-        facts = as_text(turn.request.client_metadata.get(TURN_METADATA)).encode(errors="replace")
-        if peek(facts).get("thread_source") != "thread_title" and (typed := next(filter(is_typed, items), None)):
+        if kind_of(turn.request.turn_metadata) != TITLE and (typed := next(filter(is_typed, items), None)):
             folder = next(reversed(folders_in(items)), None)
-            return {"folder": folder, "first_prompt": one_line(_typed_text(typed), 200)}
+            return {"folder": folder, "first_prompt": one_line(typed_text(typed), 200)}
     return {"folder": None, "first_prompt": ""}
 
 
@@ -75,8 +74,3 @@ def _texts(turn: CapturedTurn, new: Items) -> Iterator[tuple[Item | str, str]]:
         pieces = (as_text(event.json().get("delta")) for event in turn.events if event.is_delta)
         yield "unfinished reply", "".join(pieces)
     yield "error", turn.meta.error_message
-
-
-def _typed_text(item: Item) -> str:
-    parts = (part for source, part in parts_of(item) if source is Source.TYPED)
-    return " ".join(as_text(part) or as_text(as_object(part).get("text")) for part in parts).strip()

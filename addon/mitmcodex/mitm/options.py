@@ -1,6 +1,7 @@
 """Every option: its declaration, and the checked settings that the rest of the addon works from."""
 
 import contextlib
+import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -21,6 +22,8 @@ from mitmcodex.protocol.routes import Backends
 from mitmcodex.upstream.network import Network
 
 _MODES = ("bridge", "relay", "decline")
+_RECORD_MODES = ("none", "once", "new", "all")
+_CHOICES = {"codex_websockets": _MODES, "codex_record_mode": _RECORD_MODES}
 _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "codex_upstream": (str, Backends().chatgpt, "Where ChatGPT logins go. Sibling routes derive from it."),
     "codex_api_upstream": (str, Backends().api, "Where API keys go."),
@@ -45,10 +48,16 @@ _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "codex_plugins": (Sequence[str], [], "Plugins to run, in order: built-in names, module:Class, or .py files."),
     "codex_plugin_config": (Optional[str], None, "A TOML file with a table of settings for each plugin to run."),
     "codex_opa_url": (Optional[str], None, "The full data URL of an OPA rule or package. Turns the opa plugin on."),
-    "codex_replay": (Optional[str], None, "Answer from this capture and from nothing else."),
+    "codex_replay": (
+        Optional[str],
+        None,
+        "Answer from this capture, and unless codex_record_mode says so, dial nothing.",
+    ),
+    "codex_record_mode": (str, "none", "What codex_replay's cassette records: none, once, new or all."),
     "codex_replay_ignore": (Sequence[str], [], "Regular expressions for text that may differ from the recording."),
     "codex_replay_strict": (bool, False, "Also match the model, settings, base prompt, tools, date and folder."),
     "codex_replay_pacing": (bool, False, "Send events at their recorded times, rather than at once."),
+    "codex_replay_speed": (Optional[str], None, "Send events this many times as fast as recorded, such as 0.5 or 10."),
     "codex_replay_wait": (int, 10, "Seconds to wait for the client to steer or stop where it did in the recording."),
 }
 NAMES = frozenset(_OPTIONS)
@@ -60,7 +69,9 @@ _OFF_WHEN_ABSENT = {"codex_client_token": "a token", "codex_plugin_config": "a f
 class PlaybackSettings:
     capture: Path
     matcher: Matcher
-    paced: bool
+    mode: str
+    """`once` on a file that exists reads as `none`."""
+    speed: float | None
     patience: int
 
 
@@ -85,27 +96,33 @@ class Settings:
     plugins: Sequence[str]
     plugin_config: Path | None
     opa_url: str | None = attrs.field(repr=False)
-    playback: PlaybackSettings | None
-    """When set, a capture answers everything: nothing is dialled, and the account store stays shut."""
+    replay: PlaybackSettings | None
+
+    @property
+    def playback(self) -> PlaybackSettings | None:
+        """When set, a capture answers everything: nothing is dialled, and the account store stays shut."""
+        return self.replay if self.replay and self.replay.mode == "none" else None
 
     @classmethod
     def read(cls) -> "Settings":
         """Raises `OptionsError`."""
         given = ctx.options
-        if given.codex_websockets not in _MODES:
-            raise OptionsError(f"codex_websockets is {given.codex_websockets!r}. Use one of: {', '.join(_MODES)}.")
+        for name, choices in _CHOICES.items():
+            if (value := getattr(given, name)) not in choices:
+                raise OptionsError(f"{name} is {value!r}. Use one of: {', '.join(choices)}.")
         for name, wanted in _OFF_WHEN_ABSENT.items():
             if (value := getattr(given, name)) is not None and not value.strip():  # as from an unset shell variable
                 raise OptionsError(f"{name} is empty. Give {wanted}, or leave the option out.")
         if given.codex_accounts and not (given.codex_pool and comma_separated(given.codex_accounts)):
             raise OptionsError("codex_accounts needs the names of accounts, and codex_pool. Or leave it out.")
+        replay = _playback() if given.codex_replay else None
         keeps_all = given.codex_keep.strip() == "all"
         return cls(
             backends=Backends(_url("codex_upstream"), _url("codex_api_upstream")),
             token_url=_url("codex_token_url"),
             hosts=frozenset(map(_host, comma_separated(given.codex_hosts))),
             websockets=given.codex_websockets,
-            pool=given.codex_pool and given.codex_replay is None,
+            pool=given.codex_pool and not (replay and replay.mode == "none"),
             accounts=comma_separated(given.codex_accounts),
             client_token=given.codex_client_token,
             network=Network(given.codex_upstream_proxy and _url("codex_upstream_proxy"), given.codex_upstream_ca),
@@ -120,13 +137,13 @@ class Settings:
             plugins=comma_separated(given.codex_plugins),
             plugin_config=given.codex_plugin_config and Path(given.codex_plugin_config).expanduser(),
             opa_url=given.codex_opa_url,
-            playback=given.codex_replay and _playback(),
+            replay=replay,
         )
 
 
 def declare(loader: Loader) -> None:
     for name, (kind, default, text) in _OPTIONS.items():
-        loader.add_option(name, kind, default, text, choices=_MODES if name == "codex_websockets" else None)
+        loader.add_option(name, kind, default, text, choices=_CHOICES.get(name))
 
 
 def declare_tether(loader: Loader) -> None:
@@ -159,7 +176,17 @@ def _playback() -> PlaybackSettings:
         reason = f"{error.pattern!r}, which is not a regular expression: {error}"
         raise OptionsError(f"codex_replay_ignore has {reason}.") from None
     capture, patience = Path(given.codex_replay).expanduser(), _seconds("codex_replay_wait")
-    return PlaybackSettings(capture, Matcher(given.codex_replay_strict, ignored), given.codex_replay_pacing, patience)
+    mode = "none" if given.codex_record_mode == "once" and capture.exists() else given.codex_record_mode
+    return PlaybackSettings(capture, Matcher(given.codex_replay_strict, ignored), mode, _speed(), patience)
+
+
+def _speed() -> float | None:
+    if (text := ctx.options.codex_replay_speed) is None:
+        return 1.0 if ctx.options.codex_replay_pacing else None
+    with contextlib.suppress(ValueError):
+        if 0 < (speed := float(text.strip().removesuffix("x"))) < math.inf:
+            return speed
+    raise OptionsError(f"codex_replay_speed is {text!r}. Give a number above 0, such as 0.5 or 10.")
 
 
 def _size(name: str, advice: str = "") -> int:

@@ -24,6 +24,7 @@ from mitmcodex.playback.matching import Matcher
 from mitmcodex.playback.modes import Deck, Take
 from mitmcodex.playback.upstream import Playback, recorded_turns
 from mitmcodex.protocol.text import printable
+from mitmcodex.secrets.patterns import masked
 
 
 @attrs.define(eq=False)
@@ -94,7 +95,7 @@ class PlaybackAddon:
 def _command(path: Path, mode: str) -> str:
     """Whoever started the proxy may know the whole command, less the mode."""
     if start := os.environ.get(history.RECORDS_AGAIN):
-        return start.replace("{mode}", mode, 1)
+        return masked(start.replace("{mode}", mode, 1))
     return f"mitmcodex run --set {shlex.quote(f'codex_replay={path}')} --set codex_record_mode={mode} -- COMMAND"
 
 

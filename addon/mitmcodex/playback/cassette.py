@@ -127,7 +127,9 @@ class Cassette:
                 for items in (step.adds, step.output, step.unfinished, step.asked.items if step.asked else ())
             )
             more = {field: step.ignored.get(field, b"null") for field in telling[step.question]}
-            shell, whole = (each and attrs.evolve(each, fields={**each.fields, **more}) for each in (step.shell, step.asked))
+            shell, whole = (
+                each and attrs.evolve(each, fields={**each.fields, **more}) for each in (step.shell, step.asked)
+            )
             changes = {"shell": shell, "asked": whole and attrs.evolve(whole, items=asked)}
             yield name, attrs.evolve(step, adds=adds, output=output, unfinished=unfinished, **changes)
 
@@ -213,7 +215,9 @@ def _add_ending(step: Step, turn: CapturedTurn) -> None:
         keys["status"] = turn.status
     if meta.kind != "turn" or turn.status not in (200, None):
         step.body = _without_clocks(turn.response_body) if turn.status != 200 else turn.response_body
-        wanted = {name: value for name, value in turn.response_headers.items() if name in ("content-type", "retry-after")}
+        wanted = {
+            name: value for name, value in turn.response_headers.items() if name in ("content-type", "retry-after")
+        }
         keys |= {"response_headers": wanted} if wanted else {}
     if meta.kind != "turn":
         return

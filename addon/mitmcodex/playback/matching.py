@@ -90,7 +90,11 @@ class Matcher:
 def base_prompt(request: Request) -> str:
     """The opening developer message, if it stands for `instructions`."""
     first = next((item for item in request.items[:2] if item.type != "additional_tools"), None)
-    if first is None or first.role != "developer" or request.fields.get("instructions", b"null") not in (b"null", b'""'):
+    if (
+        first is None
+        or first.role != "developer"
+        or request.fields.get("instructions", b"null") not in (b"null", b'""')
+    ):
         return ""
     return "".join(text_of(part) for source, part in parts_of(first, is_first=True) if source is Source.BUILT_IN)
 

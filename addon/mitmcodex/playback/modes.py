@@ -39,7 +39,9 @@ class Take:
     def check(self) -> None:
         """Raises `CaptureError` now, before tokens are spent on a run that cannot be saved."""
         if self.path.suffix.lower() != lines.SUFFIX:
-            raise CaptureError(f"a cassette's name ends in {lines.SUFFIX}. Make one with `mitmcodex scrub IN OUT.jsonl`.")
+            raise CaptureError(
+                f"a cassette's name ends in {lines.SUFFIX}. Make one with `mitmcodex scrub IN OUT.jsonl`."
+            )
         try:
             self._before()
             self.path.resolve().parent.mkdir(parents=True, exist_ok=True)

@@ -45,7 +45,7 @@ class Replay:
     unanswered: int = attrs.field(default=0, init=False)
     """Turns that match as failures, and so show little: a capture made with an expired login has only these."""
     _checker: Checker = attrs.field(factory=Checker, init=False)
-    _reported: dict[str, set[str]] = attrs.field(factory=dict, init=False)
+    _reported: set[str] = attrs.field(factory=set, init=False)
     _has_diffed: bool = attrs.field(default=False, init=False)
 
     async def cases(self, capture: Iterable[CapturedTurn]) -> AsyncIterator[Case]:
@@ -63,29 +63,26 @@ class Replay:
             if self.update is not None:
                 self.update.add(name, captured.meta.thread, result)
             if accepted is None:
-                findings, diff = self._compare(captured, _as_captured(captured, turn), result)
+                findings, diff = self._compare(_as_captured(captured, turn), result)
                 findings += self._history_faults(captured, turn)
             elif expected := next(accepted, None):
-                findings, diff = self._compare(captured, expected, result)
+                findings, diff = self._compare(expected, result)
             else:
                 findings, diff = ["the baseline does not have this turn"], ""
             yield Case(name, findings, diff, time.perf_counter() - started)
         if self.baseline is not None and count < len(self.baseline):
             yield Case("the end", [f"the capture has fewer turns than its baseline: {count} of {len(self.baseline)}"])
 
-    def _compare(self, captured: CapturedTurn, expected: Result, result: Result) -> tuple[list[str], str]:
+    def _compare(self, expected: Result, result: Result) -> tuple[list[str], str]:
         """A change to an item stays in the history, and is named only where it first shows."""
         changes, diff = request_changes(expected.request, result.request), ""
         if changes and not self._has_diffed:
             names = ("captured" if self.baseline is None else "baseline", "replayed")
             diff, self._has_diffed = request_diff(expected.request, result.request, names), True
-        reported = self._reported.setdefault(captured.meta.thread, set())
-        fresh = [change for change in changes if change not in reported]
-        reported.update(fresh)
+        fresh = [change for change in changes if change not in self._reported]
+        self._reported.update(fresh)
         if len(fresh) > _MAX_NOTES:
             fresh[_MAX_NOTES:] = [f"and {len(fresh) - _MAX_NOTES} more changes"]
-        if changes and not fresh:
-            fresh = ["the request differs as in an earlier turn"]
         return ending_changes(expected, result) + fresh, diff
 
     def _history_faults(self, captured: CapturedTurn, turn: Turn) -> list[str]:

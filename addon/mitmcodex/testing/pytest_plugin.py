@@ -1,31 +1,113 @@
-"""The `codex_replay` fixture. pytest finds it wherever mitmcodex is installed."""
+"""The `codex_replay` fixture, its marker and `--codex-record`. pytest finds them wherever mitmcodex is installed."""
 
 import contextlib
 import os
+import re
+import shlex
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
+import attrs
 import pytest
 
+from mitmcodex.accounts.refresh import TOKEN_URL
+from mitmcodex.accounts.store import default_path
+from mitmcodex.captures import history
+from mitmcodex.captures.recording import lines, reader
+from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.routes import Backends
+from mitmcodex.testing.backend import Received
 from mitmcodex.testing.proxy import Proxy, ProxyError
+
+_MARKER = "codex_cassette"
+_LIVE = {"codex_upstream": Backends().chatgpt, "codex_api_upstream": Backends().api, "codex_token_url": TOKEN_URL}
+
+
+@attrs.define(eq=False, repr=False)
+class ReplayProxy(Proxy):
+    @property
+    def requests(self) -> list[Received]:
+        """The turns that have ended, each with its whole history, as the backend got it or would have."""
+        with Path(str(self.options["codex_record"]).removeprefix("+")).open("rb") as file:
+            return [
+                Received(
+                    method=turn.method,
+                    path=turn.meta.target,
+                    headers=dict(turn.headers),
+                    raw=turn.body,
+                    body=jsontext.peek(turn.body) | {"input": [item.json() for item in turn.request.items]},
+                    account=turn.meta.account,
+                    status=turn.status or 0,
+                    output=[item.json() for item in turn.reply.items],
+                )
+                for turn in reader.read(file, lambda done, size: None)
+                if turn.meta.kind == "turn" and not turn.meta.prewarm
+            ]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    text = "What Codex's cassettes record: nothing (the default), a missing file once, what is new, or all afresh."
+    parser.getgroup("mitmcodex").addoption("--codex-record", choices=("none", "once", "new", "all"), help=text)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    text = "codex_replay() takes cassettes/MODULE/TEST.jsonl beside the test, with these options for the proxy"
+    config.addinivalue_line("markers", f"{_MARKER}(name=None, **options): {text}.")
 
 
 @pytest.fixture
-def codex_replay() -> Iterator[Callable[..., Proxy]]:
+def codex_replay(request: pytest.FixtureRequest) -> Iterator[Callable[..., ReplayProxy]]:
     """`codex_replay(capture, **options)` starts the proxy on a capture. Point Codex at its `base_url`.
 
-    A request that the capture does not hold fails the test, even if the code under test hides the error.
+    With the marker `codex_cassette`, `capture` may be left out. A request that the capture does not hold fails the
+    test, even if the code under test hides the error.
     """
-    started: list[Proxy] = []
+    started: list[ReplayProxy] = []
     with contextlib.ExitStack() as running:
+        folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="mitmcodex-requests-")))
 
-        def start(capture: str | os.PathLike[str], **options: object) -> Proxy:
+        def start(capture: str | os.PathLike[str] | None = None, **options: object) -> ReplayProxy:
+            seen = folder / f"{len(started)}{lines.SUFFIX}"
+            seen.touch()
             try:
-                started.append(running.enter_context(Proxy(options={"codex_replay": Path(capture), **options})))
+                started.append(running.enter_context(_proxy(request, capture, {"codex_record": seen, **options})))
             except ProxyError as error:
                 raise pytest.fail.Exception(str(error), pytrace=False) from None
             return started[-1]
 
         yield start
-    if missed := [proxy.output for proxy in started if "mitmcodex: replay miss:" in proxy.output]:
-        pytest.fail("\n".join(missed), pytrace=False)
+    signs = "mitmcodex: replay miss:", f"{history.CASSETTE}Cannot write"
+    if failed := [proxy.output for proxy in started if any(sign in proxy.output for sign in signs)]:
+        pytest.fail("\n".join(failed), pytrace=False)
+
+
+def _proxy(
+    request: pytest.FixtureRequest, capture: str | os.PathLike[str] | None, given: dict[str, Any]
+) -> ReplayProxy:
+    """Only a mode that records gets the real backend and the user's pool."""
+    marker = request.node.get_closest_marker(_MARKER)
+    options = {**(marker.kwargs if marker else {}), **given}
+    name = options.pop("name", marker.args[0] if marker and marker.args else None)
+    if capture is None and marker is None:
+        raise ProxyError(f"Give codex_replay a capture, or mark the test with @pytest.mark.{_MARKER}.")
+    path = Path(capture) if capture is not None else _cassette_of(request, name)
+    if (chosen := request.config.getoption("codex_record")) and path.suffix == lines.SUFFIX:
+        options["codex_record_mode"] = chosen
+    mode = options.get("codex_record_mode", "none")
+    is_live = mode in ("new", "all") or (mode == "once" and not path.exists())
+    test = os.path.relpath(request.path, request.config.invocation_params.dir)
+    again = shlex.join(["pytest", "::".join([test, *request.node.nodeid.split("::", 1)[1:]])])
+    return ReplayProxy(
+        options={"codex_replay": path, **(_LIVE if is_live else {}), **options},
+        home=default_path().parent if is_live else None,
+        env={history.RECORDS_AGAIN: f"{again} --codex-record={{mode}}"},
+    )
+
+
+def _cassette_of(request: pytest.FixtureRequest, name: str | None) -> Path:
+    """Characters that a file's name cannot have are spelled as in a URL, so that no two tests share a file."""
+    own = request.node.nodeid.partition("::")[2].replace("::", ".")
+    name = name or re.sub(r'[<>:"/\\|?*%\x00-\x1f]', lambda match: f"%{ord(match[0]):02X}", own)
+    return request.path.parent / "cassettes" / request.path.stem / (name.removesuffix(lines.SUFFIX) + lines.SUFFIX)

@@ -57,6 +57,7 @@ class _Target:
 class Recorder:
     _playback: PlaybackAddon
     name: str = "codex-recorder"
+    _is_running: bool = False
     _given: str | None = None
     _recording: _Target | None = None
     _history: _Target | None = None
@@ -76,7 +77,8 @@ class Recorder:
             self._given = settings.record
         cap = settings.history if os.environ.get(history.WANTED) and not settings.playback else None
         if cap and self._history and isinstance(self._history.file, HistoryWriter):
-            self._history.file.cap = cap
+            # mitmweb applies every keystroke, and on the way from 1g to 10g the cap is one byte.
+            self._history.file.cap = max(cap, self._history.file.cap) if self._is_running else cap
         elif cap:
             self._history = _Target(HistoryWriter(history_folder(), cap), f"the history in {history_folder()}")
         elif self._history:
@@ -104,6 +106,9 @@ class Recorder:
             write()
 
     def running(self) -> None:
+        self._is_running = True
+        if ctx.options.codex_record_mode != "none" and not ctx.options.codex_replay:  # options come one by one
+            say("mitmcodex: codex_record_mode needs a cassette. Add --set codex_replay=FILE.jsonl.", logging.ERROR)
         try:
             _refuse_shared_file()  # the -w of `run` is known only now
         except OptionsError as error:

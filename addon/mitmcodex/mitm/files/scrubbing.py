@@ -11,8 +11,8 @@ from mitmproxy.proxy.mode_specs import ProxyMode
 
 from mitmcodex.captures import metadata, sources, stock
 from mitmcodex.captures.record import CaptureError
-from mitmcodex.captures.scrubbing import ScrubCounts
-from mitmcodex.mitm.flows import header_items
+from mitmcodex.captures.scrubbing import ScrubCounts, unnamed
+from mitmcodex.mitm.flows import header_items, metadata_of, record_turn
 from mitmcodex.mitm.internals.flow_format import forget_backup
 from mitmcodex.protocol import sse
 from mitmcodex.protocol.events import Event
@@ -87,6 +87,8 @@ def _rewrite(flow: http.HTTPFlow, scrubber: Scrubber, counts: ScrubCounts) -> No
         flow.websocket.close_reason = scrubber.values(flow.websocket.close_reason)
     if flow.error:
         flow.error.msg = scrubber.text(flow.error.msg)
+    if (known := metadata_of(flow)) and known.kind == "turn":  # our comment quotes the body, and may clip it
+        record_turn(flow, unnamed(known))
     flow.comment = scrubber.text(flow.comment)
     flow.metadata = scrubber.values({key: value for key, value in flow.metadata.items() if key == metadata.KEY})
     forget_backup(flow)

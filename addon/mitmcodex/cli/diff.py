@@ -1,0 +1,83 @@
+"""`mitmcodex diff`: two turns of a capture, or two whole runs."""
+
+import re
+from collections import deque
+from pathlib import Path
+
+import click
+
+from mitmcodex.captures.naming import named
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.threads import TITLE
+from mitmcodex.cli import output, reading
+from mitmcodex.display import layout, listing
+from mitmcodex.display.diff_page import TurnDiff, can_be_previous
+from mitmcodex.playback.cassette import Cassette
+from mitmcodex.playback.comparing import RunDiff
+
+_HELD_TURNS = 4
+_IS_ROW = re.compile(r"[+-]?(\d{1,7}|\d{9,})").fullmatch
+"""Eight digits are a session's id."""
+
+
+@click.command()
+@click.argument("file", type=reading.FILE)
+@click.argument("n", metavar="N|NEW")
+@click.argument("m", type=reading.ROW, required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print one object.")
+def diff(file: Path, n: str, m: int | None, as_json: bool) -> None:
+    """Show what changed between two turns, or between two runs.
+
+    With rows, it goes from turn N to turn M, or without M, from the previous turn of N's thread to N, and shows where
+    the cached prefix broke. With a second capture, it shows where the two runs part, and exits 1 if they do.
+    """
+    if _IS_ROW(n):
+        _turns(file, reading.ROW(n), m, as_json)
+    elif m is None:
+        _runs(file, reading.FILE(n), as_json)
+    else:
+        raise click.UsageError("Give two captures, or one capture and its rows: diff OLD NEW, or diff FILE N [M].")
+
+
+def _runs(old: Path, new: Path, as_json: bool) -> None:
+    cassettes = []
+    for path in (old, new):
+        with reading.records_in(path) as capture:
+            cassettes.append(Cassette.of(capture))
+    compared = RunDiff.between(*cassettes)
+    if as_json:
+        output.print_json(compared.as_json())
+    else:
+        click.echo(layout.as_text(compared.page(f"From {old} to {new}")))
+    raise SystemExit(int(bool(compared.changes)))
+
+
+def _turns(file: Path, n: int, m: int | None, as_json: bool) -> None:
+    (first, before), (second, after) = (
+        _with_previous(file, n) if m is None else zip((n, m), reading.pick(file, n, m), strict=True)
+    )
+    compared = TurnDiff.between(before, after)
+    if as_json:
+        output.print_json({"from": first, "to": second, **compared.as_json()})
+    else:
+        click.echo(layout.as_text(compared.page(f"From row {first} to row {second}")))
+
+
+def _with_previous(file: Path, wanted: int) -> list[tuple[int, CapturedTurn]]:
+    """A subagent's or a fork's first turn follows its parent's. A turn from far back costs a second pass."""
+    earlier: dict[str, list[tuple[int, float]]] = {}
+    recent: deque[tuple[int, CapturedTurn]] = deque(maxlen=_HELD_TURNS)
+    with reading.numbered(file) as numbered:
+        for row, turn in reading.up_to(file, wanted, enumerate(named(turn for _, turn in numbered), 1)):
+            recent.append((row, turn))
+            if row < wanted and can_be_previous(turn):
+                earlier.setdefault(listing.thread_of(turn.meta), []).append((row, turn.started_at))
+    meta = turn.meta
+    inherited = earlier.get(meta.parent_thread, []) if meta.parent_thread and meta.thread_kind != TITLE else []
+    rows = earlier.get(listing.thread_of(meta)) or [each for each in inherited if each[1] <= turn.started_at]
+    if not rows:
+        raise output.BadInput(f"No turn of its thread comes before row {wanted} in {file}. Name two: diff FILE N M.")
+    held = dict(recent).get(previous := rows[-1][0])
+    if held is None and not file.is_file():
+        raise output.BadInput(f"A pipe can be read only once. Name both rows: diff FILE {previous} {wanted}.")
+    return [(previous, held or reading.pick(file, previous)[0]), recent[-1]]

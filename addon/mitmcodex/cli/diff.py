@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from pathlib import Path
+from typing import cast
 
 import click
 
@@ -34,7 +35,7 @@ def diff(file: Path, n: str, m: int | None, as_json: bool) -> None:
     if _IS_ROW(n):
         _turns(file, reading.ROW(n), m, as_json)
     elif m is None:
-        _runs(file, reading.FILE(n), as_json)
+        _runs(file, cast(Path, reading.FILE(n)), as_json)
     else:
         raise click.UsageError("Give two captures, or one capture and its rows: diff OLD NEW, or diff FILE N [M].")
 

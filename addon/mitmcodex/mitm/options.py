@@ -115,6 +115,8 @@ class Settings:
                 raise OptionsError(f"{name} is empty. Give {wanted}, or leave the option out.")
         if given.codex_accounts and not (given.codex_pool and comma_separated(given.codex_accounts)):
             raise OptionsError("codex_accounts needs the names of accounts, and codex_pool. Or leave it out.")
+        if given.codex_record_mode != "none" and not given.codex_replay:
+            raise OptionsError("codex_record_mode needs a cassette. Add --set codex_replay=FILE.jsonl.")
         replay = _playback() if given.codex_replay else None
         keeps_all = given.codex_keep.strip() == "all"
         return cls(

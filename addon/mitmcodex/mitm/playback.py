@@ -43,7 +43,10 @@ class PlaybackAddon:
                 deck = self._open(settings) if settings else None
             except CaptureError as error:
                 raise OptionsError(printable(f"codex_replay: {error}")) from None
-            self._save()
+            if deck and self.deck and wanted and self._loaded and wanted[:2] == self._loaded[:2]:
+                deck.take = self.deck.take
+            else:
+                self._save()
             self.deck, self._loaded = deck, wanted
         if settings and self.deck and (playback := self.deck.playback):
             playback.speed, playback.patience, playback.timeout = settings.speed, settings.patience, timeout
@@ -76,7 +79,7 @@ class PlaybackAddon:
         if not (playback.turns or take):
             raise CaptureError(f"{path} holds no turn that a backend answered. Record one with -w or --record.")
         if path.suffix == lines.SUFFIX:
-            playback.advice = f"To record what is new: {_command(path, 'new')}\nOr record it afresh, with the mode all"
+            playback.advice = f"To record it (or with all for new, to start afresh):\n{_command(path, 'new')}"
         return Deck(playback, take)
 
     def _save(self) -> None:

@@ -108,7 +108,7 @@ class Cassette:
         if was_rewritten(meta):
             step.asked = attrs.evolve(self._shell(asked), items=self._reduced(asked.items, asked))
         _add_ending(step, turn)
-        if _asks_to_compact(request):
+        if _compacts_by_itself(request):
             _keep_tokens(thread.steps)
         thread.steps.append(step)
 
@@ -127,11 +127,9 @@ class Cassette:
                 for items in (step.adds, step.output, step.unfinished, step.asked.items if step.asked else ())
             )
             more = {field: step.ignored.get(field, b"null") for field in telling[step.question]}
-            shell, whole = (
-                each and attrs.evolve(each, fields={**each.fields, **more}) for each in (step.shell, step.asked)
-            )
-            changes = {"shell": shell, "asked": whole and attrs.evolve(whole, items=asked)}
-            yield name, attrs.evolve(step, adds=adds, output=output, unfinished=unfinished, **changes)
+            shell = attrs.evolve(step.shell, fields={**step.shell.fields, **more})
+            whole = step.asked and attrs.evolve(step.asked, fields={**step.asked.fields, **more}, items=asked)
+            yield name, attrs.evolve(step, shell=shell, asked=whole, adds=adds, output=output, unfinished=unfinished)
 
     def _steps(self) -> list[Step]:
         threads = sorted(self._threads.values(), key=lambda thread: thread.steps[0].started_at)
@@ -265,7 +263,9 @@ def _unfinished(stream: list[Event]) -> Items:
     return (reduced(whole) or whole,)
 
 
-def _asks_to_compact(request: Request) -> bool:
+def _compacts_by_itself(request: Request) -> bool:
+    if as_object(request.turn_metadata.get("compaction")).get("trigger") == "manual":
+        return False
     is_labelled = request.route.name == routes.COMPACT or request.turn_metadata.get("request_kind") == "compaction"
     return is_labelled or any(item.type == "compaction_trigger" for item in request.items[-1:])
 

@@ -103,13 +103,13 @@ def _entries(step: Step, seen: set[Item]) -> Iterator[_Entry]:
 
 
 def _differing(old: list[_Entry], new: list[_Entry]) -> Iterator[tuple[_Entry | None, _Entry | None]]:
-    texts = ([(entry.what, entry.text) for entry in side] for side in (old, new))
-    for action, *ends in difflib.SequenceMatcher(None, *texts).get_opcodes():
+    old_texts, new_texts = ([(entry.what, entry.text) for entry in side] for side in (old, new))
+    for action, *ends in difflib.SequenceMatcher(None, old_texts, new_texts).get_opcodes():
         removed, added = old[ends[0] : ends[1]], new[ends[2] : ends[3]]
         if action == "equal":
             continue
-        kinds = ([entry.what for entry in side] for side in (removed, added))
-        for pairs, *ends in difflib.SequenceMatcher(None, *kinds, autojunk=False).get_opcodes():
+        old_kinds, new_kinds = ([entry.what for entry in side] for side in (removed, added))
+        for pairs, *ends in difflib.SequenceMatcher(None, old_kinds, new_kinds, autojunk=False).get_opcodes():
             before, after = removed[ends[0] : ends[1]], added[ends[2] : ends[3]]
             if pairs == "equal":
                 yield from (pair for pair in zip(before, after, strict=True) if not _is_same(*pair))

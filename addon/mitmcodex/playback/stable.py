@@ -1,7 +1,7 @@
 """An item without what changes from run to run. Only what matching ignores may go, or the cassette would miss.
 
-`reduced` needs nothing but the item. A `Renumbering` then gives ids, folders and clocks their stand-ins, which depend on
-the order of the whole cassette.
+`reduced` needs nothing but the item. A `Renumbering` then gives ids, folders and clocks their stand-ins, which depend
+on the order of the whole cassette.
 """
 
 import html

@@ -64,7 +64,7 @@ def recorded_turns(capture: Iterable[CapturedTurn], matcher: Matcher) -> Iterato
         is_bare_fault = meta.outcome == "failed" and turn.request.fields.keys() <= {"model", "stream"}
         if _reached_backend(turn) and (turn.status or stopped):
             yield RecordedTurn(
-                name=f"turn {meta.number} of thread {meta.thread or '-'}" if route.is_turn else route.name,
+                name=f"turn {meta.number} of thread {meta.thread.removeprefix('thread-') or '-'}" if route.is_turn else route.name,
                 route=route,
                 model=turn.request.model,
                 key=matcher.key(turn.request) if route.carries_text else MatchKey(()),
@@ -96,7 +96,7 @@ class Playback:
     """How many times as fast as they were recorded the events come. None sends them at once."""
     timeout: float = 300.0
     """The longest stall."""
-    advice: str = "Record it again"
+    advice: str = "Record it again."
     patience: float = 10.0
     """Seconds to wait for the client to stop a response that it stopped in the recording."""
     on_miss: Callable[[str], None] = lambda message: None
@@ -190,7 +190,7 @@ class Playback:
 
     def _explain(self, route: Route, key: MatchKey, candidates: list[RecordedTurn]) -> str:
         if not candidates:
-            return f"the recording has no request to {one_line(route.name)}. {self.advice}."
+            return f"the recording has no request to {one_line(route.name)}. {self.advice}"
         is_scrubbed = any(FAKE_MARK in entry.lower() for entry in {e for turn in candidates for e in turn.key.entries})
         shown = functools.cache(blurred if is_scrubbed else masked)  # what a fake stands for did not cause the miss
         sides = {
@@ -198,7 +198,7 @@ class Playback:
             for turn in candidates
             for entries in [turn.key.entries]
         }
-        shared = {turn: shared_start(*sides[turn]) for turn in candidates}
+        shared = {turn: shared_start(recorded, live) for turn, (recorded, live) in sides.items()}
         most = max(shared.values())
 
         def nearness(turn: RecordedTurn) -> tuple[float, int, bool]:
@@ -211,7 +211,7 @@ class Playback:
         return (
             f"no recorded turn matches the request that ends in ({self._ending(key)}).\n"
             f"The nearest is {nearest.name}:\n{text_diff(recorded, live, ('recorded', 'live'))}\n"
-            f"{self.advice}, or add a codex_replay_ignore pattern for what may differ."
+            f"If that may differ, add a codex_replay_ignore pattern. {self.advice}"
         )
 
     def _ending(self, key: MatchKey) -> str:

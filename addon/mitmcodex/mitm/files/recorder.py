@@ -107,8 +107,6 @@ class Recorder:
 
     def running(self) -> None:
         self._is_running = True
-        if ctx.options.codex_record_mode != "none" and not ctx.options.codex_replay:  # options come one by one
-            say("mitmcodex: codex_record_mode needs a cassette. Add --set codex_replay=FILE.jsonl.", logging.ERROR)
         try:
             _refuse_shared_file()  # the -w of `run` is known only now
         except OptionsError as error:

@@ -135,7 +135,7 @@ async def test_pacing_is_an_option():
 
     assert len(await play(Playback(Matcher(), paced(10**9)), ask("hi"))) == 2
     started = time.monotonic()
-    assert len(await play(Playback(Matcher(), paced(200), paced=True), ask("hi"))) == 2
+    assert len(await play(Playback(Matcher(), paced(2 * 10**6), speed=10**4), ask("hi"))) == 2
     assert time.monotonic() - started >= 0.18
 
 

@@ -64,7 +64,9 @@ def recorded_turns(capture: Iterable[CapturedTurn], matcher: Matcher) -> Iterato
         is_bare_fault = meta.outcome == "failed" and turn.request.fields.keys() <= {"model", "stream"}
         if _reached_backend(turn) and (turn.status or stopped):
             yield RecordedTurn(
-                name=f"turn {meta.number} of thread {meta.thread.removeprefix('thread-') or '-'}" if route.is_turn else route.name,
+                name=f"turn {meta.number} of thread {meta.thread.removeprefix('thread-') or '-'}"
+                if route.is_turn
+                else route.name,
                 route=route,
                 model=turn.request.model,
                 key=matcher.key(turn.request) if route.carries_text else MatchKey(()),

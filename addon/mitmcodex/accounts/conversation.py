@@ -39,7 +39,9 @@ class Conversation:
         home = store.pin(session, now) if session else None
         parent = None if home else _parent_pin(request, store, now)
         known = (home or parent) if session != _UNNAMED else None
-        folders = (known.folders if known else frozenset()) | (_folders_of(request) if reads_folders else frozenset())
+        folders = known.folders if known else frozenset()
+        if reads_folders:  # a delta's history was read with the turns before it
+            folders |= _folders_of(request, turn.new_from if home and folders and turn.incremental else 0)
         is_main = request.route.is_turn and not request.is_guardian and request.thread == request.session
         main_model = turn.sent.model if is_main else known.model if known else ""
         if session and home and known and (folders, main_model) != (home.folders, home.model):
@@ -100,6 +102,6 @@ def _parent_pin(request: Request, store: StoreCache, now: float) -> Pin | None:
     return next(filter(None, (store.pin(digest(thread), now) for thread in threads if thread)), None)
 
 
-def _folders_of(request: Request) -> frozenset[str]:
+def _folders_of(request: Request, start: int) -> frozenset[str]:
     """Codex can be set to leave its context out. It then still names the repository."""
-    return frozenset(folders_in(request.items) or as_object(request.turn_metadata.get("workspaces")))
+    return frozenset(folders_in(request.items[start:]) or as_object(request.turn_metadata.get("workspaces")))

@@ -69,6 +69,7 @@ class Failover[T: (Answer, Download)]:
                     if (kind := refusals.kind_of(failure)) is Kind.REQUEST:
                         raise
                     self._note_refusal(account, kind, failure)
+                self.quota.store.catch_up()
         if self.turn.sent.route.is_turn and not self._may_pay():  # if it is a limit in new words, the next turn knows
             self.quota.check(a for a in self.accounts() if a.name in self._refusals and a.name not in self._checks)
         raise self._giving_up()
@@ -129,6 +130,7 @@ class Failover[T: (Answer, Download)]:
         if running:
             await asyncio.wait(running, timeout=seconds)
             self._awaited |= running
+            self.quota.store.catch_up()  # a check may have refreshed a token
         return bool(running)
 
     async def _recheck(self) -> None:
@@ -141,6 +143,7 @@ class Failover[T: (Answer, Download)]:
         self._checks |= self.quota.check(account for account in full if account.name not in self._checks)
         if self._checks:
             await asyncio.wait(self._checks.values(), timeout=_RECHECK_WAIT)
+            self.quota.store.catch_up()
 
     def _probes(self, states: tuple[Availability, ...]) -> list[Account]:
         """Where the usage route tells nothing, the request itself is the check."""

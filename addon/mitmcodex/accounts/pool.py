@@ -151,7 +151,7 @@ class Pool:
 
     def _admitted(self, scope: Scope) -> Callable[[], list[Account]]:
         """Raises `Failure` if there are none."""
-        accounts = self.store.accounts()
+        accounts = self.store.known()
         if not (names := {account.name for account in scope.admitted(accounts)}):
             raise status.none_admitted(scope, accounts)
         return lambda: [account for account in self.store.known() if account.name in names]

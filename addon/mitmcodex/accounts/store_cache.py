@@ -46,16 +46,19 @@ class StoreCache:
         return list(self._accounts.values())
 
     def known(self) -> list[Account]:
-        """The same in the middle of a turn, which the store's trouble must not break."""
+        """As they were last read."""
+        return list(self._accounts.values())
+
+    def catch_up(self) -> None:
+        """For the middle of a turn, which the store's trouble must not break."""
         with contextlib.suppress(StoreError):
             self.accounts()
-        return list(self._accounts.values())
 
     def get(self, name: str | None) -> Account | None:
         return self._accounts.get(name or "")
 
     def amend(self, name: str, change: Callable[[AccountState], AccountState]) -> None:
-        self.known()  # another process may have learned something since
+        self.catch_up()  # another process may have learned something since
         if (account := self.get(name)) and (state := change(account.state)) != account.state:
             self._accounts[name] = attrs.evolve(account, state=state)
             self._unsaved_states[name] = state

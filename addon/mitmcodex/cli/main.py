@@ -15,7 +15,7 @@ _COMMANDS = {
     "sessions": "sessions:sessions",
     "turns": "turns:turns",
     "show": "show:show",
-    "diff": "show:diff",
+    "diff": "diff:diff",
     "context": "context:context",
     "lint": "lint:lint",
     "doctor": "doctor.command:doctor",

@@ -1,6 +1,7 @@
 """`mitmcodex run`: one command, with a proxy of its own."""
 
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -55,7 +56,7 @@ def run(
     arguments += [f"--set=codex_accounts={account}" for account in accounts]
     if record is not None:
         arguments.append(f"--set=codex_record={record}")
-    proxy = RunProxy.start(arguments, write, log)
+    proxy = RunProxy.start(arguments, write, log, _how_to_record(arguments, command))
     try:
         readiness = proxy.wait_until_ready()
         for line in proxy.said(history.KEEPS):
@@ -72,7 +73,7 @@ def run(
                 status = _supervise([program, *rest], variables, proxy)
     finally:
         proxy_status = proxy.stop()
-    for line in proxy.said("Account "):
+    for line in proxy.said("Account ") + proxy.said(history.CASSETTE):
         click.echo(printable(line), err=True)
     for line in proxy.said(history.CANNOT_WRITE):
         click.echo(f"Warning: {line}", err=True)
@@ -87,6 +88,13 @@ def run(
         if advice:
             click.echo(f"Warning: {name} sent the proxy no turn.{advice}", err=True)
     raise SystemExit(_as_a_shell_says(status or proxy_status))
+
+
+def _how_to_record(arguments: Sequence[str], command: Sequence[str]) -> dict[str, str]:
+    """The command that a replay miss prints, unless it is too long to read."""
+    kept = [each.replace("--scripts=", "--script=", 1) for each in arguments if "=codex_record_mode=" not in each]
+    line = f"mitmcodex run {shlex.join(kept)} --set=codex_record_mode={{mode}} -- {shlex.join(command)}"
+    return {history.RECORDS_AGAIN: line} if len(line) < 2000 else {}
 
 
 def _introduce(name: str, variables: Mapping[str, str]) -> None:

@@ -7,7 +7,7 @@ import re
 import socket
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -37,7 +37,9 @@ class RunProxy:
     """The same proxy on a second port, which to Codex is another origin."""
 
     @classmethod
-    def start(cls, arguments: Sequence[str], capture: str | None, log: Path | None) -> "RunProxy":
+    def start(
+        cls, arguments: Sequence[str], capture: str | None, log: Path | None, env: Mapping[str, str]
+    ) -> "RunProxy":
         if log and log.exists() and not log.is_file():
             raise click.ClickException(f"--log needs a plain file, which it reads back. {log} is not one.")
         ports = _two_free_ports()
@@ -50,7 +52,13 @@ class RunProxy:
             with open(log, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as output:
                 process = subprocess.Popen(
                     command,
-                    env={**os.environ, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", history.WANTED: "1"},
+                    env={
+                        **os.environ,
+                        **env,
+                        "PYTHONUNBUFFERED": "1",
+                        "PYTHONIOENCODING": "utf-8",
+                        history.WANTED: "1",
+                    },
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,

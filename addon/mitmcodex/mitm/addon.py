@@ -48,7 +48,7 @@ logger = logging.getLogger(__name__)
 def make_addons() -> list[object]:
     """In the order that their hooks run. A reload registers the same objects again, so open sockets carry on."""
     log, playback, retention, budget = TurnLog(), PlaybackAddon(), Retention(), Budget()
-    recorder = Recorder()
+    recorder = Recorder(playback)
     register = TurnRegister(on_end=log.check, keep=recorder.add)
     codex = CodexAddon(playback, retention, budget, register, recorder)
     memory = HandshakeMemory(default_path().with_name("reasoning-included"))
@@ -140,11 +140,12 @@ class CodexAddon:
             given = settings.plugins, settings.plugin_config, settings.opa_url
             self._plugins = load_chain(*given, pool_secrets=self._pool_secrets)
             self._opened.push_async_callback(self._plugins.aclose)
-        playback = self._playback.follow(settings.playback)
+        deck = self._playback.follow(settings.replay, settings.timeout)
+        playback = deck.playback if deck and settings.playback else None
         refresher = Refresher(self._pool.store.path, settings.token_url, settings.network.blocking_client)
         self._pool.configure(settings.accounts if settings.pool else (), refresher, https.fetch, settings.reconnect)
         payer = self._pool if settings.pool else OwnLogin()
-        pipeline = Pipeline(playback or https, self._plugins, payer, settings.limits)
+        pipeline = Pipeline(playback or https, self._plugins, payer, settings.limits, deck.detour if deck else None)
         self._recorder.follow(settings)
         self._outbound = Outbound(pipeline, settings, None if playback else https)
         self._budget.limits = settings.limits

@@ -42,14 +42,14 @@ class Tether:
 
     def running(self) -> None:
         threading.Thread(target=_stop_when_input_ends, daemon=True).start()
-        if not builtin.has_startup_errors() and not ctx.options.codex_replay:  # playback dials nothing
+        if not builtin.has_startup_errors() and not self._codex.settings().playback:  # playback dials nothing
             _reach_out_as_codex_would()
         if not builtin.has_startup_errors():
             settings = self._codex.settings()
             readiness = Readiness(
                 wants_side_requests=bool(settings.playback or self._codex.accounts()),
                 needs_token=settings.client_token is not None,
-                is_replay=settings.playback is not None,
+                is_replay=settings.replay is not None,
                 ca_file=str(Path(ctx.options.confdir, "mitmproxy-ca.pem").expanduser()),
             )
             if not ctx.options.tether_write or _open_capture(ctx.options.tether_write):
@@ -68,7 +68,7 @@ class Tether:
             self._tunnels.add(flow.client_conn)
 
     def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
-        if data.client in self._tunnels and ctx.options.codex_replay:
+        if data.client in self._tunnels and self._codex.settings().playback:
             data.server.error = None
 
     def tls_clienthello(self, data: tls.ClientHelloData) -> None:

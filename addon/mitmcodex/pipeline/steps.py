@@ -12,7 +12,7 @@ import contextlib
 import logging
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import attrs
 
@@ -36,6 +36,8 @@ class Pipeline:
     payer: Payer | None = None
     """Without one, a request is sent once, as it is."""
     limits: Limits = attrs.field(factory=Limits)
+    recorded: Callable[[Turn], Detour | None] | None = None
+    """Gives the way to a cassette, for a turn that one answers."""
 
     async def run(
         self, turn: Turn, own: Credentials, scope: CancelScope, client: Client | None, watcher: Watcher | None
@@ -89,7 +91,7 @@ class Pipeline:
             await screening.request()
             if watcher and (detour := await watcher.review()):
                 return detour, Credentials(is_api_key=own.is_api_key)
-        return Detour(self.upstream, self.payer), own
+        return (self.recorded and self.recorded(turn)) or Detour(self.upstream, self.payer), own
 
     async def _ask(self, turn: Turn, own: Credentials, screening: Screening, watcher: Watcher | None) -> Answer:
         (upstream, payer), own = await self._prepare(turn, own, screening, watcher)

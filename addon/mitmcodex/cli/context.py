@@ -1,19 +1,24 @@
 """`mitmcodex context`."""
 
+import heapq
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import attrs
 import click
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, reading
-from mitmcodex.conversation.token_estimates import OUTPUT, TokenEstimator
+from mitmcodex.conversation.token_estimates import OUTPUT, TOOL_OUTPUT
 from mitmcodex.display.listing import short_thread, thread_of
 from mitmcodex.protocol.text import one_line
+from mitmcodex.usage.windows import Windows
 
 _WIDTH = 50
+_LARGEST = 10
 # Letters rather than colours, so that a bar reads the same in a pipe. In the order that they are stacked.
 _LETTERS = {
     "instructions": "I",
@@ -38,14 +43,23 @@ class ContextUse:
     turn: int
     tokens: int
     estimated: bool
-    """Whether the total is an estimate too. The shares always are."""
+    """Whether the total is an estimate."""
     shares: dict[str, int]
+    largest: list[dict[str, Any]]
+    """The largest tool outputs, tool definitions and blocks of instructions."""
 
     @classmethod
-    def of(cls, row: int, turn: CapturedTurn, estimator: TokenEstimator) -> "ContextUse":
-        counted = turn.meta.usage.input if turn.meta.usage else 0
-        found = estimator.shares(turn.request, counted or None)
-        return cls(row, thread_of(turn.meta), turn.meta.number, counted or sum(found.values()), not counted, found)
+    def of(cls, row: int, turn: CapturedTurn, windows: Windows) -> "ContextUse":
+        meta, (window, _) = turn.meta, windows.take(turn)
+        named = heapq.nlargest(
+            _LARGEST, (part for part in window.parts if part.name and part.tokens), key=attrgetter("tokens")
+        )
+        largest = [
+            {"kind": part.kind, "name": one_line(part.name, 200), "tokens": part.tokens, "estimated": not part.measured}
+            for part in named
+        ]
+        is_counted = meta.usage and meta.usage.input
+        return cls(row, thread_of(meta), meta.number, window.total, not is_counted, window.shares(), largest)
 
     @property
     def tokens_text(self) -> str:
@@ -58,13 +72,17 @@ class ContextUse:
 @click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each turn.")
 def context(file: Path, n: int | None, as_json: bool) -> None:
     """Show what fills the model's window, turn by turn, or in turn N."""
-    estimator = TokenEstimator()
-    if n is not None:
-        _report([ContextUse.of(n, reading.pick(file, n)[0], estimator)], as_json, turn_by_turn=False)
-        return
+    windows = Windows()
     with reading.numbered(file) as numbered:
-        windows = (ContextUse.of(row, turn, estimator) for row, turn in numbered if turn.is_whole)
-        _report(windows, as_json, turn_by_turn=True)
+        if n is None:
+            uses = (ContextUse.of(row, turn, windows) for row, turn in numbered if turn.is_whole)
+            _report(uses, as_json, turn_by_turn=True)
+            return
+        for row, turn in reading.up_to(file, n, numbered):  # sizes come from the growth up to there
+            if row == n:
+                _report([ContextUse.of(row, turn, windows)], as_json, turn_by_turn=False)
+            elif turn.is_whole:
+                windows.take(turn)
 
 
 def _report(windows: Iterable[ContextUse], as_json: bool, *, turn_by_turn: bool) -> None:
@@ -90,8 +108,11 @@ def _print(windows: Sequence[ContextUse], *, turn_by_turn: bool) -> None:
         for kind, tokens in window.shares.items():
             share = tokens / window.tokens
             click.echo(f"  {one_line(kind, 36):36} {output.bar(share, 24)} {share:4.0%} {tokens:>9,}")
+            for part in (part for part in window.largest if part["kind"] == kind):
+                size = f"{'~' * part['estimated']}{part['tokens']:,}"
+                click.echo(f"    {one_line(part['name'], 59):59} {part['tokens'] / window.tokens:4.0%} {size:>9}")
         click.echo()
-    click.echo("Totals are the backend's, unless marked ~. Their shares are estimated from bytes.")
+    click.echo("Totals are the backend's, and sizes come from their growth. ~ marks an estimate from bytes.")
 
 
 def _stack(window: ContextUse, largest: int) -> str:
@@ -106,4 +127,4 @@ def _stack(window: ContextUse, largest: int) -> str:
 
 
 def _group(kind: str) -> str:
-    return "tool output" if kind.startswith(OUTPUT) else kind
+    return TOOL_OUTPUT if kind.startswith(OUTPUT) else kind

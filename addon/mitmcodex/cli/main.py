@@ -13,6 +13,8 @@ _COMMANDS = {
     "script": "serve:script",
     "accounts": "accounts:accounts",
     "sessions": "sessions:sessions",
+    "usage": "usage:usage",
+    "report": "report:report",
     "turns": "turns:turns",
     "show": "show:show",
     "diff": "show:diff",

@@ -157,7 +157,7 @@ class TurnBuilder:
             history, self.complete = list(map(Item.of, listed)), True
         else:  # older versions keep the prompts, and add a summary
             history = [item for item in self._history if item.role in ("developer", "user")]
-            history.append(Item.message("user", as_text(compacted.get("message"))))
+            history.append(Item.of({"type": "compaction", "content": as_text(compacted.get("message"))}))
         if self._open and not self._open.output:
             self._open.output += [item for item in history if item.type in COMPACTIONS][-1:]
         self._replace(history)

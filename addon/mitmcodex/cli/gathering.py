@@ -1,0 +1,106 @@
+"""What `usage` and `report` share: several files, the history by default, and --since."""
+
+import contextlib
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+
+import attrs
+import click
+
+from mitmcodex.captures import history, sources
+from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.captures.rollouts import files as rollouts
+from mitmcodex.cli import reading
+from mitmcodex.launch.codex import codex_home
+from mitmcodex.protocol.text import printable
+
+_AGO = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(m|min|minute|h|hour|d|day|w|week)s?(?: ago)?").fullmatch
+_SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def _moment(context: click.Context, parameter: click.Parameter, given: str | None) -> float:
+    if given is None:
+        return 0.0
+    text = given.strip().lower()
+    if ago := _AGO(text):
+        return time.time() - float(ago[1]) * _SECONDS[ago[2][0]]
+    if text in ("today", "yesterday"):
+        midnight = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
+        return midnight.timestamp() - _SECONDS["d"] * (text == "yesterday")
+    try:
+        return datetime.fromisoformat(text.upper()).timestamp()
+    except (ValueError, OverflowError):
+        raise click.BadParameter(f"{given!r} is not a time. Write 5h, 7d, today or 2026-03-01.") from None
+
+
+files_argument = click.argument("files", nargs=-1, type=reading.FILE, metavar="[FILE]...")
+since_option = click.option(
+    "--since", metavar="WHEN", callback=_moment, help="Only turns from then on: 30m, 5h, 7d, today, or a date and time."
+)
+
+
+@attrs.define
+class Gathered:
+    """A file that is damaged gives what it has, and does not hide the others."""
+
+    names: dict[Path, str]
+    """What to call each file in a command."""
+    given: Sequence[Path]
+    problems: dict[str, None] = attrs.field(factory=dict)
+
+    @classmethod
+    def of(cls, given: Sequence[Path]) -> "Gathered":
+        """Captures come before rollouts, since they tell more about a response that both have."""
+        sessions = {session.path: session.id for session in history.sessions(reading.history_folder())}
+        paths = [path for each in given for path in _files_in(each)] if given else list(sessions)
+        paths.sort(key=lambda path: sources.format_of(path) == "rollout")
+        return cls({path: sessions.get(path, printable(str(path))) for path in paths}, given)
+
+    def each(self, since: float = 0.0, *, wire: bool = True) -> Iterator[tuple[Path, Iterator[CapturedTurn]]]:
+        sizes = {path: size for path in self.names if (size := _size_if_changed(path, since)) is not None}
+        done, total = 0, sum(sizes.values())
+        with reading.progress_bar(Path("Reading")) as progress:
+            for path, size in sizes.items():
+                yield path, self._turns(path, lambda part, _, done=done: progress(done + part, total), wire)
+                done += size
+
+    def end(self, has_turns: bool, since: float) -> None:
+        """Ends the command with status 2 if a file could not be read to its end."""
+        for problem in self.problems:
+            click.echo(f"Error: {problem}", err=True)
+        if self.problems:
+            raise SystemExit(2)
+        if has_turns:
+            return
+        where = "these files" if self.given else f"the history, {reading.history_folder()}"
+        click.echo(printable(f"There is no turn{' since then' * bool(since)} in {where}."), err=True)
+        if not self.given and (own := codex_home() / "sessions").is_dir():
+            command = click.get_current_context().command_path
+            click.echo(printable(f"Codex keeps a record of its own. To read that: {command} {own}"), err=True)
+
+    def _turns(self, path: Path, progress: Callable[..., None], wire: bool) -> Iterator[CapturedTurn]:
+        try:
+            yield from reading.read(path, progress, wire=wire)
+        except CaptureError as error:
+            if path in self.given or not isinstance(error, sources.NoTurns):
+                self.problems[str(error)] = None
+
+
+def _files_in(path: Path) -> list[Path]:
+    """An empty folder stands for itself, so that the reader says what is wrong."""
+    if not path.is_dir():
+        return [path]
+    found = [file for file in rollouts.under(path) if file.is_file() and file.stat().st_size]
+    others = (file for file in sorted(path.iterdir()) if sources.format_of(file))
+    return list(dict.fromkeys([*found, *others])) or [path]
+
+
+def _size_if_changed(path: Path, since: float) -> int | None:
+    """A file that was last written before `since` has no turn after it."""
+    with contextlib.suppress(OSError):
+        status = path.stat()
+        return None if status.st_mtime < since and path.is_file() else status.st_size
+    return 0

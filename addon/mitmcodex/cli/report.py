@@ -1,0 +1,89 @@
+"""`mitmcodex report`."""
+
+import webbrowser
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from mitmcodex.captures import scrubbing, sources
+from mitmcodex.cli import output
+from mitmcodex.cli.gathering import Gathered, files_argument, since_option
+from mitmcodex.protocol.text import counted, printable, size_text
+from mitmcodex.report import html
+from mitmcodex.report.contents import Contents, TooLarge
+from mitmcodex.report.items import ItemTable
+from mitmcodex.secrets.scrubber import Scrubber
+from mitmcodex.usage.ledger import Ledger
+
+
+@click.command()
+@files_argument
+@click.option(
+    "-o",
+    "--output",
+    "target",
+    metavar="OUT.html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="mitmcodex-report.html",
+    show_default=True,
+    help="Where to write it.",
+)
+@since_option
+@click.option("--open", "opens", is_flag=True, help="Open it in the browser.")
+@click.option("--scrub", is_flag=True, help="Put fakes for secrets, emails and home paths, and leave out images.")
+@click.option("--secret", "secrets", multiple=True, metavar="TEXT", help="Scrub, and give this text a fake too.")
+def report(files: Sequence[Path], target: Path, since: float, opens: bool, scrub: bool, secrets: Sequence[str]) -> None:
+    """Write one HTML page with the totals, a chart and every conversation. It opens offline.
+
+    FILE is as for `usage`. Without one, it reads the history.
+    """
+    if not all(secrets):
+        raise click.UsageError("--secret needs a text to look for, and one is empty.")
+    if sources.format_of(target):
+        raise output.BadInput(printable(f"{target} is a capture, and the page would replace it. Give -o another name."))
+    gathered, scrubber = Gathered.of(files), Scrubber(secrets) if scrub or secrets else None
+    if scrubber and any(path.is_fifo() for path in files):
+        raise click.UsageError("--scrub reads each FILE twice, so it cannot be a pipe. Save it to a file first.")
+    contents = write(gathered, target, since, scrubber)
+    if contents.turns:
+        size = size_text(target.stat().st_size)
+        click.echo(
+            printable(f"Wrote {counted(len(contents.turns), 'turn')} to {target} ({size})."), err=not target.is_file()
+        )
+        click.echo(_what_it_holds(contents, scrubber), err=True)
+        if opens and not webbrowser.open(target.resolve().as_uri()):
+            click.echo("No browser was found. Open the file by hand.", err=True)
+    gathered.end(bool(contents.turns), since)
+    if not contents.turns:
+        raise output.BadInput("No page was written.")
+
+
+def write(gathered: Gathered, target: Path, since: float = 0.0, scrubber: Scrubber | None = None) -> Contents:
+    """With no turn, it writes nothing."""
+    if scrubber:
+        for _, turns in gathered.each(since):
+            scrubbing.study(turns, scrubber)
+    contents = Contents(Ledger(since), ItemTable(keeps_images=not scrubber))
+    try:
+        for path, turns in gathered.each(since):
+            name = Path(gathered.names[path]).name
+            contents.take(*((scrubber.text(name), scrubbing.scrubbed(turns, scrubber)) if scrubber else (name, turns)))
+    except TooLarge as error:
+        raise output.BadInput(f"{error}. Name fewer files, or give --since.") from None
+    if contents.turns:
+        with output.saving(target, 0o666 if scrubber else 0o600) as file:
+            file.write(html.page(contents.data() | {"scrubbed": bool(scrubber)}))
+    return contents
+
+
+def _what_it_holds(contents: Contents, scrubber: Scrubber | None) -> str:
+    images = counted(contents.table.images, "image")
+    if not scrubber:
+        return (
+            f"It holds the conversations whole: prompts, commands, their output, {images}, account names, "
+            "and any secret in those. Use --scrub for a page to share."
+        )
+    replaced = ", ".join(f"{kind}: {count}" for kind, count in scrubber.counts().items())
+    unmet = f" {counted(len(scrubber.unmet()), '--secret text')} matched nothing." if scrubber.unmet() else ""
+    return f"Replaced {replaced}. Left out {images}.{unmet} Only known forms are found: read it before you share it."

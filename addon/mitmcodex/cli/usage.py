@@ -1,0 +1,110 @@
+"""`mitmcodex usage`."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import click
+
+from mitmcodex.captures.rollouts.files import LIMITS
+from mitmcodex.cli import output
+from mitmcodex.cli.gathering import Gathered, files_argument, since_option
+from mitmcodex.conversation.token_estimates import INSTRUCTIONS, TOOL_OUTPUT, TOOLS
+from mitmcodex.display.listing import short_thread
+from mitmcodex.protocol.text import counted, one_line, printable
+from mitmcodex.usage.entry import UNKNOWN, Entry
+from mitmcodex.usage.ledger import Ledger
+from mitmcodex.usage.totals import KEYS, Row, Totals, quota_texts
+
+_HEADINGS = {TOOL_OUTPUT: "Tool output, by command", TOOLS: "Tool definitions", INSTRUCTIONS: "Instructions"}
+
+
+@click.command()
+@files_argument
+@since_option
+@click.option("--by", type=click.Choice(list(KEYS), case_sensitive=False), help="One row of totals for each.")
+@click.option("--top", default=5, show_default=True, type=click.IntRange(min=0), help="How many of each ranking.")
+@click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each row of totals.")
+def usage(files: Sequence[Path], since: float, by: str | None, top: int, as_json: bool) -> None:
+    """Say where the tokens went: totals, the costliest things, and cache misses.
+
+    FILE is a capture, a session's id, one of Codex's rollouts, or a folder such as ~/.codex/sessions.
+    Without one, it reads the history.
+    """
+    gathered, ledger = Gathered.of(files), Ledger(since)
+    for path, turns in gathered.each(since, wire=False):
+        deque(ledger.take(gathered.names[path], turns), maxlen=0)
+    ledger.close()
+    totals = Totals(ledger)
+    if as_json:
+        output.print_json_list(totals.by(by) if by else [totals.overall(top, _place)] * bool(ledger.entries))
+    elif ledger.entries:
+        overall = totals.overall(top, _place)
+        _print_totals(by, totals.by(by) if by else [], overall)
+        _print_costs(overall)
+        _print_misses(overall, len(ledger.misses))
+    if ledger.repeats:
+        click.echo(f"Counted once, though they are in two files: {counted(ledger.repeats, 'turn')}.", err=True)
+    if ledger.has_rollouts:
+        click.echo(LIMITS, err=True)
+    gathered.end(bool(ledger.entries), since)
+
+
+def _place(entry: Entry) -> Row:
+    return {"file": entry.file, "n": entry.row, "thread": entry.thread, "turn": entry.number}
+
+
+def _print_totals(by: str | None, rows: Sequence[Row], overall: Row) -> None:
+    table = output.table(by or "", "turns", "in", "cached", "hit rate", "out", "at API prices", "quota used")
+    for column in table.columns[1:7]:
+        column.justify, column.min_width = "right", 5
+    for row in rows:
+        table.add_row(_thread(row) if by == "thread" else one_line(row["key"], 60), *_cells(row))
+        for thread in row["threads"] if [each["key"] for each in row.get("threads", [row])] != [row["key"]] else []:
+            table.add_row(f"  {_thread(thread, is_apart=True)}", *_cells(thread), style="dim")
+    table.add_row("total", *_cells(overall), style="bold")
+    output.console().print(table)
+    if overall["unpriced_models"]:
+        click.echo(f"No price is known for {one_line(', '.join(overall['unpriced_models']))}.")
+
+
+def _thread(row: Row, is_apart: bool = False) -> str:
+    kind = f"{row['kind']}: " if row["kind"] and (is_apart or row["kind"] != "main") else ""
+    return f"{short_thread(row['key'])} {one_line(kind + row['name'], 44)}"
+
+
+def _cells(row: Row) -> Iterable[str]:
+    cost = f"${row['priced_cost']:,.2f}" if not 0 < row["priced_cost"] < 0.01 else "<$0.01"
+    if row["cost"] is None:
+        cost = f"{cost} + unknown" if row["priced_cost"] else "unknown"
+    quota = (one_line(f"{account}: {rises}".removeprefix(f"{UNKNOWN}: ")) for account, rises in quota_texts(row))
+    rate = "-" if row["hit_rate"] is None else f"{row['hit_rate']:.0%}"
+    counts = [f"{row[key]:,}" for key in ("turns", "input", "cached", "output")]
+    return *counts[:3], rate, counts[3], cost, "\n".join(quota) or "-"
+
+
+def _print_costs(overall: Row) -> None:
+    if not (whole := sum(overall["shares"].values())):
+        return
+    click.secho("\nWhere the input went", bold=True)
+    for group, tokens in overall["shares"].items():
+        if tokens >= whole / 200:
+            click.echo(f"  {group:13} {output.bar(tokens / whole, 24)} {tokens / whole:4.0%} {tokens:>13,}")
+    for group, heading in _HEADINGS.items():
+        if ranked := [row for row in overall["costliest"] if row["kind"] == group]:
+            click.secho(f"\n{heading}\n{'tokens':>13} {'share':>5} {'size':>8} {'turns':>6}", bold=True)
+        for row in ranked:
+            tokens, size = (f"{'~' * row['estimated']}{row[key]:,}" for key in ("tokens", "size"))
+            figures = f"{tokens:>13} {row['tokens'] / whole:5.0%} {size:>8} {row['turns']:>6,}"
+            click.echo(f"{figures}  {one_line(row['name'], 80)}")
+    if overall["costliest"]:
+        click.echo("\nA thing is paid for in each turn that carries it. ~ marks an estimate.")
+
+
+def _print_misses(overall: Row, count: int) -> None:
+    if not count:
+        click.echo("\nNo cache miss.")
+        return
+    click.secho(f"\nCache misses: {count:,}, which lost {counted(sum(overall['lost'].values()), 'token')}", bold=True)
+    for miss in overall["misses"]:
+        click.echo(printable(f"{miss['lost']:>13,}  {miss['cause']}: {miss['detail']}\n{'':15}{miss['command']}"))

@@ -1,0 +1,29 @@
+"""Put the template, the style, the scripts and the data into one file."""
+
+import base64
+import hashlib
+from importlib import resources
+from string import Template
+
+from mitmcodex.protocol import jsontext
+
+_SCRIPTS = ("model.js", "elements.js", "chart.js", "chat.js", "overview.js", "inspector.js", "search.js", "main.js")
+
+
+def page(data: object) -> bytes:
+    """Captured text is only ever in the data, and the page's policy lets nothing run or load but our own two parts."""
+    style, script = _source("style.css"), '"use strict";\n' + "\n".join(map(_source, _SCRIPTS))
+    filled = Template(_source("template.html")).substitute(
+        style=style, script=script, style_hash=_hash(style), script_hash=_hash(script), data="\0"
+    )
+    head, tail = filled.encode().split(b"\0")
+    # Only these two can end a script element, or change where it ends.
+    return head + jsontext.dumps(data).replace(b"</", rb"<\/").replace(b"<!--", rb"\u003c!--") + tail
+
+
+def _source(name: str) -> str:
+    return (resources.files(__package__) / "page" / name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"

@@ -1,0 +1,130 @@
+"""The items of all conversations, each once, as the page shows them."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import attrs
+
+from mitmcodex.conversation.token_estimates import block_name
+from mitmcodex.display import rendering
+from mitmcodex.protocol.items import (
+    COMPACTIONS,
+    Item,
+    Source,
+    action_of,
+    commands_of,
+    parts_of,
+    result_of,
+    typed_text,
+)
+from mitmcodex.protocol.jsontext import as_list, as_object, as_text
+from mitmcodex.protocol.text import counted, one_line, printable
+
+_PICTURE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[\w+/=]*", re.ASCII).fullmatch
+_AROUND_PICTURE = re.compile(r"^(<image name=.*>|</image>)$\n?", re.MULTILINE)
+
+
+@attrs.define(repr=False)
+class ItemTable:
+    """An answer comes back in the next request with other bytes, and a history is sent again and again."""
+
+    keeps_images: bool
+    items: list[dict[str, Any]] = attrs.field(factory=list)
+    texts: dict[str, int] = attrs.field(factory=dict)
+    """Each with its index."""
+    images: int = 0
+    size: int = 0
+    _by_bytes: dict[int, int] = attrs.field(factory=dict)
+    _by_content: dict[tuple[object, ...], int] = attrs.field(factory=dict)
+    _calls: dict[str, int] = attrs.field(factory=dict)
+
+    def index(self, item: Item) -> int:
+        """Give it a call before its output."""
+        key = hash((item.raw, self._calls.get(item.call_id) if item.is_tool_output else None))
+        if key not in self._by_bytes:
+            shown = {name: value for name, value in self._shown(item).items() if value not in ("", (), None)}
+            self._by_bytes[key] = self._add(shown, item.id, item.call_id)
+        if item.is_tool_call:
+            self._calls[item.call_id] = self._by_bytes[key]
+        return self._by_bytes[key]
+
+    def _shown(self, item: Item) -> dict[str, Any]:
+        pictures = tuple(self._pictures(item))
+        if item.is_tool_call:
+            commands = "\n".join(commands_of(item))
+            return self._as("call", action_of(item), item.text) | {"command": commands and self._text(commands)}
+        if item.is_tool_output and item.type != "tool_search_output":
+            result = result_of(item)
+            facts = {"call": self._calls.get(item.call_id), "status": result.status, "images": pictures}
+            return self._as("output", "", result.body) | facts
+        if typed := typed_text(item) if item.role == "user" else "":
+            injected = any(source is not Source.TYPED for source, _ in parts_of(item))
+            text = _body(item) if injected else _AROUND_PICTURE.sub("", typed).strip()
+            return self._as("user", "", text) | {"images": pictures}
+        if item.role == "assistant":
+            return self._as("assistant", "", _body(item))
+        block = rendering.item_block(item, full=True)
+        if item.type == "message" and item.role:
+            parts = [(source, as_text(part) or as_text(as_object(part).get("text"))) for source, part in parts_of(item)]
+            names = (block_name(text, source is Source.BUILT_IN) for source, text in parts if text)
+            kind = "user" if pictures else "context"
+            return self._as(kind, ", ".join(names), "" if pictures else block.body) | {"images": pictures}
+        if item.type == "additional_tools":
+            tools = rendering.tools_text(item.json().get("tools"))
+            return self._as("context", f"{counted(tools.count(',') + 1, 'tool')}: {tools}", block.body)
+        kinds = {"reasoning": "reasoning", "agent_message": "agent"} | dict.fromkeys(COMPACTIONS, "compaction")
+        is_unreadable = item.type == "reasoning" and not item.text
+        shown = self._as(kinds.get(item.type, "other"), block.title, "" if is_unreadable else block.body)
+        return shown | {"images": pictures}
+
+    def field(self, name: str, text: str) -> int:
+        """The request's instructions or tools, shown as an item is."""
+        return self._add(self._as("context", name, text))
+
+    def _add(self, shown: dict[str, Any], *ids: str) -> int:
+        if (content := (*ids, *shown.items())) not in self._by_content:
+            self._by_content[content] = len(self.items)
+            self.items.append(shown)
+        return self._by_content[content]
+
+    def _as(self, kind: str, title: str, text: str) -> dict[str, Any]:
+        return {"kind": kind, "title": one_line(title, 200), "text": self._text(text) if text else None}
+
+    def _text(self, text: str) -> int:
+        text = printable(text.replace("\r\n", "\n"))
+        if text not in self.texts:
+            self.texts[text] = len(self.texts)
+            self.size += len(text)
+        return self.texts[text]
+
+    def _pictures(self, item: Item) -> Iterator[int]:
+        """A picture that would be loaded from elsewhere, or that could hold a script, is named and not shown."""
+        if b"image" not in item.raw:
+            return
+        data = item.json()
+        parts = map(as_object, as_list(data.get("content")) + as_list(data.get("output")))
+        sources = [as_text(part.get("image_url")) for part in parts if part.get("type") == "input_image"]
+        if item.type == "image_generation_call" and (result := as_text(data.get("result"))):
+            sources.append(f"data:image/png;base64,{result}")
+        for source in sources:
+            self.images += 1
+            if not self.keeps_images:
+                yield self._text("An image, left out because it cannot be scrubbed.")
+            else:
+                yield self._text(source if _PICTURE(source) else f"An image that is not shown: {one_line(source, 100)}")
+
+
+def runs(indexes: Iterable[int]) -> list[int | list[int]]:
+    """Consecutive numbers become their first and last."""
+    spans: list[list[int]] = []
+    for index in indexes:
+        if spans and spans[-1][1] == index - 1:
+            spans[-1][1] = index
+        else:
+            spans.append([index, index])
+    return [span if span[0] < span[1] else span[0] for span in spans]
+
+
+def _body(item: Item) -> str:
+    return rendering.item_block(item).body

@@ -1,0 +1,165 @@
+// A thread as a chat. A command stands with its output, in the turn that brought that output to the model.
+
+const STRETCH = 40; // turns that are drawn at a time
+const LONG_TEXT = 4000;
+const LONG_OUTPUT = 200_000;
+
+const tokensOf = (item) => (item.tokens ? `${item.measured ? "" : "~"}${brief(item.tokens)}` : "");
+
+function pictures(item) {
+  const shown = (source) =>
+    source.startsWith("data:image/") ? h("img", { src: source, alt: "An image in the conversation" }) : h("p.faint", null, source);
+  return (item.images ?? []).map((index) => shown(texts[index]));
+}
+
+function verbatim(text, limit = LONG_OUTPUT) {
+  const rest = () => verbatim(text.slice(limit), 10 * limit);
+  return [
+    text && h("pre", { tabindex: 0 }, text.slice(0, limit)),
+    text.length > limit && folded(".more", `${whole(text.length - limit)} more characters`, rest),
+  ];
+}
+
+function strip(item, label, name, body, extra) {
+  const size = h(item.tokens >= 2000 ? "span.size.large" : "span.size", { title: "Tokens. ~ marks an estimate." }, tokensOf(item));
+  const element = folded(`.strip.${item.kind}`, [h("span.label", null, label), h("span.name", null, name), extra, size], body);
+  element.item = item;
+  return element;
+}
+
+function toolView(item) {
+  const call = item.kind === "call" ? item : item.call;
+  const status = item.status && h(item.status === "exit 0" ? "span.tag" : "span.tag.bad", null, item.status);
+  const body = () => [
+    call?.command ? [h("pre.command", null, call.command), folded(".more", "The call as it was made", () => verbatim(call.text))] : verbatim(call?.text ?? ""),
+    item !== call && (item.text ? verbatim(item.text) : !item.images && h("p.faint", null, "No output.")),
+  ];
+  return [strip(item, call?.command ? "$" : "tool", itemName(item), body, status), pictures(item)];
+}
+
+function itemView(item) {
+  if (item.kind === "call" || item.kind === "output") return toolView(item);
+  if (item.kind === "reasoning" && !item.text) return null;
+  if (item.kind !== "user" && item.kind !== "assistant") {
+    const name = item.kind === "reasoning" ? item.text.replaceAll("**", "").slice(0, 200) : item.title;
+    return [strip(item, item.kind, name, () => verbatim(item.text)), pictures(item)];
+  }
+  const isLong = item.text.length > (item.kind === "user" ? LONG_TEXT : LONG_OUTPUT);
+  const text = isLong ? verbatim(item.text, LONG_TEXT) : item.kind === "user" ? item.text : markdown(item.text);
+  const element = h(`.message.${item.kind}`, { role: "group", "aria-label": item.kind }, text, pictures(item));
+  element.item = item;
+  return element;
+}
+
+/** Codex's own blocks come in runs, which fold into one line. So does a history that began before the capture. */
+function inputViews(listed) {
+  const earlier = listed.slice(0, -60);
+  const runs = [];
+  for (const item of listed.slice(-60)) {
+    if (item.kind === "context" && runs.at(-1)?.[0].kind === "context") runs.at(-1).push(item);
+    else runs.push([item]);
+  }
+  const group = (run, label, name) => {
+    const tokens = run.reduce((sum, item) => sum + (item.tokens ?? 0), 0);
+    const element = strip({ kind: "context", tokens }, label, name, () => h(".nested", null, run.map(itemView)));
+    element.holds = run;
+    return element;
+  };
+  return [
+    earlier.length && group(earlier, "history", counted(earlier.length, "earlier item")),
+    runs.map((run) => (run[1] ? group(run, "context", `${run.length} blocks of instructions and tools`) : itemView(run[0]))),
+  ];
+}
+
+const notice = (kind, title, text) => h(`p.notice.${kind}`, null, h("strong", null, title), text && ` ${text}`);
+
+function requestNotices(turn) {
+  const { miss } = turn;
+  const title = miss && `Cache miss, ${miss.cause === "unknown" ? "cause unknown" : miss.cause}:`;
+  return [
+    miss && notice(markOf(turn), title, `${miss.detail}. ${counted(miss.lost, "token")} lost.`),
+    turn.compacted && miss?.cause !== "compaction" && notice("compaction", "Compaction:", "a summary replaced the history."),
+    turn.moved && miss?.cause !== "account move" && notice("move", "Account move:", `now on ${turn.account ?? "the client's own login"}.`),
+    !miss && !turn.compacted && turn.place > 0 && dropsItems(turn) && notice("plain", "History changed", `from item ${turn.keep + 1} on.`),
+    turn.edited && notice("plain", "Edited", "by you or an addon."),
+    turn.resent && notice("plain", "Sent again", "from mitmproxy. Codex did not see this answer."),
+    turn.partial && notice("plain", "Incomplete:", "the start of this history is not known."),
+    (turn.findings ?? []).map((finding) => notice("fault", "Lint:", finding)),
+  ];
+}
+
+function verdictNotices(turn, isWanted) {
+  const verbs = { deny: "denied", rewrite: "rewrote", skip: "skipped", error: "failed on" };
+  return (turn.verdicts ?? []).filter(({ phase }) => isWanted(phase)).map(({ plugin, action, phase, reason, enforced }) => {
+    const title = `${plugin} ${verbs[action]} the ${phase.replace("_", " ")}${enforced ? "" : " (observed only)"}${reason ? ":" : "."}`;
+    return notice(enforced && (action === "deny" || action === "error") ? "fault" : "plain", title, reason);
+  });
+}
+
+function replyViews(turn, isShown = () => true) {
+  return [
+    turn.reply.filter(isShown).map(itemView),
+    turn.unfinished && itemView({ kind: "assistant", text: turn.unfinished }),
+    verdictNotices(turn, (phase) => phase !== "request"),
+    turn.withheld > 0 && notice("plain", "Withheld:", `${counted(turn.withheld, "item")} of this answer never reached Codex.`),
+    turn.outcome && notice(turn.error ? "fault" : "plain", `This turn was ${turn.outcome}.`.replace("was failed", "failed"), turn.error),
+  ];
+}
+
+function turnView(turn) {
+  const growth = growthOf(turn);
+  const figures = h(
+    "a.figures",
+    { href: `${turn.link}/changed`, title: "What changed, and what the model saw" },
+    h("span.number", null, turnName(turn)),
+    h("span", null, turn.input ? brief(turn.input) : "–"),
+    h(growth >= 2000 ? "span.large" : "span", null, growth && signed(growth)),
+  );
+  const body = [
+    requestNotices(turn),
+    inputViews(newIn(turn)),
+    verdictNotices(turn, (phase) => phase === "request"),
+    replyViews(turn, (item) => !item.output),
+  ];
+  const element = h("article.turn", { id: turn.link.slice(1), tabindex: -1, "aria-label": turnName(turn) }, h(".said", null, body), figures);
+  element.turn = turn;
+  return element;
+}
+
+/** A stretch of the thread around one turn, which grows at either end. */
+function chat(thread, place = 0) {
+  let from = place < STRETCH ? 0 : place - 10;
+  let to = from;
+  const list = h(".turns");
+  const earlier = h("button.extend", { onclick: showEarlier }, "Earlier turns");
+  const later = h("button.extend", { onclick: showLater }, "Later turns");
+
+  function showEarlier() {
+    const first = list.firstChild;
+    const top = first.getBoundingClientRect().top;
+    list.prepend(...thread.turns.slice(Math.max(0, from - STRETCH), from).map(turnView));
+    from = Math.max(0, from - STRETCH);
+    earlier.hidden = !from;
+    scrollBy(0, first.getBoundingClientRect().top - top);
+  }
+
+  function showLater() {
+    list.append(...thread.turns.slice(to, (to += 2 * STRETCH)).map(turnView));
+    later.hidden = to >= thread.turns.length;
+  }
+
+  earlier.hidden = !from;
+  showLater();
+  new IntersectionObserver((seen) => seen.at(-1).isIntersecting && showLater(), { rootMargin: "800px" }).observe(later);
+  return h("section.chat", { "aria-label": "Conversation" }, earlier, list, later);
+}
+
+/** Unfolds whatever hides an item in `root`, and returns its element. */
+function reveal(root, item) {
+  const strips = [...root.querySelectorAll(".strip, .message")];
+  const group = strips.find((each) => each.holds?.includes(item) && !each.open);
+  if (group) return group.unfold(), reveal(group, item);
+  const found = strips.find((each) => each.item === item);
+  found?.unfold?.();
+  return found;
+}

@@ -1,0 +1,60 @@
+// The only way that anything gets into the page. Strings become text nodes, so captured text is never markup.
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes ?? {})) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name === "style") Object.assign(element.style, value);
+    else if (value != null && value !== false) element.setAttribute(name, value);
+  }
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
+  return element;
+}
+
+/** h("a.one.two", {href}, "text") */
+function h(selector, attributes, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag || "div");
+  element.classList.add(...classes);
+  return fill(element, attributes, children);
+}
+
+function svg(tag, attributes, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+const byId = (id) => document.getElementById(id);
+
+/** Its body is built when it first opens. */
+function folded(selector, summary, body) {
+  const element = h(`details${selector}`, null, h("summary", null, summary));
+  const build = () => element.children.length > 1 || fill(element, null, [body()]);
+  element.addEventListener("toggle", build);
+  element.unfold = () => (build(), (element.open = true));
+  return element;
+}
+
+function meter(share, kind = "") {
+  return h(`span.meter${kind}`, null, h("span", { style: { width: `${100 * share}%` } }));
+}
+
+/** The little of Markdown that answers need. A link stays text. */
+function markdown(text) {
+  const inline = (line) =>
+    line.split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/).map((piece, index) => {
+      if (index % 2 === 0) return piece;
+      return piece[0] === "`" ? h("code", null, piece.slice(1, -1)) : h("strong", null, inline(piece.slice(2, -2)));
+    });
+  const cells = (line, tag) => line.replace(/^\||\|\s*$/g, "").split("|").map((cell) => h(tag, null, inline(cell)));
+  const block = (part) => {
+    const lines = part.split("\n");
+    if (/^#{1,6} /.test(part)) return [h("h4", null, inline(lines[0].replace(/^#+ /, ""))), prose(lines.slice(1).join("\n"))];
+    if (/^\|[-:| ]+$/.test(lines[1] ?? "")) {
+      const rows = lines.toSpliced(1, 1).map((line, index) => h("tr", null, cells(line, index ? "td" : "th")));
+      return h(".scrolls", null, h("table", null, rows));
+    }
+    const [lead, ...points] = part.split(/(?:^|\n)[-*] /);
+    return [lead && h("p", null, inline(lead)), points.length && h("ul", null, points.map((point) => h("li", null, inline(point))))];
+  };
+  const prose = (part) => part.split(/\n{2,}/).map((each) => each.trim()).filter(Boolean).map(block);
+  return text.split(/^ *```[^`\n]*$/m).map((part, index) => (index % 2 ? h("pre", null, part.replace(/^\n|\n$/g, "")) : prose(part)));
+}

@@ -1,0 +1,130 @@
+// The totals, the rankings and the thread tree: the figures of `mitmcodex usage`.
+
+const RANKINGS = { "tool output": "Commands", tools: "Tools", instructions: "Instructions" };
+
+function costOf(row) {
+  if (row.cost != null) return dollars(row.cost);
+  return row.priced_cost ? `${dollars(row.priced_cost)} + ?` : "unknown";
+}
+
+const quotaOf = (row) => row.quota.map(([account, used]) => (account ? `${account}: ${used}` : used));
+const card = (title, ...body) => h("section.card", null, h("h2", null, title), body);
+
+function tiles(row) {
+  const tile = (name, value, note) => h(".tile", null, h("dt", null, name), h("dd", null, value), h("dd.faint", null, note));
+  const quota = h(".tile.quota", null, h("dt", null, "Quota used"), (row.quota.length ? quotaOf(row) : ["not reported"]).map((line) => h("dd", null, line)));
+  return h(
+    "dl.tiles",
+    null,
+    tile("Turns", whole(row.turns), counted(threads.size, "thread")),
+    tile("Tokens in", brief(row.input), whole(row.input)),
+    tile("Cache hits", row.hit_rate == null ? "–" : percent(row.hit_rate), `${whole(row.cached)} cached`),
+    tile("Tokens out", brief(row.output), row.reasoning ? `${whole(row.reasoning)} reasoning` : whole(row.output)),
+    tile("At API prices", costOf(row), row.cost == null ? `no price for ${row.unpriced_models.join(", ")}` : "not your bill"),
+    quota,
+  );
+}
+
+/** Buttons that choose what one panel shows. */
+function switcher(choices, draw) {
+  const panel = h("div");
+  const choose = (chosen) => {
+    buttons.forEach((button) => button.setAttribute("aria-pressed", button.value === chosen));
+    panel.replaceChildren(draw(chosen));
+  };
+  const buttons = Object.entries(choices).map(([value, name]) => h("button", { value, onclick: () => choose(value) }, name));
+  choose(Object.keys(choices)[0]);
+  return [h(".switcher", null, buttons), panel];
+}
+
+function ranking(rows, empty) {
+  const line = ({ href, name, note, value, share, kind }) =>
+    h("li", null, h(href ? "a" : "span", { href }, h("span.name", { title: note }, name), h("span.value", null, value), meter(share, kind), h("span.faint", null, note)));
+  return rows.length ? h("ol.ranking", null, rows.map(line)) : h("p.faint", null, empty);
+}
+
+function costliest({ shares, costliest: found }) {
+  const total = Object.values(shares).reduce((sum, tokens) => sum + tokens, 0);
+  const kinds = () =>
+    Object.entries(shares).map(([name, tokens]) => ({ name, value: brief(tokens), share: tokens / total, note: `${percent(tokens / total)} of the input` }));
+  const things = (kind) =>
+    found.filter((row) => row.kind === kind).map((row, _, [first]) => ({
+      href: `${turns[row.index].link}/${kind === "tool output" ? `name=${encodeURIComponent(row.name)}` : "saw"}`,
+      name: kind === "tool output" ? h("code", null, row.name) : row.name,
+      value: `${row.estimated ? "~" : ""}${brief(row.tokens)}`,
+      share: row.tokens / first.tokens,
+      note: `${percent(row.tokens / total)} · ${brief(row.size)}, sent ${whole(row.turns)}×`,
+    }));
+  const choices = { ...Object.fromEntries(Object.entries(RANKINGS).filter(([kind]) => shares[kind])), all: "By kind" };
+  return card("What cost most", switcher(choices, (kind) => ranking(kind === "all" ? kinds() : things(kind), "No tokens were counted.")));
+}
+
+function misses({ misses: worst, lost }) {
+  const total = Object.values(lost).reduce((sum, tokens) => sum + tokens, 0);
+  const rows = worst.map((miss) => ({
+    href: `${turns[miss.index].link}/cause`,
+    name: [h("strong", null, miss.cause[0].toUpperCase() + miss.cause.slice(1)), h("span.faint", null, ` ${miss.detail}`)],
+    value: brief(miss.lost),
+    share: miss.lost / worst[0].lost,
+    kind: ".lost",
+    note: turnName(turns[miss.index]),
+  }));
+  return card("Worst cache misses", total && h("span.faint.aside", null, `${brief(total)} tokens lost`), ranking(rows, "None: the cache served all that it could."));
+}
+
+function totalsBy(key) {
+  const name = (row) => (key === "thread" ? h("a", { href: (threads.get(row.key) ?? threads.get(row.threads[0].key)).link }, threadName(row)) : row.key);
+  const cells = (row) => [name(row), whole(row.turns), whole(row.input), percent(row.hit_rate ?? 0), whole(row.output), costOf(row), quotaOf(row).join("\n")];
+  const heads = [key, "Turns", "In", "Cached", "Out", "At API prices", "Quota used"].map((text) => h("th", null, text));
+  const rows = data.by[key].map((row) => h("tr", null, cells(row).map((cell) => h("td", null, cell))));
+  return h(".scrolls", { tabindex: 0 }, h("table.totals", null, h("tr", null, heads), rows));
+}
+
+function period(listed) {
+  const times = listed.map((turn) => 1000 * turn.at).filter(Boolean).sort((a, b) => a - b);
+  return times.length ? dates.formatRange(times[0], times.at(-1)) : "";
+}
+
+const heading = (title, ...facts) => [h("h1", null, title), h("p.faint.facts", null, facts.flat().filter(Boolean).flatMap((fact, n) => [n && " · ", fact]))];
+
+function overview() {
+  const { overall, files } = data;
+  const inOrder = [...threads.values()].sort((a, b) => (a.turns[0].at ?? 0) - (b.turns[0].at ?? 0));
+  const only = conversations.length === 1 && (threads.get(conversations[0].key) ?? inOrder[0]);
+  return [
+    heading(only ? threadName(only) : counted(conversations.length, "conversation"), period(turns), files[1] ? counted(files.length, "file") : files[0], data.scrubbed && "scrubbed"),
+    tiles(overall),
+    card("Context and cache, turn by turn", h("span.faint.aside", null, "Click a bar for its cause"), chart(inOrder.flatMap((thread) => thread.turns))),
+    h(".pair", null, costliest(overall), misses(overall)),
+    card("Totals", switcher({ thread: "Conversation", account: "Account", model: "Model", day: "Day" }, totalsBy)),
+    h("p.faint", null, "A thing is paid for in each turn that carries it. ~ marks an estimate. ", data.notes),
+    only && [h("h2.break", null, "The conversation"), chat(only)],
+  ];
+}
+
+function threadView(thread, place) {
+  const parent = threads.get(thread.parent);
+  const models = [...new Set(thread.turns.map((turn) => turn.model))].join(", ");
+  const used = `${brief(thread.input)} in, ${percent(thread.hit_rate ?? 0)} cached, ${brief(thread.output)} out`;
+  const origin = parent && h("span", null, `${thread.kind} of `, h("a", { href: parent.link }, threadName(parent)));
+  return [
+    heading(threadName(thread), origin, period(thread.turns), models, counted(thread.turns.length, "turn"), used, `${costOf(thread)} at API prices`),
+    chart(thread.turns, { small: true }),
+    chat(thread, place),
+  ];
+}
+
+function threadTree() {
+  const children = Map.groupBy(threads.values(), (thread) => threads.get(thread.parent));
+  const drawn = new Set();
+  const branch = (thread) => {
+    if (drawn.has(thread)) return null;
+    drawn.add(thread);
+    const kind = thread.kind && thread.kind !== "main" ? `${thread.kind} · ` : "";
+    const facts = h("span.faint", null, `${kind}${counted(thread.turns.length, "turn")} · ${brief(thread.input)}`);
+    const below = children.get(thread);
+    return h("li", null, h("a", { href: thread.link }, h("span.name", null, threadName(thread)), facts), below && h("ul", null, below.map(branch)));
+  };
+  const roots = [...(children.get(undefined) ?? []), ...threads.values()]; // the rest, should parents go in a circle
+  return [h("a", { href: "#" }, h("span.name", null, "Overview")), h("h2", null, "Threads"), h("ul", null, roots.map(branch))];
+}

@@ -1,0 +1,1 @@
+"""Where the tokens went: totals, the costliest parts of the context, and cache misses."""

@@ -1,0 +1,56 @@
+"""All that is kept of a turn once it has been read."""
+
+import shlex
+
+import attrs
+
+from mitmcodex.captures.record import CapturedTurn, QuotaUsed
+from mitmcodex.conversation.reply import Usage
+from mitmcodex.display.listing import thread_of
+from mitmcodex.usage import prices
+
+OWN_LOGIN, UNKNOWN = "(client's own)", "(unknown)"
+
+
+@attrs.define
+class Entry:
+    file: str
+    """As a command takes it: a path, or a session's id."""
+    row: int
+    at: float
+    seconds: float
+    thread: str
+    number: int
+    model: str
+    priced_as: str
+    """The model that answered."""
+    account: str
+    usage: Usage | None
+    cost: float | None
+    quota: QuotaUsed
+    rewritten_by: list[str]
+    edited: bool
+
+    @classmethod
+    def of(cls, turn: CapturedTurn, file: str, row: int) -> "Entry":
+        meta = turn.meta
+        rewrites = (v for v in meta.verdicts if v.action == "rewrite" and v.enforced and v.phase == "request")
+        return cls(
+            file,
+            row,
+            turn.started_at,
+            meta.seconds or 0.0,
+            thread_of(meta),
+            meta.number,
+            meta.model or UNKNOWN,
+            meta.answered_by or meta.model or UNKNOWN,
+            meta.account or (OWN_LOGIN if meta.attempts else UNKNOWN),
+            meta.usage,
+            prices.cost(meta.answered_by or meta.model, turn.started_at, meta.usage) if meta.usage else None,
+            turn.quota,
+            [verdict.plugin for verdict in rewrites],
+            meta.edited,
+        )
+
+    def command(self, name: str, *earlier_rows: int) -> str:
+        return shlex.join(["mitmcodex", name, self.file, *map(str, (*earlier_rows, self.row))])

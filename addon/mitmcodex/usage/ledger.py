@@ -1,0 +1,129 @@
+"""One pass over the turns of any number of captures, which gives every figure of `usage` and of the report."""
+
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+from mitmcodex.captures.naming import named
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.threads import FORK, MAIN, Thread, ThreadBook
+from mitmcodex.conversation.token_estimates import TokenEstimator
+from mitmcodex.display.diff_page import can_be_previous
+from mitmcodex.usage.entry import Entry
+from mitmcodex.usage.misses import Change, Miss, miss_between, moved_account
+from mitmcodex.usage.weights import Carried, Weights
+from mitmcodex.usage.windows import Windows
+
+
+@attrs.define
+class Step:
+    """A turn, with what was found out about it."""
+
+    turn: CapturedTurn
+    entry: Entry
+    counts: bool = False
+    """False for a prewarm, a turn before `since`, and one that another file had."""
+    window: TokenEstimator | None = None
+    """Good until the next step. None unless the turn holds a whole conversation."""
+    miss: Miss | None = None
+    compacted: bool = False
+    moved: bool = False
+
+
+@attrs.define(repr=False)
+class Ledger:
+    since: float = 0.0
+    entries: list[Entry] = attrs.field(factory=list)
+    earlier: list[Entry] = attrs.field(factory=list)
+    """Those before `since` that tell how full a quota was."""
+    misses: list[Miss] = attrs.field(factory=list)
+    weights: Weights = attrs.field(factory=Weights)
+    repeats: int = 0
+    """Turns that another file had too."""
+    has_rollouts: bool = False
+    threads: dict[str, Thread] = attrs.field(factory=dict)
+    _book: ThreadBook = attrs.field(factory=ThreadBook)
+    _windows: Windows = attrs.Factory(lambda self: Windows(self._forget), takes_self=True)
+    _carried: dict[str, Carried] = attrs.field(factory=dict)
+    _last: dict[str, Entry] = attrs.field(factory=dict)
+    _seen: dict[tuple[object, ...], list[tuple[int, str]]] = attrs.field(factory=dict)
+    _files: int = 0
+
+    def take(self, file: str, turns: Iterable[CapturedTurn]) -> Iterator[Step]:
+        """Of two sources for a response the first counts, so give captures before rollouts."""
+        self._files += 1
+        for row, turn in enumerate((turn for turn in named(turns, self._book) if turn.meta.kind == "turn"), 1):
+            step = Step(turn, Entry.of(turn, file, row))
+            if not turn.meta.prewarm:
+                self._enter(step)
+            yield step
+
+    def close(self) -> None:
+        for thread in list(self._carried):
+            self._forget(thread)
+        self.threads = {key: self._book.get(key) or thread for key, thread in self.threads.items()}
+
+    def conversation_of(self, thread: str) -> str:
+        """Subagents, reviews, side chats and title requests count under the thread that they came from."""
+        passed = {thread}
+        while (known := self.threads.get(thread)) and known.kind not in (MAIN, FORK) and known.parent:
+            if known.parent in passed:
+                break
+            passed.add(thread := known.parent)
+        return thread
+
+    def _enter(self, step: Step) -> None:
+        turn, entry = step.turn, step.entry
+        is_due = entry.at >= self.since
+        step.counts = is_due and not self._is_repeat(step)
+        if turn.is_whole:
+            self._follow(step)
+        if entry.thread not in self.threads:
+            self.threads[entry.thread] = turn.meta.named_thread
+        if step.counts:
+            self.entries.append(entry)
+            self.misses += filter(None, [step.miss])
+            self.has_rollouts |= turn.from_rollout
+        elif not is_due and entry.quota:
+            self.earlier.append(entry)
+
+    def _follow(self, step: Step) -> None:
+        turn, entry = step.turn, step.entry
+        thread, known = entry.thread, self._windows.get(entry.thread)
+        items_before = known.items if known else None
+        step.window, kept = self._windows.take(turn)
+        billed = entry if step.counts and entry.usage else None
+        if not can_be_previous(turn):
+            once = Carried(self.weights)
+            once.follow(step.window.parts, 0, billed)
+            once.release()
+            return
+        if thread not in self._carried:
+            self._carried[thread] = Carried(self.weights)
+        self._carried[thread].follow(step.window.parts, kept, billed)
+        change = Change() if items_before is None else Change.of(items_before, step.window)
+        step.compacted = change.compacted
+        before = self._last.get(thread)
+        step.moved = len({attempt.account for attempt in turn.meta.attempts}) > 1
+        if not entry.usage:
+            return
+        if before and thread:
+            step.moved |= moved_account(before, entry)
+            step.miss = miss_between(before, entry, change)
+        self._last[thread] = entry
+
+    def _is_repeat(self, step: Step) -> bool:
+        """Ids alone will not do: older rollouts have none, and a scrubbed capture or a mock numbers them from 1."""
+        entry, response_id = step.entry, step.turn.meta.response_id
+        is_named = entry.usage and (entry.thread or response_id)
+        key = (entry.thread, entry.usage) if is_named else (entry.thread, entry.at, entry.number)
+        others = self._seen.setdefault(key, [])
+        for file, other_id in others:
+            if (other_id == response_id != "") or (file != self._files and not (other_id and response_id)):
+                self.repeats += 1
+                return True
+        others.append((self._files, response_id))
+        return False
+
+    def _forget(self, thread: str) -> None:
+        self._carried.pop(thread).release()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from benchmark import codex_lb, compare, features, recordings, scale, targets
+from benchmark import codex_lb, compare, features, recordings, scale, targets, usage
 from benchmark.setting import Setting
 
 _COMPARED = (compare.small, compare.events, compare.memory, compare.delta)
@@ -27,7 +27,13 @@ _SCALE = (
 )
 _FEATURES = (features.plugins, features.mitmweb, features.list_turns, features.replay)
 _RECORDINGS = (recordings.recording, recordings.recorded_turn, recordings.small_recording)
-_GROUPS = {"compare": _COMPARED, "scale": _SCALE, "features": _FEATURES, "recordings": _RECORDINGS}
+_GROUPS = {
+    "compare": _COMPARED,
+    "scale": _SCALE,
+    "features": _FEATURES,
+    "recordings": _RECORDINGS,
+    "reports": (usage.usage, usage.report),
+}
 _WORKLOADS = {workload.__name__.replace("_", "-"): workload for group in _GROUPS.values() for workload in group}
 _TARGETS = ("direct", "mitmdump", "mitmcodex", "codex-lb")
 _LISTING = "\b\n" + "\n".join(f"{name:17}{workload.__doc__}" for name, workload in _WORKLOADS.items())
@@ -44,7 +50,7 @@ def main(
 ) -> None:
     """Run workloads on loopback, by name or by group.
 
-    The groups are `compare` (the first four, and the default), `scale`, `features`, and `recordings`.
+    The groups are `compare` (the first four, and the default), `scale`, `features`, `recordings` and `reports`.
     A profile covers the last mitmcodex to end, so give it one workload.
     """
     if sys.platform != "linux":

@@ -23,7 +23,7 @@ async def recording(setting: Setting) -> None:
     for turns in (setting.count(300), setting.count(3000)):
         with scratch() as folder:
             file = folder / "recording.jsonl"
-            final = await _grow(setting, turns, f"--set=codex_record={file}")
+            final = await grow(setting, turns, f"--set=codex_record={file}")
             sizes.append((turns, final / MB, file.stat().st_size / MB, file.stat().st_size / final))
             commands: dict[str, tuple[list[str | Path], str]] = {
                 "turns": ([], f"\n{turns:>4}  "),
@@ -32,10 +32,10 @@ async def recording(setting: Setting) -> None:
                 "scrub": ([folder / "scrubbed.jsonl"], f"Wrote {turns:,} turns"),
             }
             for name, (arguments, expected) in commands.items():
-                costs.setdefault(name, []).extend(_cost(folder, expected, name, file, *arguments))
+                costs.setdefault(name, []).extend(cost(folder, expected, name, file, *arguments))
     show(("turns", "final history MB", "recording MB", "ratio"), sizes)
     columns = [f"{turns:,} turns, {figure}" for turns, *_ in sizes for figure in ("CPU seconds", "peak MB")]
-    show(("command", *columns, "time ratio"), [(name, *cost, cost[2] / cost[0]) for name, cost in costs.items()])
+    show(("command", *columns, "time ratio"), [(name, *each, each[2] / each[0]) for name, each in costs.items()])
 
 
 async def recorded_turn(setting: Setting) -> None:
@@ -67,15 +67,15 @@ async def small_recording(setting: Setting) -> None:
     """`mitmcodex turns` as a whole process, on ten turns in a flow file and in a recording."""
     with scratch() as folder:
         files = {"flow file": folder / "small.mitm", "recording": folder / "small.jsonl"}
-        await _grow(setting, 10, "-w", files["flow file"], f"--set=codex_record={files['recording']}")
+        await grow(setting, 10, "-w", files["flow file"], f"--set=codex_record={files['recording']}")
         costs: dict[str, list[float]] = {name: [] for name in files}
         for name in interleaved(list(files), setting.count(7)):
-            costs[name].append(_cost(folder, "\n  10  ", "turns", files[name])[0])
+            costs[name].append(cost(folder, "\n  10  ", "turns", files[name])[0])
     medians = [statistics.median(each) for each in costs.values()]
     show(("flow file, CPU seconds", "recording", "ratio"), [(*medians, medians[1] / medians[0])])
 
 
-async def _grow(setting: Setting, turns: int, *arguments: str | Path) -> int:
+async def grow(setting: Setting, turns: int, *arguments: str | Path) -> int:
     """One thread whose history grows evenly. Returns its final size."""
     items, taken, size = history(turns * _BYTES_A_TURN), 0, 0
     with setting.mitmcodex(*arguments) as target:
@@ -89,7 +89,7 @@ async def _grow(setting: Setting, turns: int, *arguments: str | Path) -> int:
             return talk.size
 
 
-def _cost(folder: Path, expected: str, *arguments: str | Path) -> tuple[float, float]:
+def cost(folder: Path, expected: str, *arguments: str | Path) -> tuple[float, float]:
     """A command's CPU seconds and peak memory."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     printed, _, peak = measure(folder, *arguments)

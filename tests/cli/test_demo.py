@@ -10,9 +10,12 @@ def test_the_demo_passes_with_the_scripted_client(tmp_path):
 
 
 def passes(client, says, tmp_path):
-    done = mitmcodex("demo", "--client", client)
+    done = mitmcodex("demo", "--client", client, env={"TMPDIR": str(tmp_path)})
     assert done.returncode == 0, done.stdout + done.stderr
     assert says in done.stdout
     assert done.stdout.count("\nok ") == 5
     assert "personal -> work" in done.stdout
+    (page,) = tmp_path.glob("mitmcodex-report-*/demo.html")
+    assert page.as_uri() in done.stdout
+    assert "It printed: hello" in page.read_text(encoding="utf-8")
     assert not (tmp_path / "mitmcodex-home").exists()

@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.cli import output
+from mitmcodex.cli import output, report
+from mitmcodex.cli.gathering import Gathered
 from mitmcodex.mitm.files import flowfile
 from mitmcodex.protocol.items import Item, commands_of, is_injected
 from mitmcodex.protocol.request import Request
@@ -21,8 +22,15 @@ QUESTION, FOLLOW_UP = "Run echo hello", "What did it print?"
 @click.command()
 @click.option("--client", type=click.Choice(["auto", "codex", "scripted"]), default="auto", help="Who asks.")
 @click.option("-w", "--write", type=click.Path(dir_okay=False, path_type=Path), help="Keep the capture in this file.")
-def demo(client: str, write: Path | None) -> None:
-    """Hold a conversation offline, and check that the model saw all of it."""
+@click.option(
+    "-o",
+    "--report",
+    "page",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the report here, and not to a new temporary folder.",
+)
+def demo(client: str, write: Path | None, page: Path | None) -> None:
+    """Hold a conversation offline, check that the model saw all of it, and write its report."""
     binary = None if client == "scripted" else find_codex()
     if client == "codex" and binary is None:
         raise click.ClickException("Codex is not installed. Put it on PATH, or use --client scripted.")
@@ -44,8 +52,11 @@ def demo(client: str, write: Path | None) -> None:
         click.echo("\nmitmdump printed:")
         click.echo("\n".join(f"  {line}" for line in proxy.output.splitlines() if " | turn " in line) + "\n")
         checks = _checks(turns, backend, retries, capture.read_bytes() + proxy.output.encode())
+        page = page or Path(tempfile.mkdtemp(prefix="mitmcodex-report-"), "demo.html")
+        report.write(Gathered({capture: capture.name}, [capture]), page)
     for claim, holds in checks.items():
         click.echo(f"{'ok    ' if holds else 'FAILED'} {claim}")
+    click.echo(f"\nIts report, for a browser: {page.resolve().as_uri()}")
     raise SystemExit(0 if all(checks.values()) else 1)
 
 

@@ -40,8 +40,6 @@ def report(files: Sequence[Path], target: Path, since: float, opens: bool, scrub
     """
     if not all(secrets):
         raise click.UsageError("--secret needs a text to look for, and one is empty.")
-    if sources.format_of(target):
-        raise output.BadInput(printable(f"{target} is a capture, and the page would replace it. Give -o another name."))
     gathered, scrubber = Gathered.of(files), Scrubber(secrets) if scrub or secrets else None
     if scrubber and any(path.is_fifo() for path in files):
         raise click.UsageError("--scrub reads each FILE twice, so it cannot be a pipe. Save it to a file first.")
@@ -61,6 +59,8 @@ def report(files: Sequence[Path], target: Path, since: float, opens: bool, scrub
 
 def write(gathered: Gathered, target: Path, since: float = 0.0, scrubber: Scrubber | None = None) -> Contents:
     """With no turn, it writes nothing."""
+    if sources.format_of(target):
+        raise output.BadInput(printable(f"{target} is a capture, and the page would replace it. Give -o another name."))
     if scrubber:
         for _, turns in gathered.each(since):
             scrubbing.study(turns, scrubber)

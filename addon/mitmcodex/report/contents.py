@@ -175,5 +175,5 @@ def _changes(compared: TurnDiff) -> dict[str, Any]:
     listed = [{"title": f"field {each['field']}", "detail": each["detail"]} for each in compared.fields]
     if any(change.kind in ("changed", "moved") for change in compared.diff.items):
         edits = (each for each in compared.items if each["kind"] in ("changed", "moved"))
-        listed += [{"title": f"item {each['after']}, {each['title']}", "detail": each["detail"]} for each in edits]
+        listed += [each | {"title": f"item {each['after']}, {each['title']}"} for each in edits]
     return {"changes": listed[:_CHANGES], "broke": compared.diff.broke_at}

@@ -22,6 +22,7 @@ from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.text import counted, one_line, printable
 
 _PICTURE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[\w+/=]*", re.ASCII).fullmatch
+_TITLES = {"compaction_trigger": "Codex asks for a summary", "compaction": "The summary of the history so far"}
 _AROUND_PICTURE = re.compile(r"^(<image name=.*>|</image>)$\n?", re.MULTILINE)
 
 
@@ -75,7 +76,9 @@ class ItemTable:
             return self._as("context", f"{counted(tools.count(',') + 1, 'tool')}: {tools}", block.body)
         kinds = {"reasoning": "reasoning", "agent_message": "agent"} | dict.fromkeys(COMPACTIONS, "compaction")
         is_unreadable = item.type == "reasoning" and not item.text
-        shown = self._as(kinds.get(item.type, "other"), block.title, "" if is_unreadable else block.body)
+        shown = self._as(
+            kinds.get(item.type, "other"), _TITLES.get(item.type, block.title), "" if is_unreadable else block.body
+        )
         return shown | {"images": pictures}
 
     def field(self, name: str, text: str) -> int:

@@ -31,8 +31,9 @@ function toolView(item) {
   const call = item.kind === "call" ? item : item.call;
   const status = item.status && h(item.status === "exit 0" ? "span.tag" : "span.tag.bad", null, item.status);
   const body = () => [
-    call?.command ? [h("pre.command", null, call.command), folded(".more", "The call as it was made", () => verbatim(call.text))] : verbatim(call?.text ?? ""),
+    call?.command ? /\n|.{36}/.test(call.command) && verbatim(call.command) : verbatim(call?.text ?? ""),
     item !== call && (item.text ? verbatim(item.text) : !item.images && h("p.faint", null, "No output.")),
+    call?.command && folded(".more", "The call as the model wrote it", () => verbatim(call.text)),
   ];
   return [strip(item, call?.command ? "$" : "tool", itemName(item), body, status), pictures(item)];
 }

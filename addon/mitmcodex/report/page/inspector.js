@@ -17,7 +17,9 @@ function changes(turn) {
   const { before, broke } = turn;
   if (!before) return [h("p", null, "No earlier turn is known, so everything is new."), itemLines([...turn.fields, ...turn.adds], () => "+")];
   const old = dropsItems(turn) ? seenIn(before).slice(turn.keep) : [];
-  const [had, has] = [new Set(old), new Set(turn.adds)];
+  const edits = (side) => (turn.changes ?? []).map((change) => change[side] - 1 - turn.keep);
+  const had = new Set([...old, ...edits("after").map((place) => turn.adds[place])]);
+  const has = new Set([...turn.adds, ...edits("before").map((place) => old[place])]);
   const [removed, added] = [old.filter((item) => !has.has(item)), turn.adds.filter((item) => !had.has(item))];
   const place = typeof broke === "number" ? `item ${broke} of ${sizeOf(before)}` : `the field ${broke}`;
   const since = h("a", { href: `${before.link}/changed` }, turnName(before).toLowerCase(), before.thread !== turn.thread && ` of ${threadName(before.thread)}`);

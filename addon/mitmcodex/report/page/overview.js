@@ -39,7 +39,7 @@ function switcher(choices, draw) {
 
 function ranking(rows, empty) {
   const line = ({ href, name, note, value, share, kind }) =>
-    h("li", null, h(href ? "a" : "span", { href }, h("span.name", { title: note }, name), h("span.value", null, value), meter(share, kind), h("span.faint", null, note)));
+    h("li", null, h(href ? "a" : "span", { href }, h("span.name", null, name), h("span.value", null, value), meter(share, kind), h("span.faint.name", null, note)));
   return rows.length ? h("ol.ranking", null, rows.map(line)) : h("p.faint", null, empty);
 }
 
@@ -67,7 +67,7 @@ function misses({ misses: worst, lost }) {
     value: brief(miss.lost),
     share: miss.lost / worst[0].lost,
     kind: ".lost",
-    note: turnName(turns[miss.index]),
+    note: turnName(turns[miss.index]) + (threads.size > 1 ? ` · ${threadName(turns[miss.index].thread)}` : ""),
   }));
   return card("Worst cache misses", total && h("span.faint.aside", null, `${brief(total)} tokens lost`), ranking(rows, "None: the cache served all that it could."));
 }

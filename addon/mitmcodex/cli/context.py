@@ -12,7 +12,7 @@ import click
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, reading
-from mitmcodex.conversation.token_estimates import OUTPUT, TOOL_OUTPUT
+from mitmcodex.conversation.request_parts import OUTPUT, TOOL_OUTPUT
 from mitmcodex.display.listing import short_thread, thread_of
 from mitmcodex.protocol.text import one_line
 from mitmcodex.usage.windows import Windows

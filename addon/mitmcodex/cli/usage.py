@@ -9,7 +9,7 @@ import click
 from mitmcodex.captures.rollouts.files import LIMITS
 from mitmcodex.cli import output
 from mitmcodex.cli.gathering import Gathered, files_argument, since_option
-from mitmcodex.conversation.token_estimates import INSTRUCTIONS, TOOL_OUTPUT, TOOLS
+from mitmcodex.conversation.request_parts import INSTRUCTIONS, TOOL_OUTPUT, TOOLS
 from mitmcodex.display.listing import short_thread
 from mitmcodex.protocol.text import counted, one_line, printable
 from mitmcodex.usage.entry import UNKNOWN, Entry
@@ -43,8 +43,8 @@ def usage(files: Sequence[Path], since: float, by: str | None, top: int, as_json
         _print_totals(by, totals.by(by) if by else [], overall)
         _print_costs(overall)
         _print_misses(overall, len(ledger.misses))
-    if ledger.repeats:
-        click.echo(f"Counted once, though they are in two files: {counted(ledger.repeats, 'turn')}.", err=True)
+    if ledger.repeats.count:
+        click.echo(f"Counted once, though they are in two files: {counted(ledger.repeats.count, 'turn')}.", err=True)
     if ledger.has_rollouts:
         click.echo(LIMITS, err=True)
     gathered.end(bool(ledger.entries), since)

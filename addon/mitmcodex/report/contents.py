@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.rollouts.files import LIMITS
-from mitmcodex.conversation.token_estimates import Part
+from mitmcodex.conversation.request_parts import Part
 from mitmcodex.display import rendering
 from mitmcodex.display.diff import shared_start
 from mitmcodex.display.diff_page import TurnDiff, can_be_previous

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from mitmcodex.conversation.token_estimates import block_name
+from mitmcodex.conversation.request_parts import block_name
 from mitmcodex.display import rendering
 from mitmcodex.protocol.items import (
     COMPACTIONS,
@@ -68,7 +68,7 @@ class ItemTable:
         block = rendering.item_block(item, full=True)
         if item.type == "message" and item.role:
             parts = [(source, as_text(part) or as_text(as_object(part).get("text"))) for source, part in parts_of(item)]
-            names = (block_name(text, source is Source.BUILT_IN) for source, text in parts if text)
+            names = (block_name(text, source) for source, text in parts if text)
             kind = "user" if pictures else "context"
             return self._as(kind, ", ".join(names), "" if pictures else block.body) | {"images": pictures}
         if item.type == "additional_tools":

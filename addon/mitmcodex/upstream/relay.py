@@ -147,7 +147,8 @@ class Relay:
 
     async def _exchange(self, link: Link, request: Request, frame: bytes, host: str) -> AsyncGenerator[list[Event]]:
         reply, connections, timeout = AssembledReply(), self._connections, self.https.timeout
-        patience = min(timeout, connections.patience(len(frame))) if self._held else timeout
+        peer = link.socket.get_extra_info("peername")
+        patience = min(timeout, connections.patience(len(frame), peer)) if self._held else timeout
         started, is_suspect = time.monotonic(), patience < timeout
         self._held = held = None
         try:
@@ -158,6 +159,8 @@ class Relay:
             connections.note_answer(time.monotonic() - started)
             while True:
                 batch = [self._event_in(message)]
+                while batch[-1].type not in events.TERMINAL and link.is_open and not link.inbox.empty():
+                    batch.append(self._event_in(link.inbox.get_nowait()))
                 reply.deliver(reply.receive(batch))
                 if reply.terminal and reply.terminal.type == events.COMPLETED:
                     output = tuple(as_sent_back(item, request.turn_id) for item in reply.items)

@@ -11,6 +11,7 @@ from mitmcodex.conversation.token_estimates import TokenEstimator
 from mitmcodex.display.diff_page import can_be_previous
 from mitmcodex.usage.entry import Entry
 from mitmcodex.usage.misses import Change, Miss, miss_between, moved_account
+from mitmcodex.usage.repeats import Repeats
 from mitmcodex.usage.weights import Carried, Weights
 from mitmcodex.usage.windows import Windows
 
@@ -38,20 +39,17 @@ class Ledger:
     """Those before `since` that tell how full a quota was."""
     misses: list[Miss] = attrs.field(factory=list)
     weights: Weights = attrs.field(factory=Weights)
-    repeats: int = 0
-    """Turns that another file had too."""
+    repeats: Repeats = attrs.field(factory=Repeats)
     has_rollouts: bool = False
     threads: dict[str, Thread] = attrs.field(factory=dict)
     _book: ThreadBook = attrs.field(factory=ThreadBook)
     _windows: Windows = attrs.Factory(lambda self: Windows(self._forget), takes_self=True)
     _carried: dict[str, Carried] = attrs.field(factory=dict)
     _last: dict[str, Entry] = attrs.field(factory=dict)
-    _seen: dict[tuple[object, ...], list[tuple[int, str]]] = attrs.field(factory=dict)
-    _files: int = 0
 
     def take(self, file: str, turns: Iterable[CapturedTurn]) -> Iterator[Step]:
         """Of two sources for a response the first counts, so give captures before rollouts."""
-        self._files += 1
+        self.repeats.next_file()
         for row, turn in enumerate((turn for turn in named(turns, self._book) if turn.meta.kind == "turn"), 1):
             step = Step(turn, Entry.of(turn, file, row))
             if not turn.meta.prewarm:
@@ -75,7 +73,7 @@ class Ledger:
     def _enter(self, step: Step) -> None:
         turn, entry = step.turn, step.entry
         is_due = entry.at >= self.since
-        step.counts = is_due and not self._is_repeat(step)
+        step.counts = is_due and not self.repeats.has(turn, entry)
         if turn.is_whole:
             self._follow(step)
         if entry.thread not in self.threads:
@@ -107,23 +105,10 @@ class Ledger:
         step.moved = len({attempt.account for attempt in turn.meta.attempts}) > 1
         if not entry.usage:
             return
-        if before and thread:
+        if before and (thread or not change.broke_at):  # requests with no thread may be unrelated
             step.moved |= moved_account(before, entry)
             step.miss = miss_between(before, entry, change)
         self._last[thread] = entry
-
-    def _is_repeat(self, step: Step) -> bool:
-        """Ids alone will not do: older rollouts have none, and a scrubbed capture or a mock numbers them from 1."""
-        entry, response_id = step.entry, step.turn.meta.response_id
-        is_named = entry.usage and (entry.thread or response_id)
-        key = (entry.thread, entry.usage) if is_named else (entry.thread, entry.at, entry.number)
-        others = self._seen.setdefault(key, [])
-        for file, other_id in others:
-            if (other_id == response_id != "") or (file != self._files and not (other_id and response_id)):
-                self.repeats += 1
-                return True
-        others.append((self._files, response_id))
-        return False
 
     def _forget(self, thread: str) -> None:
         self._carried.pop(thread).release()

@@ -1,6 +1,8 @@
 """What tokens would cost at OpenAI's API prices, from the table that genai-prices ships. Nothing is fetched."""
 
+import bisect
 import functools
+import math
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING
@@ -10,7 +12,7 @@ from mitmcodex.conversation.reply import Usage
 if TYPE_CHECKING:
     from genai_prices.types import TieredPrices
 
-type _Rates = list[tuple[int, float]]
+type _Rates = list[tuple[float, float]]
 """Dollars for a token, each with the size of request above which it holds."""
 
 _DAY = 86400
@@ -21,11 +23,10 @@ def cost(model: str, at: float, usage: Usage) -> float | None:
     if (prices := _prices(model, int(at // _DAY))) is None:
         return None
     cached = min(usage.cached, usage.input)
-    counts = usage.input - cached, cached, usage.output
-    return sum(
-        count * next(rate for start, rate in rates if usage.input > start)
-        for count, rates in zip(counts, prices, strict=True)
-    )
+    total = 0.0
+    for count, rates in zip((usage.input - cached, cached, usage.output), prices, strict=True):
+        total += count * rates[bisect.bisect(rates, (usage.input,)) - 1][1]
+    return total
 
 
 @functools.cache  # the library takes longer over one request than we take over a turn
@@ -45,5 +46,5 @@ def _prices(model: str, day: int) -> tuple[_Rates, ...] | None:
 
 def _rates(price: "Decimal | TieredPrices") -> _Rates:
     if isinstance(price, Decimal):
-        return [(-1, float(price) / 1e6)]
-    return sorted([*_rates(price.base), *((tier.start, float(tier.price) / 1e6) for tier in price.tiers)], reverse=True)
+        return [(-math.inf, float(price) / 1e6)]
+    return sorted([*_rates(price.base), *((tier.start, float(tier.price) / 1e6) for tier in price.tiers)])

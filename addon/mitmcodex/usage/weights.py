@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from mitmcodex.conversation.token_estimates import INSTRUCTIONS, TOOL_OUTPUT, TOOLS, Part
+from mitmcodex.conversation.request_parts import INSTRUCTIONS, TOOL_OUTPUT, TOOLS, Part
 from mitmcodex.usage.entry import Entry
 
 RANKED = (TOOL_OUTPUT, TOOLS, INSTRUCTIONS)

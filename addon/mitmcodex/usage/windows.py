@@ -1,5 +1,6 @@
 """Follow the window of each thread through a stream of turns."""
 
+import contextlib
 from collections.abc import Callable
 
 import attrs
@@ -8,7 +9,9 @@ from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation.token_estimates import TokenEstimator
 from mitmcodex.display.diff_page import can_be_previous
 from mitmcodex.display.listing import thread_of
+from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.limits import MB
+from mitmcodex.protocol.request import Request
 
 _HELD = 48 * MB
 _PART_OVERHEAD = 400
@@ -33,7 +36,7 @@ class Windows:
         if known is None or not can_be_previous(turn):
             start = known or self.get(meta.parent_thread) if meta.parent_thread or known else None
             known = start.copy() if start else TokenEstimator()
-        kept = known.take(turn.request, meta.usage, may_lack_tools=turn.from_rollout)
+        kept = known.take(_request_of(turn), meta.usage, may_lack_tools=turn.from_rollout)
         if can_be_previous(turn):
             self._hold(thread, known, turn.body_size + _PART_OVERHEAD * len(known.parts))
         return known, kept
@@ -45,3 +48,12 @@ class Windows:
             self._size -= self._held.pop(oldest)[1]
             self.on_forget(oldest)
         self._held[thread] = window, size
+
+
+def _request_of(turn: CapturedTurn) -> Request:
+    """Without the checks of `turn.request`, which take as long as all the rest."""
+    body = turn.split_body
+    with contextlib.suppress(jsontext.Malformed):
+        if body.items:
+            return Request(fields=jsontext.members(body.head + body.tail), items=body.items)
+    return turn.request

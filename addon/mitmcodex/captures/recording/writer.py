@@ -20,10 +20,9 @@ from mitmcodex.conversation.reply import item_in
 from mitmcodex.protocol import events, jsontext
 from mitmcodex.protocol.headers import Headers
 from mitmcodex.protocol.items import Item, Items
-from mitmcodex.protocol.quota import Quota
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
-from mitmcodex.protocol.text import one_line, size_text
+from mitmcodex.protocol.text import size_text
 
 _THREADS = 256
 _SHARED_TEXTS = 16
@@ -145,11 +144,11 @@ class RecordingWriter:
         names = {item.raw: self._values.name(item.raw, "item") for item in output.values()}
         large = [raw for raw in names if len(raw) > 2 * LARGE and fits_a_line(raw)]
         found = [pair for raw in large for pair in long_strings(raw, names[raw])]
-        texts = dict(sorted(found, key=lambda pair: -len(pair[0]))[:_SHARED_TEXTS])
+        texts = dict(sorted(found, key=lambda pair: -len(pair[0]))[:_SHARED_TEXTS]) if found else {}
         written = []
         for kind, group in itertools.groupby(turn.events, attrgetter("type")):
             run = list(group)
-            if kind.endswith(".delta") and (packed := deltas.pack(run, texts)):
+            if run[1:] and kind.endswith(".delta") and (packed := deltas.pack(run, texts)):
                 written.append(packed)
                 continue
             for event in run:
@@ -170,30 +169,23 @@ class RecordingWriter:
 
 def _facts(turn: CapturedTurn) -> dict[str, Any]:
     """All that totals need, ahead of the rest."""
-    known = turn.meta.dump()
+    known = attrs.asdict(turn.meta, recurse=False)
     del known["frame"], known["client_headers"]
     facts: dict[str, Any] = {"at": turn.started_at}
     facts |= {key: value for key, value in known.items() if value != _USUAL.get(key) or key in _ALWAYS}
     for key in ("attempts", "verdicts"):
         if key in facts:
-            facts[key] = [{k: v for k, v in each.items() if v or k not in _OPTIONAL_TEXTS} for each in known[key]]
+            listed = msgspec.to_builtins(known[key])
+            facts[key] = [{k: v for k, v in each.items() if v or k not in _OPTIONAL_TEXTS} for each in listed]
     optional = {
         "account": turn.meta.account,
-        "quota": _quota(turn),
+        "quota": turn.quota,
         "method": turn.method != "POST" and turn.method,
         "url": turn.url,
         "rebuilt": turn.rebuilt,
         "resent": turn.resent,
     }
     return facts | {key: value for key, value in optional.items() if value}
-
-
-def _quota(turn: CapturedTurn) -> dict[str, dict[str, float]]:
-    """The percentage used, by limit and by window. On a backend's socket it comes as events."""
-    quotas = Quota.all_in(turn.response_headers) or [
-        Quota.from_event(event) for event in turn.events if event.type == events.RATE_LIMITS
-    ]
-    return {one_line(quota.limit): {window.label: window.used_percent for window in quota.windows} for quota in quotas}
 
 
 def _split_frame(frame: bytes, new: Items) -> SplitBody:

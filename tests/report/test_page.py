@@ -1,0 +1,221 @@
+"""The report in Chromium. Each test also fails on a script error, a breach of the page's policy, or a request."""
+
+import base64
+import os
+import webbrowser
+
+import pytest
+
+from mitmcodex.cli import reading
+from mitmcodex.report import contents
+from mitmcodex.testing import Codex, FakeBackend, Proxy, find_codex
+from tests.support import need, stories
+from tests.support.screens import browser_page, keep_screenshot
+from tests.usage import long_session
+from tests.usage.written import figures, recording, run, said, turn
+
+KEY = "sk-proj-" + "Ab1" * 16
+
+
+@pytest.fixture(scope="module")
+def tab():
+    with browser_page() as page:
+        yield page
+
+
+@pytest.fixture
+def visit(tab, tmp_path):
+    """visit(*arguments_of_report) opens the page."""
+    troubles = []
+    listeners = {
+        "pageerror": lambda error: troubles.append(error),
+        "console": lambda message: troubles.append(message.text),
+        "request": lambda request: request.url.startswith(("file:", "data:")) or troubles.append(request.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+
+    def open_page(*arguments, link="", width=1280):
+        run("report", *arguments, "-o", tmp_path / "page.html")
+        tab.set_viewport_size({"width": width, "height": 800})
+        tab.goto("about:blank")
+        tab.goto((tmp_path / "page.html").as_uri() + link)
+        return tab
+
+    yield open_page
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert troubles == []
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory):
+    need("Codex", find_codex())
+    file = tmp_path_factory.mktemp("session") / "session.jsonl"
+    with (
+        FakeBackend() as backend,
+        Proxy(backend, {"codex_record": file}) as proxy,
+        Codex(proxy.base_url, backend, backend.account("me")) as codex,
+    ):
+        long_session.hold(codex, backend, proxy, audits=12 if os.environ.get("SCREENSHOTS") else 0)
+    return file
+
+
+def text(page, selector):
+    return page.locator(selector).first.inner_text()
+
+
+def click_bar(page, index, count):
+    box = page.locator(".plot").bounding_box()
+    page.mouse.click(box["x"] + box["width"] * (index + 0.5) / count, box["y"] + box["height"] - 5)
+
+
+def test_the_overview_has_the_figures_of_usage_and_a_spike_leads_to_its_cause(visit, session):
+    page, [total] = visit(session), figures(session)
+    keep_screenshot("report.png", page.screenshot())
+    for figure in (f"{total['input']:,}", f"{total['cached']:,}", f"${total['cost']:.2f}", "personal: "):
+        assert figure in text(page, ".tiles")
+    assert all(page.locator(f".plot .mark.{mark}").count() for mark in ("move", "compaction"))
+    assert text(page, "nav ul ul").count("subagent") == text(page, "nav ul ul").count("fork") == 1
+
+    click_bar(page, 3, total["turns"])
+    assert long_session.NOISY in text(page, ".current details[open] summary")
+    assert "test_order_0 " in text(page, ".current details[open] pre")
+    assert text(page, ".current .assistant strong") == "each line"
+    assert page.locator(".user img").evaluate("image => image.decode().then(() => image.naturalWidth)") == 240
+    page.click(".plot .mark.move")
+    page.wait_for_selector(".current .notice")
+    assert "from personal to work" in text(page, ".current .notice")
+    page.reload()
+    assert "from personal to work" in text(page, ".current .notice")
+
+
+def test_the_keyboard_alone_finds_a_turn_and_shows_what_the_model_saw(visit, session):
+    page = visit(session)
+    page.keyboard.press("/")
+    page.keyboard.type("TEST_ORDER_399 (")
+    assert text(page, "#results p") == "1 result"
+    page.keyboard.press("Enter")
+    assert text(page, ".current mark") == "test_order_399 ("
+    page.keyboard.press("c")
+    assert "Added: 3 items" in text(page, "dialog[open]")
+    page.keyboard.press("s")
+    page.wait_for_selector("dialog [aria-current]:text('model saw')")
+    assert page.locator("dialog .line").count() == 16
+    page.keyboard.press("Escape")
+    page.keyboard.press("n")
+    page.wait_for_selector(".current .notice")
+    page.keyboard.press("o")
+    page.wait_for_selector(".tiles")
+    for key in ("Tab", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    assert text(page, ".current details[open] .name") == "ls"
+
+
+def test_every_turn_shows_the_items_that_the_backend_got(visit, session):
+    page = visit(session)
+    sizes = [
+        len(each.request.items) for each in reading.read(session) if each.meta.kind == "turn" and not each.meta.prewarm
+    ]
+    assert page.evaluate("turns.map((turn) => seenIn(turn).length)") == sizes
+    page.evaluate("turns.forEach((turn) => ['changed', 'saw'].forEach((tab) => inspect(turn, tab)))")
+
+
+@pytest.mark.parametrize("link", ["", "#turn-5/cause", "#turn-5/saw"])
+def test_nothing_is_wider_than_a_phone(visit, session, link):
+    page = visit(session, link=link, width=360)
+    assert page.evaluate(
+        "[document.documentElement, byId('inspector')].map((each) => each.scrollWidth - each.clientWidth)"
+    ) == [0, 0]
+
+
+def test_the_theme_follows_the_system_and_the_button(visit, session):
+    page = visit(session)
+    colour = "getComputedStyle(document.body).backgroundColor"
+    light = page.evaluate(colour)
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate(colour) != light
+    page.click("#theme")
+    assert page.evaluate(colour) == light
+    page.emulate_media(color_scheme="light")
+
+
+def test_captured_text_stays_text_everywhere(visit, tmp_path):
+    markup = "</script><!--<script>$data" + stories.HOSTILE.replace("\ud800", "")
+    drawing = "data:image/svg+xml;base64," + base64.b64encode(b"<svg onload='alert(1)'/>").decode()
+    pictures = [{"type": "input_image", "image_url": url} for url in ("http://127.0.0.1:9/x.png", drawing)]
+    facts = {"thread": markup, "model": markup, "account": markup, "error_message": markup, "outcome": "denied"}
+    verdicts = [{"plugin": markup, "phase": "request", "action": "deny", "reason": markup}]
+    output = {"type": "function_call_output", "call_id": "none", "output": [{"text": stories.HOSTILE}, *pictures]}
+    adds = [said("user", markup), output, {"type": markup}, {}]
+    hostile = turn(
+        1, 9, adds=adds, output=[said("assistant", markup), stories.HOSTILE_CALL], verdicts=verdicts, **facts
+    )
+    page = visit(recording(tmp_path / "<b>.jsonl", hostile), link="#turn-1")
+    page.keyboard.press("e")
+    for selector in (".message.user", ".message.assistant", ".notice:has-text('denied the request')", "nav"):
+        assert "</script><!--<script>$data<img src=x" in text(page, selector)
+    page.keyboard.press("s")
+    page.wait_for_selector("dialog[open]")
+    assert page.locator("img, b, a:not([href^='#'])").count() == 0
+    assert page.locator("script").count() == 2
+
+
+def test_verdicts_findings_and_rewrites_show_in_their_turns(visit, tmp_path):
+    orphan = {"type": "function_call_output", "call_id": "lost", "output": "x"}
+    verdicts = [{"plugin": "opa", "phase": "tool_call", "action": "deny", "reason": "No force push."}]
+    file = recording(
+        tmp_path / "r",
+        turn(1, 10, adds=[said("user", "first\nsecond")], verdicts=verdicts),
+        turn(2, 20, adds=[said("user", "first\n2nd"), orphan]),
+    )
+    page = visit(file)
+    assert "opa denied the tool call: No force push." in text(page, "#turn-1")
+    assert "Lint: orphan-output" in text(page, "#turn-2")
+    page.click("#turn-2 .figures")
+    assert (text(page, "dialog .removed"), text(page, "dialog .added")) == ("- second", "+ 2nd")
+
+
+def test_a_long_thread_is_small_is_drawn_in_stretches_and_its_spike_can_be_hit(visit, tmp_path):
+    def numbered(n):
+        tokens = 2000 + 10 * n + 9000 * (n >= 700)
+        return turn(n, tokens, tokens - (9010 if n == 700 else 10), at=n, **({"extends": n - 1} if n else {}))
+
+    file = recording(tmp_path / "r", *map(numbered, range(1500)))
+    page = visit(file)
+    assert (tmp_path / "page.html").stat().st_size < 2 * file.stat().st_size
+    click_bar(page, 703, 1500)
+    assert "ask 700" in text(page, ".current")
+    assert page.locator(".turn").count() < 200
+    page.click("text=Earlier turns")
+    assert "ask 650" in text(page, ".turn")
+    page.fill("#search", "ask 1499")
+    page.click("#results a")
+    assert text(page, ".current mark") == "ask 1499"
+
+
+def test_scrub_makes_it_fit_to_share_and_without_it_the_command_says_what_it_holds(tmp_path):
+    prompt = said("user", f"{KEY} for jo@corp.example in /home/joanna/x, project Bluebird")
+    prompt["content"].append({"type": "input_image", "image_url": stories.IMAGE})
+    file = recording(tmp_path / "jo@corp.example" / "r", turn(1, 9, adds=[prompt], account="jo@corp.example"))
+    private, page = (KEY, "jo@corp.example", "joanna", "Bluebird", stories.IMAGE), tmp_path / "page.html"
+    assert "any secret in those. Use --scrub" in run("report", file, "-o", page).stderr
+    assert all(each in page.read_text(encoding="utf-8") for each in private)
+    assert page.stat().st_mode & 0o077 == 0
+    assert "Left out 1 image" in run("report", file, "-o", page, "--scrub", "--secret", "Bluebird").stderr
+    assert not any(each in page.read_text(encoding="utf-8") for each in private)
+
+
+def test_it_opens_on_request_and_refuses_without_loss(tmp_path, monkeypatch):
+    file, page, opened = recording(tmp_path / "r", turn(1, 9)), tmp_path / "page.html", []
+    saved = file.read_bytes()
+    assert "is a capture" in run("report", file, "-o", file, status=2).stderr
+    assert file.read_bytes() == saved
+    assert "There is no turn" in run("report", "-o", page, status=2).stderr
+    with monkeypatch.context() as patch:
+        patch.setattr(contents, "MAX_TEXT", 1)
+        assert "give --since" in run("report", file, "-o", page, status=2).stderr
+    assert not page.exists()
+    monkeypatch.setattr(webbrowser, "open", opened.append)
+    run("report", file, "-o", page, "--open")
+    assert opened == [page.as_uri()]

@@ -1,0 +1,211 @@
+import json
+import shlex
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import genai_prices
+import pytest
+
+from mitmcodex.conversation.reply import Usage
+from mitmcodex.testing import FakeBackend, Reply
+from mitmcodex.testing.replies import text_of
+from mitmcodex.usage import prices, windows
+from tests.usage.written import NOON, counts, figures, recording, run, said, turn
+
+
+def tokens_in(items):
+    """The test's own rule, far from four bytes a token: each digit is one, and so is each word."""
+    texts = [text_of(item) for item in items]
+    return sum(sum(map(str.isdigit, text)) + sum(map(str.isalpha, text.split())) for text in texts)
+
+
+def test_sizes_are_the_backends_own_and_not_a_share_by_bytes(backend, start_proxy, connect, tmp_path, monkeypatch):
+    def usage(self, seen):
+        return {"input_tokens": tokens_in(seen.items), "output_tokens": tokens_in(seen.output)}
+
+    monkeypatch.setattr(FakeBackend, "_usage", usage)
+    proxy = start_proxy(codex_record=tmp_path / "run.jsonl")
+    client = connect(proxy)
+    backend.script(Reply(command="seq 9"), Reply(command="cat prose"), Reply(text="Done"))
+    call = client.ask("Look around").items[-1]
+    call = client.create([client.tool_output(call, "7" * 3000)]).items[-1]
+    client.create([client.tool_output(call, "extraordinarily " * 500)])
+    client.ask("Thanks")
+    proxy.stop()
+
+    [total] = figures(tmp_path / "run.jsonl")
+    assert total["input"] == sum(tokens_in(seen.items) for seen in backend.turns) == sum(total["shares"].values())
+    found = [[row[key] for key in ("name", "size", "turns", "tokens", "estimated")] for row in total["costliest"]]
+    assert found == [["seq 9", 3000, 3, 9000, False], ["cat prose", 500, 2, 1000, False]]
+    assert "7777" in run(*shlex.split(total["costliest"][0]["command"])[1:]).stdout
+    [window] = json.loads(run("context", "--json", tmp_path / "run.jsonl", 4).stdout)
+    assert [(part["name"], part["tokens"]) for part in window["largest"]] == [("seq 9", 3000), ("cat prose", 500)]
+
+
+def call(name, command):
+    return {"type": "function_call", "call_id": name, "name": "exec_command", "arguments": json.dumps({"cmd": command})}
+
+
+def output(name, text):
+    return {"type": "function_call_output", "call_id": name, "output": text}
+
+
+def test_outputs_that_share_a_growth_are_marked_and_dropped_reasoning_leaves_the_rest_alone(tmp_path):
+    thought = {"type": "reasoning", "encrypted_content": "x" * 4000}
+    file = recording(
+        tmp_path / "r",
+        turn(1, 100, output=[thought, call("a", "one"), call("b", "two")], out=1000),
+        turn(2, 1500, extends=1, adds=[output("a", "x" * 299), output("b", "x" * 99)], output=[call("c", "three")]),
+        turn(3, 1560, extends=2, adds=[output("c", "x")]),
+        turn(4, 600, extends=3),
+    )
+    [total] = figures(file)
+    found = [(row["name"], row["size"], row["turns"], row["estimated"]) for row in total["costliest"]]
+    assert found == [("one", 300, 3, True), ("two", 100, 3, True), ("three", 50, 2, False)]
+    assert sum(total["shares"].values()) == total["input"]
+    assert "~900" in run("usage", file).stdout
+
+
+REWRITE = [{"plugin": "context-trim", "phase": "request", "action": "rewrite"}]
+OTHER_START = {"keep": 0, "adds": [said("user", "other")]}
+
+
+@pytest.mark.parametrize(
+    ("cause", "detail", "second"),
+    [
+        ("account move", "from a to b", {"account": "b"}),
+        ("model change", "to gpt-5.4", {"model": "gpt-5.4"}),
+        ("compaction", "summary", {"keep": 0, "adds": [{"type": "compaction", "encrypted_content": "x"}]}),
+        ("rewrite", "context-trim changed item 1", {**OTHER_START, "verdicts": REWRITE}),
+        ("edit", "an addon changed item 1", {**OTHER_START, "edited": True}),
+        ("edit", "the client changed item 1", OTHER_START),
+        ("edit", "the tools", {"request": {"model": "gpt-5.5", "tools": [{"type": "web_search"}]}}),
+        ("long pause", "idle for 20 min", {"at": 1200, "verdicts": REWRITE}),
+        ("unknown", "only added", {"at": 200}),
+    ],
+)
+def test_a_miss_has_its_cause_its_loss_and_a_command_that_agrees(tmp_path, cause, detail, second):
+    file = recording(tmp_path / "a b", turn(1, 5000), turn(2, 6000, 1000, extends=1, **second))
+    [miss] = figures(file)[0]["misses"]
+    assert (miss["cause"], miss["lost"], miss["n"]) == (cause, 4000, 2)
+    assert detail in miss["detail"]
+    assert json.loads(run(*shlex.split(miss["command"])[1:], "--json").stdout)["lost_cached_tokens"] == 4000
+
+
+def test_rounding_short_requests_and_first_turns_are_no_misses(tmp_path):
+    turns = turn(1, 500), turn(2, 5000, extends=1), turn(3, 6000, 4992, extends=2), turn(4, 9000, thread="new")
+    assert "No cache miss." in run("usage", recording(tmp_path / "r", *turns)).stdout
+
+
+@pytest.fixture
+def history(tmp_path):
+    """Two sessions on two days. The second resumes the first's thread."""
+    folder, day = tmp_path / "mitmcodex-home" / "history", 86400
+
+    def used(percent):
+        return {"quota": {"codex": {"5h": percent}}}
+
+    recording(
+        folder / "20260601-120000-aaaaaaaa.jsonl",
+        turn(0, 999, prewarm=True),
+        turn(1, 2000, thread_kind="main", thread_name="Fix it", **used(10)),
+        turn(2, 100, at=1, thread="kid", thread_kind="subagent", thread_name="kid", parent_thread="t", **used(14)),
+        turn(3, 3000, 2000, at=2, extends=1, **used(13)),
+        turn(4, 50, at=3, thread="fork", thread_kind="fork", thread_name="What if", parent_thread="t", **used(15)),
+    )
+    recording(
+        folder / "20260602-120000-bbbbbbbb.jsonl",
+        turn(5, 4000, at=day, adds=[said("user", f"ask {n}") for n in (1, 3, 5)], **used(1)),
+        turn(6, 7, at=day + 1, thread="other", model="secret-model", account="b", **used(50)),
+        turn(7, 4100, 4000, at=day + 2, extends=5, **used(3)),
+    )
+    return folder
+
+
+def test_the_history_is_the_default_and_every_grouping_adds_up(history):
+    [total] = figures()
+    assert counts(total) == [7, 13257, 6000, 70, 0]
+    assert total["quota"] == {"a": {"5h": 7}, "b": {"5h": 0}}  # 10 to 15 out of order, a reset, then 1 to 3
+    assert [(miss["cause"], miss["command"]) for miss in total["misses"]] == [
+        ("long pause", "mitmcodex show bbbbbbbb 1")
+    ]
+    keys = {"account": ["a", "b"], "model": ["gpt-5.5", "secret-model"], "thread": ["t", "fork", "other"]}
+    for by in ("day", *keys):
+        rows = figures("--by", by)
+        assert [sum(column) for column in zip(*map(counts, rows), strict=True)] == counts(total)
+        assert [row["key"] for row in rows] == keys[by] if by in keys else len(rows) == 2
+
+
+def test_a_subagent_counts_under_its_conversation_and_shows_apart(history):
+    first = figures("--by", "thread")[0]
+    assert (first["name"], first["turns"]) == ("Fix it", 5)
+    assert [(row["kind"], row["turns"]) for row in first["threads"]] == [("main", 4), ("subagent", 1)]
+    assert "subagent: kid" in run("usage", "--by", "thread").stdout
+
+
+def test_a_model_without_a_price_is_unknown_and_not_free(history):
+    priced, unpriced = figures("--by", "model")
+    assert priced["cost"] == pytest.approx((7250 * 5 + 6000 * 0.5 + 60 * 30) / 1e6)
+    assert unpriced["cost"] is figures()[0]["cost"] is None
+    text = run("usage").stdout
+    assert "at API prices" in text
+    assert "$0.04 + unknown" in text
+    assert "No price is known for secret-model." in text
+
+
+def test_since_counts_later_turns_and_still_knows_what_came_before(history):
+    [total] = figures("--since", datetime.fromtimestamp(NOON + 2, UTC).isoformat())
+    assert (total["turns"], total["quota"]["a"], sum(total["shares"].values())) == (5, {"5h": 3}, total["input"])
+    assert figures("--since", "5h") == []
+    assert figures("--since", "9999 days")[0]["turns"] == 7
+    assert "Write 5h, 7d, today" in run("usage", "--since", "soon", status=2).stderr
+
+
+def test_forgetting_idle_threads_loses_no_token(history, monkeypatch):
+    monkeypatch.setattr(windows, "_HELD", 1)
+    [total] = figures()
+    assert sum(total["shares"].values()) == total["input"] == 13257
+
+
+def test_a_copy_counts_once_but_another_run_with_the_same_ids_does_not(tmp_path):
+    same_ids = [turn(n, 100, at=n, response_id="resp_mock") for n in (1, 2)]
+    first, copy = (recording(tmp_path / name, *same_ids) for name in "ab")
+    other = recording(tmp_path / "c", turn(1, 100, thread="another", response_id="resp_mock"))
+    assert figures(first, copy, other)[0]["turns"] == 3
+
+
+def test_a_damaged_file_gives_what_it_has_and_hides_no_other(tmp_path):
+    damaged, whole = (
+        recording(tmp_path / "a", turn(1, 100), {"turn": 2, "at": "?"}),
+        recording(tmp_path / "b", turn(3, 5)),
+    )
+    done = run("usage", "--json", damaged, tmp_path / "missing", whole, status=2)
+    assert json.loads(done.stdout)[0]["input"] == 105
+    assert "line 3" in done.stderr
+    assert "missing: No such file" in done.stderr
+
+
+def test_an_empty_history_points_to_codexs_own_record(tmp_path):
+    (tmp_path / "codex-home" / "sessions").mkdir(parents=True)
+    assert f"mitmcodex usage {tmp_path}/codex-home/sessions" in run("usage").stderr
+    assert not (tmp_path / "mitmcodex-home").exists()
+
+
+@pytest.mark.parametrize("model", ["gpt-5.5", "gpt-5.1-codex", "gpt-5.6-sol"])
+@pytest.mark.parametrize("tokens", [1000, 272_000, 272_001])
+@pytest.mark.parametrize("days", [0, 100])
+def test_prices_are_the_librarys_at_each_tier_and_date(model, tokens, days):
+    at, used = NOON + days * 86400, genai_prices.Usage(input_tokens=tokens, cache_read_tokens=600, output_tokens=70)
+    when = datetime.fromtimestamp(at, UTC)
+    expected = genai_prices.calc_price(used, model, provider_id="openai", genai_request_timestamp=when).total_price
+    assert prices.cost(model, at, Usage(tokens, 600, 70)) == pytest.approx(float(expected))
+
+
+def test_usage_opens_no_connection_and_loads_no_mitmproxy(history):
+    program = (
+        "import sys; sys.addaudithook(lambda event, _: event in ('socket.connect', 'socket.getaddrinfo') and 1 / 0)\n"
+        "import mitmcodex.cli.usage, mitmcodex.cli.report; assert 'genai_prices' not in sys.modules\n"
+        "mitmcodex.cli.usage.usage.main([], standalone_mode=False); assert 'mitmproxy' not in sys.modules"
+    )
+    assert b"$0.04" in subprocess.check_output([sys.executable, "-c", program])

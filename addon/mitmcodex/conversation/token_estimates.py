@@ -1,90 +1,147 @@
-"""What fills the model's window. The backend gives only a total, so the shares of it are estimates."""
+"""What fills the model's window.
+
+The backend gives one total for a request. Between two turns of a thread, the total grows by what was added: the model's
+last answer, which the backend has counted too, and the client's new items. If one new part is left, its size is
+measured. Several share the growth by their bytes, and are estimates. A part keeps its size for as long as it stays.
+"""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import attrs
 
-from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.items import COMPACTIONS, Item, is_injected, tools_by_call
-from mitmcodex.protocol.jsontext import as_list, as_object, as_text
+from mitmcodex.conversation.reply import Usage
+from mitmcodex.conversation.request_parts import BYTES_PER_TOKEN, INSTRUCTIONS, TOOLS, Part, field_parts, item_parts
+from mitmcodex.protocol.items import Items
 from mitmcodex.protocol.request import Request
 
-BYTES_PER_TOKEN = 4
-"""A rule of thumb."""
-IMAGE_TOKENS = 1500
-"""Another. An image costs by its pixels, which the model's side scales down, and not by its bytes."""
-OUTPUT = "output of "
-"""Followed by a tool's name, it names a share."""
+_UNLISTED_TOOLS = "(not in the rollout)"
+_FROM_MODEL = ("reasoning", "tool calls", "assistant")
 
 
-@attrs.frozen
-class _Weight:
-    item: Item
-    kind: str
-    text: int
-    """In bytes."""
-    images: int = 0
-
-
-@attrs.define
+@attrs.define(repr=False)
 class TokenEstimator:
-    """It remembers the last request's items, most of which the next one repeats."""
+    """Give one the turns of one thread, in order. The work for a turn follows what it adds."""
 
-    _known: dict[bytes, _Weight] = attrs.field(factory=dict)
+    parts: list[Part] = attrs.field(factory=list)
+    """Those of the last request. One whose size changes is replaced."""
+    total: int = 0
+    items: Items = ()
+    kept_items: int = 0
+    """How many of the last request's first items the one before had too."""
+    changed_fields: bool = False
+    _fields: tuple[bytes, ...] = ()
+    _usage: Usage | None = None
+    _calls: dict[str, tuple[str, str]] = attrs.field(factory=dict)
 
-    def shares(self, request: Request, total: int | None = None) -> dict[str, int]:
-        """Tokens by kind, largest first. Given the backend's `total`, they are scaled to add up to it."""
-        sizes = +self._sizes(request)
-        whole = sizes.total()
-        if total is None:
-            total = -(-whole // BYTES_PER_TOKEN)
-        tokens = {kind: size * total // whole for kind, size in sizes.most_common()}
-        if tokens:
-            tokens[next(iter(tokens))] += total - sum(tokens.values())  # what rounding down left over
-        return tokens
+    def copy(self) -> "TokenEstimator":
+        """For a thread that starts from this one's history."""
+        return attrs.evolve(self, parts=list(self.parts), usage=None, calls=dict(self._calls))
 
-    def _sizes(self, request: Request) -> Counter[str]:
-        sizes: Counter[str] = Counter()
-        for field in ("instructions", "tools"):
-            if request.fields.get(field, b"null") not in (b"null", b"[]", b'""'):
-                sizes[field] += len(request.fields[field])
-        weights = [self._known.get(item.raw) or _weigh(item) for item in request.items]
-        self._known = {weight.item.raw: weight for weight in weights}
-        tools = tools_by_call([weight.item for weight in weights])
-        for weight in weights:
-            kind = weight.kind
-            if kind == OUTPUT:
-                kind += weight.item.name or tools.get(weight.item.call_id) or "an unknown tool"
-            sizes[kind] += weight.text
-        sizes["images"] += sum(weight.images for weight in weights) * IMAGE_TOKENS * BYTES_PER_TOKEN
-        return sizes
+    def shares(self, request: Request | None = None, total: int = 0) -> dict[str, int]:
+        """Tokens by kind, largest first: of the last request, or of this next one and the backend's `total` for it."""
+        if request:
+            self.take(request, Usage(total))
+        tokens: Counter[str] = Counter()
+        for part in self.parts:
+            tokens[part.kind] += part.tokens
+        return dict((+tokens).most_common())
+
+    def take(self, request: Request, usage: Usage | None = None, *, may_lack_tools: bool = False) -> int:
+        """Size the next request. Returns how many of the first parts stayed as they were."""
+        items, fields = request.items, (request.fields.get(INSTRUCTIONS, b"null"), request.fields.get(TOOLS, b"null"))
+        self.changed_fields, self.kept_items = fields != self._fields, _shared_start(self.items, items)
+        extends = not self.changed_fields and self.kept_items == len(self.items)
+        if extends:
+            kept = len(self.parts)
+            new = [
+                part
+                for place in range(self.kept_items, len(items))
+                for part in item_parts(items[place], place, self._calls)
+            ]
+            self.parts += new
+            known = self.total
+        else:
+            kept, new = 0, self._rebuild(items, fields, may_lack_tools)
+            known = sum(part.tokens for part in self.parts)
+        if not (usage and usage.input):
+            usage = None
+            self.total = known + _estimate(new)
+        elif new and usage.input >= known:
+            self._share_growth(new, usage.input - known, self._usage if extends else None)
+            self.total = usage.input
+        else:
+            self.total = usage.input
+            if excess := usage.input - known - _estimate(new):
+                kept = 0
+                self._refit(excess)
+        self.items, self._fields, self._usage = items, fields, usage
+        return kept
+
+    def _share_growth(self, new: list[Part], growth: int, before: Usage | None) -> None:
+        if self.changed_fields and (unlisted := next((part for part in new if part.name == _UNLISTED_TOOLS), None)):
+            if growth > (listed := _estimate(new)):
+                unlisted.tokens = growth - listed
+                return
+        answer = [part for part in new if part.kind in _FROM_MODEL]
+        asked = [part for part in new if part.kind not in _FROM_MODEL]
+        if before and answer and asked:
+            has_reasoning = any(part.kind == "reasoning" for part in answer)
+            answered = before.output - (0 if has_reasoning else before.reasoning)
+            if 0 < answered < growth:
+                _spread(answer, answered)
+                new, growth = asked, growth - answered
+        _spread(new, growth)
+        new[0].measured = bool(before) and len(new) == 1
+
+    def _refit(self, excess: int) -> None:
+        """The total is not the sum of what is known. Most often the backend has dropped earlier reasoning."""
+        self.parts = [part.at(part.place) for part in self.parts]
+        reasoning = [part for part in self.parts if part.kind == "reasoning" and excess < 0]
+        for pool in (reasoning, [part for part in self.parts if not part.measured], self.parts):
+            if (held := sum(part.tokens for part in pool)) and held + excess >= 0:
+                _spread(pool, held + excess, [part.tokens for part in pool])
+                return
+
+    def _rebuild(self, items: Items, fields: tuple[bytes, ...], may_lack_tools: bool) -> list[Part]:
+        """Parts that were there before keep their sizes. Returns the others."""
+        by_place: dict[int, list[Part]] = {}
+        for part in self.parts:
+            by_place.setdefault(part.place, []).append(part)
+        known = {item.raw: by_place.get(place, []) for place, item in enumerate(self.items)}
+        new = list(field_parts(*fields)) if self.changed_fields else []
+        if may_lack_tools and self.changed_fields and not (items and items[0].type == "additional_tools"):
+            new.append(Part(TOOLS, _UNLISTED_TOOLS, 0))
+        self.parts = list(new) if self.changed_fields else [part.at(-1) for part in by_place.get(-1, [])]
+        for place, item in enumerate(items):
+            if item.raw in known:
+                self.parts += [part.at(place) for part in known[item.raw]]
+            else:
+                added = item_parts(item, place, self._calls)
+                self.parts += added
+                new += added
+        return new
 
 
-def _weigh(item: Item) -> _Weight:
-    data, kind = item.json(), _kind(item)
-    if item.type == "image_generation_call":
-        return _Weight(item, kind, 0, images=1)
-    if kind == "other" or "tools" in data:
-        return _Weight(item, kind, len(jsontext.dumps(data.get("tools", data))))
-    parts = list(map(as_object, [data, *as_list(data.get("content")), *as_list(data.get("output"))]))
-    sealed = sum(len(as_text(part.get("encrypted_content"))) for part in parts) * 3 // 4  # it is base64
-    images = sum(part.get("type") == "input_image" for part in parts)
-    return _Weight(item, kind, len(item.text.encode(errors="replace")) + sealed, images)
+def _shared_start(before: Items, after: Items) -> int:
+    if after[: len(before)] == before:
+        return len(before)
+    return next((n for n, (old, new) in enumerate(zip(before, after, strict=False)) if old != new), len(after))
 
 
-def _kind(item: Item) -> str:
-    if item.type == "additional_tools":
-        return "tools"
-    if item.is_tool_output:
-        return OUTPUT
-    if item.is_tool_call:
-        return "tool calls"
-    if item.type in COMPACTIONS:
-        return "compaction"
-    if item.type == "reasoning":
-        return "reasoning"
-    if is_injected(item):
-        return "instructions"
-    if item.type == "agent_message":
-        return "user"
-    return item.role if item.role in ("user", "assistant") else "other"
+def _estimate(parts: Iterable[Part]) -> int:
+    total = 0
+    for part in parts:
+        part.tokens = -(-part.size // BYTES_PER_TOKEN)
+        total += part.tokens
+    return total
+
+
+def _spread(parts: Sequence[Part], tokens: int, weights: Sequence[int] = ()) -> None:
+    """By their bytes, unless `weights` are given. Nothing is lost to rounding."""
+    weights = weights or [part.size + 1 for part in parts]
+    whole, so_far, given = sum(weights), 0, 0
+    for part, weight in zip(parts, weights, strict=True):
+        so_far += weight
+        part.tokens, part.measured = tokens * so_far // whole - given, False
+        given += part.tokens

@@ -1,0 +1,34 @@
+"""A response that is in two sources counts once.
+
+Its id alone will not do. Older rollouts have none, and a scrubbed capture or a mock numbers them from 1.
+"""
+
+import attrs
+
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.usage.entry import Entry
+
+
+@attrs.define(repr=False)
+class Repeats:
+    count: int = 0
+    _file: int = 0
+    _copies: set[tuple[object, ...]] = attrs.field(factory=set)
+    _first_file: dict[tuple[object, ...], int] = attrs.field(factory=dict)
+
+    def next_file(self) -> None:
+        self._file += 1
+
+    def has(self, turn: CapturedTurn, entry: Entry) -> bool:
+        """Whether an earlier turn was the same response. This one is remembered."""
+        response_id, counts = turn.meta.response_id, (entry.thread, entry.usage)
+        copy = (*counts, entry.at, entry.number, response_id)
+        found = bool(entry.at) and copy in self._copies
+        self._copies.add(copy)
+        if entry.usage:
+            by_counts = self._first_file.setdefault(counts, self._file)
+            by_id = self._first_file.setdefault((*counts, response_id), self._file)
+            first = by_id if response_id else by_counts if turn.from_rollout else self._file
+            found |= first != self._file
+        self.count += found
+        return found

@@ -79,11 +79,11 @@ def test_text_that_was_taken_out_shows_only_in_the_frames_own_view(change):
 
 def test_a_long_history_is_folded_to_fit_and_keeps_its_newest_items():
     turn = turn_with([user(f"Item {number} " + "word " * 300) for number in range(1, 301)])
-    lines = layout.as_text([pages.conversation(turn, full=False, width=80, height=100)], 80).split("\n")
+    lines = layout.as_text(pages.brief_page(turn, width=80, height=100), 80).split("\n")
     assert 90 < len(lines) <= 100
     assert max(map(len, lines)) <= 80
-    assert re.search(r"\[29\d older items folded", lines[3])
-    assert "+ 300. user" in lines
+    assert re.search(r"\[29\d older items folded", "\n".join(lines))
+    assert lines[1] == "+ 300. user"
     assert text_of(turn).count("word") > 300 * 300
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from mitmcodex.captures.threads import Thread
 from mitmcodex.conversation.reply import Usage
-from mitmcodex.conversation.turn import Attempt, Outcome, Turn, Verdict
+from mitmcodex.conversation.turn import QUOTED_MESSAGE, Attempt, Outcome, Turn, Verdict
 from mitmcodex.protocol.jsontext import as_text
 from mitmcodex.protocol.text import one_line, printable
 
@@ -52,6 +52,10 @@ class TurnMetadata:
     new_items: int = 0
     edited: bool = False
     """Whether an addon or the user changed the request after the plugins."""
+    copied: bool = False
+    """Whether it is a duplicate that was made in a UI, and never sent."""
+    moved_from: str = ""
+    """The account of the thread's previous turn, if another one served this."""
     attempts: list[Attempt] = attrs.field(factory=list)
     verdicts: list[Verdict] = attrs.field(factory=list)
     outcome: Outcome = "running"
@@ -137,20 +141,39 @@ class TurnMetadata:
     def first_output(self) -> float | None:
         return self.pacing[0][0] / 1000 if self.pacing else None
 
-    def summary(self) -> str:
-        """The turn in one line."""
+    @property
+    def has_moved(self) -> bool:
+        return bool(self.moved_from) or len({attempt.account for attempt in self.attempts}) > 1
+
+    @property
+    def models(self) -> str:
+        return f"{self.model} (answered by {self.answered_by})" if self.answered_by else self.model
+
+    @property
+    def accounts(self) -> str:
+        tried = (attempt.account or "(client's own)" for attempt in self.attempts)
+        names = dict.fromkeys(filter(None, [self.moved_from, *tried]))
+        return f"account {' -> '.join(names)}" if names else ""
+
+    @property
+    def ending(self) -> str:
+        message = self.error_message.partition(QUOTED_MESSAGE)[0]
+        return f"{self.outcome}: {one_line(message)}" if message else self.outcome
+
+    def summary(self, *, is_resent: bool = False) -> str:
+        """The turn in one line, for the log."""
+        usage, first_output = (None, None) if self.prewarm else (self.usage, self.first_output)
         parts = [
             f"thread {self.thread or '-'}",
             "prewarm" if self.prewarm else f"turn {self.number}",
-            self.model or "no model",
+            self.models or "no model",
             f"{self.new_items} new of {self.items} items",
+            self.accounts,
+            self.named_thread.described,
+            "resent" * is_resent,
+            "edited" * self.edited,
+            f"tokens {usage.input} in, {usage.cached} cached, {usage.output} out" if usage else "",
+            "" if first_output is None else f"first output {first_output:.2f} s",
+            self.ending,
         ]
-        if self.attempts:
-            accounts = dict.fromkeys(attempt.account or "(client's own)" for attempt in self.attempts)
-            parts.append(f"account {' -> '.join(accounts)}")
-        if self.usage and not self.prewarm:
-            parts.append(f"tokens {self.usage.input} in, {self.usage.cached} cached, {self.usage.output} out")
-        if self.first_output is not None and not self.prewarm:
-            parts.append(f"first output {self.first_output:.2f} s")
-        parts.append(f"{self.outcome}: {one_line(self.error_message)}" if self.error_message else self.outcome)
-        return " | ".join(parts)
+        return " | ".join(filter(None, parts))

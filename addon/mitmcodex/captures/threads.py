@@ -35,6 +35,11 @@ class Thread:
     parent: str = ""
     titled: bool = False
 
+    @property
+    def described(self) -> str:
+        parent = f"of {self.parent}" if self.parent else ""
+        return " ".join(filter(None, (self.kind, self.name and f'"{self.name}"', parent)))
+
     @classmethod
     def of(cls, request: Request) -> "Thread":
         """A title request is named by the prompt that it quotes, and has no parent: a `ThreadBook` finds that."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from mitmcodex.captures.naming import named
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, reading
 from mitmcodex.display import layout, listing, pages
@@ -18,16 +19,16 @@ _HELD_TURNS = 4
 @click.command()
 @click.argument("file", type=reading.FILE)
 @click.argument("n", type=reading.ROW)
-@click.option("--brief", is_flag=True, help="Clip long items, as mitmproxy's view does.")
+@click.option("--brief", is_flag=True, help="Start with what is new and fold the rest, as mitmproxy's view does.")
 @click.option("--markdown", is_flag=True, help="Print Markdown.")
 @click.option("--json", "as_json", is_flag=True, help="Print one object, with the request, frame and reply whole.")
 def show(file: Path, n: int, brief: bool, markdown: bool, as_json: bool) -> None:
     """Show turn N: what happened to it, what the model saw, and the reply."""
     if as_json and (brief or markdown):
         raise click.UsageError("--json prints everything as JSON, so it goes with neither --brief nor --markdown.")
-    [turn] = reading.pick(file, n)
+    turn = named_row(file, n)
     if as_json:
-        output.print_json(_as_json(n, turn))
+        output.print_json(turn_json(n, turn))
     else:
         page = pages.whole_page(turn, full=not brief)
         click.echo(layout.as_markdown(page) if markdown else layout.as_text(page))
@@ -71,7 +72,14 @@ def _with_previous(file: Path, wanted: int) -> list[tuple[int, CapturedTurn]]:
     return [(previous, held or reading.pick(file, previous)[0]), recent[-1]]
 
 
-def _as_json(row: int, turn: CapturedTurn) -> dict[str, Any]:
+def named_row(file: Path, wanted: int) -> CapturedTurn:
+    """A thread's title is in an earlier row."""
+    with reading.numbered(file) as numbered:
+        [last] = deque(named(turn for _, turn in reading.up_to(file, wanted, numbered)), maxlen=1)
+    return last
+
+
+def turn_json(row: int, turn: CapturedTurn) -> dict[str, Any]:
     return {
         **listing.row_json(row, turn),
         "headers": dict(turn.headers),

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import click
 
+from mitmcodex.captures.naming import named
 from mitmcodex.cli import output, reading
 from mitmcodex.display import listing
 
 
 @click.command()
 @click.argument("file", type=reading.FILE)
-@click.option("--thread", default="", metavar="ID", help="Only threads whose id has this in it.")
+@click.option("--thread", default="", metavar="ID", help="Only threads whose id or name has this in it.")
 @click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each turn.")
 def turns(file: Path, thread: str, as_json: bool) -> None:
     """List the turns in a capture.
@@ -22,7 +23,8 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     columns = listing.columns(width)
     with reading.numbered(file) as numbered:
-        chosen = ((row, turn) for row, turn in numbered if thread in turn.meta.thread)
+        rows = enumerate(named(turn for _, turn in numbered), 1)
+        chosen = ((row, turn) for row, turn in rows if thread in turn.meta.thread or thread in turn.meta.thread_name)
         if as_json:
             output.print_json_list(listing.row_json(row, turn) for row, turn in chosen)
             return
@@ -33,7 +35,9 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
             line = listing.row_text(row, turn, columns)
             click.echo(_fitted(line, width) if width else line)
     if not count:
-        click.echo(f"{file} has no turns{f' of a thread with {thread!r} in its id' if thread else ''}.", err=True)
+        click.echo(
+            f"{file} has no turns{f' of a thread with {thread!r} in its id or name' if thread else ''}.", err=True
+        )
 
 
 def _fitted(line: str, width: int) -> str:

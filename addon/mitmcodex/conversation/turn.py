@@ -25,6 +25,8 @@ type Action = Literal["allow", "rewrite", "deny", "skip", "error"]
 
 ANSWERED = ("completed", "interrupted")
 """After these outcomes, the client's history has the answer."""
+QUOTED_MESSAGE = " That message starts: "
+"""What follows this in a denial is for the client, and stays out of the log."""
 
 _LEGAL: Mapping[Outcome, set[str]] = {
     "running": {"rewrite", "conclude", "interrupt", "fail", "cancel"},

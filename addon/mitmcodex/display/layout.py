@@ -18,12 +18,14 @@ class Block:
     """One character for the margin: + is new, - removed, ~ changed, ! withheld."""
 
     def clipped(self, lines: int, characters: int) -> "Block":
-        """The start of the body, and a note of how much is left out."""
-        head = "\n".join(self.body[:characters].split("\n")[:lines])
-        rest = self.body[len(head) :]
-        if not rest.strip():
+        """Both ends of the body, since a failure comes last, and a note of how much is left out between them."""
+        body = self.body.rstrip()
+        if len(body) <= characters and body.count("\n") <= lines:
             return self
-        return attrs.evolve(self, body=f"{head.rstrip()}\n[... {size_text(len(rest.encode(errors='replace')))} more]")
+        head = "\n".join(body[: characters // 2].split("\n")[: lines // 2])
+        tail = "\n".join(body[len(head) :][-(characters // 2) :].split("\n")[-(lines - lines // 2) :])
+        left_out = len(body[len(head) : len(body) - len(tail)].encode(errors="replace"))
+        return attrs.evolve(self, body=f"{head.rstrip()}\n[... {size_text(left_out)} more]\n{tail.lstrip('\n')}")
 
     def wrapped(self, width: int | None) -> "Block":
         """With its body broken to fit `width` columns, margin included."""

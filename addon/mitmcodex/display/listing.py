@@ -8,35 +8,39 @@ import attrs
 
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.display import rendering
+from mitmcodex.display import news, rendering
+from mitmcodex.display.news import short_thread as short_thread
 from mitmcodex.protocol.items import tools_by_call
 from mitmcodex.protocol.text import one_line
 
 _CALL_WITHIN = 32
 """How far back an output's call is looked for. Decoding every item of every turn would slow a listing."""
+_NEWS = "what is new"
 _COLUMNS = {
     "N": ">4",
     "started": "14",
     "thread": "8",
+    "parent": "8",
+    "name": "22",
     "turn": ">4",
-    "model": "12",
+    "model": "13",
     "account": "10",
     "items": ">7",
     "in": ">7",
     "cached": ">7",
     "out": ">6",
-    "outcome": "11",
-    "last item": "",
+    "outcome": "9",
+    _NEWS: "",
 }
-_FIRST_TO_GO = ("out", "model", "started", "items", "cached", "account", "in", "turn")
-_LEAST_OF_LAST_ITEM = 16
+_FIRST_TO_GO = ("items", "started", "parent", "model", "cached", "account", "out", "name", "in", "turn")
+_LEAST_OF_NEWS = 38
 
 
-def columns(width: int | None = None, without: Collection[str] = ()) -> list[str]:
+def columns(width: int | None = None) -> list[str]:
     """As many as leave a line of `width` room to say what its turn was about."""
-    names = [name for name in _COLUMNS if name not in without]
+    names = list(_COLUMNS)
     for name in _FIRST_TO_GO:
-        if width is not None and heading(names).index("last item") + _LEAST_OF_LAST_ITEM > width:
+        if width is not None and heading(names).index(_NEWS) + _LEAST_OF_NEWS > width:
             names = [kept for kept in names if kept != name]
     return names
 
@@ -50,25 +54,24 @@ def thread_of(meta: TurnMetadata) -> str:
     return meta.thread or meta.socket or ""
 
 
-def short_thread(thread: str) -> str:
-    """Codex's ids start with the time, so it is their ends that differ."""
-    return one_line(thread[-8:], 8) or "-"
-
-
-def row_text(row: int, turn: CapturedTurn, names: Iterable[str] = _COLUMNS) -> str:
+def row_text(row: int, turn: CapturedTurn, names: Collection[str] = _COLUMNS) -> str:
     meta = turn.meta
     usage = None if meta.prewarm else meta.usage
+    notes = [note for note in news.notes_on(meta, turn.resent) if note != meta.outcome]
+    notes += [f"answered by {one_line(meta.answered_by, 40)}"] * bool(meta.answered_by)
     cells = (
         row,
         f"{_started(turn).astimezone():%m-%d %H:%M:%S}",
         short_thread(meta.thread),
+        short_thread(meta.parent_thread),
+        news.thread_label(meta.named_thread, 22) or "-",
         "-" if meta.prewarm else meta.number,
         one_line(meta.model, 24) or "-",
         one_line(meta.account or "-", 24),
         f"{meta.new_items}/{meta.items}",
         *((usage.input, usage.cached, usage.output) if usage else "---"),
         "prewarm" if meta.prewarm and meta.outcome == "completed" else meta.outcome,
-        _last_item(turn, 60),
+        f"[{one_line(', '.join(notes))}] " * bool(notes) + one_line(news.news_of(meta, turn.request.items), 80),
     )
     return _line(names, dict(zip(_COLUMNS, cells, strict=True)))
 
@@ -80,18 +83,25 @@ def row_json(row: int, turn: CapturedTurn) -> dict[str, Any]:
         "n": row,
         "started_at": started_text(turn),
         "thread": meta.thread,
+        "thread_name": meta.thread_name,
+        "thread_kind": meta.thread_kind,
+        "parent_thread": meta.parent_thread or None,
         "turn": meta.number,
         "prewarm": meta.prewarm,
         "model": meta.model,
+        "answered_by": meta.answered_by or None,
         "account": meta.account,
+        "moved": meta.has_moved,
         "socket": meta.socket,
         "incremental": meta.incremental,
         "complete": meta.complete,
         "rebuilt": turn.rebuilt,
         "edited": meta.edited,
+        "resent": turn.resent,
         "items": meta.items,
         "new_items": meta.new_items,
         "last_item": _last_item(turn, 200),
+        "news": news.news_of(meta, turn.request.items),
         "request_bytes": turn.body_size,
         "outcome": meta.outcome,
         "error": {"code": meta.error_code, "message": meta.error_message} if failed else None,
@@ -99,6 +109,7 @@ def row_json(row: int, turn: CapturedTurn) -> dict[str, Any]:
         "usage": attrs.asdict(meta.usage) if meta.usage else None,
         "seconds": meta.seconds,
         "first_output": meta.first_output,
+        "held": meta.held,
         "attempts": [attrs.asdict(attempt) for attempt in meta.attempts],
         "verdicts": [attrs.asdict(verdict) for verdict in meta.verdicts],
     }

@@ -8,62 +8,105 @@ import attrs
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation.turn import Attempt, Verdict
-from mitmcodex.display import rendering
+from mitmcodex.display import news, rendering
 from mitmcodex.display.diff import shared_start
 from mitmcodex.display.diff_page import TurnDiff
 from mitmcodex.display.layout import Block, Section
 from mitmcodex.display.listing import thread_of
-from mitmcodex.protocol.items import first_unanswered, is_injected
+from mitmcodex.protocol.items import is_injected, is_typed
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import counted, one_line, size_text
 
 _NOT_SETTINGS = frozenset(
     {"instructions", "tools", "client_metadata", "stream", "store", "include", "prompt_cache_key"}
 )
-_OLD_ITEM, _NEW_ITEM = (4, 400), (60, 6000)
+_OLD_ITEM, _NEW_ITEM = (4, 400), (40, 4000)
 """The lines and characters that a brief page has for each."""
+_ALL_NEW_LINES = 120
+_WORTH_FOLDING = 120
 
 
 def whole_page(turn: CapturedTurn, *, full: bool) -> list[Section]:
-    return [journey(turn), conversation(turn, full=full), reply(turn)]
+    return [journey(turn), conversation(turn), reply(turn)] if full else brief_page(turn)
+
+
+def brief_page(turn: CapturedTurn, width: int | None = None, height: int | None = None) -> list[Section]:
+    """What is new and what was answered, then the way, then the history, whose oldest items fold to fit `height`."""
+    request, way, answer = turn.request, journey(turn), reply(turn)
+    if request.opaque is not None:
+        return [way, conversation(turn), answer]
+    items, start = request.items, news.new_from(turn.meta, request.items)
+    pairs = list(zip(rendering.item_blocks(items, start), items, strict=True))
+    new = [block for block, item in pairs[start:] if not is_injected(item)]
+    lines = max(6, min(_NEW_ITEM[0], _ALL_NEW_LINES // max(1, len(new))))
+    new = [block.clipped(lines, lines * 100) for block in new]
+    asked = next((block for block, item in reversed(pairs) if is_typed(item)), None)
+    if asked and not asked.mark:
+        new.insert(0, attrs.evolve(asked, title=f"{asked.title}, the question").clipped(*_OLD_ITEM))
+    answered = [block.clipped(*_NEW_ITEM) for block in rendering.without_sealed(answer.blocks)]
+    page = [
+        Section(title(turn), [*_notes(turn), *new]),
+        Section("Answer", [*answered, way.blocks[-1]] if turn.events else way.blocks[-1:]),
+        Section("On its way", way.blocks[:-1]),
+    ]
+    head = [
+        _folded(block) if block.title != "settings" else block.clipped(*_OLD_ITEM)
+        for block in _settings(request, False)
+    ]
+    history = [
+        _folded(block)
+        if is_injected(item)
+        else Block(f"{block.title} [above]", mark="+")
+        if block.mark
+        else block.clipped(*_OLD_ITEM)
+        for block, item in pairs
+    ]
+    if height is not None:
+        room = height - sum(block.wrapped(width).height for block in (*head, *(b for s in page for b in s.blocks)))
+        history = _fitted([block.wrapped(width) for block in history], room - 2 * len(page) - 1)
+    return [*page, Section(_conversation_title(turn), head + history)]
+
+
+def title(turn: CapturedTurn) -> str:
+    meta = turn.meta
+    name = "prewarm" if meta.prewarm else f"turn {meta.number}"
+    name = f"{'Copy' if meta.copied else 'Resend'} of {name}" if turn.resent else name.capitalize()
+    return f'{name} of "{meta.thread_name}"' if meta.thread_name else f"{name} of thread {meta.thread or '-'}"
 
 
 def journey(turn: CapturedTurn) -> Section:
     """What happened to the turn on its way, in order."""
     meta = turn.meta
-    sent = _client_sent(turn)
-    was_changed = meta.edited or any(verdict.action == "rewrite" and verdict.enforced for verdict in meta.verdicts)
-    blocks = [Block(sent.title) if was_changed else sent]  # what was taken out must not come back in an export
+    blocks = [Block(f"thread {meta.thread or '-'} {attrs.evolve(meta.named_thread, name='').described}")]
+    if meta.copied:
+        blocks.append(Block("you duplicated the turn. This is its first answer, and nothing was sent"))
+    elif turn.resent:
+        blocks.append(Block("you sent the turn again. No client saw this answer, and no tool was run"))
+    else:
+        sent = _client_sent(turn)
+        was_changed = meta.edited or any(verdict.action == "rewrite" and verdict.enforced for verdict in meta.verdicts)
+        blocks.append(Block(sent.title) if was_changed else sent)  # what was taken out must not come back in an export
     blocks += [_verdict(verdict) for verdict in meta.verdicts if verdict.phase == "request"]
+    if meta.held:
+        blocks.append(Block(f"held for {meta.held:.2f} s, which no other time includes"))
     if meta.edited:
         blocks.append(Block("edited in mitmproxy, by you or by an addon"))
+    if meta.moved_from:
+        blocks.append(Block(f"the thread's previous turn had the account {meta.moved_from}"))
     blocks += [_attempt(number, attempt) for number, attempt in enumerate(meta.attempts, 1)]
+    if meta.answered_by:
+        blocks.append(Block(f"asked for {meta.model}, and answered by {meta.answered_by}"))
     blocks += [_verdict(verdict) for verdict in meta.verdicts if verdict.phase != "request"]
-    name = "Prewarm" if meta.prewarm else f"Turn {meta.number}"
-    return Section(f"{name} of thread {meta.thread or '-'}", [*blocks, _outcome(meta)])
+    return Section(title(turn), [*blocks, _outcome(meta)])
 
 
-def conversation(turn: CapturedTurn, *, full: bool, width: int | None = None, height: int | None = None) -> Section:
-    """The request. Unless `full`, long items are clipped. The oldest are folded away to fit `height` lines."""
+def conversation(turn: CapturedTurn) -> Section:
+    """The request, with nothing clipped."""
     request = turn.request
     if request.opaque is not None:
         return Section("The request cannot be read", [Block("body", rendering.pretty(turn.body)).clipped(*_NEW_ITEM)])
-    new_from = _new_from(turn)
-    head = _settings(request, full)
-    blocks = rendering.item_blocks(request.items, new_from, full=full)
-    if not full:
-        head = [block.clipped(*_OLD_ITEM) for block in head]
-        blocks = [
-            block.clipped(*_NEW_ITEM if block.mark and not is_injected(item) else _OLD_ITEM)
-            for block, item in zip(blocks, request.items, strict=True)
-        ]
-    if height is not None:
-        head, blocks = ([block.wrapped(width) for block in part] for part in (head, blocks))
-        blocks = _folded(blocks, height - sum(block.height for block in head) - 1)
-    sizes = (
-        f"{counted(len(request.items), 'item')}, {len(request.items) - new_from} new (+), {size_text(len(turn.body))}"
-    )
-    return Section(f"{_conversation_title(turn)}: {sizes}", head + blocks)
+    blocks = rendering.item_blocks(request.items, news.new_from(turn.meta, request.items), full=True)
+    return Section(_conversation_title(turn), _settings(request, full=True) + blocks)
 
 
 def reply(turn: CapturedTurn) -> Section:
@@ -90,7 +133,7 @@ def story(turns: Iterable[CapturedTurn]) -> Iterator[Section]:
     """Several turns, each without the start of the history that its thread's last turn has shown."""
     shown: dict[str, CapturedTurn] = {}
     for turn in turns:
-        section = conversation(turn, full=True)
+        section = conversation(turn)
         if (last := shown.get(thread_of(turn.meta))) and turn.request.opaque is None:
             compared = TurnDiff.between(last, turn)
             settings = len(section.blocks) - len(turn.request.items)
@@ -109,13 +152,18 @@ def story(turns: Iterable[CapturedTurn]) -> Iterator[Section]:
         yield from (journey(turn), section, reply(turn))
 
 
-def _new_from(turn: CapturedTurn) -> int:
-    """The metadata counts the client's items, and a plugin or an edit may have added or removed some."""
-    meta, items = turn.meta, turn.request.items
-    return len(items) - meta.new_items if len(items) == meta.items else first_unanswered(items)
+def _notes(turn: CapturedTurn) -> list[Block]:
+    notes = news.notes_on(turn.meta, is_resent=False)
+    return [Block(", ".join(notes), mark="!")] if notes else []
 
 
 def _conversation_title(turn: CapturedTurn) -> str:
+    items = turn.request.items
+    new = len(items) - news.new_from(turn.meta, items)
+    return f"{_fate(turn)}: {counted(len(items), 'item')}, {new} new (+), {size_text(turn.body_size)}"
+
+
+def _fate(turn: CapturedTurn) -> str:
     meta = turn.meta
     if not meta.complete:
         return "Only a part of the conversation"
@@ -138,9 +186,16 @@ def _settings(request: Request, full: bool) -> list[Block]:
     return blocks
 
 
-def _folded(blocks: list[Block], height: int) -> list[Block]:
+def _folded(block: Block) -> Block:
+    if len(block.body) <= _WORTH_FOLDING and "\n" not in block.body:
+        return block
+    size = counted(block.body.count(",") + 1, "tool") if block.title.endswith("tools") else size_text(len(block.body))
+    return Block(f"{block.title} [{size}, folded]", mark=block.mark)
+
+
+def _fitted(blocks: list[Block], height: int) -> list[Block]:
     start, room = len(blocks), height - 1
-    while start and (blocks[start - 1].mark or blocks[start - 1].height <= room):
+    while start and blocks[start - 1].height <= room:
         start -= 1
         room -= blocks[start].height
     return [Block(f"[{counted(start, 'older item')} folded: see the view Codex-full]")] * bool(start) + blocks[start:]

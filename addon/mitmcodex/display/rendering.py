@@ -1,7 +1,8 @@
 """Items, replies and frames as blocks that a person can read. Any JSON at all gives a block."""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mitmcodex.conversation.reply import AssembledReply, Usage, item_in
@@ -12,10 +13,14 @@ from mitmcodex.protocol.items import (
     COMPACTIONS,
     PASSTHROUGH,
     Item,
+    Source,
+    commands_of,
+    is_injected,
     is_unknown_output,
+    parts_of,
+    result_of,
     tool_name,
     tool_of,
-    tools_by_call,
     tools_in,
 )
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
@@ -23,37 +28,57 @@ from mitmcodex.protocol.text import counted, one_line, size_text
 
 _IN_THE_TITLE = frozenset({"type", "id", "role", "call_id", "name", "namespace", "status", PASSTHROUGH})
 _SEALED = ("encrypted_content", "encrypted_function_args")
+_ONLY_SEALED = re.compile(r"(\[sealed, [^]]*\])?").fullmatch
+_OPENING_TAG = re.compile(r"\s*(?:<([a-z][\w -]{0,40})>|# (AGENTS\.md))").match
+_SOURCES = {Source.BUILT_IN: "Codex's context", Source.CONFIGURED: "instructions", Source.NOTICE: "Codex's notice"}
 _LONGEST_UNBROKEN = 2000
 """A longer string with no space in it, in a field that we do not know, is taken for encoded data."""
 
 
 def item_blocks(items: Sequence[Item], new_from: int | None = None, *, full: bool = False) -> list[Block]:
     """Numbered from 1, with those from `new_from` on marked. `full` adds the tools' definitions."""
-    tools = tools_by_call(items)
+    calls, first = (
+        _calls_in(items),
+        next((item for item in items if item.role == "developer" and item.type == "message"), None),
+    )
     blocks = []
     for index, item in enumerate(items):
-        block = item_block(item, tools.get(item.call_id, ""), full=full)
+        block = _in_context(item, calls, full=full)
+        label = f": {label}" if (label := _injected_label(item, is_first=item is first)) else ""
         is_new = new_from is not None and index >= new_from
-        blocks.append(Block(f"{index + 1}. {block.title}", block.body, "+" if is_new else ""))
+        blocks.append(Block(f"{index + 1}. {block.title}{label}", block.body, "+" if is_new else ""))
     return blocks
 
 
-def item_block(item: Item, tool: str = "", *, full: bool = False) -> Block:
+def item_block(item: Item, tool: str = "", *, full: bool = False, command: str = "") -> Block:
+    """`tool` and `command` are those of an output's call."""
     data = item.json()
     if not data:
         return Block("not an item", item.raw.decode(errors="replace"))
+    title = _item_title(item, data, tool)
     if "tools" in data:
-        title = "tools" if item.type == "additional_tools" else _item_title(item, data, tool)
-        return Block(title, tools_text(data["tools"], full=full))
-    if item.is_tool_call or is_unknown_output(item):
-        lines = [item.text]
-    elif item.is_tool_output or item.type in COMPACTIONS or item.type in ("message", "agent_message", "reasoning"):
-        lines = [line for key in ("summary", "content", "output") for line in _parts(data.get(key))]
+        return Block("tools" if item.type == "additional_tools" else title, tools_text(data["tools"], full=full))
+    if item.is_tool_call:
+        lines = _call_lines(item)
+    elif item.is_tool_output:
+        result = result_of(item)
+        title += f", $ {one_line(command, 40)}" if command else ""
+        title += f" ({result.status})" if result.status else ""
+        lines = [result.body] if result.body else []
+        if not (is_unknown_output(item) or isinstance(given := data.get("output"), str)):
+            lines += _parts([part for part in given if not _has_text(part)] if isinstance(given, list) else given)
+    elif item.type in COMPACTIONS or item.type in ("message", "agent_message", "reasoning"):
+        lines = [line for key in ("summary", "content") for line in _parts(data.get(key))]
     else:
         rest = {key: value for key, value in data.items() if key not in _IN_THE_TITLE and key not in _SEALED}
         lines = [_compact(rest)] if rest else []
     lines += [_sealed(data[key]) for key in _SEALED if data.get(key)]
-    return Block(_item_title(item, data, tool), "\n".join(lines))
+    return Block(title, "\n".join(lines))
+
+
+def without_sealed(blocks: Iterable[Block]) -> list[Block]:
+    """Leaves out reasoning that has nothing to read."""
+    return [block for block in blocks if not (block.title.endswith("reasoning") and _ONLY_SEALED(block.body))]
 
 
 def headline(block: Block, width: int = 100) -> str:
@@ -62,9 +87,9 @@ def headline(block: Block, width: int = 100) -> str:
 
 def last_items(items: Sequence[Item], history: Sequence[Item] = (), count: int = 4) -> str:
     """A line for each of the last few. A delta's outputs have their calls in the `history`."""
-    tools = tools_by_call([*history, *items])
+    calls = _calls_in([*history, *items])
     earlier = [f"[{counted(len(items) - count, 'earlier item')}]"] if len(items) > count else []
-    return "\n".join(earlier + [headline(item_block(item, tools.get(item.call_id, ""))) for item in items[-count:]])
+    return "\n".join(earlier + [headline(_in_context(item, calls)) for item in items[-count:]])
 
 
 def tools_text(tools: object, *, full: bool = False) -> str:
@@ -128,6 +153,39 @@ def pretty(data: bytes, *, sort_keys: bool = False) -> str:
         return json.dumps(_without_blobs(jsontext.loads(data)), indent=2, ensure_ascii=False, sort_keys=sort_keys)
     except jsontext.Malformed:
         return data.decode(errors="replace")
+
+
+def _calls_in(items: Sequence[Item]) -> dict[str, Item]:
+    return {item.call_id: item for item in items if item.is_tool_call}
+
+
+def _in_context(item: Item, calls: Mapping[str, Item], *, full: bool = False) -> Block:
+    if item.is_tool_output and (call := calls.get(item.call_id)):
+        return item_block(item, tool_of(call), full=full, command="; ".join(commands_of(call)))
+    return item_block(item, full=full)
+
+
+def _call_lines(call: Item) -> list[str]:
+    """The commands, and then all of the call unless they are all that it says."""
+    commands = [f"$ {command}" for command in commands_of(call)]
+    is_all = commands and len(jsontext.peek(call.text.encode(errors="replace"))) == 1
+    return commands if is_all else [*commands, call.text]
+
+
+def _injected_label(item: Item, *, is_first: bool) -> str:
+    """What Codex put into a message that the user did not write."""
+    if item.type != "message" or not is_injected(item):
+        return ""
+    names: dict[str, list[str]] = {}
+    for source, part in parts_of(item, is_first=is_first):
+        tag = _OPENING_TAG(as_text(part) or as_text(as_object(part).get("text")))
+        kind = "base prompt" if source is Source.BUILT_IN and not tag else _SOURCES.get(source, "instructions")
+        names.setdefault(kind, []).extend([tag[1] or tag[2]] if tag else [])
+    return ", ".join(f"{kind} ({', '.join(tags)})" if tags else kind for kind, tags in names.items())
+
+
+def _has_text(part: object) -> bool:
+    return isinstance(as_object(part).get("text"), str)
 
 
 def _item_title(item: Item, data: dict[str, Any], tool: str) -> str:

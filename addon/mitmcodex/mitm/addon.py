@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import AsyncIterator, Sequence
 
 import attrs
 import httpx
@@ -31,9 +32,12 @@ from mitmcodex.mitm.serve.posts import PostServer
 from mitmcodex.mitm.serve.resend import Resend
 from mitmcodex.mitm.serve.sockets import SocketServer
 from mitmcodex.mitm.serve.turn_flows import TurnRegister
+from mitmcodex.mitm.standalone import read_settings
 from mitmcodex.mitm.ui.commands import Commands
+from mitmcodex.mitm.ui.editing import Editing
 from mitmcodex.mitm.ui.log import TurnLog, say, say_base_url
 from mitmcodex.mitm.ui.retention import Retention
+from mitmcodex.mitm.ui.rows import Rows
 from mitmcodex.mitm.ui.views import Views
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins.chain import Chain
@@ -57,9 +61,27 @@ def make_addons() -> list[object]:
         Admission(codex.outbound, codex.is_configured, codex.is_enforcing, posts, sockets),
         Resend(codex.outbound, recorder.add),
     ]
-    showing = [log, Views(), Commands(codex.settings, codex.accounts), retention]
+    showing = [log, Views(), Rows(), Editing(), Commands(codex.settings, codex.accounts), retention]
     files = [recorder, Opening(lambda: codex.settings().keep), FullDisk()]
     return [codex, playback, *serving, *showing, *files, GivenOptions()]
+
+
+class BadOption(Exception):
+    """The message says which, and what to give instead."""
+
+
+@contextlib.asynccontextmanager
+async def without_proxy(specs: Sequence[str]) -> AsyncIterator[Outbound]:
+    """The plugins, pool and upstream that a proxy with these `--set` values would have. Nothing is recorded."""
+    codex = next(addon for addon in make_addons() if isinstance(addon, CodexAddon))
+    try:
+        read_settings(specs)
+        ctx.options.codex_record = None
+        codex.configure(set(options.PLUGIN_NAMES))
+    except (OptionsError, ValueError) as error:
+        raise BadOption(str(error)) from None
+    async with contextlib.aclosing(codex):
+        yield codex.outbound()
 
 
 @attrs.define(eq=False, repr=False)

@@ -1,13 +1,23 @@
 """What we read from a flow, and note on it."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 
+from mitmproxy import command as commands
 from mitmproxy import flow as flows
 from mitmproxy import http
 
 from mitmcodex.captures import metadata
 from mitmcodex.captures.metadata import TurnMetadata, Unreadable
+from mitmcodex.captures.threads import Thread
+from mitmcodex.conversation.turn import Turn
+from mitmcodex.display import news
 from mitmcodex.protocol import headers
+from mitmcodex.protocol.items import Item
+from mitmcodex.protocol.routes import Route
+
+_COMMENT = "codex_comment"
+"""In the metadata of a flow that is not Codex's: the comment that we gave it."""
 
 
 def header_items(message: http.Message) -> Iterator[tuple[str, str]]:
@@ -26,13 +36,63 @@ def forwardable(message: http.Message) -> dict[str, str]:
     return headers.forwardable(header_items(message))
 
 
-def record_turn(flow: http.HTTPFlow, known: TurnMetadata) -> None:
-    before = flow.metadata.get(metadata.KEY, {}).get("comment", "")
-    flow.metadata[metadata.KEY] = stored = known.dump()
-    if known.kind == "turn":
-        stored["comment"] = known.summary()
-        if flow.comment == before:  # a comment by the user or an addon stays
-            flow.comment = stored["comment"]
+def command[Method](name: str) -> Callable[[Method], Method]:
+    """mitmproxy's decorator, with types."""
+    decorate: Callable[[Method], Method] = commands.command(name)
+    return decorate
+
+
+def record_turn(
+    flow: http.HTTPFlow,
+    known: TurnMetadata,
+    items: Sequence[Item] | None = None,
+    *,
+    keeps_news: bool = False,
+    drops_comment: bool = False,
+) -> None:
+    """What is new is read from `items`, or else from the flow's body."""
+    before = flow.metadata.get(metadata.KEY, {})
+    if known.kind != "turn":
+        flow.metadata[metadata.KEY] = known.dump() | {"comment": before.get("comment", "")}
+        return
+    told = before.get("news") if keeps_news else None
+    if not isinstance(told, str):
+        if items is None:
+            body = flow.request.get_content(strict=False) or b""
+            request = Turn.posted(Route(), forwardable(flow.request), body).request
+            items, known = request.items, known if known.thread_kind else known.in_thread(Thread.of(request))
+        told = news.news_of(known, items)
+    ours = flow.comment if drops_comment else before.get("comment", "")
+    flow.metadata[metadata.KEY] = known.dump() | {"flow": flow.id, "news": told, "comment": ours}
+    set_comment(flow, news.comment(known, told, notes_of(flow, known)))
+
+
+def notes_of(flow: flows.Flow, known: TurnMetadata) -> list[str]:
+    notes = news.notes_on(known, is_resent=flow.is_replay == "request")
+    return states_of(flow) + [note for note in notes if not (flow.intercepted and note == "running")]
+
+
+def states_of(flow: flows.Flow) -> list[str]:
+    """mitmweb shows these only in the column for the path."""
+    return ["held"] * flow.intercepted + ["marked"] * bool(flow.marked)
+
+
+def set_comment(flow: flows.Flow, text: str) -> None:
+    """A comment by the user or an addon stays."""
+    if not has_own_comment(flow):
+        flow.comment = text
+    if kind_of(flow):
+        flow.metadata[metadata.KEY]["comment"] = text
+    else:
+        flow.metadata[_COMMENT] = text
+
+
+def has_own_comment(flow: flows.Flow) -> bool:
+    """Whether the user or another addon wrote it."""
+    if kind_of(flow) == "socket":
+        return not re.fullmatch(r"(socket of thread \S+)?", flow.comment)
+    ours = flow.metadata[metadata.KEY].get("comment") if kind_of(flow) else flow.metadata.get(_COMMENT)
+    return flow.comment not in ("", ours)
 
 
 def metadata_of(flow: flows.Flow) -> TurnMetadata | None:

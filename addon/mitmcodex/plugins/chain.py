@@ -5,7 +5,9 @@ held from its first call until all are judged. A plugin that breaks or runs late
 """
 
 import contextlib
+import itertools
 import logging
+import re
 import time
 import traceback
 from collections.abc import AsyncIterator
@@ -14,7 +16,7 @@ from pathlib import Path
 import attrs
 
 from mitmcodex.conversation.reply import AssembledReply
-from mitmcodex.conversation.turn import Action, Phase, Turn, Verdict
+from mitmcodex.conversation.turn import QUOTED_MESSAGE, Action, Phase, Turn, Verdict
 from mitmcodex.plugins import views
 from mitmcodex.plugins.api import Deny, PluginError, Rewrite, Skip
 from mitmcodex.plugins.holding import Hold, calls_in
@@ -23,7 +25,7 @@ from mitmcodex.plugins.slot import Slot, checked
 from mitmcodex.protocol import errors, events, jsontext, routes
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import ROUTING_HINT
-from mitmcodex.protocol.items import Item
+from mitmcodex.protocol.items import Item, Items, first_unanswered, is_typed, typed_text
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
 
@@ -34,6 +36,11 @@ _GO_BACK = (
     "Codex keeps this in the thread and would send it again. To carry on, go back to before it "
     "(press Esc twice, then Enter), or start a new thread with /new."
 )
+_GO_FURTHER_BACK = (
+    "Codex keeps what was denied in the thread, and sends it again with each new message. To carry on, go back {count} "
+    "messages (press Esc {presses} times, then Enter), or start a new thread with /new."
+)
+_PLAIN_WORD = re.compile(r"[^\W\d_]{1,14}[,.:;?!]?").fullmatch
 _PARTIAL = "it needs the whole conversation, and this request holds only a part"
 _UNSEEN_CALLS = "it judges tool calls, and cannot read those of chat completions"
 
@@ -117,7 +124,9 @@ class ChainScreening:
             for result in filter(None, results) if any(results) else [None]:
                 self._record(slot, "request", result)
                 if isinstance(result, Deny):
-                    advice = _GO_BACK if self.turn.request.route.is_turn else "Nothing was sent."
+                    advice = (
+                        _way_back(self.turn.request.items) if self.turn.request.route.is_turn else "Nothing was sent."
+                    )
                     self._deny(slot, "denied this request", result.reason, advice)
 
     async def _judge_calls(self) -> None:
@@ -193,6 +202,21 @@ class Chain:
                     await in_task(slot.plugin.aclose())
             except PluginError as error:
                 logger.warning(f"mitmcodex: the plugin {slot.name} failed to close: {error}")
+
+
+def _way_back(items: Items) -> str:
+    """Going back to the newest message is not enough once the user has typed more after a denial."""
+    start = first_unanswered(items)
+    typed = [index for index, item in enumerate(items) if is_typed(item)]
+    unanswered = [index for index in typed if index >= start]
+    if any(item.is_tool_output for item in items[start:]):  # only leaving the message that led to it takes it out
+        unanswered = typed[-len(unanswered) - 1 :]
+    if len(unanswered) < 2:
+        return _GO_BACK
+    # The rest of it may be just what the plugin keeps from being shown.
+    words = " ".join(itertools.takewhile(_PLAIN_WORD, typed_text(items[unanswered[0]]).split(maxsplit=5)[:5]))
+    advice = _GO_FURTHER_BACK.format(count=len(unanswered), presses=len(unanswered) + 1)
+    return f'{advice}{QUOTED_MESSAGE}"{words} ..."' if words else advice
 
 
 def _rewritten(request: Request, new_from: int, rewrite: Rewrite) -> tuple[Request, int]:

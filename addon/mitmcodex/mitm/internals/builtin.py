@@ -1,6 +1,6 @@
 """What we ask of mitmproxy's own addons and UIs, none of which has a public interface."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TextIO
 
 from mitmproxy import connection, contentviews, ctx, http
@@ -38,6 +38,14 @@ def is_mitmdump() -> bool:
     return ctx.master.addons.get("dumper") is not None
 
 
+def is_mitmweb() -> bool:
+    return ctx.master.addons.get("webaddon") is not None
+
+
+def start_replay(flows: Sequence[Flow]) -> None:
+    ctx.master.addons.get("clientplayback").start_replay(flows)
+
+
 def dump_only(wanted: Callable[[Flow], bool]) -> None:
     if dumper := ctx.master.addons.get("dumper"):
         dumper.match = lambda flow: wanted(flow) and type(dumper).match(dumper, flow)
@@ -53,6 +61,32 @@ def listed_flows() -> list[Flow]:
     """All that a UI holds, whatever its filter."""
     view = ctx.master.addons.get("view")
     return [] if view is None else list(view.resolve("@all"))
+
+
+def shown_flows() -> list[Flow]:
+    view = ctx.master.addons.get("view")
+    return [] if view is None else list(view.resolve("@shown"))
+
+
+def add_to_list(flow: Flow) -> None:
+    """The console's cursor goes to it."""
+    if (view := ctx.master.addons.get("view")) is not None:
+        view.add([flow])
+        if _is_console() and flow in view:
+            view.focus.flow = flow
+
+
+def show_change(flow: Flow) -> None:
+    if (view := ctx.master.addons.get("view")) is not None:
+        view.update([flow])
+
+
+def on_listed(then: Callable[[Flow], None]) -> None:
+    """Whenever a UI adds or changes a row, also where it runs no hook."""
+    if (view := ctx.master.addons.get("view")) is not None:
+        for signal in (view.sig_view_add, view.sig_view_update):
+            signal.disconnect(then)  # a reload connects it again
+            signal.connect(then)
 
 
 def listed_flow(flow_id: str) -> Flow | None:
@@ -71,6 +105,10 @@ def console_width() -> int | None:
 def on_console_focus(then: Callable[[], None]) -> None:
     if _is_console():
         ctx.master.addons.get("view").focus.sig_change.connect(then)
+
+
+def edit_in_console(text: str) -> str:
+    return str(ctx.master.spawn_editor(text))  # type: ignore[attr-defined]
 
 
 def bind_unless_taken(key: str, command: str, context: str, text: str) -> None:

@@ -9,6 +9,7 @@ from types import FunctionType
 _PARTS = {
     "addonmanager": "traverse",
     "addonmanager:AddonManager": "chain lookup trigger",
+    "addons.clientplayback:ClientPlayback": "start_replay",
     "addons.dumper:Dumper": "match outfp",
     "addons.errorcheck:ErrorCheck": "logger",
     "addons.errorcheck:ErrorCheckHandler": "has_errored",
@@ -18,7 +19,7 @@ _PARTS = {
     "addons.readfile:ReadFile": "filter load_flows_from_path",
     "addons.save:Save": "active_flows current_path save_flow stream",
     "addons.view:Focus": "flow sig_change",
-    "addons.view:View": "focus get_by_id resolve",
+    "addons.view:View": "add focus get_by_id resolve sig_view_add sig_view_update update",
     "contentviews._registry:ContentviewRegistry": "on_change",
     "flow:Flow": "_backup from_state wait_for_resume",
     "http:MessageData": "content headers http_version timestamp_end timestamp_start trailers",
@@ -45,7 +46,10 @@ _PARTS = {
     "proxy.server:TimeoutWatchdog": "register_activity timeout",
     "utils.human": "parse_size",
 }
-_CONSOLE_PARTS = {"tools.console.keymap:Keymap": "add get", "tools.console.master:ConsoleMaster": "keymap ui"}
+_CONSOLE_PARTS = {
+    "tools.console.keymap:Keymap": "add get",
+    "tools.console.master:ConsoleMaster": "keymap spawn_editor ui",
+}
 
 
 def missing() -> list[str]:

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import time
 from collections.abc import Callable
 
 import attrs
@@ -51,15 +52,23 @@ class Listeners:
 listeners = Listeners()
 
 
-async def run(hook: str, flow: http.HTTPFlow, *, may_pause: bool = True) -> None:
-    """Run a flow's hook, then wait while the user holds the flow. Check for a kill afterwards."""
+async def run(
+    hook: str, flow: http.HTTPFlow, *, may_pause: bool = True, on_hold: Callable[[float], None] | None = None
+) -> None:
+    """Run a flow's hook, then wait while the user holds the flow. Check for a kill afterwards.
+
+    `on_hold` gets the seconds of that wait.
+    """
     await listeners.call(hook, flow)
     await listeners.call(hooks.UpdateHook.name, [flow])
     if not flow.intercepted:
         return
+    since = time.monotonic()
     try:
         if may_pause:
             await flow.wait_for_resume()
+            if on_hold:
+                on_hold(time.monotonic() - since)
     finally:
         if flow.intercepted:
             flow.resume()

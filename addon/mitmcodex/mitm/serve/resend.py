@@ -1,60 +1,168 @@
-"""Resend a flow (mitmproxy's `r`, `replay.client` and `-C`) through the plugins and the pool."""
+"""Ask a turn again, through the plugins and the pool: for mitmproxy's replay, and for `mitmcodex resend`."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import attrs
+from mitmproxy import flow as flows
 from mitmproxy import http
 
+from mitmcodex.accounts import status
+from mitmcodex.accounts.choosing import Availability, availability_of
+from mitmcodex.accounts.pool import Pool
+from mitmcodex.accounts.store import StoreError
 from mitmcodex.captures.metadata import TurnMetadata
-from mitmcodex.captures.record import recorded_response
+from mitmcodex.captures.record import CapturedTurn, recorded_response
+from mitmcodex.conversation.retargeting import retargeted
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.mitm.flows import forwardable, metadata_of, record_turn, take_credentials
-from mitmcodex.mitm.internals.messages import make_response
+from mitmcodex.mitm.files.flowfile import record_of
+from mitmcodex.mitm.flows import command, kind_of, metadata_of, record_turn, take_credentials
+from mitmcodex.mitm.internals import builtin
+from mitmcodex.mitm.internals.flow_format import forget_backup
+from mitmcodex.mitm.internals.messages import make_request, make_response
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.pipeline.cancellation import CancelScope
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
+from mitmcodex.protocol.text import one_line
+
+_NEVER_SERVE = (Availability.DISABLED, Availability.DEAD, Availability.NOT_ALLOWED)
+_GET_ONE = "Run `mitmcodex accounts login NAME` to add one."
+_EARLIER = "when it was first sent"
+
+
+def refusal(outbound: Outbound, before: CapturedTurn, *, has_login: bool = False) -> Failure | None:
+    """Why it cannot be sent, if that is known without sending it. No plugin has seen it either."""
+    if before.meta.socket and not before.meta.complete:
+        return errors.stop("this turn was refused before its history was rebuilt, so it cannot be sent.")
+    if outbound.https is None or has_login or before.meta.prewarm:
+        return None
+    if before.url and not outbound.settings.backends.route_to(before.method, before.url):
+        backends = outbound.settings.backends
+        return errors.stop(
+            f"nothing was sent: this turn went to {one_line(before.url, 200)}, and the pool's logins go only to "
+            f"{backends.chatgpt} and {backends.api}. Set codex_upstream if that server is yours, or ask these "
+            "instead: edit the flow's URL, or give `mitmcodex resend` --any-upstream."
+        )
+    if reason := _lack_of_accounts(outbound):
+        return errors.failure(401, "no_login", f"nothing was sent: a capture holds no login, and {reason}")
+    return None
+
+
+def _lack_of_accounts(outbound: Outbound) -> str:
+    pool, only, now = outbound.pipeline.payer, outbound.settings.accounts, time.time()
+    if not isinstance(pool, Pool):
+        return "codex_pool is false. Set it to true."
+    try:
+        accounts = [account for account in pool.store.accounts() if not only or account.name in only]
+    except StoreError as error:
+        return f"the pool cannot be used: {error}"
+    if not accounts:
+        return f"the pool is empty. {_GET_ONE}"
+    if all(availability_of(account, now) in _NEVER_SERVE for account in accounts):
+        return f"no account can be used: {status.summary(accounts, now, '')} {_GET_ONE}"
+    return ""
+
+
+def turn_for(request: Request, before: CapturedTurn) -> Turn:
+    """`request` is that of `before`, perhaps edited. The flow's facts name the model that it first went to."""
+    if request.route.is_turn and request.opaque is None:
+        first = before.request
+        if one_line(first.model) != before.meta.model:
+            first = first.with_fields(model=before.meta.model)
+        request = retargeted(request, first)
+    return attrs.evolve(Turn.posted(request.route, request.headers, request.body), prewarm=before.meta.prewarm)
+
+
+def facts_of(turn: Turn, before: TurnMetadata, *, edited: bool) -> TurnMetadata:
+    """The body still has the changes that were made to it on its first way, so their notes stay."""
+    known = TurnMetadata.of(turn, before.number, edited=edited or before.edited)
+    rewrites = [
+        attrs.evolve(verdict, reason=f"{verdict.reason.removesuffix(f', {_EARLIER}')}, {_EARLIER}")
+        for verdict in before.verdicts
+        if verdict.action == "rewrite" and verdict.enforced
+    ]
+    known = attrs.evolve(known, verdicts=rewrites + known.verdicts)
+    return known.in_thread(before.named_thread) if before.thread_name else known
 
 
 @attrs.define(eq=False)
 class Resend:
-    """mitmproxy's replay bypasses the seam, and would dial with no credentials and no policy."""
+    """mitmproxy's replay would dial with no credentials and no policy, and write over the flow's first answer."""
 
     outbound: Callable[[], Outbound]
     keep: Callable[[Turn, http.HTTPFlow, TurnMetadata], None]
     name: str = "codex-resend"
+    _unedited: dict[str, http.Request] = attrs.field(factory=dict)
+    """For each queued flow that the user has edited, its request as it was."""
+
+    @command("replay.client")
+    def replay(self, chosen: Sequence[flows.Flow]) -> None:
+        """Add flows to the replay queue. A turn of Codex's gets a new flow, so that its first answer stays."""
+        builtin.start_replay([self._to_send(flow) for flow in chosen])
+
+    def _to_send(self, flow: flows.Flow) -> flows.Flow:
+        known = metadata_of(flow)
+        if not (isinstance(flow, http.HTTPFlow) and known and known.kind == "turn") or flow.live or flow.intercepted:
+            return flow
+        again = flow if known.copied else flow.copy()
+        if flow.modified():
+            (pristine := flow.copy()).revert()
+            self._unedited[again.id] = pristine.request
+            if again is not flow:  # the edit belongs to the new flow, and the old answer to the old request
+                flow.request = pristine.request
+                builtin.show_change(flow)
+        forget_backup(again)
+        again.is_replay, again.response, again.error = "request", None, None
+        if again is not flow:
+            again.marked, again.timestamp_created = "", time.time()
+        unsent = attrs.evolve(known, outcome="running", copied=False, moved_from="", attempts=[], usage=None)
+        record_turn(again, attrs.evolve(unsent, error_code="", error_message=""), drops_comment=again is not flow)
+        builtin.add_to_list(again)
+        return again
 
     async def request(self, flow: http.HTTPFlow) -> None:
-        before = metadata_of(flow) if flow.live and flow.is_replay == "request" else None
-        if before is None or before.kind not in ("turn", "sibling"):
+        known = metadata_of(flow) if flow.live and flow.is_replay == "request" else None
+        if known is None or known.kind not in ("turn", "sibling"):
             return
         # Should anything below raise, mitmproxy carries on, and this keeps it from dialling.
         flow.response = http.Response.make(500, errors.stop("the replay failed. See the log.").as_body())
-        request, outbound = flow.request, self.outbound()
-        known = outbound.settings.backends.route_to(request.method, request.url)
-        route = known or Route(request.method, before.target)
-        own = Credentials(take_credentials(request), is_api_key=route.on_api_path)
-        turn = Turn.posted(route, forwardable(request), request.get_content(strict=False) or b"")
-        turn = attrs.evolve(turn, prewarm=before.prewarm)
-        if before.socket and not before.complete:
-            turn.fail(errors.stop("this turn was refused before its history was rebuilt, so it cannot be sent."))
-        pipeline = outbound.pipeline
-        if not known and outbound.https:
-            upstream, payer = outbound.detour(request.url)
+        started, outbound, login = time.time(), self.outbound(), take_credentials(flow.request)
+        given, unedited = record_of(flow, known), self._unedited.pop(flow.id, flow.request)
+        before = attrs.evolve(given, body=unedited.get_content(strict=False) or b"")
+        configured = outbound.settings.backends.route_to(given.method, given.url)
+        route = configured or Route(given.method, known.target)
+        is_redirected = not configured and unedited.url != flow.request.url
+        turn, pipeline = (
+            turn_for(attrs.evolve(given.request, route=route).encoded_as(given.body), before),
+            outbound.pipeline,
+        )
+        if failure := refusal(outbound, given, has_login=bool(login) or is_redirected):
+            turn.fail(failure)
+        elif not configured and outbound.https:
+            upstream, payer = outbound.detour(given.url)
             pipeline = attrs.evolve(pipeline, upstream=upstream, payer=payer)
+        own = Credentials(login, is_api_key=route.on_api_path)
         if route.is_turn:
             await pipeline.run(turn, own, CancelScope(), None, None)
         elif (download := await pipeline.fetch(turn, own, CancelScope(), None)) and not turn.failure:
             flow.response = make_response(download.status, download.headers, await download.read(pipeline.limits.body))
-        was_refused = turn.failure and turn.failure.status == 401 and not (turn.failure.stream or turn.reply.received)
-        if was_refused and turn.account is None:
-            message = "no flow holds a login, so a replay needs the pool. Run `mitmcodex accounts login NAME`."
-            turn = attrs.evolve(turn, failure=errors.failure(401, "no_login", message))
         if route.is_turn or turn.failure:
             flow.response = make_response(*recorded_response(turn))
         flow.response.timestamp_end = time.time()
-        request.content = turn.sent.body
-        record_turn(flow, after := TurnMetadata.of(turn, before.number))
+        edited = given.body != before.body or unedited.url != flow.request.url
+        flow.request.headers = make_request(given.method, given.url, turn.sent.headers).headers
+        flow.request.content = turn.sent.body
+        flow.request.timestamp_start = flow.request.timestamp_end = started
+        record_turn(flow, after := facts_of(turn, known, edited=edited), turn.sent.items)
         self.keep(turn, flow, after)
+
+    def response(self, flow: http.HTTPFlow) -> None:
+        """A revert would go back to before the answer, and lose it."""
+        if flow.live and kind_of(flow) == "turn":
+            forget_backup(flow)
+
+    error = response

@@ -14,24 +14,30 @@ from mitmproxy import flow as flows
 from mitmproxy import http
 
 from mitmcodex.accounts.pool import OwnLogin
+from mitmcodex.accounts.store import default_path
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import recorded_response
-from mitmcodex.captures.threads import TITLE, Thread, ThreadBook
+from mitmcodex.captures.threads import MAIN, TITLE, Thread, ThreadBook, kind_of
+from mitmcodex.conversation.retargeting import retargeted
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm.flows import forwardable, record_turn, take_credentials
-from mitmcodex.mitm.internals import hooks
+from mitmcodex.mitm.internals import builtin, hooks
 from mitmcodex.mitm.internals.messages import make_request, make_response
 from mitmcodex.mitm.serve import offload
 from mitmcodex.mitm.serve.outbound import Outbound
+from mitmcodex.mitm.serve.turn_numbers import TurnNumbers
 from mitmcodex.pipeline.cancellation import CancelScope
 from mitmcodex.pipeline.interfaces import Detour
 from mitmcodex.protocol import errors, sse
 from mitmcodex.protocol.answer import Canned
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.headers import Headers
+from mitmcodex.protocol.items import Items
 from mitmcodex.protocol.request import Request
 
 _REMEMBERED_THREADS = 4096
+_WHILE_RUNNING = b"\n"
+"""mitmweb draws a request again only when its bytes change, and our view of it tells how the turn ended."""
 
 
 @attrs.define(eq=False)
@@ -43,11 +49,9 @@ class TurnRegister:
     """Gets each turn once, for the recordings."""
     running: set["TurnFlow"] = attrs.field(factory=set)
     threads: ThreadBook = attrs.field(factory=ThreadBook)
-    _counts: LRUCache[str, int] = attrs.field(factory=lambda: LRUCache(_REMEMBERED_THREADS))
-
-    def next_number(self, thread: str) -> int:
-        number = self._counts[thread] = self._counts.get(thread, 0) + 1
-        return number
+    numbers: TurnNumbers = attrs.field(factory=lambda: TurnNumbers(default_path().with_name("turn-numbers.db")))
+    accounts: LRUCache[str, str] = attrs.field(factory=lambda: LRUCache(_REMEMBERED_THREADS))
+    """The one that served each thread last."""
 
 
 @attrs.define(eq=False)
@@ -66,13 +70,17 @@ class TurnFlow:
     _is_screened: bool = False
     _reviewed: bool = False
     _edited: bool = False
+    _moved_from: str = ""
+    _told: Items | None = None
+    """The items that the flow's comment tells of."""
+    _padding: bytes = b""
     _is_kept: bool = False
 
     async def started(self) -> None:
         turn = self.turn
         self.register.running.add(self)
         if turn.request.route.is_turn and not turn.prewarm:
-            self._number = self.register.next_number(turn.request.thread or turn.socket or "")
+            self._number = self._next_number()
         url = self.outbound.settings.backends.url(turn.request.route, is_api_key=self.own.is_api_key)
         self.flow.request = make_request(turn.request.route.method, url, turn.request.headers)
         self._shown_destination = _destination(self.flow.request)
@@ -82,18 +90,21 @@ class TurnFlow:
         self.record()
         hooks.on_kill(self.flow, lambda: self.scope.cancel(errors.stop("this turn was killed in mitmproxy.")))
         if turn.socket:
-            await hooks.run("requestheaders", self.flow)
+            await hooks.run("requestheaders", self.flow, on_hold=turn.note_hold)
 
     async def review(self) -> Detour | None:
-        self._is_screened = True
+        turn, self._is_screened = self.turn, True
+        self._padding = _WHILE_RUNNING if turn.request.route.is_turn and builtin.is_mitmweb() else b""
         await self._show_request(may_pause=True)
-        turn, request = self.turn, self.flow.request
-        if request.raw_content is not turn.sent.body:
-            self._take_body(request.get_content(strict=False) or b"")
+        shown, request = turn.sent, self.flow.request
+        if request.raw_content is not shown.body:
+            self._take_body((request.get_content(strict=False) or b"").removesuffix(self._padding))
         added_credentials = {}
         if request.headers.fields != self._shown_headers:
             added_credentials = take_credentials(request)
             self._edit(turn.sent.with_headers(forwardable(request)))
+        if self._edited and turn.sent.route.is_turn:
+            self._follow_edit(shown)
         if answer := self.flow.response:
             self.flow.response = None
             canned = Canned(answer.status_code, forwardable(answer), answer.get_content(strict=False) or b"")
@@ -158,8 +169,35 @@ class TurnFlow:
 
     def record(self) -> TurnMetadata:
         known = TurnMetadata.of(self.turn, self._number, edited=self._edited, thread=self._thread())
-        record_turn(self.flow, known)
+        known = attrs.evolve(known, moved_from=self._moved_from) if self._moved_from else known
+        is_same = self._told is (items := self.turn.sent.items)
+        record_turn(self.flow, known, items, keeps_news=is_same)
+        self._told = items
         return known
+
+    def _next_number(self) -> int:
+        """A playback leaves no trace, and only Codex's own threads start with an empty history."""
+        request = self.turn.request
+        is_resumable = bool(request.thread) and self.outbound.https is not None
+        is_own_history = request.turn_metadata.get("request_kind") and kind_of(request.turn_metadata) == MAIN
+        history = request.items if is_own_history else ()
+        return self.register.numbers.next(request.thread or self.turn.socket or "", history, is_stored=is_resumable)
+
+    def _follow_edit(self, shown: Request) -> None:
+        sent, request = retargeted(self.turn.sent, shown), self.flow.request
+        if sent is not self.turn.sent:
+            self.turn.rewrite(sent)
+            request.headers = make_request(request.method, request.url, sent.headers).headers
+        if self._padding or sent.body != request.raw_content:
+            request.content = sent.body + self._padding
+        self.record()
+
+    def _note_account(self) -> None:
+        turn, accounts = self.turn, self.register.accounts
+        if turn.account and turn.reply.id and turn.request.route.is_turn and (thread := turn.request.thread):
+            if (before := accounts.get(thread, turn.account)) != turn.account:
+                self._moved_from = before
+            accounts[thread] = turn.account
 
     def _thread(self) -> Thread:
         """A name goes into the log, so it comes only from text that the plugins have let pass."""
@@ -173,6 +211,10 @@ class TurnFlow:
         return thread
 
     def _record_ending(self) -> None:
+        if self._padding:
+            self.flow.request.content = (self.flow.request.content or b"").removesuffix(self._padding)
+            self._padding = b""
+        self._note_account()
         known = self.record()
         if not self._is_kept:
             self._is_kept = True
@@ -180,6 +222,7 @@ class TurnFlow:
 
     async def _show_request(self, may_pause: bool) -> None:
         body = await offload.if_large(len(self.turn.frame), lambda: self.turn.sent.body)
+        body += self._padding
         self._reviewed, self.flow.request.raw_content = True, body
         self.flow.request.timestamp_end = time.time()
         if body:
@@ -187,7 +230,7 @@ class TurnFlow:
             self.flow.request.headers.fields += (length,)
             self._shown_headers += (length,)
         self.record()
-        await hooks.run("request", self.flow, may_pause=may_pause)
+        await hooks.run("request", self.flow, may_pause=may_pause, on_hold=self.turn.note_hold)
 
     def _take_body(self, body: bytes) -> None:
         if body == self.turn.sent.body:

@@ -6,28 +6,20 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import attrs
-from mitmproxy import command, ctx, log, types
+from mitmproxy import ctx, log, types
 from mitmproxy import flow as flows
 from mitmproxy.exceptions import CommandError
 
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.status import local_time, notes, status_of
 from mitmcodex.accounts.store import StoreError
-from mitmcodex.display import layout, listing, pages
-from mitmcodex.mitm.flows import metadata_of
+from mitmcodex.display import layout, pages
+from mitmcodex.mitm.flows import command, metadata_of
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.mitm.options import Settings
-from mitmcodex.mitm.ui import views
+from mitmcodex.mitm.ui import turns, views
 from mitmcodex.mitm.ui.log import say
 from mitmcodex.protocol.text import counted, printable
-
-_SHOW_KEY = "T"
-
-
-def _command[Method](name: str) -> Callable[[Method], Method]:
-    """mitmproxy's decorator, with types."""
-    decorate: Callable[[Method], Method] = command.command(name)
-    return decorate
 
 
 @attrs.define(eq=False, slots=False)
@@ -36,38 +28,40 @@ class Commands:
     _accounts: Callable[[], list[Account]]
     name: str = "codex-commands"
 
-    def running(self) -> None:
-        for context in ("flowlist", "flowview"):
-            builtin.bind_unless_taken(_SHOW_KEY, "codex.show @focus", context, "Show this Codex turn")
-
-    @_command("codex.show")
+    @command("codex.show")
     def show(self, flow: flows.Flow) -> Sequence[str]:
-        """Show a turn on one page: what happened to it, what the model saw, and the reply."""
-        return _lines(pages.whole_page(views.require_turn(flow), full=False))
+        """Show a turn on one page: what is new, the answer, what happened on the way, and the history."""
+        turn = turns.require_turn(flow)
+        compared = turns.comparison(flow, _box_width()) if turn.resent else ""
+        return [*compared.splitlines(), *[""] * bool(compared), *_lines(pages.brief_page(turn))]
 
-    @_command("codex.turns")
-    def turns(self, flow: flows.Flow) -> Sequence[str]:
+    @command("codex.list")
+    def all_turns(self) -> Sequence[str]:
+        """List the turns that the flow list shows, under their threads."""
+        return turns.table(_box_width())
+
+    @command("codex.turns")
+    def thread_turns(self, flow: flows.Flow) -> Sequence[str]:
         """List the turns in this flow's thread."""
-        found = filter(None, map(views.turn_of, views.flows_beside(flow)))
-        columns = listing.columns(_box_width(), without=("N", "started", "thread", "model", "out"))
-        rows = [listing.row_text(row, turn, columns)[: _box_width()] for row, turn in enumerate(found, 1)]
-        return [listing.heading(columns), *rows]
+        return turns.table(_box_width(), turns.thread_of(flow))
 
-    @_command("codex.thread")
+    @command("codex.thread")
     def thread(self, flow: flows.Flow) -> None:
         """Show only this flow's thread in the flow list."""
         meta = metadata_of(flow)
         if not (meta and meta.thread):
             raise CommandError("This flow names no thread. Choose one of Codex's turns or sockets.")
         pattern = re.sub(r"[^\w-]", ".", meta.thread)
-        ctx.options.view_filter = f'~meta "thread.: .{pattern}.,"'
+        if builtin.is_mitmweb():  # it would obey the option, but neither show it nor clear it
+            raise CommandError(f"In mitmweb, put this in the Search box, under Flow List: ~comment {pattern[-8:]}")
+        ctx.options.view_filter = f'~meta "[^_]thread.: .{pattern}.,"'
 
-    @_command("codex.diff")
+    @command("codex.diff")
     def diff(self, flow: flows.Flow) -> Sequence[str]:
         """Show what changed since the thread's previous turn, and where the cached prefix broke."""
-        return _lines(views.diff_page(flow))
+        return _lines(turns.diff_page(flow))
 
-    @_command("codex.pool")
+    @command("codex.pool")
     def pool(self) -> Sequence[str]:
         """Show each account's state and quota."""
         if self._settings().playback:
@@ -88,7 +82,7 @@ class Commands:
             lines += [f"    only in {printable(folder)}" for folder in status["folders"]]
         return lines or ["The pool is empty, so Codex's own login is used. Run: mitmcodex accounts login NAME"]
 
-    @_command("codex.export")
+    @command("codex.export")
     def export(self, chosen: Sequence[flows.Flow], path: types.Path) -> None:
         """Write the turns among these flows to a Markdown file."""
         ordered = sorted(chosen, key=lambda flow: flow.timestamp_created)
@@ -97,7 +91,7 @@ class Commands:
             raise CommandError("None of these flows is one of Codex's turns, so nothing was written.")
         try:
             with Path(path).open("w", encoding="utf-8") as file:
-                for section in pages.story(filter(None, map(views.turn_of, kept))):
+                for section in pages.story(filter(None, map(turns.turn_of, kept))):
                     file.write(layout.as_markdown([section]) + "\n")
         except OSError as error:
             raise CommandError(f"Cannot write {path}: {error.strerror}.") from None

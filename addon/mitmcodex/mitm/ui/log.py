@@ -7,10 +7,9 @@ import time
 import attrs
 from mitmproxy import ctx, http
 
-from mitmcodex.captures import metadata
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.lint.checker import Checker
-from mitmcodex.mitm.flows import kind_of
+from mitmcodex.mitm.flows import kind_of, metadata_of
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.protocol.text import one_line
 
@@ -31,11 +30,11 @@ class TurnLog:
         builtin.dump_only(lambda flow: kind_of(flow) not in ("turn", "socket") or ctx.options.flow_detail > 1)
 
     def response(self, flow: http.HTTPFlow) -> None:
-        """The line takes the place of mitmdump's own, so -q and filters apply. The UIs show it as a comment."""
-        if kind_of(flow) == "turn" and not (known := flow.metadata[metadata.KEY]).get("prewarm"):
-            if output := builtin.dump_output(flow):
+        """The line takes the place of mitmdump's own, so -q and filters apply."""
+        if kind_of(flow) == "turn" and (output := builtin.dump_output(flow)):
+            if (known := metadata_of(flow)) and not known.prewarm:
                 clock = time.strftime("%H:%M:%S", time.localtime(flow.request.timestamp_start))
-                output.write(_encodable(f"[{clock}] {one_line(str(known.get('comment', '')), 1000)}\n"))
+                output.write(_encodable(f"[{clock}] {one_line(known.summary(is_resent=bool(flow.is_replay)), 1000)}\n"))
                 output.flush()
 
     error = response

@@ -1,17 +1,22 @@
 """Bound the memory of mitmproxy and mitmweb. Each turn holds its whole history, so the sum grows quadratically."""
 
+import asyncio
+import logging
+import math
 from collections import deque
 
 import attrs
 from mitmproxy import ctx, http
 
 from mitmcodex.captures import metadata
-from mitmcodex.mitm.flows import kind_of
+from mitmcodex.mitm.flows import has_own_comment, kind_of
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.mitm.ui.log import say
 
 _FLOW_OVERHEAD = 16 * 1024
 """About what a flow's objects, headers and metadata take beside its bodies."""
+SETTLING = 15.0
+"""mitmweb sets an option at each keystroke, so there a lower limit waits for this many seconds without another."""
 
 
 @attrs.define(eq=False)
@@ -22,12 +27,25 @@ class Retention:
     """Flow ids and sizes, oldest first."""
     _total: int = 0
     _overdue: list[str] = attrs.field(factory=list)
-    """Old enough to go, but marked or in use. These do not count against the limit."""
+    """Old enough to go, but marked, commented on or in use. These do not count against the limit."""
     _has_explained: bool = False
+    _lowering: asyncio.TimerHandle | None = None
 
     def limit_to(self, limit: int | None) -> None:
-        self._limit = limit
-        self._evict()
+        if self._lowering:
+            self._lowering.cancel()
+        if limit is not None and limit < (self._limit or math.inf) and self._finished and builtin.is_mitmweb():
+            self._lowering = asyncio.get_running_loop().call_later(SETTLING, self._lower_to, limit)
+        else:
+            self._limit = limit
+            self._evict()
+
+    def _lower_to(self, limit: int) -> None:
+        if limit < 1024:  # the unit has yet to be typed
+            say(f"mitmcodex ignores codex_keep={ctx.options.codex_keep}. Add a unit: k, m or g.", logging.WARNING)
+        else:
+            self._limit = limit
+            self._evict()
 
     def response(self, flow: http.HTTPFlow) -> None:
         if flow.websocket is None:
@@ -36,8 +54,8 @@ class Retention:
     error = response
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
-        """A flow from a file is not live, and a replayed one has been counted or was loaded."""
-        is_new = flow.live and not flow.is_replay
+        """A flow from a file is not live, and a sibling call is replayed in its own flow, which has been counted."""
+        is_new = flow.live and (not flow.is_replay or kind_of(flow) == "turn")
         if is_new and kind_of(flow) in ("turn", "sibling", "socket") and not builtin.is_mitmdump():
             size = _size_of(flow)
             self._finished.append((flow.id, size))
@@ -56,7 +74,7 @@ class Retention:
         flow = builtin.listed_flow(flow_id)
         if flow is None:
             return True
-        if flow.marked or flow.live or flow.intercepted or flow is builtin.console_focus():
+        if flow.marked or has_own_comment(flow) or flow.live or flow.intercepted or flow is builtin.console_focus():
             return False
         ctx.master.commands.call("view.flows.remove", [flow])
         if not self._has_explained:

@@ -1,0 +1,117 @@
+"""`mitmcodex resend`."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+import click
+
+from mitmcodex.captures.record import CapturedTurn, recorded_response
+from mitmcodex.cli import output, reading, show
+from mitmcodex.display import answers, news, pages
+from mitmcodex.display.form import BadForm, Form, with_setting
+from mitmcodex.mitm import addon
+from mitmcodex.mitm.serve.outbound import Outbound
+from mitmcodex.mitm.serve.resend import facts_of, refusal, turn_for
+from mitmcodex.pipeline.cancellation import CancelScope
+from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.text import decode_saved, printable
+
+
+@click.command()
+@click.argument("file", type=reading.FILE)
+@click.argument("n", type=reading.ROW)
+@click.option("--model", "models", multiple=True, help="Ask this model. Repeat it to ask several.")
+@click.option("--effort", help="Ask for this reasoning effort, such as low or high.")
+@click.option("--edit", is_flag=True, help="First change the new items in $VISUAL or $EDITOR.")
+@click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="An option, as for the proxy.")
+@click.option("--any-upstream", is_flag=True, help="Ask the configured upstream, even if the turn went to another.")
+@click.option("--json", "as_json", is_flag=True, help="Print a list: the turn as `show` does, then each new one.")
+def resend(
+    file: Path,
+    n: int,
+    models: Sequence[str],
+    effort: str | None,
+    edit: bool,
+    settings: Sequence[str],
+    any_upstream: bool,
+    as_json: bool,
+) -> None:
+    """Ask turn N again, through the plugins and the pool, and show the answers side by side.
+
+    It spends quota. No tool is run, and FILE is not changed. Exits 1 if a request was not answered.
+    """
+    if "" in (effort, *models):
+        raise click.UsageError("--model and --effort need a name.")
+    first = show.named_row(file, n)
+    if first.meta.prewarm or first.request.opaque is not None:
+        what = "is a prewarm, which asks nothing" if first.meta.prewarm else "has a request that cannot be read"
+        raise output.BadInput(f"Row {n} {what}. `mitmcodex turns` lists the others.")
+
+    async def ask_all() -> list[CapturedTurn]:
+        async with addon.without_proxy(settings) as outbound:
+            if failure := refusal(outbound, attrs.evolve(first, url="") if any_upstream else first):
+                raise output.BadInput(printable(failure.message.removeprefix("mitmcodex: ")))
+            asked = with_setting(first.request, "effort", effort or "")
+            asked = with_setting(asked, "model", models[0] if len(models) == 1 else "")
+            changed = _edited(asked) if edit else asked
+            requests = [with_setting(changed, "model", model) for model in models] if models[1:] else [changed]
+            return [await _ask(outbound, request, first, changed.items != asked.items) for request in requests]
+
+    try:
+        again = asyncio.run(ask_all())
+    except addon.BadOption as error:
+        raise output.BadInput(printable(str(error))) from None
+    except BadForm as error:
+        raise output.BadInput(f"Nothing was sent: {error}.") from None
+    if as_json:
+        output.print_json([show.turn_json(n, turn) for turn in (first, *again)])
+    else:
+        click.echo(f"{pages.title(first)}\n{news.news_of(first.meta, first.request.items)}\n")
+        click.echo(answers.side_by_side(first, again, shutil.get_terminal_size((160, 24)).columns))
+    raise SystemExit(int(any(turn.meta.error_message or turn.meta.error_code for turn in again)))
+
+
+async def _ask(outbound: Outbound, request: Request, first: CapturedTurn, edited: bool) -> CapturedTurn:
+    click.echo(printable(f"Asking {request.model} ..."), err=True)
+    turn = turn_for(request, first)
+    await outbound.pipeline.run(turn, Credentials(is_api_key=request.route.on_api_path), CancelScope(), None, None)
+    status, _, body = recorded_response(turn)
+    return CapturedTurn(
+        meta=facts_of(turn, first.meta, edited=edited),
+        started_at=turn.started_at,
+        method=first.method,
+        headers=turn.sent.headers,
+        body=turn.sent,
+        status=status,
+        response_body=body,
+        resent=True,
+    )
+
+
+def _edited(request: Request) -> Request:
+    """A form that cannot be used stays on disk, so that the work in it is not lost."""
+    form = Form(request)
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or ("notepad" if os.name == "nt" else "vi")
+    with tempfile.NamedTemporaryFile("wb", prefix="mitmcodex-", suffix=".txt", delete=False) as file:
+        file.write(form.text().encode())
+    path = Path(file.name)
+    try:
+        subprocess.run([*shlex.split(editor, posix=os.name != "nt"), path], check=True)
+        filled = form.filled(decode_saved(path.read_bytes()))
+    except (BadForm, UnicodeDecodeError) as error:
+        reason = error if isinstance(error, BadForm) else "the form is not UTF-8"
+        raise BadForm(f"{reason}. Your text is in {path}") from None
+    except (OSError, ValueError, subprocess.CalledProcessError):
+        raise BadForm(
+            printable(f"the editor `{editor}` failed. Set EDITOR to another. The form is in {path}")
+        ) from None
+    path.unlink()
+    return filled

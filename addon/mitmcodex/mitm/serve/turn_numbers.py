@@ -1,0 +1,59 @@
+"""Number each thread's turns, so that they carry on in the next proxy: every `mitmcodex run` starts a new one."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+from cachetools import LRUCache
+
+from mitmcodex.accounts.login import digest
+from mitmcodex.protocol.items import Item
+
+_REMEMBERED = 4096
+_SETUP = f"""
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = OFF;
+CREATE TABLE IF NOT EXISTS threads (id TEXT PRIMARY KEY, turns INTEGER NOT NULL, used_at REAL NOT NULL) STRICT;
+DELETE FROM threads WHERE id IN (SELECT id FROM threads ORDER BY used_at DESC LIMIT -1 OFFSET {_REMEMBERED});
+"""
+_COUNT = """
+INSERT INTO threads VALUES (:id, :first, :now)
+ON CONFLICT DO UPDATE SET turns = max(turns + 1, :least), used_at = :now RETURNING turns
+"""
+
+
+@attrs.define(eq=False)
+class TurnNumbers:
+    """The file holds only hashes of ids, and counts. Without it, numbers last as long as the proxy."""
+
+    path: Path
+    _counts: LRUCache[str, int] = attrs.field(factory=lambda: LRUCache(_REMEMBERED))
+    _database: sqlite3.Connection | None = None
+
+    def next(self, thread: str, history: Sequence[Item] = (), *, is_stored: bool = False) -> int:
+        """A thread that nothing is known of carries on from the answers in its `history`."""
+        least = self._counts.get(thread, 0) + 1
+        number = least if least > 1 else _answers_in(history) + 1
+        if is_stored:
+            with contextlib.suppress(OSError, sqlite3.Error):  # a label is not worth a turn
+                given = {"id": digest(thread), "first": number, "least": least, "now": time.time()}
+                [(number,)] = self._opened().execute(_COUNT, given).fetchall()
+        self._counts[thread] = number
+        return number
+
+    def _opened(self) -> sqlite3.Connection:
+        if self._database is None:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.touch(mode=0o600)
+            database = sqlite3.connect(self.path, timeout=0.05, isolation_level=None)
+            database.executescript(_SETUP)
+            self._database = database
+        return self._database
+
+
+def _answers_in(history: Sequence[Item]) -> int:
+    marks = [item.is_from_model for item in history]
+    return sum(is_answer and not before for before, is_answer in zip([False, *marks], marks, strict=False))

@@ -1,0 +1,61 @@
+"""Make each row of a UI's list say what it is.
+
+mitmweb has a column for comments, which gets the width only if the path has none. The console has no such column,
+and gets a key for a table.
+"""
+
+import attrs
+from mitmproxy import ctx, http, log
+from mitmproxy.flow import Flow
+
+from mitmcodex.captures import metadata
+from mitmcodex.mitm import flows
+from mitmcodex.mitm.internals import builtin
+from mitmcodex.mitm.ui.log import say
+from mitmcodex.protocol.text import one_line
+
+_COLUMNS = ["comment"]
+_KEYS = {
+    "t": ("codex.list", "List Codex's turns"),
+    "T": ("codex.show @focus", "Show this Codex turn"),
+    "c": ("codex.edit @focus", "Edit what is new in this Codex turn"),
+}
+
+
+@attrs.define(eq=False, slots=False)
+class Rows:
+    name: str = "codex-rows"
+
+    def running(self) -> None:
+        if builtin.is_mitmweb() and not ctx.options.has_changed("web_columns"):
+            ctx.options.web_columns = _COLUMNS
+        builtin.on_listed(self._describe)
+        for flow in builtin.listed_flows():
+            self._describe(flow)
+        for key, (command, text) in _KEYS.items():
+            for context in ("flowlist", "flowview"):
+                builtin.bind_unless_taken(key, command, context, text)
+        if builtin.console_width():
+            say("mitmcodex: press t for a table of Codex's turns, and T to read one.", log.ALERT)
+
+    def _describe(self, flow: Flow) -> None:
+        """Neither a duplicate, a mark nor an edit runs a hook."""
+        before = flow.comment
+        if isinstance(flow, http.HTTPFlow) and flows.kind_of(flow) == "turn" and (known := flows.metadata_of(flow)):
+            origin = flow.metadata[metadata.KEY].get("flow", flow.id)
+            if origin != flow.id and builtin.listed_flow(str(origin)):
+                flow.is_replay, known = "request", attrs.evolve(known, copied=True)
+            flows.record_turn(flow, known, keeps_news=not flow.modified())
+        elif builtin.is_mitmweb() and "path" not in ctx.options.web_columns and flows.kind_of(flow) != "socket":
+            flows.set_comment(flow, _plain_row(flow))
+        if flow.comment != before:
+            builtin.show_change(flow)
+
+
+def _plain_row(flow: Flow) -> str:
+    """What the columns that we hid would have said."""
+    if not isinstance(flow, http.HTTPFlow):
+        return f"{flow.type} {':'.join(map(str, flow.server_conn.address or ()))}"
+    result = flow.error.msg if flow.error else str(flow.response.status_code) if flow.response else ""
+    asked = one_line(f"{flow.request.method} {flow.request.pretty_url.partition('?')[0]}", 120)
+    return " | ".join(filter(None, [asked, result, *flows.states_of(flow)]))

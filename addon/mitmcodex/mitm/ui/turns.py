@@ -1,0 +1,97 @@
+"""The turns among a UI's flows, and how they belong together."""
+
+from collections.abc import Iterator
+
+from mitmproxy import http
+from mitmproxy.exceptions import CommandError
+from mitmproxy.flow import Flow
+
+from mitmcodex.captures import metadata
+from mitmcodex.captures.metadata import TurnMetadata
+from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.threads import TITLE
+from mitmcodex.display import answers, listing, thread_tree
+from mitmcodex.display.diff_page import TurnDiff, can_be_previous
+from mitmcodex.display.layout import Section
+from mitmcodex.mitm.files.flowfile import record_of
+from mitmcodex.mitm.flows import metadata_of, notes_of
+from mitmcodex.mitm.internals import builtin
+
+_NOT_A_TURN = "This flow is not one of Codex's turns. Choose a POST to /responses."
+
+
+def turn_of(flow: Flow | None) -> CapturedTurn | None:
+    if isinstance(flow, http.HTTPFlow) and (meta := metadata_of(flow)) and meta.kind == "turn":
+        return record_of(flow, meta)
+    return None
+
+
+def require_turn(flow: Flow) -> CapturedTurn:
+    if turn := turn_of(flow):
+        return turn
+    raise CommandError(_NOT_A_TURN)
+
+
+def thread_of(flow: Flow) -> str:
+    """Of a turn or a socket."""
+    known = metadata_of(flow)
+    if known is None or known.kind not in ("turn", "socket"):
+        raise CommandError(_NOT_A_TURN)
+    return listing.thread_of(known) or flow.id
+
+
+def table(width: int, thread: str | None = None) -> list[str]:
+    """Of one thread, or of all that the list shows."""
+    places, focus = {flow.id: place for place, flow in enumerate(builtin.shown_flows(), 1)}, builtin.console_focus()
+    rows = [
+        thread_tree.Row(
+            f"{'>' * (flow is focus)}{places.get(flow.id, '')}",
+            meta,
+            str(flow.metadata[metadata.KEY].get("news", "")),
+            notes_of(flow, meta),
+        )
+        for flow, meta in _listed()
+        if (flow.id in places if thread is None else listing.thread_of(meta) == thread)
+    ]
+    return thread_tree.lines(rows, width) if rows else ["The list has no turn of Codex's."]
+
+
+def diff_page(flow: Flow) -> list[Section]:
+    """What changed since the thread's previous turn, its parent's, or for a resend, the original."""
+    after = require_turn(flow)
+    meta = after.meta
+    if after.resent and not (first := same_turn(flow)[0]).resent:
+        return TurnDiff.between(first, after).page(f"From turn {meta.number} to its resend")
+    earlier = [(other, known) for other, known in _listed() if other.timestamp_created < flow.timestamp_created]
+    parents = [meta.parent_thread] if meta.parent_thread and meta.thread_kind != TITLE else []
+    for thread in (listing.thread_of(meta), *parents):
+        turns = (turn_of(other) for other, known in reversed(earlier) if listing.thread_of(known) == thread)
+        if before := next((turn for turn in turns if turn and can_be_previous(turn)), None):
+            whose = "its parent's " if thread in parents else ""
+            return TurnDiff.between(before, after).page(f"From {whose}turn {before.meta.number} to turn {meta.number}")
+    return [Section("No earlier turn of this thread is in the list")]
+
+
+def same_turn(flow: Flow) -> list[CapturedTurn]:
+    """The original, if it is still listed, and then each resend."""
+    own = require_turn(flow)
+    found = (
+        turn_of(other)
+        for other, meta in _listed()
+        if (meta.thread, meta.number, meta.prewarm) == (own.meta.thread, own.meta.number, False) and not meta.copied
+    )
+    turns = list(filter(None, found)) or [own]
+    originals = [turn for turn in turns if not turn.resent and turn.started_at <= own.started_at]
+    return [*originals[-1:], *(turn for turn in turns if turn.resent)] or [own]
+
+
+def comparison(flow: Flow, width: int) -> str:
+    first, *others = same_turn(flow)
+    return answers.side_by_side(first, others, width) if others else ""
+
+
+def _listed() -> Iterator[tuple[Flow, TurnMetadata]]:
+    """Oldest first, and those that a filter hides too."""
+    for flow in sorted(builtin.listed_flows(), key=lambda flow: flow.timestamp_created):
+        if (meta := metadata_of(flow)) and meta.kind == "turn":
+            yield flow, meta

@@ -89,6 +89,13 @@ class Terminal:
             time.sleep(0.05)
         return screen
 
+    def settle(self):
+        """Wait until two looks at the screen agree."""
+        before = None
+        while before != (screen := self.tmux("capture-pane", "-p", "-e")):
+            before = screen
+            time.sleep(0.15)
+
     def photograph(self, page):
         drawn = RichConsole(record=True, width=self.columns, file=io.StringIO())
         drawn.print(Text.from_ansi(self.tmux("capture-pane", "-p", "-e", "-N").rstrip("\n")), no_wrap=True)
@@ -155,6 +162,7 @@ class Web(Tool):
         try:
             eventually(lambda: self.process.poll() is not None or is_listening(port), timeout=60)
             assert self.process.poll() is None, self.output
+            self.api.headers["x-xsrftoken"] = self.api.get("/").cookies["_mitmproxy_xsrf"]  # as its own page does
         except BaseException:
             self.process.kill()
             raise
@@ -196,7 +204,7 @@ def browser_page():
 
 
 def keep_screenshot(name, image):
-    """`SCREENSHOTS=docs/images pytest tests/mitm/ui/test_screens.py` remakes the pictures in the docs."""
+    """`SCREENSHOTS=docs/images pytest tests/mitm/ui/test_real_session.py` remakes the pictures in the docs."""
     assert image.startswith(b"\x89PNG")
     if folder := os.environ.get("SCREENSHOTS"):
         Path(folder, name).write_bytes(image)

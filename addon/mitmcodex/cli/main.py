@@ -16,6 +16,7 @@ _COMMANDS = {
     "turns": "turns:turns",
     "show": "show:show",
     "diff": "show:diff",
+    "resend": "resend:resend",
     "context": "context:context",
     "lint": "lint:lint",
     "doctor": "doctor.command:doctor",

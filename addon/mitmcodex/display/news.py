@@ -76,7 +76,7 @@ def comment(meta: TurnMetadata, news: str, notes: Sequence[str]) -> str:
         "prewarm" if meta.prewarm else f"turn {meta.number}",
         ", ".join(notes),
         _unfiltered(one_line(news, 40 if notes else 56)),
-        f"{usage.input:,} in, {usage.output:,} out" if usage else "",
+        f"{usage.input:,} tokens in, {usage.output:,} out, {usage.cached:,} cached" if usage else "",
     ]
     return " | ".join(filter(None, [*front, meta.models, meta.accounts, f"thread {meta.thread or '-'}", meta.ending]))
 

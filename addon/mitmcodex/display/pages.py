@@ -77,7 +77,8 @@ def title(turn: CapturedTurn) -> str:
 def journey(turn: CapturedTurn) -> Section:
     """What happened to the turn on its way, in order."""
     meta = turn.meta
-    blocks = [Block(f"thread {meta.thread or '-'} {attrs.evolve(meta.named_thread, name='').described}")]
+    family = attrs.evolve(meta.named_thread, name="").described
+    blocks = [Block(f"thread {meta.thread or '-'}" + f" ({family})" * bool(family))]
     if meta.copied:
         blocks.append(Block("you duplicated the turn. This is its first answer, and nothing was sent"))
     elif turn.resent:
@@ -153,7 +154,7 @@ def story(turns: Iterable[CapturedTurn]) -> Iterator[Section]:
 
 
 def _notes(turn: CapturedTurn) -> list[Block]:
-    notes = news.notes_on(turn.meta, is_resent=False)
+    notes = [note for note in news.notes_on(turn.meta, is_resent=False) if note != "running"]
     return [Block(", ".join(notes), mark="!")] if notes else []
 
 

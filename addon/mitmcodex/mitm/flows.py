@@ -1,6 +1,5 @@
 """What we read from a flow, and note on it."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 
 from mitmproxy import command as commands
@@ -17,7 +16,7 @@ from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.routes import Route
 
 _COMMENT = "codex_comment"
-"""In the metadata of a flow that is not Codex's: the comment that we gave it."""
+"""In the metadata of a flow that is no turn: the comment that we gave it."""
 
 
 def header_items(message: http.Message) -> Iterator[tuple[str, str]]:
@@ -53,7 +52,7 @@ def record_turn(
     """What is new is read from `items`, or else from the flow's body."""
     before = flow.metadata.get(metadata.KEY, {})
     if known.kind != "turn":
-        flow.metadata[metadata.KEY] = known.dump() | {"comment": before.get("comment", "")}
+        flow.metadata[metadata.KEY] = known.dump()
         return
     told = before.get("news") if keeps_news else None
     if not isinstance(told, str):
@@ -81,18 +80,21 @@ def set_comment(flow: flows.Flow, text: str) -> None:
     """A comment by the user or an addon stays."""
     if not has_own_comment(flow):
         flow.comment = text
-    if kind_of(flow):
+    if kind_of(flow) == "turn":
         flow.metadata[metadata.KEY]["comment"] = text
+        flow.metadata.pop(_COMMENT, None)
     else:
         flow.metadata[_COMMENT] = text
 
 
 def has_own_comment(flow: flows.Flow) -> bool:
     """Whether the user or another addon wrote it."""
-    if kind_of(flow) == "socket":
-        return not re.fullmatch(r"(socket of thread \S+)?", flow.comment)
-    ours = flow.metadata[metadata.KEY].get("comment") if kind_of(flow) else flow.metadata.get(_COMMENT)
-    return flow.comment not in ("", ours)
+    stored = flow.metadata[metadata.KEY] if kind_of(flow) else {}
+    return flow.comment not in ("", stored.get("comment"), flow.metadata.get(_COMMENT), socket_comment(flow))
+
+
+def socket_comment(flow: flows.Flow) -> str:
+    return f"socket of thread {flow.metadata[metadata.KEY].get('thread') or '-'}" if kind_of(flow) == "socket" else ""
 
 
 def metadata_of(flow: flows.Flow) -> TurnMetadata | None:

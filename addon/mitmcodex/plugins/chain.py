@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 import attrs
+from cachetools import LRUCache
 
 from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.turn import QUOTED_MESSAGE, Action, Phase, Turn, Verdict
@@ -40,14 +41,15 @@ _GO_FURTHER_BACK = (
     "Codex keeps what was denied in the thread, and sends it again with each new message. To carry on, go back {count} "
     "messages (press Esc {presses} times, then Enter), or start a new thread with /new."
 )
+_THREADS = 4096
 _PLAIN_WORD = re.compile(r"[^\W\d_]{1,14}[,.:;?!]?").fullmatch
 _PARTIAL = "it needs the whole conversation, and this request holds only a part"
 _UNSEEN_CALLS = "it judges tool calls, and cannot read those of chat completions"
 
 
 class ChainScreening:
-    def __init__(self, turn: Turn, slots: tuple[Slot, ...]) -> None:
-        self.turn, self.slots = turn, slots
+    def __init__(self, turn: Turn, slots: tuple[Slot, ...], passed: LRUCache[str, int]) -> None:
+        self.turn, self.slots, self._passed = turn, slots, passed
         self.holds_events = any(slot.enforces for slot in self._using("on_tool_call"))
         # As the plugins left it. An addon may edit `turn.sent` later, and even give it credentials for a detour.
         self._screened, self._new_from = turn.sent, turn.new_from
@@ -64,6 +66,8 @@ class ChainScreening:
             if "on_tool_call" in slot.hooks and self._may_call_unseen():
                 self._record(slot, "request", Deny(_UNSEEN_CALLS))
                 self._deny(slot, "denied this request", _UNSEEN_CALLS, "Use the Responses API.")
+        if self.slots and (request := self.turn.request).route.is_turn and request.items:
+            self._passed[request.thread] = hash(request.items[-1].raw)
 
     async def events(self, batch: list[Event]) -> list[Event]:
         passing, terminal = self._hold.take(batch), self.turn.reply.terminal
@@ -124,9 +128,9 @@ class ChainScreening:
             for result in filter(None, results) if any(results) else [None]:
                 self._record(slot, "request", result)
                 if isinstance(result, Deny):
-                    advice = (
-                        _way_back(self.turn.request.items) if self.turn.request.route.is_turn else "Nothing was sent."
-                    )
+                    given = self.turn.request
+                    way_back = _way_back(given.items, self._passed.get(given.thread))
+                    advice = way_back if given.route.is_turn else "Nothing was sent."
                     self._deny(slot, "denied this request", result.reason, advice)
 
     async def _judge_calls(self) -> None:
@@ -186,6 +190,8 @@ class ChainScreening:
 @attrs.frozen
 class Chain:
     slots: tuple[Slot, ...] = ()
+    _passed: LRUCache[str, int] = attrs.field(factory=lambda: LRUCache(_THREADS), eq=False)
+    """For each thread, the hash of the last item that the plugins let through."""
 
     @property
     def enforces(self) -> bool:
@@ -193,7 +199,8 @@ class Chain:
         return any(slot.enforces and slot.hooks - {"on_response"} for slot in self.slots)
 
     def screen(self, turn: Turn) -> ChainScreening:
-        return ChainScreening(turn, self.slots if turn.request.route.carries_text and not turn.prewarm else ())
+        slots = self.slots if turn.request.route.carries_text and not turn.prewarm else ()
+        return ChainScreening(turn, slots, self._passed)
 
     async def aclose(self) -> None:
         for slot in self.slots:
@@ -204,9 +211,10 @@ class Chain:
                 logger.warning(f"mitmcodex: the plugin {slot.name} failed to close: {error}")
 
 
-def _way_back(items: Items) -> str:
+def _way_back(items: Items, passed: int | None) -> str:
     """Going back to the newest message is not enough once the user has typed more after a denial."""
     start = first_unanswered(items)
+    start = max([start, *(index + 1 for index in range(start, len(items)) if hash(items[index].raw) == passed)])
     typed = [index for index, item in enumerate(items) if is_typed(item)]
     unanswered = [index for index in typed if index >= start]
     if any(item.is_tool_output for item in items[start:]):  # only leaving the message that led to it takes it out

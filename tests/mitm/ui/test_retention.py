@@ -1,5 +1,7 @@
 """`codex_keep`, in the real mitmweb."""
 
+import re
+
 import pytest
 
 from mitmcodex.testing import ProxyError, ScriptedClient
@@ -8,12 +10,13 @@ from tests.support.screens import Web
 
 AS_THE_USER = """
 from mitmproxy import ctx
+from mitmcodex.mitm.ui import retention
 
 def request(flow):
     if b"Mark me" in flow.request.content and b"Grow" not in flow.request.content:
         flow.marked = ":default:"
-    if b"Shrink" in flow.request.content:
-        ctx.options.codex_keep = "1k"
+    if b"Settle at once" in flow.request.content:
+        retention.SETTLING = 0
     if b"Unmark" in flow.request.content:
         for other in ctx.master.commands.execute("view.flows.resolve @marked"):
             other.marked = ""
@@ -22,7 +25,7 @@ def request(flow):
 
 def comments(web):
     """Each flow as its thread and turn."""
-    return [" ".join(flow["comment"].split(" | ")[:2]).removeprefix("thread ") for flow in web.flows()]
+    return [re.sub(r"^(\w+) .*?\| (turn \d+) .*", r"\1 \2", flow["comment"]) for flow in web.flows()]
 
 
 def test_old_flows_go_but_not_marked_open_or_loaded_ones(backend, me, start_proxy, connect, tmp_path):
@@ -50,14 +53,21 @@ def test_old_flows_go_but_not_marked_open_or_loaded_ones(backend, me, start_prox
         assert web.output.count("now drops its oldest flows (codex_keep=400k)") == 1
 
 
-def test_the_limit_can_be_set_while_running(backend, me, tmp_path):
-    web = Web(backend, tmp_path, *write_addon(tmp_path, AS_THE_USER), codex_keep="all")
+def test_the_limit_can_be_typed_in_while_running_and_a_comment_keeps_a_turn(backend, me, tmp_path):
+    web = Web(backend, tmp_path, *write_addon(tmp_path, AS_THE_USER))
     with web, ScriptedClient(web.base_url, me.headers, thread="t") as client:
-        for _ in range(3):
+        client.ask("Hello")
+        for typed in ("128", "12", "1", "1k", "1", "128g"):
+            web.api.put("/options", json={"codex_keep": typed}).raise_for_status()
             client.ask("Hello")
-        assert len(web.turns()) == 3
-        client.ask("Shrink")
-        assert comments(web) == ["socket of thread t", "t turn 4"]
+        assert len(web.turns()) == 7
+        web.api.put(f"/flows/{web.turns()[1]['id']}", json={"comment": "Mine"}).raise_for_status()
+        client.ask("Settle at once")
+        web.api.put("/options", json={"codex_keep": "128"})
+        eventually(lambda: "ignores codex_keep=128. Add a unit" in web.output)
+        assert len(web.flows()) == 9
+        web.api.put("/options", json={"codex_keep": "1k"})
+        eventually(lambda: comments(web) == ["socket of thread t", "Mine", "t turn 8"])
 
 
 def test_a_bad_size_is_explained(start_proxy):

@@ -6,8 +6,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from mitmcodex.testing import Reply, ScriptedClient
-from tests.support import EXAMPLES, eventually, stories
-from tests.support.screens import Console, Web, browser_page, keep_screenshot
+from tests.support import EXAMPLES, eventually, flows_in, stories
+from tests.support.screens import Console, Web, browser_page
 
 THREAD = "0199c2f4-7d31-7a52-b1c6-5e0f3a9d41be"
 
@@ -23,7 +23,7 @@ def client_of(tool, cleanup, thread=THREAD):
 
 
 def open_turn(page, index):
-    page.locator(".flow-table tbody tr", has_text="POST").nth(index).click()
+    page.locator(".flow-table tbody tr", has_text=re.compile(r" \| (turn \d|prewarm)")).nth(index).click()
 
 
 def web_view(page, containing):
@@ -32,7 +32,7 @@ def web_view(page, containing):
     return view.inner_text()
 
 
-def test_the_console_shows_a_turn_and_runs_the_commands(backend, tmp_path, cleanup, page):
+def test_the_console_shows_a_turn_and_runs_the_commands(backend, tmp_path, cleanup):
     console = cleanup.enter_context(Console(backend, tmp_path))
     stories.add_accounts(console, backend)
     client_of(console, cleanup, "another").create([], generate=False)
@@ -40,13 +40,13 @@ def test_the_console_shows_a_turn_and_runs_the_commands(backend, tmp_path, clean
     console.wait_for(r"\[1/7\]")
 
     console.press("G", "Up", "Enter")
-    screen = console.wait_for("What the model saw: 5 items, 1 new")
+    screen = console.wait_for("attempt 2")
     assert "a delta on resp_1, 1 item" in screen
     assert "attempt 1, with account personal: 429 usage_limit_reached" in screen
     assert "attempt 2, with account work: 200" in screen
-    assert "  2. user" in screen
-    assert "+ 5. output of exec_command (call_1)" in screen
-    keep_screenshot("console.png", console.photograph(page))
+    assert re.search(
+        r"(?s)2\. user, the question.*\+ 5\. output of exec_command \(call_1\), \$ pytest -q.*== Answer", screen
+    )
     console.press("Tab")
     console.wait_for(r"assistant \(final answer\)\s+\| total\(\) rounds each line")
 
@@ -55,7 +55,7 @@ def test_the_console_shows_a_turn_and_runs_the_commands(backend, tmp_path, clean
     assert "[image/png, 30 kB]" in screen
     console.press("q")
     for command, shown in {
-        "codex.turns @focus": r"2  work +1/5 .*output of exec_command",
+        "codex.turns @focus": r"2 +145 .*\[moved to account work\] \$ pytest -q",
         "codex.diff @focus": r"(?s)The prefix holds: 5 items.*\+ 8. user",
         "codex.pool": r"(?s)personal \(\w+\) is .*work \(\w+\) is ready.*5h: \d+% used",
     }.items():
@@ -83,9 +83,10 @@ def test_the_console_shows_a_turn_and_runs_the_commands(backend, tmp_path, clean
 
 def test_the_console_holds_edits_resumes_and_replays(backend, tmp_path, cleanup):
     editor = tmp_path / "editor"
-    editor.write_text('#!/bin/sh\nsed s/cats/dogs/ "$1" > "$1.new" && mv "$1.new" "$1"\n', encoding="utf-8")
+    swaps = "s/dogs/mice/; s/cats/dogs/"
+    editor.write_text(f'#!/bin/sh\ncp "$1" seen; sed "{swaps}" "$1" > new && mv new "$1"\n', encoding="utf-8")
     editor.chmod(0o755)
-    console = Console(backend, tmp_path, intercept="~q & ~m POST")
+    console = Console(backend, tmp_path, "-w", tmp_path / "out", intercept="~q & ~m POST")
     console.env["MITMPROXY_EDITOR"] = str(editor)
     cleanup.enter_context(console).add_account(backend.account("work"))
     client = client_of(console, cleanup)
@@ -94,19 +95,31 @@ def test_the_console_holds_edits_resumes_and_replays(backend, tmp_path, cleanup)
     console.wait_for(r"\[1/2\]")
     console.press("G", "Enter")
     console.wait_for(r"(?s)Request intercepted.*For the model: 1 item")
-    console.press("e")
-    console.press(re.search(r"(\w)\) request-body", console.wait_for("request-body"))[1])
+    console.press("c")
     console.wait_for(r"\+ 1. user\s+\+   \| I like dogs")
+    assert (tmp_path / "seen").read_text(encoding="utf-8").endswith("=== 1. user ===\nI like cats\n")
     assert backend.turns == []
     console.press("a")
     assert client.finish().text == "You said: I like dogs"
-    console.wait_for(r"(?s)edited in mitmproxy.*attempt 1, with account work: 200.*What the model saw.*I like dogs")
+    console.wait_for(r"(?s)I like dogs.*held for.*edited in mitmproxy.*attempt 1, with account work: 200")
 
-    backend.script(Reply(text="Second thoughts."))
-    console.command("set intercept_active false")
-    console.press("r", "Tab")
-    console.wait_for("Second thoughts.")
-    assert [(seen.account, seen.texts) for seen in backend.turns] == [("work", ["I like dogs"])] * 2
+    console.command("console.flowview.mode.set codex-edit")
+    console.wait_for("=== 1. user ===")
+    console.press("e")
+    console.press(re.search(r"(\w)\) request-body \(", console.wait_for(r"request-body \(Codex-edit"))[1])
+    console.wait_for("I like mice")
+    console.command("console.flowview.mode.set auto")
+    console.press("r")
+    console.wait_for(r"(?s)First answer.*Resent.*You said: I like dogs +\| You said: I like mice")
+    console.command("flow.revert @all")
+    console.press("q", "t")
+    console.wait_for(r"(?s) 2 +1 .*\[edited\] I like dogs.*>3 +1 .*\[resent, edited\] I like mice")
+    assert [(seen.account, seen.texts) for seen in backend.turns] == [
+        ("work", [f"I like {pet}"]) for pet in ("dogs", "mice")
+    ]
+    first, again = flows_in(tmp_path / "out", "turn")
+    assert first.id != again.id
+    assert (b"like dogs" in first.response.content, b"like mice" in again.response.content) == (True, True)
 
 
 def test_mitmweb_shows_a_turn_and_its_other_views(backend, tmp_path, cleanup, page):
@@ -118,8 +131,6 @@ def test_mitmweb_shows_a_turn_and_its_other_views(backend, tmp_path, cleanup, pa
     open_turn(page, 3)
     shown = web_view(page, "What the model saw: 8 items, 1 new")
     assert re.search(r"\+ 8. user\s+\+ +\| Is this the same bug\?\s+\+ +\| \[image/png, 30 kB\]", shown)
-    page.locator(".contentview pre div").last.scroll_into_view_if_needed()
-    keep_screenshot("mitmweb.png", page.screenshot())
     for name, containing in {
         "codex-frame": '"previous_response_id": "resp_2"',
         "codex-diff": "The prefix holds",
@@ -131,16 +142,22 @@ def test_mitmweb_shows_a_turn_and_its_other_views(backend, tmp_path, cleanup, pa
     page.get_by_text("auto", exact=True).click()
     page.get_by_role("link", name="Response").click()
     web_view(page, "off by the same cent")
-    page.locator(".flow-table tbody tr", has_text="WS").click()
+    page.locator(".flow-table tbody tr", has_text="socket of thread").click()
     page.get_by_role("link", name="WebSocket").click()
     page.get_by_text("response.create: a delta on resp_1, 1 item").wait_for()
 
     page.get_by_text("Options", exact=True).click()
     page.get_by_label("Display Command Bar").check()
-    for command in (f'codex.export "~comment {THREAD[-8:]}" {tmp_path / "thread.md"}', "codex.pool"):
+    for command in (
+        "codex.thread \"~comment 'turn 1 '\"",
+        f'codex.export "~comment {THREAD[-8:]}" {tmp_path / "thread.md"}',
+        "codex.pool",
+    ):
         page.get_by_placeholder("Enter command").fill(command)
         page.keyboard.press("Enter")
     page.locator(".command-result", has_text=re.compile(r"work \(\w+\) is ready")).wait_for()
+    assert "put this in the Search box" in page.locator(".command-result").inner_text()
+    assert web.api.get("/options").json()["view_filter"]["value"] is None
     assert "same cent" in (tmp_path / "thread.md").read_text(encoding="utf-8")
 
 
@@ -154,13 +171,11 @@ def test_one_key_shows_why_real_codex_was_stopped(backend, start_codex, tmp_path
     console.command("view.filter.set '~comment denied'")
     console.wait_for(r"\[1/1\]")
     console.press("T")
-    console.wait_for(r"(?s)plugin no-force-push, on the tool call: deny.*What the model saw.*1\. tools.*functions.exec")
-    console.press("G")
-    console.wait_for(r"(?s)\+ \d+\. user.*Run echo git push.*! call exec \(call_3\), withheld from the client")
+    console.wait_for(r"(?s)\+ \d+\. user.*Run echo git push.*! call exec \(call_3\), withheld.*on the tool call: deny")
 
 
 def test_mitmweb_holds_edits_resumes_and_replays(backend, tmp_path, cleanup, page):
-    web = cleanup.enter_context(Web(backend, tmp_path, intercept="~q & ~m POST & !~replay"))
+    web = cleanup.enter_context(Web(backend, tmp_path, intercept="~q & ~m POST & ~bq cats & !~bq next"))
     web.add_account(backend.account("work"))
     web.open(page)
     client = client_of(web, cleanup)
@@ -168,21 +183,42 @@ def test_mitmweb_holds_edits_resumes_and_replays(backend, tmp_path, cleanup, pag
     client.start([client.user("I like cats")])
     open_turn(page, 0)
     web_view(page, "For the model: 1 item")
-    body = web.api.get(f"/flows/{web.turns()[0]['id']}/request/content.data").text
-    page.locator(".contentview").get_by_role("button", name="Edit").click()
-    page.locator(".cm-content", has_text="cats").fill(body.replace("cats", "dogs"))
-    page.get_by_role("button", name="Done").click()
+    page.locator(".flow-table td", has_text="turn 1 | held | I like cats").wait_for()
+    page.get_by_text("Options", exact=True).click()
+    page.get_by_label("Display Command Bar").check()
+    page.get_by_placeholder("Enter command").fill('codex.replace "~comment held" cats dogs')
+    page.keyboard.press("Enter")
     web_view(page, "I like dogs")
     assert backend.turns == []
+    page.get_by_text("Flow", exact=True).click()
     page.get_by_role("button", name="Resume").click()
     assert client.finish().text == "You said: I like dogs"
-    page.get_by_role("link", name="Response").click()
-    web_view(page, "edited in mitmproxy")
+    assert not backend.turns[0].raw.endswith(b"\n")
+    shown = web_view(page, "completed after")  # with no click: the tab is the one that said "running"
+    assert float(re.search(r"completed after ([\d.]+)", shown)[1]) < float(re.search(r"held for ([\d.]+)", shown)[1])
+    assert web.api.get(f"/flows/{web.turns()[0]['id']}/request/content.data").content == backend.turns[0].raw
 
     backend.script(Reply(text="Second thoughts."))
     page.get_by_role("button", name="Replay").click()
-    web_view(page, "Second thoughts.")
+    page.locator(".flow-table td", has_text="turn 1 | resent, edited | I like dogs").click()
+    assert "you sent the turn again" in web_view(page, re.compile(r"You said: I like dogs +\| Second thoughts"))
     assert [(seen.account, seen.texts) for seen in backend.turns] == [("work", ["I like dogs"])] * 2
+
+    original = web.turns()[0]["id"]
+    copy = web.api.post(f"/flows/{original}/duplicate").text
+    web.api.put(f"/flows/{copy}", json={"request": {"content": backend.turns[0].raw.decode().replace("dogs", "mice")}})
+    assert "turn 1 | copy, edited | I like mice" in web.turns()[2]["comment"]
+    client.ask("next")
+    assert "mice" not in web.view(web.turns()[3], "request", "codex-diff")["text"]
+    web.api.post(f"/flows/{copy}/replay")
+    eventually(lambda: "You said: I like mice" in web.view({"id": copy}, "response")["text"])
+    for flow in web.turns():
+        web.api.post(f"/flows/{flow['id']}/revert")
+    answers = ["like dogs", "Second thoughts", "like mice", "said: next"]
+    assert all(
+        text in web.view(flow, "response", "codex-full")["text"]
+        for text, flow in zip(answers, web.turns(), strict=True)
+    )
 
 
 def test_a_capture_shows_in_both_and_hostile_text_stays_text(backend, start_proxy, connect, tmp_path, cleanup, page):

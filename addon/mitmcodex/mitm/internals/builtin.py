@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TextIO
 
-from mitmproxy import connection, contentviews, ctx, http
+from mitmproxy import connection, contentviews, ctx, hooks, http
 from mitmproxy.flow import Flow
 from mitmproxy.utils.human import parse_size as parse_size
 
@@ -77,8 +77,7 @@ def add_to_list(flow: Flow) -> None:
 
 
 def show_change(flow: Flow) -> None:
-    if (view := ctx.master.addons.get("view")) is not None:
-        view.update([flow])
+    ctx.master.addons.trigger(hooks.UpdateHook([flow]))
 
 
 def on_listed(then: Callable[[Flow], None]) -> None:

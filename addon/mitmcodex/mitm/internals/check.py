@@ -19,7 +19,7 @@ _PARTS = {
     "addons.readfile:ReadFile": "filter load_flows_from_path",
     "addons.save:Save": "active_flows current_path save_flow stream",
     "addons.view:Focus": "flow sig_change",
-    "addons.view:View": "add focus get_by_id resolve sig_view_add sig_view_update update",
+    "addons.view:View": "add focus get_by_id resolve sig_view_add sig_view_update",
     "contentviews._registry:ContentviewRegistry": "on_change",
     "flow:Flow": "_backup from_state wait_for_resume",
     "http:MessageData": "content headers http_version timestamp_end timestamp_start trailers",

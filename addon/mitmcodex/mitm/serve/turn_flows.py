@@ -93,7 +93,7 @@ class TurnFlow:
             await hooks.run("requestheaders", self.flow, on_hold=turn.note_hold)
 
     async def review(self) -> Detour | None:
-        turn, self._is_screened = self.turn, True
+        turn = self.turn
         self._padding = _WHILE_RUNNING if turn.request.route.is_turn and builtin.is_mitmweb() else b""
         await self._show_request(may_pause=True)
         shown, request = turn.sent, self.flow.request
@@ -105,6 +105,9 @@ class TurnFlow:
             self._edit(turn.sent.with_headers(forwardable(request)))
         if self._edited and turn.sent.route.is_turn:
             self._follow_edit(shown)
+        self._is_screened = True
+        if self._edited or not self.register.threads.get(turn.request.thread):
+            self.record()
         if answer := self.flow.response:
             self.flow.response = None
             canned = Canned(answer.status_code, forwardable(answer), answer.get_content(strict=False) or b"")
@@ -190,7 +193,6 @@ class TurnFlow:
             request.headers = make_request(request.method, request.url, sent.headers).headers
         if self._padding or sent.body != request.raw_content:
             request.content = sent.body + self._padding
-        self.record()
 
     def _note_account(self) -> None:
         turn, accounts = self.turn, self.register.accounts
@@ -200,7 +202,7 @@ class TurnFlow:
             accounts[thread] = turn.account
 
     def _thread(self) -> Thread:
-        """A name goes into the log, so it comes only from text that the plugins have let pass."""
+        """A name goes into the log, so it comes only from text that the plugins and the user have let pass."""
         turn, book = self.turn, self.register.threads
         if not turn.request.route.is_turn:
             return Thread()

@@ -46,7 +46,7 @@ class Rows:
             if origin != flow.id and builtin.listed_flow(str(origin)):
                 flow.is_replay, known = "request", attrs.evolve(known, copied=True)
             flows.record_turn(flow, known, keeps_news=not flow.modified())
-        elif builtin.is_mitmweb() and "path" not in ctx.options.web_columns and flows.kind_of(flow) != "socket":
+        elif builtin.is_mitmweb() and "path" not in ctx.options.web_columns:
             flows.set_comment(flow, _plain_row(flow))
         if flow.comment != before:
             builtin.show_change(flow)
@@ -56,6 +56,8 @@ def _plain_row(flow: Flow) -> str:
     """What the columns that we hid would have said."""
     if not isinstance(flow, http.HTTPFlow):
         return f"{flow.type} {':'.join(map(str, flow.server_conn.address or ()))}"
+    if socket := flows.socket_comment(flow):
+        return " | ".join([socket, *flows.states_of(flow)])
     result = flow.error.msg if flow.error else str(flow.response.status_code) if flow.response else ""
     asked = one_line(f"{flow.request.method} {flow.request.pretty_url.partition('?')[0]}", 120)
     return " | ".join(filter(None, [asked, result, *flows.states_of(flow)]))

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mitmcodex.pipeline.answer import Download
 from mitmcodex.pipeline.masking import Masked
-from mitmcodex.protocol.answer import Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.request import Request
 from mitmcodex.testing import Reply, ScriptedClient

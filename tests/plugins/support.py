@@ -9,12 +9,12 @@ import attrs
 import httpx
 
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.cancellation import CancelScope
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import load_chain
 from mitmcodex.plugins.slot import Slot
-from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.routes import Route

@@ -25,8 +25,8 @@ from mitmcodex.accounts.refusals import Kind
 from mitmcodex.accounts.retry import with_retries
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Attempt, Turn
+from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.interfaces import Send
-from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.headers import TURN_STATE

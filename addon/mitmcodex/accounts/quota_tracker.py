@@ -15,9 +15,9 @@ from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
 from mitmcodex.accounts.refusals import Kind
 from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.accounts.tokens import Tokens
+from mitmcodex.pipeline.answer import Download
 from mitmcodex.pipeline.interfaces import Send
 from mitmcodex.protocol import events, routes, workspaces
-from mitmcodex.protocol.answer import Download
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import Headers

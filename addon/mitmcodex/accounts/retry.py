@@ -6,8 +6,8 @@ import time
 
 from mitmcodex.accounts import refusals
 from mitmcodex.conversation.turn import Attempt, Turn
+from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.interfaces import Send
-from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.request import Request

@@ -13,9 +13,9 @@ from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
 from mitmcodex.accounts.retry import once
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.pipeline.answer import Download
 from mitmcodex.pipeline.interfaces import Send
 from mitmcodex.protocol import errors, routes
-from mitmcodex.protocol.answer import Download
 from mitmcodex.protocol.headers import JSON, TURN_STATE
 from mitmcodex.protocol.jsontext import as_text, peek
 from mitmcodex.protocol.limits import MB

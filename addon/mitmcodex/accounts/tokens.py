@@ -13,9 +13,9 @@ from mitmcodex.accounts import refusals, retry
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.refresh import DeadLogin, Refresher, RefreshFailed, TokenServerBusy, TokenServerUnreachable
+from mitmcodex.pipeline.answer import Download
 from mitmcodex.pipeline.interfaces import Send
 from mitmcodex.protocol import errors
-from mitmcodex.protocol.answer import Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.limits import MB

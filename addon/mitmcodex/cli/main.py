@@ -18,6 +18,7 @@ _COMMANDS = {
     "turns": "turns:turns",
     "show": "show:show",
     "diff": "diff:diff",
+    "resend": "resend:resend",
     "context": "context:context",
     "lint": "lint:lint",
     "doctor": "doctor.command:doctor",

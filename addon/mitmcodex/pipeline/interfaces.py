@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple, Protocol
 
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.protocol.answer import Answer, Download
+from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event

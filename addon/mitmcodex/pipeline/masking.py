@@ -10,9 +10,9 @@ from collections.abc import AsyncGenerator, Iterator
 
 import attrs
 
+from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.interfaces import Upstream
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import MASK, Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event

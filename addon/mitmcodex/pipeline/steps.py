@@ -17,11 +17,11 @@ from collections.abc import Callable, Iterator
 import attrs
 
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.cancellation import CancelScope, Interrupted
 from mitmcodex.pipeline.interfaces import Client, Detour, Payer, Plugins, Screening, Upstream, Watcher
 from mitmcodex.pipeline.masking import Masked
 from mitmcodex.protocol import errors, events
-from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.limits import Limits

@@ -13,13 +13,13 @@ from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.captures.recording import lines
 from mitmcodex.captures.saving import replacing
 from mitmcodex.conversation.turn import ANSWERED, Turn
+from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.interfaces import Detour, Send
 from mitmcodex.playback.cassette import Cassette
 from mitmcodex.playback.stable import is_renumbered
 from mitmcodex.playback.upstream import Playback
 from mitmcodex.playback.writing import written
 from mitmcodex.protocol import errors
-from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import counted

@@ -19,9 +19,9 @@ from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.recording.shorthand import STALL
 from mitmcodex.conversation.rewording import reword
 from mitmcodex.display.diff import shared_start, text_diff
+from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.playback.matching import Matcher, MatchKey, Translation, background, without_open_outputs
 from mitmcodex.protocol import errors, events, routes, sse, workspaces
-from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from mitmcodex.conversation.turn import Turn, Verdict
+from mitmcodex.pipeline.answer import Canned
 from mitmcodex.pipeline.cancellation import CancelScope
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins.api import Plugin
@@ -16,7 +17,6 @@ from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.slot import Slot
 from mitmcodex.plugins.views import ToolCall
 from mitmcodex.protocol import events, sse
-from mitmcodex.protocol.answer import Canned
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.request import Request

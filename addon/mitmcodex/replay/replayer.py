@@ -7,11 +7,11 @@ import attrs
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.transcripts import NO_LIMITS, Transcripts
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.cancellation import CancelScope, Interrupted
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.protocol import errors, events
-from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.request import Request

@@ -9,8 +9,8 @@ from typing import cast
 import attrs
 import httpx
 
+from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.protocol import errors, events, headers, sse
-from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event

@@ -15,8 +15,8 @@ import aiohttp
 import attrs
 
 from mitmcodex.conversation.reply import AssembledReply
+from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.protocol import errors, events, frames, headers, sse
-from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.codex_edits import as_sent_back
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure

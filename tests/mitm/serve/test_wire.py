@@ -16,7 +16,7 @@ NOTICE = {"type": "response.metadata", "metadata": {"type": "safety_buffering", 
 
 def test_a_notice_ends_the_hold_at_once(start_proxy, connect, backend, tmp_path):
     client = connect(
-        start_proxy(*write_addon(tmp_path, "from mitmcodex.protocol import answer\nanswer.MAX_HOLD = 999"))
+        start_proxy(*write_addon(tmp_path, "from mitmcodex.pipeline import answer\nanswer.MAX_HOLD = 999"))
     )
     backend.script(Reply(events=[NOTICE, {"type": "never"}], pause_after=2))
     client.start([client.user("hi")])

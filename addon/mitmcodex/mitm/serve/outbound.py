@@ -6,10 +6,10 @@ import attrs
 
 from mitmcodex.accounts.pool import OwnLogin, Pool
 from mitmcodex.mitm.options import Settings
+from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.interfaces import Detour
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.protocol import errors
-from mitmcodex.protocol.answer import Answer, Download
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Backends, Route

@@ -20,8 +20,8 @@ from mitmcodex.mitm.serve.heartbeat import Heartbeat
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.turn_flows import TurnFlow, TurnRegister
 from mitmcodex.pipeline import steps
+from mitmcodex.pipeline.answer import Download
 from mitmcodex.protocol import errors, events, frames, jsontext, routes, sse, workspaces
-from mitmcodex.protocol.answer import Download
 from mitmcodex.protocol.compression import decompress
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure

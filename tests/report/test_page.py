@@ -146,7 +146,7 @@ def test_captured_text_stays_text_everywhere(visit, tmp_path):
     pictures = [{"type": "input_image", "image_url": url} for url in ("http://127.0.0.1:9/x.png", drawing)]
     facts = {"thread": markup, "model": markup, "account": markup, "error_message": markup, "outcome": "denied"}
     verdicts = [{"plugin": markup, "phase": "request", "action": "deny", "reason": markup}]
-    output = {"type": "function_call_output", "call_id": "none", "output": [{"text": stories.HOSTILE}, *pictures]}
+    output = {"type": "function_call_output", "call_id": "none", "output": [{"text": markup}, *pictures]}
     adds = [said("user", markup), output, {"type": markup}, {}]
     hostile = turn(
         1, 9, adds=adds, output=[said("assistant", markup), stories.HOSTILE_CALL], verdicts=verdicts, **facts

@@ -27,7 +27,7 @@ def test_sizes_are_the_backends_own_and_not_a_share_by_bytes(backend, start_prox
     monkeypatch.setattr(FakeBackend, "_usage", usage)
     proxy = start_proxy(codex_record=tmp_path / "run.jsonl")
     client = connect(proxy)
-    backend.script(Reply(command="seq 9"), Reply(command="cat prose"), Reply(text="Done"))
+    backend.script(Reply(command="seq 9"), Reply(command="cat prose 1"), Reply(text="Done"))
     call = client.ask("Look around").items[-1]
     call = client.create([client.tool_output(call, "7" * 3000)]).items[-1]
     client.create([client.tool_output(call, "extraordinarily " * 500)])
@@ -37,10 +37,10 @@ def test_sizes_are_the_backends_own_and_not_a_share_by_bytes(backend, start_prox
     [total] = figures(tmp_path / "run.jsonl")
     assert total["input"] == sum(tokens_in(seen.items) for seen in backend.turns) == sum(total["shares"].values())
     found = [[row[key] for key in ("name", "size", "turns", "tokens", "estimated")] for row in total["costliest"]]
-    assert found == [["seq 9", 3000, 3, 9000, False], ["cat prose", 500, 2, 1000, False]]
+    assert found == [["seq 9", 3000, 3, 9000, False], ["cat prose 1", 500, 2, 1000, False]]
     assert "7777" in run(*shlex.split(total["costliest"][0]["command"])[1:]).stdout
     [window] = json.loads(run("context", "--json", tmp_path / "run.jsonl", 4).stdout)
-    assert [(part["name"], part["tokens"]) for part in window["largest"]] == [("seq 9", 3000), ("cat prose", 500)]
+    assert [(part["name"], part["tokens"]) for part in window["largest"]] == [("seq 9", 3000), ("cat prose 1", 500)]
 
 
 def call(name, command):
@@ -93,6 +93,20 @@ def test_a_miss_has_its_cause_its_loss_and_a_command_that_agrees(tmp_path, cause
     assert json.loads(run(*shlex.split(miss["command"])[1:], "--json").stdout)["lost_cached_tokens"] == 4000
 
 
+def test_an_answer_that_comes_back_in_codexs_spelling_is_no_edit_and_keeps_sizes(tmp_path):
+    asked = {**call("a", "one"), "status": "completed"}
+    respelled = {"namespace": None, **dict(reversed(call("a", "one").items()))}
+    file = recording(
+        tmp_path / "r",
+        turn(1, 5000, output=[asked]),
+        turn(2, 5310, 5000, extends=1, adds=[output("a", "x")]),
+        turn(3, 5400, at=900, extends=2, keep=1, adds=[respelled, output("a", "x"), said("user", "back")]),
+    )
+    [total] = figures(file)
+    assert total["lost"] == {"long pause": 5310}
+    assert [(row["size"], row["turns"], row["estimated"]) for row in total["costliest"]] == [(300, 2, False)]
+
+
 def test_rounding_short_requests_and_first_turns_are_no_misses(tmp_path):
     turns = turn(1, 500), turn(2, 5000, extends=1), turn(3, 6000, 4992, extends=2), turn(4, 9000, thread="new")
     assert "No cache miss." in run("usage", recording(tmp_path / "r", *turns)).stdout
@@ -108,7 +122,7 @@ def history(tmp_path):
 
     recording(
         folder / "20260601-120000-aaaaaaaa.jsonl",
-        turn(0, 999, prewarm=True),
+        turn(0, 999, prewarm=True, adds=[]),
         turn(1, 2000, thread_kind="main", thread_name="Fix it", **used(10)),
         turn(2, 100, at=1, thread="kid", thread_kind="subagent", thread_name="kid", parent_thread="t", **used(14)),
         turn(3, 3000, 2000, at=2, extends=1, **used(13)),
@@ -142,6 +156,12 @@ def test_a_subagent_counts_under_its_conversation_and_shows_apart(history):
     assert (first["name"], first["turns"]) == ("Fix it", 5)
     assert [(row["kind"], row["turns"]) for row in first["threads"]] == [("main", 4), ("subagent", 1)]
     assert "subagent: kid" in run("usage", "--by", "thread").stdout
+
+
+def test_the_plain_answer_names_the_costliest_conversations(history):
+    listed = run("usage", "--top", 2).stdout.partition("Conversations: 3\n")[2].partition("\n\n")[0].splitlines()
+    assert [line.split()[:4] for line in listed[1:]] == [["13,200", "100%", "45%", "5"], ["50", "0%", "0%", "1"]]
+    assert listed[1].endswith("Fix it")
 
 
 def test_a_model_without_a_price_is_unknown_and_not_free(history):

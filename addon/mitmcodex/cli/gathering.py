@@ -93,9 +93,8 @@ def _files_in(path: Path) -> list[Path]:
     """An empty folder stands for itself, so that the reader says what is wrong."""
     if not path.is_dir():
         return [path]
-    found = [file for file in rollouts.under(path) if file.is_file() and file.stat().st_size]
     others = (file for file in sorted(path.iterdir()) if sources.format_of(file))
-    return list(dict.fromkeys([*found, *others])) or [path]
+    return list(dict.fromkeys([*rollouts.under(path), *others])) or [path]
 
 
 def _size_if_changed(path: Path, since: float) -> int | None:

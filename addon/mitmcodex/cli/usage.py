@@ -1,5 +1,6 @@
 """`mitmcodex usage`."""
 
+import gc
 from collections import deque
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,6 +17,8 @@ from mitmcodex.usage.entry import UNKNOWN, Entry
 from mitmcodex.usage.ledger import Ledger
 from mitmcodex.usage.totals import KEYS, Row, Totals, quota_texts
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""Nearly all that a turn leaves behind stays, and collecting at Python's own pace takes a tenth of the time."""
 _HEADINGS = {TOOL_OUTPUT: "Tool output, by command", TOOLS: "Tool definitions", INSTRUCTIONS: "Instructions"}
 
 
@@ -31,6 +34,7 @@ def usage(files: Sequence[Path], since: float, by: str | None, top: int, as_json
     FILE is a capture, a session's id, one of Codex's rollouts, or a folder such as ~/.codex/sessions.
     Without one, it reads the history.
     """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gathered, ledger = Gathered.of(files), Ledger(since)
     for path, turns in gathered.each(since, wire=False):
         deque(ledger.take(gathered.names[path], turns), maxlen=0)
@@ -41,6 +45,8 @@ def usage(files: Sequence[Path], since: float, by: str | None, top: int, as_json
     elif ledger.entries:
         overall = totals.overall(top, _place)
         _print_totals(by, totals.by(by) if by else [], overall)
+        if by != "thread":
+            _print_conversations(totals.by("thread"), overall, top)
         _print_costs(overall)
         _print_misses(overall, len(ledger.misses))
     if ledger.repeats.count:
@@ -83,6 +89,15 @@ def _cells(row: Row) -> Iterable[str]:
     return *counts[:3], rate, counts[3], cost, "\n".join(quota) or "-"
 
 
+def _print_conversations(rows: Sequence[Row], overall: Row, top: int) -> None:
+    if not (rows[1:] and top and overall["input"]):
+        return
+    click.secho(f"\nConversations: {len(rows):,}\n{'tokens':>13} {'share':>5} {'cached':>8} {'turns':>6}", bold=True)
+    for row in rows[:top]:
+        figures = f"{row['input']:>13,} {row['input'] / overall['input']:5.0%} {row['hit_rate'] or 0:8.0%}"
+        click.echo(f"{figures} {row['turns']:>6,}  {_thread(row)}")
+
+
 def _print_costs(overall: Row) -> None:
     if not (whole := sum(overall["shares"].values())):
         return
@@ -92,7 +107,7 @@ def _print_costs(overall: Row) -> None:
             click.echo(f"  {group:13} {output.bar(tokens / whole, 24)} {tokens / whole:4.0%} {tokens:>13,}")
     for group, heading in _HEADINGS.items():
         if ranked := [row for row in overall["costliest"] if row["kind"] == group]:
-            click.secho(f"\n{heading}\n{'tokens':>13} {'share':>5} {'size':>8} {'turns':>6}", bold=True)
+            click.secho(f"\n{heading}\n{'tokens':>13} {'share':>5} {'size':>8} {'sent':>6}", bold=True)
         for row in ranked:
             tokens, size = (f"{'~' * row['estimated']}{row[key]:,}" for key in ("tokens", "size"))
             figures = f"{tokens:>13} {row['tokens'] / whole:5.0%} {size:>8} {row['turns']:>6,}"
@@ -106,5 +121,7 @@ def _print_misses(overall: Row, count: int) -> None:
         click.echo("\nNo cache miss.")
         return
     click.secho(f"\nCache misses: {count:,}, which lost {counted(sum(overall['lost'].values()), 'token')}", bold=True)
+    if count > len(overall["misses"]):
+        click.echo("  " + ", ".join(f"{cause}: {lost:,}" for cause, lost in overall["lost"].items()))
     for miss in overall["misses"]:
         click.echo(printable(f"{miss['lost']:>13,}  {miss['cause']}: {miss['detail']}\n{'':15}{miss['command']}"))

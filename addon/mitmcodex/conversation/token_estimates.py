@@ -12,7 +12,7 @@ import attrs
 
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.conversation.request_parts import BYTES_PER_TOKEN, INSTRUCTIONS, TOOLS, Part, field_parts, item_parts
-from mitmcodex.protocol.items import Items
+from mitmcodex.protocol.items import Item, Items
 from mitmcodex.protocol.request import Request
 
 _UNLISTED_TOOLS = "(not in the rollout)"
@@ -50,7 +50,7 @@ class TokenEstimator:
     def take(self, request: Request, usage: Usage | None = None, *, may_lack_tools: bool = False) -> int:
         """Size the next request. Returns how many of the first parts stayed as they were."""
         items, fields = request.items, (request.fields.get(INSTRUCTIONS, b"null"), request.fields.get(TOOLS, b"null"))
-        self.changed_fields, self.kept_items = fields != self._fields, _shared_start(self.items, items)
+        self.changed_fields, self.kept_items = fields != self._fields, kept_items(self.items, items)
         extends = not self.changed_fields and self.kept_items == len(self.items)
         if extends:
             kept = len(self.parts)
@@ -109,6 +109,7 @@ class TokenEstimator:
         for part in self.parts:
             by_place.setdefault(part.place, []).append(part)
         known = {item.raw: by_place.get(place, []) for place, item in enumerate(self.items)}
+        known |= {item.raw: by_place.get(place, []) for place, item in enumerate(items[: self.kept_items])}
         new = list(field_parts(*fields)) if self.changed_fields else []
         if may_lack_tools and self.changed_fields and not (items and items[0].type == "additional_tools"):
             new.append(Part(TOOLS, _UNLISTED_TOOLS, 0))
@@ -123,10 +124,22 @@ class TokenEstimator:
         return new
 
 
-def _shared_start(before: Items, after: Items) -> int:
+def kept_items(before: Items, after: Items) -> int:
+    """How many first items say the same. On a new socket Codex sends the model's items back in a spelling of its own."""
     if after[: len(before)] == before:
         return len(before)
-    return next((n for n, (old, new) in enumerate(zip(before, after, strict=False)) if old != new), len(after))
+    pairs = enumerate(zip(before, after, strict=False))
+    changed = (place for place, (old, new) in pairs if old != new and _substance(old) != _substance(new))
+    return next(changed, min(len(before), len(after)))
+
+
+def _substance(item: Item) -> object:
+    def without_empty(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: without_empty(each) for key, each in value.items() if each not in (None, [])}
+        return list(map(without_empty, value)) if isinstance(value, list) else value
+
+    return without_empty(item.json() | {"status": None}) or item.raw
 
 
 def _estimate(parts: Iterable[Part]) -> int:

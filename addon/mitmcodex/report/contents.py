@@ -10,8 +10,8 @@ from cachetools import LRUCache
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.rollouts.files import LIMITS
 from mitmcodex.conversation.request_parts import Part
+from mitmcodex.conversation.token_estimates import kept_items
 from mitmcodex.display import rendering
-from mitmcodex.display.diff import shared_start
 from mitmcodex.display.diff_page import TurnDiff, can_be_previous
 from mitmcodex.lint.findings import lint
 from mitmcodex.protocol import jsontext
@@ -95,7 +95,7 @@ class Contents:
             "row": entry.row,
             "thread": entry.thread,
             "number": entry.number,
-            "at": round(entry.at),
+            "at": round(entry.at, 2),
             "seconds": round(entry.seconds, 2),
             "model": meta.model,
             "account": meta.account,
@@ -128,7 +128,7 @@ class Contents:
         own = self._previous.get(step.entry.thread) if turn.meta.complete else None
         before = own or (self._previous.get(turn.meta.parent_thread) if turn.meta.parent_thread else None)
         items, old = request.items, before.turn.request.items if before else ()
-        kept = len(old) if items[: len(old)] == old else shared_start(old, items)
+        kept = kept_items(old, items)
         added = [self.table.index(item) for item in items[kept:]]
         seen = (before.seen[:kept] if before else []) + added
         changed = _changed_fields(before.turn, turn) if before else {"instructions", "tools"}

@@ -4,17 +4,19 @@ import base64
 import hashlib
 from importlib import resources
 from string import Template
+from typing import Any
 
 from mitmcodex.protocol import jsontext
 
 _SCRIPTS = ("model.js", "elements.js", "chart.js", "chat.js", "overview.js", "inspector.js", "search.js", "main.js")
 
 
-def page(data: object) -> bytes:
+def page(data: dict[str, Any]) -> bytes:
     """Captured text is only ever in the data, and the page's policy lets nothing run or load but our own two parts."""
     style, script = _source("style.css"), '"use strict";\n' + "\n".join(map(_source, _SCRIPTS))
+    summary = "Turns: {turns:,}. Tokens: {input:,} in, {cached:,} cached, {output:,} out.".format_map(data["overall"])
     filled = Template(_source("template.html")).substitute(
-        style=style, script=script, style_hash=_hash(style), script_hash=_hash(script), data="\0"
+        style=style, script=script, style_hash=_hash(style), script_hash=_hash(script), summary=summary, data="\0"
     )
     head, tail = filled.encode().split(b"\0")
     # Only these two can end a script element, or change where it ends.

@@ -17,6 +17,7 @@ from mitmcodex.protocol.items import (
     parts_of,
     result_of,
     typed_text,
+    unescaped,
 )
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.text import counted, one_line, printable
@@ -54,7 +55,9 @@ class ItemTable:
         pictures = tuple(self._pictures(item))
         if item.is_tool_call:
             commands = "\n".join(commands_of(item))
-            return self._as("call", action_of(item), item.text) | {"command": commands and self._text(commands)}
+            digest = {"command": commands, "patch": "" if commands else _patch_in(item.text)}
+            digest_indexes = {name: self._text(text) for name, text in digest.items() if text}
+            return self._as("call", action_of(item), item.text) | digest_indexes
         if item.is_tool_output and item.type != "tool_search_output":
             result = result_of(item)
             facts = {"call": self._calls.get(item.call_id), "status": result.status, "images": pictures}
@@ -127,6 +130,12 @@ def runs(indexes: Iterable[int]) -> list[int | list[int]]:
         else:
             spans.append([index, index])
     return [span if span[0] < span[1] else span[0] for span in spans]
+
+
+def _patch_in(call: str) -> str:
+    """In a script or in JSON, a patch is a string with escapes."""
+    patch = call.partition("*** Begin Patch")[2].rpartition("*** End Patch")[0]
+    return (patch if patch.startswith("\n") else unescaped(patch)).strip("\n")
 
 
 def _body(item: Item) -> str:

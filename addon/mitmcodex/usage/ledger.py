@@ -102,7 +102,7 @@ class Ledger:
         change = Change() if items_before is None else Change.of(items_before, step.window)
         step.compacted = change.compacted
         before = self._last.get(thread)
-        step.moved = len({attempt.account for attempt in turn.meta.attempts}) > 1
+        step.moved = turn.meta.has_moved
         if not entry.usage:
             return
         if before and (thread or not change.broke_at):  # requests with no thread may be unrelated

@@ -4,6 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import Any
 
 from mitmcodex.captures.threads import Thread
@@ -50,13 +51,14 @@ class Totals:
         entries = self._ledger.entries
         if key == "thread":
             groups = _grouped(entries, lambda entry: self._ledger.conversation_of(entry.thread))
-            rows = [self._thread(name, group) | {"threads": self._apart(group)} for name, group in groups.items()]
+            rows = [self._conversation(name, group) for name, group in groups.items()]
         else:
             rows = [self._sum(name, group) for name, group in _grouped(entries, KEYS[key]).items()]
         return sorted(rows, key=lambda row: row["key"] if key == "day" else -row["input"] - row["output"])
 
-    def _apart(self, entries: Sequence[Entry]) -> list[Row]:
-        return [self._thread(name, group) for name, group in _grouped(entries, KEYS["thread"]).items()]
+    def _conversation(self, key: str, entries: Sequence[Entry]) -> Row:
+        apart = {name: self._thread(name, group) for name, group in _grouped(entries, KEYS["thread"]).items()}
+        return (apart[key] if apart.keys() == {key} else self._thread(key, entries)) | {"threads": list(apart.values())}
 
     def _thread(self, key: str, entries: Sequence[Entry]) -> Row:
         thread = self._ledger.threads.get(key) or Thread()
@@ -64,16 +66,15 @@ class Totals:
 
     def _sum(self, key: str, entries: Sequence[Entry]) -> Row:
         used = [entry.usage for entry in entries if entry.usage]
-        tokens = {
-            name: sum(getattr(each, name) for each in used) for name in ("input", "cached", "output", "reasoning")
-        }
+        tokens = {name: sum(map(attrgetter(name), used)) for name in ("input", "cached", "output", "reasoning")}
         unpriced = sorted({entry.priced_as for entry in entries if entry.usage and entry.cost is None})
         priced = round(sum(entry.cost or 0.0 for entry in entries), 9)
         quota: dict[str, dict[str, float]] = {}
         for entry in entries:
             for window, rise in self._rises.get(id(entry), ()):
                 windows = quota.setdefault(entry.account, {})
-                windows[window] = round(windows.get(window, 0.0) + rise, 3)
+                if rise or window not in windows:
+                    windows[window] = round(windows.get(window, 0.0) + rise, 3)
         return {
             "key": key,
             "turns": len(entries),

@@ -32,12 +32,12 @@ class Windows:
         """The turn's window, and how many of its first parts the thread's last one had."""
         meta = turn.meta
         thread = thread_of(meta)
-        known = self.get(thread)
-        if known is None or not can_be_previous(turn):
+        known, is_continued = self.get(thread), can_be_previous(turn)
+        if known is None or not is_continued:
             start = known or self.get(meta.parent_thread) if meta.parent_thread or known else None
             known = start.copy() if start else TokenEstimator()
         kept = known.take(_request_of(turn), meta.usage, may_lack_tools=turn.from_rollout)
-        if can_be_previous(turn):
+        if is_continued:
             self._hold(thread, known, turn.body_size + _PART_OVERHEAD * len(known.parts))
         return known, kept
 

@@ -48,7 +48,7 @@ def test_the_rollouts_that_codex_wrote_agree_with_the_capture(backend, start_pro
     assert before == {path: path.read_bytes() for path in folder.rglob("*.jsonl")}
 
     shutil.move(min(before), codex.home / "moved")  # the rewind and the fork lose their start
-    assert [each.meta.complete for each in reading.read(folder) if each.meta.thread_kind == "main"][0] is False
+    assert not next(each.meta.complete for each in reading.read(folder) if each.meta.thread_kind == "main")
 
 
 def line(kind, payload, second=0):

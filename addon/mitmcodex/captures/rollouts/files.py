@@ -35,8 +35,9 @@ _MOST_BASES = 200
 
 
 def under(folder: Path) -> list[Path]:
-    """Oldest first, since a name starts with the time."""
-    return sorted(folder.rglob("rollout-*.jsonl*"), key=lambda path: path.name)
+    """Oldest first, since a name starts with the time. Codex makes a file before it writes the first line."""
+    found = (path for path in folder.rglob("rollout-*.jsonl*") if path.is_file() and path.stat().st_size)
+    return sorted(found, key=lambda path: path.name)
 
 
 def read(file: BinaryIO, progress: Callable[[int, int], None], *, path: Path, opened: Opener) -> Iterator[CapturedTurn]:

@@ -30,10 +30,13 @@ function strip(item, label, name, body, extra) {
 function toolView(item) {
   const call = item.kind === "call" ? item : item.call;
   const status = item.status && h(item.status === "exit 0" ? "span.tag" : "span.tag.bad", null, item.status);
+  const isDigested = call?.command || call?.patch;
   const body = () => [
-    call?.command ? /\n|.{36}/.test(call.command) && verbatim(call.command) : verbatim(call?.text ?? ""),
+    call?.command && /\n|.{36}/.test(call.command) && verbatim(call.command),
+    call?.patch && difference(call.patch),
+    !isDigested && verbatim(call?.text ?? ""),
     item !== call && (item.text ? verbatim(item.text) : !item.images && h("p.faint", null, "No output.")),
-    call?.command && folded(".more", "The call as the model wrote it", () => verbatim(call.text)),
+    isDigested && folded(".more", "The call as the model wrote it", () => verbatim(call.text)),
   ];
   return [strip(item, call?.command ? "$" : "tool", itemName(item), body, status), pictures(item)];
 }
@@ -89,9 +92,13 @@ function requestNotices(turn) {
   ];
 }
 
+/** A plugin that rewrites the history says so in every turn. The chat tells it once. */
+const isRepeated = (turn, verdict) =>
+  verdict.action === "rewrite" && turn.before?.verdicts?.some(({ plugin, reason }) => plugin === verdict.plugin && reason === verdict.reason);
+
 function verdictNotices(turn, isWanted) {
   const verbs = { deny: "denied", rewrite: "rewrote", skip: "skipped", error: "failed on" };
-  return (turn.verdicts ?? []).filter(({ phase }) => isWanted(phase)).map(({ plugin, action, phase, reason, enforced }) => {
+  return (turn.verdicts ?? []).filter(isWanted).map(({ plugin, action, phase, reason, enforced }) => {
     const title = `${plugin} ${verbs[action]} the ${phase.replace("_", " ")}${enforced ? "" : " (observed only)"}${reason ? ":" : "."}`;
     return notice(enforced && (action === "deny" || action === "error") ? "fault" : "plain", title, reason);
   });
@@ -101,7 +108,7 @@ function replyViews(turn, isShown = () => true) {
   return [
     turn.reply.filter(isShown).map(itemView),
     turn.unfinished && itemView({ kind: "assistant", text: turn.unfinished }),
-    verdictNotices(turn, (phase) => phase !== "request"),
+    verdictNotices(turn, ({ phase }) => phase !== "request"),
     turn.withheld > 0 && notice("plain", "Withheld:", `${counted(turn.withheld, "item")} of this answer never reached Codex.`),
     turn.outcome && notice(turn.error ? "fault" : "plain", `This turn was ${turn.outcome}.`.replace("was failed", "failed"), turn.error),
   ];
@@ -111,7 +118,7 @@ function turnView(turn) {
   const growth = growthOf(turn);
   const figures = h(
     "a.figures",
-    { href: `${turn.link}/changed`, title: "What changed, and what the model saw" },
+    { href: `${turn.link}/changed`, title: "Tokens in, and their growth. Click for what changed, and what the model saw." },
     h("span.number", null, turnName(turn)),
     h("span", null, turn.input ? brief(turn.input) : "–"),
     h(growth >= 2000 ? "span.large" : "span", null, growth && signed(growth)),
@@ -119,8 +126,9 @@ function turnView(turn) {
   const body = [
     requestNotices(turn),
     inputViews(newIn(turn)),
-    verdictNotices(turn, (phase) => phase === "request"),
+    verdictNotices(turn, (verdict) => verdict.phase === "request" && !isRepeated(turn, verdict)),
     replyViews(turn, (item) => !item.output),
+    (turn.starts ?? []).map((thread) => h("p.notice.plain", null, `A ${thread.kind || "thread"} starts here: `, h("a", { href: thread.link }, threadName(thread)))),
   ];
   const element = h("article.turn", { id: turn.link.slice(1), tabindex: -1, "aria-label": turnName(turn) }, h(".said", null, body), figures);
   element.turn = turn;

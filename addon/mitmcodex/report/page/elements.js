@@ -33,15 +33,28 @@ function folded(selector, summary, body) {
   return element;
 }
 
+/** A list that may be very long, a few hundred at a time. */
+function paged(listed, draw, start = 0) {
+  const end = start + 200;
+  const rest = () => paged(listed, draw, end);
+  return [listed.slice(start, end).map((each, index) => draw(each, start + index)), listed.length > end && folded(".more", `${whole(listed.length - end)} more`, rest)];
+}
+
+function difference(text) {
+  const marked = (line) => h({ "+": ".added", "-": ".removed" }[line[0]] ?? "div", null, line || " ");
+  return h("pre", { tabindex: 0 }, text.split("\n").map(marked));
+}
+
 function meter(share, kind = "") {
   return h(`span.meter${kind}`, null, h("span", { style: { width: `${100 * share}%` } }));
 }
 
-/** The little of Markdown that answers need. A link stays text. */
+/** The little of Markdown that answers need. A link stays text, with its address dimmed. */
 function markdown(text) {
   const inline = (line) =>
-    line.split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/).map((piece, index) => {
+    line.split(/(`[^`\n]+`|\*\*[^*\n]+\*\*|(?<=\])\([^()\s]+\))/).map((piece, index) => {
       if (index % 2 === 0) return piece;
+      if (piece[0] === "(") return h("span.faint", null, piece);
       return piece[0] === "`" ? h("code", null, piece.slice(1, -1)) : h("strong", null, inline(piece.slice(2, -2)));
     });
   const cells = (line, tag) => line.replace(/^\||\|\s*$/g, "").split("|").map((cell) => h(tag, null, inline(cell)));

@@ -2,20 +2,18 @@
 
 const TABS = { changed: "What changed", saw: "What the model saw" };
 
-/** Every item as one folded line, a few hundred at a time. */
-function itemLines(listed, sign = (item, index) => String(index + 1), start = 0) {
-  const line = (item, index) => {
+/** Every item as one folded line, after a sign or else its number. */
+function itemLines(listed, sign) {
+  return paged(listed, (item, index) => {
     const body = () => [verbatim(item.text || (item.images ? "" : "Nothing readable.")), pictures(item)];
     const name = item.kind === "reasoning" && !item.text ? "sealed" : itemName(item);
-    return h(".line", null, h("span.sign", null, sign(item, start + index)), strip(item, item.kind, name, body));
-  };
-  const rest = listed.slice(300);
-  return [listed.slice(0, 300).map(line), rest.length && folded(".more", counted(rest.length, "more item"), () => itemLines(rest, sign, start + 300))];
+    return h(".line", null, h("span.sign", null, sign ?? String(index + 1)), strip(item, item.kind, name, body));
+  });
 }
 
 function changes(turn) {
   const { before, broke } = turn;
-  if (!before) return [h("p", null, "No earlier turn is known, so everything is new."), itemLines([...turn.fields, ...turn.adds], () => "+")];
+  if (!before) return [h("p", null, "No earlier turn is known, so everything is new."), itemLines([...turn.fields, ...turn.adds], "+")];
   const old = dropsItems(turn) ? seenIn(before).slice(turn.keep) : [];
   const edits = (side) => (turn.changes ?? []).map((change) => change[side] - 1 - turn.keep);
   const had = new Set([...old, ...edits("after").map((place) => turn.adds[place])]);
@@ -23,12 +21,15 @@ function changes(turn) {
   const [removed, added] = [old.filter((item) => !has.has(item)), turn.adds.filter((item) => !had.has(item))];
   const place = typeof broke === "number" ? `item ${broke} of ${sizeOf(before)}` : `the field ${broke}`;
   const since = h("a", { href: `${before.link}/changed` }, turnName(before).toLowerCase(), before.thread !== turn.thread && ` of ${threadName(before.thread)}`);
-  const marked = (line) => h({ "+": ".added", "-": ".removed" }[line[0]] ?? "div", null, line || " ");
+  const readsAlike = (change) => change.kind === "changed" && old[change.before - 1 - turn.keep]?.text === turn.adds[change.after - 1 - turn.keep]?.text;
+  const { true: minor = [], false: major = [] } = Object.groupBy(turn.changes ?? [], readsAlike);
+  const changed = ({ title, detail }) => [h("h3", null, `Changed: ${title}`), difference(detail)];
   return [
     h("p", null, "Since ", since, broke ? `, the start of the request broke at ${place}.` : `, ${counted(turn.keep, "item")} stayed as they were.`),
-    (turn.changes ?? []).map(({ title, detail }) => [h("h3", null, `Changed: ${title}`), h("pre", { tabindex: 0 }, detail.split("\n").map(marked))]),
-    added.length && [h("h3", null, `Added: ${counted(added.length, "item")}`), itemLines(added, () => "+")],
-    removed.length && [h("h3", null, `Removed: ${counted(removed.length, "item")}`), itemLines(removed, () => "−")],
+    major.map(changed),
+    added.length && [h("h3", null, `Added: ${counted(added.length, "item")}`), itemLines(added, "+")],
+    removed.length && [h("h3", null, `Removed: ${counted(removed.length, "item")}`), itemLines(removed, "−")],
+    minor.length && folded(".more", `${counted(minor.length, "item")} changed, but not in the text`, () => minor.map(changed)),
   ];
 }
 
@@ -59,9 +60,9 @@ function inspect(turn, tab) {
     h(".bar", null, title, step(-1, "←", "Previous turn"), step(1, "→", "Next turn"), close),
     h("dl.details", null, facts),
     requestNotices(turn),
-    verdictNotices(turn, (phase) => phase === "request"),
+    verdictNotices(turn, ({ phase }) => phase === "request"),
     h(".switcher", null, tabs),
-    tab === "saw" ? [itemLines(turn.fields, () => ""), itemLines(seenIn(turn))] : changes(turn),
+    tab === "saw" ? [itemLines(turn.fields, ""), itemLines(seenIn(turn))] : changes(turn),
     h("h3", null, "The answer"),
     h(".said", null, replyViews(turn)),
   );

@@ -14,7 +14,8 @@ function go(link) {
 function show(thread, place) {
   shown = thread;
   main.replaceChildren(h(".view", null, thread ? threadView(thread, place) : overview()));
-  for (const link of byId("threads").querySelectorAll("a")) link.ariaCurrent = link.hash === (thread?.link ?? "") ? "page" : null;
+  for (const link of byId("tree").querySelectorAll("a")) link.ariaCurrent = link.hash === (thread?.link ?? "") ? "page" : null;
+  byId("outline").replaceChildren(h("div", null, outline(thread)));
   document.title = `${main.querySelector("h1").textContent} · mitmcodex`;
   scrollTo(0, 0);
 }
@@ -52,6 +53,16 @@ function wantedIn(turn, ending) {
   if (key === "cause" && !turn.miss) return largestIn(turn);
 }
 
+/** Once the reader has scrolled away from the current turn, the chart and the keys follow. */
+function followScroll() {
+  const top = main.querySelector(".chart.small")?.getBoundingClientRect().bottom;
+  const isInView = (element) => element.getBoundingClientRect().bottom > top && element.getBoundingClientRect().top < innerHeight;
+  const element = current && byId(current.link.slice(1));
+  if (!top || inspector.open || (element && isInView(element))) return;
+  const first = [...main.querySelectorAll(".turn")].find(isInView);
+  if (first) main.querySelector(".chart").show((current = first.turn));
+}
+
 function move(by, isWanted = () => true) {
   const listed = shown?.turns ?? turns;
   const start = current ? listed.indexOf(current) : -1;
@@ -60,7 +71,7 @@ function move(by, isWanted = () => true) {
 }
 
 function toggleFolds() {
-  const folds = [...main.querySelectorAll(".current .strip")];
+  const folds = current ? [...byId(current.link.slice(1)).querySelectorAll(".strip")] : [];
   const isOpen = folds.every((fold) => fold.open);
   folds.forEach((fold) => (isOpen ? (fold.open = false) : fold.unfold()));
 }
@@ -96,6 +107,7 @@ addEventListener("keydown", (event) => {
   KEYS[event.key]();
 });
 addEventListener("hashchange", route);
+addEventListener("scrollend", followScroll);
 for (const kind of ["input", "focus"]) box.addEventListener(kind, () => search(box.value.trim()));
 main.addEventListener("pointerdown", () => (byId("results").hidden = true));
 inspector.addEventListener("click", (event) => event.target === inspector && inspector.close());
@@ -109,5 +121,5 @@ byId("theme").addEventListener("click", () => {
   const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   style.colorScheme = isDark ? "light" : "dark";
 });
-fill(byId("threads"), null, threadTree());
+fill(byId("tree"), null, threadTree());
 route();

@@ -23,9 +23,15 @@ turns.forEach((turn) => {
   turnsByLink.set(turn.link, turn);
 });
 
+for (const thread of threads.values()) {
+  const origin = thread.parent && threads.get(thread.parent)?.turns.findLast((turn) => turn.at < thread.turns[0].at);
+  if (origin) (origin.starts ??= []).push(thread);
+}
+
 for (const item of items) {
   item.text = texts[item.text] ?? "";
   item.command = texts[item.command];
+  item.patch = texts[item.patch];
   item.call = items[item.call];
   if (item.call) item.call.output ??= item;
 }
@@ -55,6 +61,19 @@ function largestIn(turn) {
   return newIn(turn).reduce((most, item) => ((item.tokens ?? 0) > (most?.tokens ?? 0) ? item : most), null);
 }
 
+/** What the user typed in a thread, each with the input of all the turns until the next. */
+function promptsIn(thread) {
+  const prompts = [];
+  for (const turn of thread.turns) {
+    const item = turn.adds.some(isPrompt) && newIn(turn).findLast(isPrompt);
+    if (item) prompts.push({ item, turn, turns: 0, input: 0 });
+    const last = prompts.at(-1);
+    if (last) Object.assign(last, { turns: last.turns + 1, input: last.input + turn.input });
+  }
+  return prompts;
+}
+
+const isPrompt = (item) => item.kind === "user";
 const growthOf = (turn) => (turn.input && turn.before?.input ? turn.input - turn.before.input : 0);
 
 /** The most notable thing about a turn, if there is one. */

@@ -1,6 +1,7 @@
 // The totals, the rankings and the thread tree: the figures of `mitmcodex usage`.
 
 const RANKINGS = { "tool output": "Commands", tools: "Tools", instructions: "Instructions" };
+const GROUPINGS = { thread: "Conversation", account: "Account", model: "Model", day: "Day" };
 
 function costOf(row) {
   if (row.cost != null) return dollars(row.cost);
@@ -67,7 +68,7 @@ function misses({ misses: worst, lost }) {
     value: brief(miss.lost),
     share: miss.lost / worst[0].lost,
     kind: ".lost",
-    note: turnName(turns[miss.index]) + (threads.size > 1 ? ` · ${threadName(turns[miss.index].thread)}` : ""),
+    note: turnName(turns[miss.index]) + (conversations[1] ? ` · ${threadName(turns[miss.index].thread)}` : ""),
   }));
   return card("Worst cache misses", total && h("span.faint.aside", null, `${brief(total)} tokens lost`), ranking(rows, "None: the cache served all that it could."));
 }
@@ -75,8 +76,10 @@ function misses({ misses: worst, lost }) {
 function totalsBy(key) {
   const name = (row) => (key === "thread" ? h("a", { href: (threads.get(row.key) ?? threads.get(row.threads[0].key)).link }, threadName(row)) : row.key);
   const cells = (row) => [name(row), whole(row.turns), whole(row.input), percent(row.hit_rate ?? 0), whole(row.output), costOf(row), quotaOf(row).join("\n")];
-  const heads = [key, "Turns", "In", "Cached", "Out", "At API prices", "Quota used"].map((text) => h("th", null, text));
-  const rows = data.by[key].map((row) => h("tr", null, cells(row).map((cell) => h("td", null, cell))));
+  const heads = [GROUPINGS[key], "Turns", "In", "Cache hits", "Out", "At API prices", "Quota used"].map((text) => h("th", null, text));
+  const line = (selector, row) => h(selector, null, cells(row).map((cell) => h("td", null, cell)));
+  const apart = (row) => (row.threads ?? []).filter((thread) => thread.key !== row.key).map((thread) => line("tr.apart", thread));
+  const rows = data.by[key].map((row) => [line("tr", row), apart(row)]);
   return h(".scrolls", { tabindex: 0 }, h("table.totals", null, h("tr", null, heads), rows));
 }
 
@@ -96,7 +99,7 @@ function overview() {
     tiles(overall),
     card("Context and cache, turn by turn", h("span.faint.aside", null, "Click a bar for its cause"), chart(inOrder.flatMap((thread) => thread.turns))),
     h(".pair", null, costliest(overall), misses(overall)),
-    card("Totals", switcher({ thread: "Conversation", account: "Account", model: "Model", day: "Day" }, totalsBy)),
+    card("Totals", switcher(GROUPINGS, totalsBy)),
     h("p.faint", null, "A thing is paid for in each turn that carries it. ~ marks an estimate. ", data.notes),
     only && [h("h2.break", null, "The conversation"), chat(only)],
   ];
@@ -127,4 +130,12 @@ function threadTree() {
   };
   const roots = [...(children.get(undefined) ?? []), ...threads.values()]; // the rest, should parents go in a circle
   return [h("a", { href: "#" }, h("span.name", null, "Overview")), h("h2", null, "Threads"), h("ul", null, roots.map(branch))];
+}
+
+/** A thread's prompts in order, or for the overview the costliest of all. */
+function outline(thread) {
+  const prompts = thread ? promptsIn(thread) : [...threads.values()].flatMap(promptsIn).sort((a, b) => b.input - a.input).slice(0, 7);
+  const line = ({ item, turn, turns: count, input }) =>
+    h("a", { href: turn.link }, h("span.name", null, itemName(item)), h("span.faint", null, `${counted(count, "turn")} · ${brief(input)}`));
+  return prompts[1] ? [h("h2", null, thread ? "Prompts" : "Costliest prompts"), paged(prompts, line)] : [];
 }

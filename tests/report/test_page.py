@@ -2,6 +2,7 @@
 
 import base64
 import os
+import shutil
 import webbrowser
 
 import pytest
@@ -50,6 +51,7 @@ def visit(tab, tmp_path):
 
 @pytest.fixture(scope="module")
 def session(tmp_path_factory):
+    """`SCREENSHOTS=docs/images pytest tests/report -k overview` remakes the picture, from a longer one."""
     need("Codex", find_codex())
     file = tmp_path_factory.mktemp("session") / "session.jsonl"
     with (
@@ -57,7 +59,9 @@ def session(tmp_path_factory):
         Proxy(backend, {"codex_record": file}) as proxy,
         Codex(proxy.base_url, backend, backend.account("me")) as codex,
     ):
-        long_session.hold(codex, backend, proxy, audits=12 if os.environ.get("SCREENSHOTS") else 0)
+        long_session.hold(codex, backend, proxy, audits=12 if os.environ.get("SCREENSHOTS") else 0, branches=False)
+        assert (codex.sockets, codex.retries) == (3, 0)  # the thread, its subagent and its rewind
+        shutil.copytree(codex.home / "sessions", file.with_name("rollouts"))
     return file
 
 
@@ -72,11 +76,12 @@ def click_bar(page, index, count):
 
 def test_the_overview_has_the_figures_of_usage_and_a_spike_leads_to_its_cause(visit, session):
     page, [total] = visit(session), figures(session)
-    keep_screenshot("report.png", page.screenshot())
+    keep_screenshot("report.png", page.screenshot(clip={"x": 0, "y": 0, "width": 1280, "height": 786}))
     for figure in (f"{total['input']:,}", f"{total['cached']:,}", f"${total['cost']:.2f}", "personal: "):
         assert figure in text(page, ".tiles")
     assert all(page.locator(f".plot .mark.{mark}").count() for mark in ("move", "compaction"))
-    assert text(page, "nav ul ul").count("subagent") == text(page, "nav ul ul").count("fork") == 1
+    assert text(page, "nav ul ul").startswith("currencies\nsubagent")
+    assert "currencies" in text(page, ".totals .apart")
 
     click_bar(page, 3, total["turns"])
     assert long_session.NOISY in text(page, ".current details[open] summary")
@@ -88,6 +93,24 @@ def test_the_overview_has_the_figures_of_usage_and_a_spike_leads_to_its_cause(vi
     assert "from personal to work" in text(page, ".current .notice")
     page.reload()
     assert "from personal to work" in text(page, ".current .notice")
+
+
+def test_codexs_own_rollouts_give_the_same_totals_and_chat(visit, session):
+    def seen(source):
+        page = visit(source)
+        return [page.locator(part).all_inner_texts() for part in (".tile:not(.quota)", ".message", "#outline")]
+
+    assert seen(session) == seen(session.with_name("rollouts"))
+
+
+def test_prompts_and_subagents_are_links(visit, session):
+    page = visit(session, link="#thread-1")
+    assert text(page, "#outline a").startswith("Why is the invoice total off by a cent?\n4 turns")
+    page.click("#outline a:has-text('Which order')")
+    assert text(page, ".current .user") == "Which order is the largest?"
+    page.click(".notice:has-text('A subagent starts here') a")
+    page.wait_for_selector("h1:text('currencies')")
+    assert page.locator(".message").all_inner_texts() == ["All 900 orders are in euros."]
 
 
 def test_the_keyboard_alone_finds_a_turn_and_shows_what_the_model_saw(visit, session):
@@ -176,6 +199,25 @@ def test_verdicts_findings_and_rewrites_show_in_their_turns(visit, tmp_path):
     assert (text(page, "dialog .removed"), text(page, "dialog .added")) == ("- second", "+ 2nd")
 
 
+def test_a_patch_is_coloured_and_a_rewrite_that_every_turn_gets_is_told_once(visit, tmp_path):
+    script = 'await tools.apply_patch("*** Begin Patch\\n*** Update File: a.py\\n-old\\n+new\\n*** End Patch")'
+    call = {"type": "custom_tool_call", "call_id": "c", "name": "exec", "input": script}
+    verdicts = [{"plugin": "leak-guard", "phase": "request", "action": "rewrite", "reason": "One key."}]
+    turns = turn(1, 10, output=[call], verdicts=verdicts), turn(2, 20, extends=1, verdicts=verdicts)
+    page = visit(recording(tmp_path / "r", *turns), link="#turn-1")
+    page.keyboard.press("e")
+    assert (text(page, ".call .removed"), text(page, ".call .added")) == ("-old", "+new")
+    assert page.locator(".notice:has-text('One key.')").count() == 1
+
+
+def test_a_viewer_that_blocks_scripts_still_gives_the_totals(tab, tmp_path):
+    run("report", recording(tmp_path / "r", turn(1, 1234)), "-o", tmp_path / "page.html")
+    with tab.context.browser.new_context(java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto((tmp_path / "page.html").as_uri())
+        assert "1,234 in" in text(page, "h1")
+
+
 def test_a_long_thread_is_small_is_drawn_in_stretches_and_its_spike_can_be_hit(visit, tmp_path):
     def numbered(n):
         tokens = 2000 + 10 * n + 9000 * (n >= 700)
@@ -187,6 +229,9 @@ def test_a_long_thread_is_small_is_drawn_in_stretches_and_its_spike_can_be_hit(v
     click_bar(page, 703, 1500)
     assert "ask 700" in text(page, ".current")
     assert page.locator(".turn").count() < 200
+    page.mouse.move(700, 500)
+    page.mouse.wheel(0, 1500)
+    page.wait_for_selector(".plot:not([aria-valuenow='701'])")  # the chart follows the reader
     page.click("text=Earlier turns")
     assert "ask 650" in text(page, ".turn")
     page.fill("#search", "ask 1499")

@@ -1,5 +1,6 @@
 """An afternoon's work for real Codex, with a scripted model: tools, a picture, a subagent, a rewind and a fork."""
 
+import calendar
 import json
 import struct
 import zlib
@@ -28,8 +29,8 @@ return sum(round(price * count, 2) for price, count in lines)
 - The test expects one rounding, at the end."""
 
 
-def hold(codex, backend, proxy, audits=0):
-    """Returns the main thread's id. Each audit adds a prompt and four turns."""
+def hold(codex, backend, proxy, audits=0, branches=True):
+    """Each audit adds a prompt and four turns. Without `branches` it ends before the change of model and the fork."""
     personal = backend.account("personal", used_percent=71)
     accounts = {"personal": personal, "work": backend.account("work", used_percent=12)}
     proxy.add_account(personal, priority=1)
@@ -52,7 +53,8 @@ def hold(codex, backend, proxy, audits=0):
         for n in numbers:
             rows = f"sed -n {n * 60 + 1},{n * 60 + 40 + n * 37 % 90}p orders.csv"
             steps = rows, f"grep -n ',{n % 9 + 1},' orders.csv | head -40", "cat invoice.py"
-            ask(f"Check batch {n + 1} of the orders", *steps, answer=f"Batch {n + 1} adds up to the cent.")
+            month = calendar.month_name[n % 12 + 1]
+            ask(f"Check {month}'s orders", *steps, answer=f"{month} adds up to the cent.")
 
     backend.respond = respond
     ask("Why is the invoice total off by a cent?", "ls", "cat invoice.py", NOISY, answer=DIAGNOSIS)
@@ -74,12 +76,11 @@ def hold(codex, backend, proxy, audits=0):
     codex.call("thread/revert", threadId=codex.thread, beforeTurnId=last)
     ask("Which order is the largest?", "sort -t, -k2 -n orders.csv | tail -300", answer="Order 1,331.")
     audit(range(audits * 2 // 3, audits))
-    ask("Write the commit message", answer="Round an invoice once, at the end", model="gpt-5.5")
-    thread = codex.thread
-    codex.thread = codex.call("thread/fork", threadId=thread)["thread"]["id"]
-    ask("What if we used Decimal?", answer="Then no rounding error could arise.")
+    if branches:
+        ask("Write the commit message", answer="Round an invoice once, at the end", model="gpt-5.5")
+        codex.thread = codex.call("thread/fork", threadId=codex.thread)["thread"]["id"]
+        ask("What if we used Decimal?", answer="Then no rounding error could arise.")
     codex.stop()
-    return thread
 
 
 def _call(name, **arguments):

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -6,6 +7,7 @@ from datetime import UTC, datetime
 
 import genai_prices
 import pytest
+from rich.console import Console
 
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.testing import FakeBackend, Reply
@@ -162,6 +164,12 @@ def test_the_plain_answer_names_the_costliest_conversations(history):
     listed = run("usage", "--top", 2).stdout.partition("Conversations: 3\n")[2].partition("\n\n")[0].splitlines()
     assert [line.split()[:4] for line in listed[1:]] == [["13,200", "100%", "45%", "5"], ["50", "0%", "0%", "1"]]
     assert listed[1].endswith("Fix it")
+
+
+def test_a_narrow_terminal_cuts_no_number(history, monkeypatch):
+    monkeypatch.setattr("mitmcodex.cli.output.console", lambda: Console(width=80))
+    table = run("usage", "--by", "thread").stdout
+    assert re.search(r"\ntotal +7 +13,257 +6,000 +45% +70 +\$0.04 \+ unknown\n +a: 7% of 5h", table), table
 
 
 def test_a_model_without_a_price_is_unknown_and_not_free(history):

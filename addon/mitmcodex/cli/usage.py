@@ -1,6 +1,7 @@
 """`mitmcodex usage`."""
 
 import gc
+import textwrap
 from collections import deque
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -19,6 +20,8 @@ from mitmcodex.usage.totals import KEYS, Row, Totals, quota_texts
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 """Nearly all that a turn leaves behind stays, and collecting at Python's own pace takes a tenth of the time."""
+_WIDE, _FIGURES = 140, 52
+"""Columns: of a terminal that has room for the whole table, and of the figures in a narrower one."""
 _HEADINGS = {TOOL_OUTPUT: "Tool output, by command", TOOLS: "Tool definitions", INSTRUCTIONS: "Instructions"}
 
 
@@ -61,15 +64,29 @@ def _place(entry: Entry) -> Row:
 
 
 def _print_totals(by: str | None, rows: Sequence[Row], overall: Row) -> None:
-    table = output.table(by or "", "turns", "in", "cached", "hit rate", "out", "at API prices", "quota used")
+    """A narrow terminal gets the quota under each name, so that no number is cut."""
+    console = output.console()
+    is_wide, room = console.width >= _WIDE, max(12, console.width - _FIGURES)
+    ending = ("hit rate", "out", "at API prices", "quota used") if is_wide else ("hit\nrate", "out", "at API\nprices")
+    table = output.table(by or "", "turns", "in", "cached", *ending)
+    table.padding = 0, int(is_wide), 0, 1
     for column in table.columns[1:7]:
-        column.justify, column.min_width = "right", 5
+        column.justify, column.no_wrap = "right", True
+
+    def add(name: str, row: Row, style: str = "") -> None:
+        *cells, quota = _cells(row)
+        if is_wide:
+            table.add_row(name, *cells, quota or "-", style=style)
+        else:
+            name = name if len(name) <= room else f"{name[: room - 3]}..."
+            table.add_row(f"{name}\n{textwrap.indent(quota, '    ')}".rstrip(), *cells, style=style)
+
     for row in rows:
-        table.add_row(_thread(row) if by == "thread" else one_line(row["key"], 60), *_cells(row))
+        add(_thread(row) if by == "thread" else one_line(row["key"], 60), row)
         for thread in row["threads"] if [each["key"] for each in row.get("threads", [row])] != [row["key"]] else []:
-            table.add_row(f"  {_thread(thread, is_apart=True)}", *_cells(thread), style="dim")
-    table.add_row("total", *_cells(overall), style="bold")
-    output.console().print(table)
+            add(f"  {_thread(thread, is_apart=True)}", thread, "dim")
+    add("total", overall, "bold")
+    console.print(table)
     if overall["unpriced_models"]:
         click.echo(f"No price is known for {one_line(', '.join(overall['unpriced_models']))}.")
 
@@ -86,7 +103,7 @@ def _cells(row: Row) -> Iterable[str]:
     quota = (one_line(f"{account}: {rises}".removeprefix(f"{UNKNOWN}: ")) for account, rises in quota_texts(row))
     rate = "-" if row["hit_rate"] is None else f"{row['hit_rate']:.0%}"
     counts = [f"{row[key]:,}" for key in ("turns", "input", "cached", "output")]
-    return *counts[:3], rate, counts[3], cost, "\n".join(quota) or "-"
+    return *counts[:3], rate, counts[3], cost, "\n".join(quota)
 
 
 def _print_conversations(rows: Sequence[Row], overall: Row, top: int) -> None:

@@ -125,7 +125,7 @@ class TokenEstimator:
 
 
 def kept_items(before: Items, after: Items) -> int:
-    """How many first items say the same. On a new socket Codex sends the model's items back in a spelling of its own."""
+    """How many first items say the same. On a new socket Codex sends the model's items back in its own spelling."""
     if after[: len(before)] == before:
         return len(before)
     pairs = enumerate(zip(before, after, strict=False))

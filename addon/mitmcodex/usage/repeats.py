@@ -3,10 +3,14 @@
 Its id alone will not do. Older rollouts have none, and a scrubbed capture or a mock numbers them from 1.
 """
 
+from operator import attrgetter
+
 import attrs
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.usage.entry import Entry
+
+_COUNTS = attrgetter("input", "cached", "output", "reasoning")
 
 
 @attrs.define(repr=False)
@@ -21,7 +25,7 @@ class Repeats:
 
     def has(self, turn: CapturedTurn, entry: Entry) -> bool:
         """Whether an earlier turn was the same response. This one is remembered."""
-        response_id, counts = turn.meta.response_id, (entry.thread, entry.usage)
+        response_id, counts = turn.meta.response_id, (entry.thread, entry.usage and _COUNTS(entry.usage))
         copy = (*counts, entry.at, entry.number, response_id)
         found = bool(entry.at) and copy in self._copies
         self._copies.add(copy)

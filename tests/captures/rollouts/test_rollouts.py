@@ -9,6 +9,7 @@ from tests.usage import long_session
 from tests.usage.written import counts, figures, recording, run, said, turn
 
 
+@pytest.mark.parametrize("real_codex", ["newest-codex"], indirect=True)  # the report's tests read the other's rollouts
 def test_the_rollouts_that_codex_wrote_agree_with_the_capture(backend, start_proxy, start_codex, tmp_path):
     capture = tmp_path / "run.jsonl"
     proxy = start_proxy(codex_record=capture)

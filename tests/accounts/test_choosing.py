@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.choosing import back_at, choose
-from mitmcodex.accounts.limits import ACCESS, AccountState, Cooldown
 from mitmcodex.accounts.login import Login
+from mitmcodex.accounts.quota.limits import ACCESS, AccountState, Cooldown
 from mitmcodex.protocol.quota import Credits, Quota, Window
 
 NOW = 1000

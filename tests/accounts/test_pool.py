@@ -132,7 +132,7 @@ def test_without_a_usage_endpoint_the_request_itself_is_the_recheck(enrol, clien
 
 
 def test_a_benched_account_is_rechecked_in_the_background(start_proxy, connect, backend, tmp_path):
-    eager = "from mitmcodex.accounts import quota_tracker\nquota_tracker.RECHECK_INTERVAL = 0.2"
+    eager = "from mitmcodex.accounts.quota import tracker\ntracker.RECHECK_INTERVAL = 0.2"
     proxy = start_proxy(*write_addon(tmp_path, eager))
     proxy.add_account(a := backend.account("a", turns_left=1), priority=1)
     proxy.add_account(backend.account("b"))
@@ -380,7 +380,7 @@ def test_a_siblings_refusal_neither_benches_the_account_nor_refreshes_it_again_a
 
 
 def test_a_late_answer_does_not_undo_a_move(start_proxy, connect, backend, tmp_path):
-    eager = "from mitmcodex.accounts import conversation\nconversation._PIN_TOUCH_INTERVAL = 0"
+    eager = "from mitmcodex.accounts.serving import conversation\nconversation._PIN_TOUCH_INTERVAL = 0"
     proxy = start_proxy(*write_addon(tmp_path, eager))
     proxy.add_account(backend.account("a", turns_left=2), priority=1)
     proxy.add_account(backend.account("b"))

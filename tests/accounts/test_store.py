@@ -5,8 +5,8 @@ import sqlite3
 import pytest
 
 from mitmcodex.accounts.account import Account, Pin
-from mitmcodex.accounts.limits import Cooldown
 from mitmcodex.accounts.login import Login
+from mitmcodex.accounts.quota.limits import Cooldown
 from mitmcodex.accounts.store import PIN_LIFETIME, Store, StoreError
 from mitmcodex.protocol.quota import Window
 from mitmcodex.testing import FakeAccount

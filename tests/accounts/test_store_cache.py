@@ -4,8 +4,8 @@ import sqlite3
 from msgspec.structs import replace
 
 from mitmcodex.accounts.account import Account
-from mitmcodex.accounts.limits import AccountState
 from mitmcodex.accounts.login import Login
+from mitmcodex.accounts.quota.limits import AccountState
 from mitmcodex.accounts.store import Store
 from mitmcodex.accounts.store_cache import StoreCache
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import attrs
 
-from mitmcodex.accounts.limits import CREDITS, AccountState, Cooldown
 from mitmcodex.accounts.login import Login
+from mitmcodex.accounts.quota.limits import CREDITS, AccountState, Cooldown
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.quota import Window
 

@@ -4,7 +4,7 @@ import sqlite3
 
 import msgspec
 
-from mitmcodex.accounts.limits import ACCESS, AccountState, Cooldown
+from mitmcodex.accounts.quota.limits import ACCESS, AccountState, Cooldown
 from mitmcodex.protocol.quota import GENERAL, Quota
 
 

@@ -8,18 +8,19 @@ from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
-from mitmcodex.accounts import choosing, refusals, status
+from mitmcodex.accounts import choosing, status
 from mitmcodex.accounts.account import Account
-from mitmcodex.accounts.conversation import Conversation, model_of, session_of
-from mitmcodex.accounts.failover import MAX_BREAKS, Failover
-from mitmcodex.accounts.origins import Origins
-from mitmcodex.accounts.payers import Payers
-from mitmcodex.accounts.quota_tracker import QuotaTracker
+from mitmcodex.accounts.quota import refusals
+from mitmcodex.accounts.quota.refusals import Kind
+from mitmcodex.accounts.quota.tracker import QuotaTracker
 from mitmcodex.accounts.refresh import Refresher
-from mitmcodex.accounts.refusals import Kind
 from mitmcodex.accounts.retry import once, with_retries
 from mitmcodex.accounts.scope import Scope
-from mitmcodex.accounts.siblings import SiblingCall
+from mitmcodex.accounts.serving.conversation import Conversation, model_of, session_of
+from mitmcodex.accounts.serving.failover import MAX_BREAKS, Failover
+from mitmcodex.accounts.serving.origins import Origins
+from mitmcodex.accounts.serving.payers import Payers
+from mitmcodex.accounts.serving.siblings import SiblingCall
 from mitmcodex.accounts.store import StoreError, no_such_account
 from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.accounts.tokens import Tokens

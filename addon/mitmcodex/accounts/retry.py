@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 
-from mitmcodex.accounts import refusals
+from mitmcodex.accounts.quota import refusals
 from mitmcodex.conversation.turn import Attempt, Turn
 from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.interfaces import Send

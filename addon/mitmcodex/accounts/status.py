@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from mitmcodex.accounts import choosing, refusals
+from mitmcodex.accounts import choosing
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.choosing import Availability
-from mitmcodex.accounts.limits import ACCESS, CREDITS, Limit
+from mitmcodex.accounts.quota import refusals
+from mitmcodex.accounts.quota.limits import ACCESS, CREDITS, Limit
 from mitmcodex.accounts.scope import Scope
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.errors import Failure

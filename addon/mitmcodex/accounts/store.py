@@ -13,8 +13,8 @@ import platformdirs
 
 from mitmcodex.accounts import migration
 from mitmcodex.accounts.account import Account, Pin
-from mitmcodex.accounts.limits import AccountState
 from mitmcodex.accounts.login import Login
+from mitmcodex.accounts.quota.limits import AccountState
 
 VERSION = 2
 PIN_LIFETIME = 7 * 24 * 3600

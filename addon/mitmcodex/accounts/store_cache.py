@@ -10,8 +10,8 @@ import attrs
 from cachetools import LRUCache
 
 from mitmcodex.accounts.account import Account, Pin
-from mitmcodex.accounts.limits import AccountState
 from mitmcodex.accounts.login import Login
+from mitmcodex.accounts.quota.limits import AccountState
 from mitmcodex.accounts.store import PIN_LIFETIME, Store, StoreBusy, StoreError, lost
 
 logger = logging.getLogger(__name__)

@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import attrs
 
-from mitmcodex.accounts import refusals, retry
+from mitmcodex.accounts import retry
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
+from mitmcodex.accounts.quota import refusals
 from mitmcodex.accounts.refresh import DeadLogin, Refresher, RefreshFailed, TokenServerBusy, TokenServerUnreachable
 from mitmcodex.pipeline.answer import Download
 from mitmcodex.pipeline.interfaces import Send

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mitmcodex.accounts.refusals import Kind, kind_of
+from mitmcodex.accounts.quota.refusals import Kind, kind_of
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.events import Event
 from mitmcodex.testing import Reply

@@ -8,7 +8,7 @@ import email.utils
 import enum
 import re
 
-from mitmcodex.accounts.limits import Cooldown
+from mitmcodex.accounts.quota.limits import Cooldown
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.quota import number

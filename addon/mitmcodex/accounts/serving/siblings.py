@@ -7,10 +7,10 @@ import attrs
 
 from mitmcodex.accounts import choosing, status
 from mitmcodex.accounts.account import Account
-from mitmcodex.accounts.origins import Origins
-from mitmcodex.accounts.quota_tracker import QuotaTracker
+from mitmcodex.accounts.quota.tracker import QuotaTracker
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
 from mitmcodex.accounts.retry import once
+from mitmcodex.accounts.serving.origins import Origins
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.pipeline.answer import Download

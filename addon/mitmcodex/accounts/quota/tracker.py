@@ -7,12 +7,13 @@ from collections.abc import Iterable
 import attrs
 from msgspec.structs import replace
 
-from mitmcodex.accounts import choosing, refusals
+from mitmcodex.accounts import choosing
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.choosing import Availability
-from mitmcodex.accounts.limits import ACCESS, AccountState
+from mitmcodex.accounts.quota import refusals
+from mitmcodex.accounts.quota.limits import ACCESS, AccountState
+from mitmcodex.accounts.quota.refusals import Kind
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
-from mitmcodex.accounts.refusals import Kind
 from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.pipeline.answer import Download

@@ -13,16 +13,17 @@ from collections.abc import AsyncGenerator, Callable, Iterable
 
 import attrs
 
-from mitmcodex.accounts import choosing, refusals, status
+from mitmcodex.accounts import choosing, status
 from mitmcodex.accounts.account import Account, Pin
 from mitmcodex.accounts.choosing import Availability
-from mitmcodex.accounts.conversation import Conversation
-from mitmcodex.accounts.origins import Origins, without_reasoning
-from mitmcodex.accounts.payers import Payers
-from mitmcodex.accounts.quota_tracker import RECHECK_INTERVAL, Check, QuotaTracker
+from mitmcodex.accounts.quota import refusals
+from mitmcodex.accounts.quota.refusals import Kind
+from mitmcodex.accounts.quota.tracker import RECHECK_INTERVAL, Check, QuotaTracker
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
-from mitmcodex.accounts.refusals import Kind
 from mitmcodex.accounts.retry import with_retries
+from mitmcodex.accounts.serving.conversation import Conversation
+from mitmcodex.accounts.serving.origins import Origins, without_reasoning
+from mitmcodex.accounts.serving.payers import Payers
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Attempt, Turn
 from mitmcodex.pipeline.answer import Answer, Download

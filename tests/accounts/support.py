@@ -18,3 +18,8 @@ def command(*arguments, status=0):
 def call(proxy, login, route, body=None, headers=None):
     method, url = "GET" if body is None else "POST", f"{proxy.url}/backend-api/{route}"
     return httpx.request(method, url, json=body, headers=login.headers | (headers or {}), timeout=20)
+
+
+def kill(proxy):
+    proxy.process.kill()
+    proxy.process.wait()

@@ -21,6 +21,13 @@ def test_routing_and_the_oauth_client_are_the_serving_accounts(enrol, proxy, con
     assert not any({"x-openai-fedramp", "x-oai-attestation"} & turn.headers.keys() for turn in backend.turns)
 
 
+def test_routing_is_learned_though_codex_has_just_asked_for_usage(enrol, proxy, client, backend, me):
+    enrol("a", plan="enterprise", routing="us_cr")
+    call(proxy, me, "wham/usage")
+    client.ask("hi")
+    assert backend.turns[0].headers.get(ROUTING) == "us_cr"
+
+
 def test_a_conversations_routes_go_to_its_account(enrol, proxy, connect, backend, me):
     a = enrol("a")
     connect(proxy, thread="A").ask("hi")

@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from mitmcodex.testing import Reply, ScriptedClient
-from tests.accounts.support import tries
-from tests.support import announcer, eventually, mitmcodex, write_addon
+from tests.accounts.support import command, kill, tries
+from tests.support import announcer, eventually, write_addon
 
 user = ScriptedClient.user
 TRANSPORTS = pytest.mark.parametrize("transport", ["socket", "post"])
@@ -128,7 +128,7 @@ def test_without_a_usage_endpoint_the_request_itself_is_the_recheck(enrol, clien
     a.used_percent = 5
     assert client.ask("hi").error is None
     assert tries(backend) == [("a", 429), ("a", 429), ("a", 200)]
-    assert json.loads(mitmcodex("accounts", "list", "--json").stdout)[0]["state"] == "ready"
+    assert json.loads(command("list", "--json"))[0]["state"] == "ready"
 
 
 def test_a_benched_account_is_rechecked_in_the_background(start_proxy, connect, backend, tmp_path):
@@ -169,7 +169,7 @@ def test_a_conversation_keeps_its_account_across_reconnects_and_kill_9(enrol, pr
     enrol("better", priority=9)
     client.close()
     client.ask("two")
-    proxy.process.kill()
+    kill(proxy)
     again = start_proxy()
     connect(again, thread="mine").post([user("three")])
     httpx.post(f"{again.base_url}/alpha/search", json={"input": "q"}, headers={"session-id": "mine"})
@@ -186,12 +186,12 @@ def test_a_ceiling_keeps_a_reserve_and_money_needs_leave(enrol, client, backend)
     reserve.used_percent = 80
     client.ask("this one learns of it")
     assert client.ask("hi").error["type"] == "usage_limit_reached"
-    assert mitmcodex("accounts", "set", "key", "--allow-paid").returncode == 0
+    command("set", "key", "--allow-paid")
     client.ask("hi", client_metadata={"guardian_credits_requested": "true", "kept": "1"})
     assert (backend.turns[-1].path, backend.turns[-1].body["client_metadata"]) == ("/v1/responses", {"kept": "1"})
     assert not {"x-codex-routing-hint", "chatgpt-account-id"} & backend.turns[-1].headers.keys()
-    mitmcodex("accounts", "disable", "key")
-    mitmcodex("accounts", "set", "credits", "--allow-paid")
+    command("disable", "key")
+    command("set", "credits", "--allow-paid")
     client.ask("hi")
     assert [turn.account for turn in backend.turns] == ["reserve", "reserve", "key", "credits"]
 
@@ -228,7 +228,7 @@ def test_foreign_reasoning_goes_intact_until_refused_and_that_is_remembered(
     backend.binds_seals = True
     assert client.ask("three").error is None
     assert seals() == ["sealed-by-b-2"]
-    proxy.process.kill()
+    kill(proxy)
     connect(start_proxy(), thread="mine").create([*history, user("four")])
     assert seals() == ["sealed-by-b-2"]
     assert [status for _, status in tries(backend)] == [200, 429, 200, 400, 200, 200]
@@ -285,7 +285,7 @@ def test_changes_reach_a_running_proxy(enrol, client, backend):
         ["remove", "a"],
         ["remove", "b"],
     ):
-        assert mitmcodex("accounts", *change).returncode == 0
+        command(*change)
         if error := client.ask("hi").error:
             assert (error["code"], "mitmcodex accounts enable b" in error["message"]) == ("invalid_prompt", True)
     assert [turn.account for turn in backend.turns] == ["a", "b", "a", "me"]
@@ -361,7 +361,7 @@ def test_a_conversation_that_must_move_waits_for_the_check_too(enrol, client, ba
     enrol("a")
     client.ask("hi")
     enrol("credits", used_percent=100, has_credits=True)
-    mitmcodex("accounts", "disable", "a")
+    command("disable", "a")
     check = backend.hold("/backend-api/wham/usage")
     client.start([user("hi")])
     assert check.paused.wait(20)
@@ -375,7 +375,7 @@ def test_a_siblings_refusal_neither_benches_the_account_nor_refreshes_it_again_a
     backend.routes["/backend-api/codex/alpha/search"] = lambda request: Reply.error(401, "Missing scopes.")
     for route in ("images/edits", *["alpha/search"] * 3):
         assert httpx.post(f"{proxy.base_url}/{route}", json={"model": "gpt-5.5"}).status_code >= 400
-    listed = json.loads(mitmcodex("accounts", "list", "--json").stdout)[0]
+    listed = json.loads(command("list", "--json"))[0]
     assert (listed["state"], listed["benched_models"], a.refreshes) == ("ready", ["codex/images/edits"], 1)
 
 

@@ -13,8 +13,8 @@ import pytest
 
 from mitmcodex.accounts.store import Store
 from mitmcodex.testing import Reply, ScriptedClient
-from tests.accounts.support import command, tries
-from tests.support import announcer, eventually, mitmcodex
+from tests.accounts.support import command, kill, tries
+from tests.support import announcer, eventually
 
 user = ScriptedClient.user
 
@@ -80,10 +80,10 @@ def test_a_dead_login_is_benched_with_the_command_that_mends_it(proxy, client, b
         assert "mitmcodex accounts login a" in refused["error"]["message"]
         assert "mitmcodex accounts add key" in refused["error"]["message"]
     assert [request.path for request in backend.requests].count("/oauth/token") == 1
-    assert "mitmcodex accounts login a" in mitmcodex("accounts", "list").stdout
+    assert "mitmcodex accounts login a" in command("list")
     a.revoked = False
     a.issue_tokens()
-    assert mitmcodex("accounts", "add", "a", "--from", a.write_auth(tmp_path / "auth.json")).returncode == 0
+    command("add", "a", "--from", a.write_auth(tmp_path / "auth.json"))
     assert client.ask("hi").error is None
 
 
@@ -120,6 +120,16 @@ def test_a_session_or_account_that_has_ended_is_dead(enrol, client, backend):
         assert client.ask("hi").error["message"].count("needs a new login") == len(backend.requests) == 5
 
 
+def test_an_unknown_refusal_to_refresh_pays_nothing_and_a_known_one_is_read_however_wrapped(enrol, client, backend):
+    enrol("a", token_lifetime=-1)
+    enrol("key", api_key=True, allow_paid=True)
+    backend.routes["/oauth/token"] = lambda request: Reply.error(400, code="never_seen_before")
+    assert ("answered 400" in client.ask("hi").error["message"], backend.turns) == (True, [])
+    backend.routes["/oauth/token"] = lambda request: Reply(status=400, body={"detail": {"code": "account_deleted"}})
+    assert (client.ask("hi").error, tries(backend)) == (None, [("key", 200)])
+    assert "a needs a new login (account_deleted)" in command("list")
+
+
 def test_a_token_servers_fault_costs_money_only_while_it_lasts(enrol, proxy, start_proxy, connect, backend):
     a = enrol("a")
     enrol("key", api_key=True, allow_paid=True)
@@ -131,7 +141,7 @@ def test_a_token_servers_fault_costs_money_only_while_it_lasts(enrol, proxy, sta
     a.expire()
     backend.routes["/oauth/token"] = lambda request: Reply(status=503)
     client.ask("a lasting one is not")
-    proxy.process.kill()
+    kill(proxy)
     backend.routes.clear()
     connect(start_proxy(), thread="mine").ask("back")
     assert [name for name, status in tries(backend) if status == 200] == ["a", "a", "key", "a"]
@@ -178,7 +188,7 @@ def test_a_store_that_is_lost_never_passes_for_an_empty_pool(enrol, proxy, start
 def test_remove_leaves_no_token_on_disk_while_a_proxy_runs(proxy, client, backend):
     proxy.add_account(account := backend.account("a", token_lifetime=-1))
     client.ask("hi")
-    mitmcodex("accounts", "remove", "a")
+    command("remove", "a")
     on_disk = b"".join(path.read_bytes() for path in proxy.home.iterdir())
     assert not any(secret.encode() in on_disk for secret in account.issued)
 
@@ -193,15 +203,16 @@ def test_a_locked_store_loses_no_login_and_holds_up_no_turn(start_proxy, connect
         account.expire()
         assert client.ask("two").error is None
         assert {path.stat().st_mode & 0o777 for path in proxy.home.iterdir()} == {0o600}
-        proxy.process.kill()
+        kill(proxy)
     assert connect(start_proxy()).ask("three").error is None
     assert (account.refreshes, stored(proxy)["a"].login.refresh_token) == (2, account.refresh_token)
 
 
-def test_a_full_disk_spends_no_refresh_token(proxy, client, backend):
+def test_a_full_disk_spends_no_refresh_token(start_proxy, connect, backend):
     resource = pytest.importorskip("resource")
     if not hasattr(resource, "prlimit"):
         pytest.skip("prlimit is Linux's")
+    client = connect(proxy := start_proxy())  # its own, with a short log
     proxy.add_account(account := backend.account("a"))
     client.ask("one")
     resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (8192, -1))  # room for the log alone
@@ -238,8 +249,7 @@ def test_after_kill_9_at_a_seeded_point_the_store_has_every_token_that_was_used(
     for _ in range(last_turn + 1):
         client.start([user("hi")], previous_response_id=None)
     eventually(lambda: stops and stops[0].paused.is_set())
-    proxy.process.kill()
-    proxy.process.wait()
+    kill(proxy)
     assert account.refreshes == last_turn - 1 + seed % 2
     assert stored(proxy)["a"].login.bearer == backend.turns[-1].headers["authorization"].split()[1]
-    assert json.loads(mitmcodex("accounts", "list", "--json").stdout)[0]["state"] == "ready"
+    assert json.loads(command("list", "--json"))[0]["state"] == "ready"

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import sys
 
 import httpx
@@ -9,10 +10,11 @@ import pytest
 
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
+from mitmcodex.accounts.scope import Scope
 from mitmcodex.accounts.store import Store, default_path
 from mitmcodex.testing import FakeAccount, ProxyError, ScriptedClient
-from tests.accounts.support import call, command, tries
-from tests.support import mitmcodex
+from tests.accounts.support import call, command, kill, tries
+from tests.support import mitmcodex, program
 
 user = ScriptedClient.user
 ASK_TWICE = """
@@ -109,7 +111,7 @@ def test_what_belongs_to_a_conversation_follows_its_folder(enrol, proxy, start_p
     assert served([], headers={"x-codex-turn-metadata": json.dumps({"workspaces": {str(work): {}}})}) == "work"
     assert "own login is not used" in call(proxy, me, "codex/realtime/calls", {}).text
     assert "no account may serve" in served([working_in(work), working_in(client_folder)])
-    proxy.process.kill()
+    kill(proxy)
     again = start_proxy()
     for key in ("forked_from_thread_id", "parent_thread_id"):
         assert served([], again, headers={"x-codex-turn-metadata": json.dumps({key: "W"})}) == "work"
@@ -140,3 +142,38 @@ def test_explain_says_who_would_serve_and_why_not_the_others(folders):
     assert json.loads(command("list", "--json"))[3]["folders"] == [str(work), str(outside)]
     command("set", "work", "--no-folders")
     assert command("explain", "--folder", inside).startswith("first would serve")
+
+
+def test_a_binding_holds_in_a_linked_worktree_and_after_a_move_behind_a_link(folders, tmp_path):
+    work, inside, outside = folders
+    add(FakeAccount("personal"))
+    add(FakeAccount("work"), folders=(str(work),))
+    git = [program("git"), "-C", inside, "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    for step in (["init"], ["commit", "--allow-empty", "--no-gpg-sign", "-m", "a"], ["worktree", "add", outside / "t"]):
+        subprocess.run([*git, *step], check=True, capture_output=True)
+    (outside / "t" / "src").mkdir()
+    assert command("explain", "--folder", outside / "t" / "src").startswith("work would serve")
+    assert command("explain", "--folder", outside).startswith("personal would serve")
+    moved = work.rename(tmp_path / "bigger disk")
+    assert f"only in {work} (missing)" in command("enable", "work")
+    work.symlink_to(moved)
+    assert command("explain", "--folder", moved / "client").startswith("work would serve")
+    assert "it is empty" in command("set", "work", "--folder", "", status=2)
+    assert f"No account is bound to {work} now" in command("remove", "work")
+
+
+def test_a_folder_that_is_no_absolute_path_is_not_looked_for_below_the_proxys(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bound = Account("work", Login.of_api_key("key"), folders=(str(tmp_path),))
+    assert Scope(folders=frozenset({"elsewhere"})).admitted([bound]) == []
+
+
+def test_before_a_folder_is_known_a_bound_account_is_shown_only_as_a_last_resort(enrol, proxy, backend, me, tmp_path):
+    personal = enrol("personal")
+    enrol("work", priority=1)
+    command("set", "work", "--folder", tmp_path)
+    for route in ("codex/models", "wham/usage"):
+        call(proxy, me, route)
+    assert [request.account for request in backend.requests] == ["personal"] * 2
+    personal.used_percent = 100
+    assert call(proxy, me, "wham/usage").json()["rate_limit"]["allowed"] is True

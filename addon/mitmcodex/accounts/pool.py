@@ -131,7 +131,7 @@ class Pool:
                     self._origins.note(state, name)
         with _stopping_without_store():
             if (failure := turn.failure) and self._stopped_midway(turn, name, failure):
-                # Output has reached the client, so only its own retry can move the turn, and a 502 gets one.
+                # The response has reached the client, so only its own retry can move the turn, and a 502 gets one.
                 turn.fail(errors.bad_gateway(f"{name} stopped in mid-response ({failure.code})."))
 
     def _is_in_use(self) -> bool:
@@ -167,15 +167,20 @@ class Pool:
         """Codex looks up models and usage before any turn has named a folder, and those calls say nothing of one."""
         conversation, known = self._conversation(turn, self.store.known()), self.store.known()
         scope, pin = self._scope(conversation), conversation.pin()
-        if turn.sent.route.owner is not Owner.CONVERSATION and not (conversation.folders and scope.admitted(known)):
-            accounts = self._named
-        else:
+        if turn.sent.route.owner is Owner.CONVERSATION or (conversation.folders and scope.admitted(known)):
             accounts = self._admitted(scope)
+        else:
+            accounts = self._unbound_first if turn.sent.route.owner is Owner.NEXT else self._named
         pinned = pin.account if pin else None
         return await SiblingCall(self._tokens, self.quota, self._origins, accounts, pinned, turn, send).run()
 
     def _named(self) -> list[Account]:
         return [account for account in self.store.known() if not self._only or account.name in self._only]
+
+    def _unbound_first(self) -> list[Account]:
+        """Bound accounts count once no other has room, or Codex would block input in their folders."""
+        unbound = [account for account in self._named() if not account.folders]
+        return unbound if choosing.next_up(unbound, time.time()) else self._named()
 
     def _count_breaks(self, turn: Turn, name: str) -> None:
         """A broken request may have been billed, so it is Codex that sends it again."""
@@ -188,13 +193,26 @@ class Pool:
             self.quota.cool_down(name, model_of(turn), failure)
 
     def _stopped_midway(self, turn: Turn, name: str, failure: Failure) -> bool:
-        kind = refusals.kind_of(failure)
-        if kind not in (Kind.LIMIT, Kind.PLAN, Kind.MODEL):
-            return kind is not Kind.REQUEST and failure.status == 401
-        self.quota.cool_down(name, model_of(turn), failure)
+        """Whether the client's retry would fare better."""
+        kind, model = refusals.kind_of(failure), model_of(turn)
+        if kind in (Kind.LIMIT, Kind.PLAN, Kind.MODEL):
+            self.quota.cool_down(name, model, failure)
+            return choosing.next_up(self._peers(turn, name), time.time(), model) is not None
+        if kind is not Kind.REQUEST and failure.status == 401:
+            return True
+        has_output = any(event.type not in events.OPENING | events.TERMINAL for event in turn.reply.received)
+        if has_output or kind not in (Kind.FAULT, Kind.UNKNOWN):
+            return False
+        # It came too late to be held back. The last account to refuse is not doubted, and its words reach the client.
+        states = (choosing.availability_of(peer, time.time(), model) for peer in self._peers(turn, name))
+        if moves := choosing.Availability.READY in states:
+            self._breaks[name] = MAX_BREAKS
+            self.quota.cool_down(name, model, failure)
+        return moves
+
+    def _peers(self, turn: Turn, name: str) -> list[Account]:
         accounts = self.store.accounts()
-        others = self._scope(self._conversation(turn, accounts)).admitted(accounts)
-        return choosing.next_up(others, time.time(), model_of(turn)) is not None
+        return [a for a in self._scope(self._conversation(turn, accounts)).admitted(accounts) if a.name != name]
 
 
 @attrs.frozen

@@ -18,7 +18,8 @@ import httpx
 
 from mitmcodex.accounts.login import Login, digest
 from mitmcodex.accounts.store import Store, StoreBusy, StoreError
-from mitmcodex.protocol.jsontext import as_object, as_text, peek
+from mitmcodex.protocol import errors
+from mitmcodex.protocol.jsontext import as_text, peek
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +39,10 @@ class DeadLogin(Exception):
 
 class RefreshFailed(Exception):
     """A passing failure. The refresh token is still good."""
+
+
+class RefreshRefused(RefreshFailed):
+    """The token server said no, for a reason that is not known."""
 
 
 class TokenServerBusy(RefreshFailed):
@@ -143,10 +148,9 @@ class Refresher:
         reply = peek(response.content)
         if response.is_success and (reply.get("access_token") or reply.get("refresh_token")):
             return reply
-        error_field = reply.get("error")
-        code = as_text(as_object(error_field).get("code")) or as_text(error_field) or as_text(reply.get("code"))
         status = response.status_code
+        code = as_text(errors.from_response(status, {}, response.content).error.get("code")) if status >= 400 else ""
         if (status in (400, 403) and _PERMANENT.fullmatch(code.lower()[:100])) or (status == 401 and code):
             raise DeadLogin(code.lower() if re.fullmatch(r"[A-Za-z_]{1,60}", code) else "refused")
-        kind = TokenServerBusy if status >= 500 or status == 429 else RefreshFailed
+        kind = TokenServerBusy if status >= 500 or status == 429 else RefreshRefused
         raise kind(f"the token server answered {status} without new tokens")

@@ -52,10 +52,10 @@ def list_accounts(as_json: bool, refresh: bool, options: tuple[str, ...]) -> Non
 
 
 @click.command()
-@click.option("--folder", type=click.Path(path_type=Path), default=".", help="Where Codex runs. The default is here.")
+@click.option("--folder", type=click.Path(), default=".", help="Where Codex runs. The default is here.")
 @click.option("--model", default="", help="Count this model's own limits.")
 @click.option("--account", "only", multiple=True, metavar="NAME", help="As for `run --account`.")
-def explain(folder: Path, model: str, only: tuple[str, ...]) -> None:
+def explain(folder: str, model: str, only: tuple[str, ...]) -> None:
     """Say which account would serve a new conversation, and why not the others. Needs no network."""
     accounts, place, now = _accounts(), real_folder(folder), time.time()
     names = [account.name for account in accounts]
@@ -72,8 +72,10 @@ def explain(folder: Path, model: str, only: tuple[str, ...]) -> None:
         click.echo(printable(f"  {name} {reason}"))
 
 
-def real_folder(given: Path) -> str:
+def real_folder(given: str) -> str:
     """A misspelt folder would protect nothing."""
+    if not given:
+        raise click.BadParameter("it is empty. For the current folder, give a dot.", param_hint="--folder")
     path = os.path.realpath(os.path.expanduser(given))  # noqa: PTH111  Path's raises for an unknown ~user
     if not Path(path).is_dir():
         raise click.BadParameter(printable(f"{path} is not a folder."), param_hint="--folder")
@@ -81,11 +83,12 @@ def real_folder(given: Path) -> str:
 
 
 def settings_text(row: dict[str, Any]) -> str:
+    folders = ", ".join(folder + " (missing)" * (not os.path.isdir(folder)) for folder in row["folders"])  # noqa: PTH112
     parts = (
         f"priority {row['priority']}",
         row["ceiling"] < 100 and f"ceiling {row['ceiling']:g}%",
         row["allow_paid"] and "may pay",
-        row["folders"] and printable(f"only in {', '.join(row['folders'])}"),
+        folders and printable(f"only in {folders}"),
     )
     return ", ".join(filter(None, parts))
 

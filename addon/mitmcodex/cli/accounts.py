@@ -22,7 +22,7 @@ from mitmcodex.accounts.status import status_of
 from mitmcodex.accounts.store import Store, StoreError
 from mitmcodex.cli.account_status import explain, list_accounts, real_folder, settings_text
 from mitmcodex.launch.codex import find_codex
-from mitmcodex.protocol.text import decode_saved
+from mitmcodex.protocol.text import decode_saved, printable
 
 
 class _ExplainingGroup(click.Group):
@@ -57,7 +57,7 @@ def _percentage(_context: click.Context, _parameter: click.Parameter, given: str
     raise click.BadParameter("give a percentage from 1 to 100, such as 80.")
 
 
-def _folders(_context: click.Context, _parameter: click.Parameter, given: tuple[Path, ...]) -> list[str] | None:
+def _folders(_context: click.Context, _parameter: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
     return list(map(real_folder, given)) or None
 
 
@@ -70,7 +70,7 @@ def _settings_options[F: Callable[..., None]](command: F) -> F:
             "--folder",
             "folders",
             multiple=True,
-            type=click.Path(path_type=Path),
+            type=click.Path(),
             callback=_folders,
             help="Bind it to this folder too: it serves only there, and no unbound account does.",
         ),
@@ -135,9 +135,12 @@ def add(
 def remove(name: str) -> None:
     """Delete an account and its tokens."""
     with _existing_store() as store:
+        freed = _bound_to_it_alone(store, name)
         store.remove(name)
         TokenJournal.of(store.path, name).discard()
     click.echo(f"Removed {name}.")
+    for folder in freed:
+        click.echo(printable(f"No account is bound to {folder} now, so others may serve there."), err=True)
 
 
 @accounts.command()
@@ -168,6 +171,13 @@ def _add(name: str, new: Login, settings: dict[str, Any], replace: bool) -> None
     with Store(stores.default_path()) as store:
         store.add(Account(name, new, **_given({**settings, "no_folders": None})), replace)
     _configure(name, _given(settings))  # a replaced login keeps its old settings, bar those given now
+
+
+def _bound_to_it_alone(store: Store, name: str) -> list[str]:
+    with contextlib.suppress(StoreError):  # a damaged row can still be removed
+        others = {folder for account in store.accounts() if account.name != name for folder in account.folders}
+        return [folder for folder in store.account(name).folders if folder not in others]
+    return []
 
 
 def _existing_store() -> Store:

@@ -46,6 +46,8 @@ _EXPLAINING = (
     "x-error-json",
 )
 _SERVER_TROUBLE = re.compile("overload|server|internal|unavailable|timeout|capacity")
+_WRAPPERS = ("error", "errors", "detail")
+_CODE = re.compile(r"[a-z]+(_[a-z]+)+")
 _MARKUP = re.compile(r"<(script|style)\b.*?</\1>|<[^>]*>", re.DOTALL | re.IGNORECASE)
 
 
@@ -197,10 +199,21 @@ def _status_of(code: str, kind: str) -> int | None:
     return known or (502 if _SERVER_TROUBLE.search(f"{code} {kind}") else None)
 
 
+def _as_error(given: object) -> dict[str, Any]:
+    """Of a list, the first. A lone word such as `usage_limit_reached` is a code."""
+    first = given[0] if isinstance(given, list) and given else given
+    if isinstance(first, dict):
+        return dict(first)
+    return (
+        {"message": first, "code": first} if isinstance(first, str) and _CODE.fullmatch(first) else {"message": first}
+    )
+
+
 def _normalize(given: object) -> dict[str, Any]:
-    error = dict(given) if isinstance(given, dict) else {"message": given}
-    while inner := jsontext.as_object(error.get("error") or error.get("detail")):  # gateways wrap what they pass on
-        error = {key: value for key, value in error.items() if key not in ("error", "detail")} | inner
+    error = _as_error(given)
+    while inner := next(filter(None, map(error.get, _WRAPPERS)), None):  # gateways wrap what they pass on
+        outer = {key: value for key, value in error.items() if key not in _WRAPPERS}
+        error = _as_error(inner) | outer if isinstance(inner, str) else outer | _as_error(inner)
     if not isinstance(error.get("message"), str):
         error["message"] = one_line(jsontext.dumps(given).decode()) if given else "The backend gave no reason."
     if error.get("code") is not None:

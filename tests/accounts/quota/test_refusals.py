@@ -24,7 +24,8 @@ WORKSPACE = Reply(status=403, body={"detail": {"code": "invalid_workspace_select
 
 
 def wrappings(status, error):
-    for body in ({"error": error}, {"detail": error}, error, {"detail": {"error": error}}):
+    other = {"errors": [error]}, {"error": error["code"]}, {"detail": error["code"]}
+    for body in ({"error": error}, {"detail": error}, error, {"detail": {"error": error}}, *other):
         yield errors.from_response(status, {}, json.dumps(body).encode())
     for fields in ({"status": status, "error": error}, {"status_code": status, "error": error}, error):
         yield errors.from_event(Event.make("error", **fields))
@@ -40,6 +41,8 @@ def wrappings(status, error):
         (429, "rate_limit_exceeded", Kind.FAULT),
         (403, "invalid_workspace_selected", Kind.UNKNOWN),
         (400, "account_under_review", Kind.UNKNOWN),
+        (422, "seat_removed", Kind.UNKNOWN),
+        (400, "invalid_request_error", Kind.REQUEST),
         (429, "brand_new_limit", Kind.UNKNOWN),
         (400, "context_length_exceeded", Kind.REQUEST),
         (400, "invalid_value", Kind.REQUEST),
@@ -50,6 +53,37 @@ def wrappings(status, error):
 )
 def test_a_refusal_means_the_same_however_it_is_wrapped(status, code, kind):
     assert {kind_of(failure) for failure in wrappings(status, {"code": code})} == {kind}
+
+
+@pytest.mark.parametrize("code", [None, "invalid_request_error"])
+@pytest.mark.parametrize(
+    ("message", "kind"),
+    [
+        ("Account deactivated", Kind.UNKNOWN),
+        ("We can't serve your workspace, and won't soon.", Kind.UNKNOWN),
+        ("Insufficient credits", Kind.UNKNOWN),
+        ("Billing hard limit has been reached", Kind.UNKNOWN),
+        ("Invalid schema for function 'billing'.", Kind.REQUEST),
+        ("No tool named update_plan.", Kind.REQUEST),
+        ("The tool is not supported when using Codex with a ChatGPT account.", Kind.REQUEST),
+    ],
+)
+def test_a_400_is_plain_unless_its_words_are_of_an_account(code, message, kind):
+    body = json.dumps({"error": {"type": "invalid_request_error", "code": code, "message": message}})
+    assert kind_of(errors.from_response(400, {}, body.encode())) is kind
+
+
+def test_a_refusal_that_comes_after_the_hold_moves_the_clients_retry(enrol, client, backend):
+    for name in "ab":
+        enrol(name)
+    enrol("key", api_key=True, allow_paid=True)
+    notice = {"type": "response.metadata", "metadata": {"type": "safety_buffering"}}  # it ends the hold at once
+    late = Reply(events=[notice, *Reply.failed("never_seen_before").events])
+    backend.script(late, late)
+    assert client.ask("hi").last["status"] == 502
+    assert client.ask("hi").error["code"] == "never_seen_before"
+    assert client.ask("hi").error is None
+    assert [name for name, _ in tries(backend)] == list("abb")
 
 
 def test_any_refusal_that_could_be_the_accounts_moves_the_turn(enrol, proxy, connect, backend):

@@ -29,12 +29,15 @@ _OUT_OF_FUNDS = re.compile(
 # A policy's verdict is on the request, whatever its status. It is not taken to another account for a second opinion.
 _OF_THE_REQUEST = re.compile(
     rf"_policy|policy_(violation|denied)|content_filter|moderation|inference_hook_denied|context_length|{errors.STOP}"
-    rf"|{errors.UNKNOWN_PARENT}|^invalid_(request|value|type|image|argument)\S* "
+    rf"|{errors.UNKNOWN_PARENT}|^invalid_(value|type|image|argument)\S* "
 )
-_OF_AN_ACCOUNT = re.compile(r"account|workspace|organization|subscription|billing|quota|entitle|region|\bplan_")
-_SAID_OF_AN_ACCOUNT = re.compile(
-    r"\b(your|this) (account|workspace|organization|plan|subscription)\b|usage limit|out of credits", re.IGNORECASE
+_OF_AN_ACCOUNT = re.compile(
+    r"(?<![a-z])(accounts?|workspaces?|organi[sz]ations?|org|subscriptions?|plans?|seats?|member(ship)?|billing|payment"
+    r"|quota|credits?|funds|balance|spend(ing)?|(usage|rate)[ _]limits?|entitle[a-z]+|region|residency|country"
+    r"|suspended|deactivated|banned|unauthori[sz]ed|forbidden)(?![a-z])"
 )
+# A tool may well be called 'get_account'. And every account of the kind would refuse what is said of the kind.
+_OF_NO_ACCOUNT = re.compile(r"(?<!\w)'[^']*'|`[^`]*`|\w*_\w*|a chatgpt account")
 _NOT_THE_TOKEN = re.compile(r"region|residency|\bIP\b", re.IGNORECASE)
 _NO_SUCH_MODEL = re.compile(
     r"model(?: \S+)? (is not supported|does not exist|is not available)(?! with)", re.IGNORECASE
@@ -69,11 +72,11 @@ def kind_of(failure: Failure) -> Kind:
         return Kind.SEALS
     if failure.status != 401 and failure.status < 500 and _OF_THE_REQUEST.search(names):
         return Kind.REQUEST
+    if failure.status in _MALFORMED and (failure.has_status or names.startswith("invalid_request")):
+        said = _OF_NO_ACCOUNT.sub("", failure.message[:2000].lower())
+        return Kind.UNKNOWN if _OF_AN_ACCOUNT.search(f"{names} {said}") else Kind.REQUEST
     if not failure.has_status:
         return Kind.UNKNOWN
-    if failure.status in _MALFORMED:
-        names_account = _OF_AN_ACCOUNT.search(names) or _SAID_OF_AN_ACCOUNT.search(failure.message)
-        return Kind.UNKNOWN if names_account else Kind.REQUEST
     return Kind.FAULT if failure.status >= 500 or failure.is_a(*_THROTTLES) else Kind.UNKNOWN
 
 

@@ -85,7 +85,7 @@ class QuotaTracker:
         return [
             account
             for account in accounts
-            if now - max(account.state.usage_at, self._asked_at.get(account.name, 0)) > RECHECK_INTERVAL
+            if now - max(self._known_at(account), self._asked_at.get(account.name, 0)) > RECHECK_INTERVAL
             and not account.is_api_key
             and account.enabled
             and not account.dead
@@ -111,11 +111,18 @@ class QuotaTracker:
         task = self._checks.get(name)
         return task if task and not task.done() else None
 
+    def _lacks_routing(self, account: Account) -> bool:
+        return account.login.is_managed and account.name not in self._routed
+
+    def _known_at(self, account: Account) -> float:
+        """Codex's own look-ups keep the usage fresh, but tell nothing of the routing."""
+        return 0.0 if self._lacks_routing(account) else account.state.usage_at
+
     async def _check(self, account: Account) -> str | None:
         asked_at = self._asked_at[account.name] = time.time()
         try:
             async with asyncio.timeout(_CHECK_TIMEOUT):
-                if account.login.is_managed and account.name not in self._routed:
+                if self._lacks_routing(account):
                     account = await self._with_routing(account)
                 status, body = await self._get(account, _USAGE)
         except (Failure, DeadLogin, RefreshFailed, TimeoutError) as error:

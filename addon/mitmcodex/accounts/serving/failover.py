@@ -19,7 +19,7 @@ from mitmcodex.accounts.choosing import Availability
 from mitmcodex.accounts.quota import refusals
 from mitmcodex.accounts.quota.refusals import Kind
 from mitmcodex.accounts.quota.tracker import RECHECK_INTERVAL, Check, QuotaTracker
-from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
+from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed, RefreshRefused
 from mitmcodex.accounts.retry import with_retries
 from mitmcodex.accounts.serving.conversation import Conversation
 from mitmcodex.accounts.serving.origins import Origins, without_reasoning
@@ -65,7 +65,8 @@ class Failover[T: (Answer, Download)]:
                 except (DeadLogin, RefreshFailed) as error:
                     self.turn.note_attempt(Attempt(account.name, 0, 0.0, "refresh_failed", str(error)))
                     if isinstance(error, RefreshFailed):
-                        self._refusals[account.name] = Kind.FAULT, status.unrefreshed(account.name, error)
+                        kind = Kind.UNKNOWN if isinstance(error, RefreshRefused) else Kind.FAULT
+                        self._refusals[account.name] = kind, status.unrefreshed(account.name, error)
                 except Failure as failure:
                     if (kind := refusals.kind_of(failure)) is Kind.REQUEST:
                         raise

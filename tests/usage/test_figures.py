@@ -160,6 +160,19 @@ def test_a_subagent_counts_under_its_conversation_and_shows_apart(history):
     assert "subagent: kid" in run("usage", "--by", "thread").stdout
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_title_request_counts_under_its_conversation_whichever_ends_first(tmp_path, order):
+    title = {"thread": "hidden", "thread_kind": "title request", "output": [said("assistant", '{"title":"A fix"}')]}
+    turns = turn(1, 100, thread_kind="main", thread_name="Fix it"), turn(2, 7, thread_name="Fix it", **title)
+    [row] = figures(recording(tmp_path / "r", *turns[::order]), "--by", "thread")
+    assert (row["key"], row["name"], row["input"], len(row["threads"])) == ("t", "A fix", 107, 2)
+
+
+def test_a_cassette_has_no_clock_and_so_no_day(tmp_path):
+    [row] = figures(recording(tmp_path / "r", turn(1, 100, at=-NOON)), "--by", "day")
+    assert row["key"] == "(unknown)"
+
+
 def test_the_plain_answer_names_the_costliest_conversations(history):
     listed = run("usage", "--top", 2).stdout.partition("Conversations: 3\n")[2].partition("\n\n")[0].splitlines()
     assert [line.split()[:4] for line in listed[1:]] == [["13,200", "100%", "45%", "5"], ["50", "0%", "0%", "1"]]

@@ -59,7 +59,8 @@ class Ledger:
     def close(self) -> None:
         for thread in list(self._carried):
             self._forget(thread)
-        self.threads = {key: self._book.get(key) or thread for key, thread in self.threads.items()}
+        # A title request may have ended before the first turn of the thread that it is for.
+        self.threads = {key: self._book.add(self._book.get(key) or thread) for key, thread in self.threads.items()}
 
     def conversation_of(self, thread: str) -> str:
         """Subagents, reviews, side chats and title requests count under the thread that they came from."""

@@ -10,7 +10,7 @@ from typing import Any
 from mitmcodex.captures.threads import Thread
 from mitmcodex.protocol.quota import GENERAL
 from mitmcodex.protocol.text import one_line
-from mitmcodex.usage.entry import Entry
+from mitmcodex.usage.entry import UNKNOWN, Entry
 from mitmcodex.usage.ledger import Ledger
 from mitmcodex.usage.misses import Miss
 from mitmcodex.usage.weights import RANKED, Weight
@@ -20,7 +20,7 @@ type Place = Callable[[Entry], Row]
 """Says where a turn can be seen."""
 
 KEYS: dict[str, Callable[[Entry], str]] = {
-    "day": lambda entry: f"{datetime.fromtimestamp(entry.at, UTC).astimezone():%Y-%m-%d}",
+    "day": lambda entry: f"{datetime.fromtimestamp(entry.at, UTC).astimezone():%Y-%m-%d}" if entry.at else UNKNOWN,
     "account": lambda entry: entry.account,
     "model": lambda entry: entry.model,
     "thread": lambda entry: entry.thread,

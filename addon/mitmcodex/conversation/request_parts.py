@@ -49,7 +49,7 @@ class Part:
 
 def field_parts(instructions: bytes, tools: bytes) -> Iterator[Part]:
     if prompt := as_text(jsontext.loads(instructions)):
-        yield Part(INSTRUCTIONS, "the instructions field", _size(prompt))
+        yield Part(INSTRUCTIONS, "the base prompt", _size(prompt))
     yield from _tool_parts(jsontext.loads(tools), -1)
 
 

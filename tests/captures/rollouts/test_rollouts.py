@@ -142,6 +142,12 @@ def test_a_response_without_an_id_still_counts_once(tmp_path):
     assert [(row["key"], row["input"]) for row in rows] == [("(unknown)", 150), ("a", 100)]
 
 
+def test_an_interrupted_response_has_no_counts_and_still_counts_once(tmp_path):
+    path = rollout(tmp_path, [*OLD, item("user", "two", 30), ANSWER, line("event_msg", {"type": "turn_aborted"}, 31)])
+    captures = [recording(tmp_path / str(at), turn(1, 0, at=at, usage=None, outcome="interrupted")) for at in (31, 900)]
+    assert [figures(path, capture)[0]["turns"] for capture in captures] == [3, 4]
+
+
 def test_a_file_that_is_still_being_written_gives_its_finished_turns(tmp_path):
     rollout(tmp_path, [*OLD, item("user", "two"), CALL], ending=b'{"timestamp":"2026-06-01T12:00:09Z","type":"resp')
     rollout(tmp_path, START, "u")

@@ -32,7 +32,7 @@ def test_it_talks_over_each_transport_and_leaves_the_users_files(doctor, backend
     backend.respond = lambda seen: Reply(text="OK", interval=0.02)
     (kept := tmp_path / "kept").write_bytes(b"the user's")
     (tmp_path / "conf").mkdir()
-    settings = {"save_stream_file": f"+{kept}", "codex_record": str(kept), "codex_client_token": "t"}
+    settings = {**dict.fromkeys(("save_stream_file", "hardump", "codex_record"), str(kept)), "codex_client_token": "t"}
     (tmp_path / "conf" / "config.yaml").write_text(json.dumps(settings), encoding="utf-8")
     done = doctor("--account", "bob", "--json")
     assert (done.returncode, done.stderr, kept.read_bytes()) == (0, live.NOTICE + "\n", b"the user's")

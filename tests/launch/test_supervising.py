@@ -130,6 +130,21 @@ def test_a_failed_start_runs_nothing_and_keeps_the_last_capture(settings, stand_
     assert "hunter2" not in done.stderr
 
 
+def test_the_capture_in_config_yaml_is_written_only_by_a_run_that_starts_without_w(start, me, tmp_path):
+    (configured := tmp_path / "configured.mitm").write_bytes(b"the user's")
+    (tmp_path / "conf").mkdir()
+    config = {"save_stream_file": str(configured), "rfile": str(RECORDING), "flow_detail": "bad"}
+    (tmp_path / "conf" / "config.yaml").write_text(json.dumps(config), encoding="utf-8")
+    for arguments, status in [(["--set=codex_timeout=0"], 1), (["-w", tmp_path / "given.mitm"], 0)]:
+        process, _ = start("--set=flow_detail=1", *arguments)
+        process.communicate("0\n")
+        assert (process.returncode, configured.read_bytes()) == (status, b"the user's")
+    process, url = start("--set=flow_detail=1")
+    ask(url, me)
+    process.communicate("0\n")
+    assert len(flows_in(configured, "turn")) == 1
+
+
 def test_a_replay_needs_none_of_the_users_network_settings_and_fails_without_a_turn(settings, stand_in):
     env = {"ALL_PROXY": "ftp://127.0.0.1:9", "SSL_CERT_FILE": os.devnull}
     done = mitmcodex("run", *settings, f"--set=codex_replay={RECORDING}", "--", stand_in, env=env)

@@ -22,9 +22,10 @@ class Tunnel:
 
 
 class Router:
-    """Everything goes to the backend, whatever is asked for. `kind` is plain, or http or socks5 with a password."""
+    """Everything goes to the backend, whatever is asked for. `kind` is plain, or a proxy's scheme."""
 
     def __init__(self, backend, kind="plain"):
+        """An https proxy has the backend's certificate."""
         self.backend, self.kind = backend, kind
         self.tunnels, self.asked_for, self.opened = set(), [], 0
         self._server = None
@@ -53,7 +54,8 @@ class Router:
         return {**self.backend.options, "codex_upstream_proxy": str(proxy)}
 
     def up(self):
-        self._server = self._call(asyncio.start_server(self._serve, sock=self._bind(self.port)))
+        tls = self.backend.tls if self.kind == "https" else None
+        self._server = self._call(asyncio.start_server(self._serve, sock=self._bind(self.port), ssl=tls))
 
     def down(self):
         """Refuse connections, and close those that are open."""
@@ -95,7 +97,7 @@ class Router:
     async def _serve(self, reader, writer):
         self.tunnels.add(tunnel := Tunnel(writer))
         self.opened += 1
-        greet = {"http": self._greet_http, "socks5": self._greet_socks}.get(self.kind)
+        greet = {"http": self._greet_http, "https": self._greet_http, "socks5": self._greet_socks}.get(self.kind)
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
             first = await greet(reader, writer) if greet else b""
             if first is not None:

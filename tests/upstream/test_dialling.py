@@ -99,6 +99,18 @@ async def test_a_proxy_that_is_down_is_waited_for(upstream, backend, kind, caplo
     assert "through the proxy" in caplog.text and "s3cr" not in caplog.text
 
 
+async def test_an_https_proxy_is_trusted_by_the_extra_ca_for_turns_and_refreshes(upstream, tls):
+    with FakeBackend(tls=tls[0], websockets=True, checks_tokens=False) as secure, Router(secure, "https") as router:
+        assert await outcome(upstream(router.options, tls[1])) == "answered"
+        with Network(router.options["codex_upstream_proxy"], tls[1]).blocking_client() as refresher:
+            assert (await asyncio.to_thread(refresher.get, f"{secure.url}/models")).status_code == 200
+
+
+async def test_a_long_response_header_is_no_broken_connection(upstream, backend):
+    backend.script(Reply(headers={"content-security-policy": "x" * 20_000}))
+    assert await outcome(upstream(backend.options)) == "answered"
+
+
 async def test_a_name_that_never_resolved_is_a_typo_and_one_that_did_is_an_outage(upstream, backend, monkeypatch):
     options = {"codex_upstream": backend.options["codex_upstream"].replace("127.0.0.1", "localhost")}
     known = upstream(options)

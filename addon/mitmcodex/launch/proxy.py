@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,10 +16,11 @@ import click
 
 from mitmcodex.accounts import store
 from mitmcodex.captures import history
-from mitmcodex.launch.tools import FIRST_TURN, PATH, READY, TETHER, Readiness, launcher, wait_or_kill
+from mitmcodex.launch.tools import FIRST_TURN, PATH, READY, TETHER, Readiness, wait_or_kill
 from mitmcodex.protocol.text import printable
 
 HOST = "127.0.0.1"
+_MITMDUMP = "mitmcodex.mitm.internals.tethered_dump"
 _KEPT_LOGS = 20
 _SHOWN_LINES = 25
 _PATIENCE = 60
@@ -40,13 +42,14 @@ class RunProxy:
     def start(
         cls, arguments: Sequence[str], capture: str | None, log: Path | None, env: Mapping[str, str]
     ) -> "RunProxy":
+        """With None as `capture`, config.yaml's `save_stream_file` is written. With "", nothing is."""
         if log and log.exists() and not log.is_file():
             raise click.ClickException(f"--log needs a plain file, which it reads back. {log} is not one.")
         ports = _two_free_ports()
-        command = [*launcher("mitmdump"), "-s", str(PATH), *arguments, "-s", str(TETHER)]
+        command = [sys.executable, "-P", "-m", _MITMDUMP, "-s", str(PATH), *arguments, "-s", str(TETHER)]
         command += [f"--mode=regular@{HOST}:{port}" for port in ports]
-        if capture:  # the tether opens it, and config.yaml's file is not opened meanwhile
-            command += ["--save-stream-file=", f"--set=tether_write={capture}"]
+        if capture is not None:
+            command.append(f"--set=tether_write={capture}")
         try:
             log = log or _new_log()
             with open(log, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as output:

@@ -40,6 +40,8 @@ _DIRECT_PATIENCE = 60.0
 _SLOWEST_UPLINK = 32_000
 """Bytes a second. The kernel takes an upload long before the backend has it."""
 _IDLE_LIMIT = 30.0
+_MAX_HEADER = 400 * 1024
+"""About what Codex takes. aiohttp would stop at 8 kB, which a content security policy can pass."""
 # The kernel gives up after 20 s without an acknowledgement. Each system has some of these names.
 _PROBES = {"TCP_KEEPIDLE": 5, "TCP_KEEPALIVE": 5, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 20_000}
 
@@ -123,6 +125,7 @@ class Connections(httpx.AsyncBaseTransport):
             cookie_jar=aiohttp.DummyCookieJar(),
             middlewares=middlewares,
             timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT),
+            max_field_size=_MAX_HEADER,
         )
 
     def note_fault(self) -> None:

@@ -41,7 +41,10 @@ class Network:
 
     def blocking_client(self) -> httpx.Client:
         timeout = httpx.Timeout(30, connect=CONNECT_TIMEOUT)
-        return httpx.Client(verify=self.ssl_context, proxy=self.proxy, timeout=timeout, trust_env=False)
+        proxy: httpx.Proxy | str | None = self.proxy
+        if self.proxy and URL(self.proxy).scheme == "https":  # `verify` covers only what lies beyond it
+            proxy = httpx.Proxy(self.proxy, ssl_context=self.ssl_context)
+        return httpx.Client(verify=self.ssl_context, proxy=proxy, timeout=timeout, trust_env=False)
 
 
 def _system_context() -> ssl.SSLContext:

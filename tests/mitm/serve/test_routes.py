@@ -110,6 +110,27 @@ def test_sibling_routes_get_the_pool_by_allow_list(proxy, backend, me):
         assert ("cookie" in seen.headers, "openai-organization" in seen.headers) == (account == "me",) * 2
 
 
+def test_credentials_in_a_siblings_bodies_reach_both_ends_and_no_flow(start_proxy, backend, me, tmp_path):
+    proxy = start_proxy("-w", tmp_path / "out", "--flow-detail", "4")
+    bodies = {
+        "wham/remote/control/server/enroll": {"server_id": "kept é", "remote_control_token": 'a"HIDDEN'},
+        "wham/remote/control/server/pair": {"manual_pairing_code": "HIDDEN", "apps": [{"accessToken": "HIDDEN"}]},
+        "codex/realtime/sessions": {"client_secret": {"expires_at": 1, "value": "HIDDEN"}},
+        "codex/realtime/client_secrets": {"value": "ek_" + "HIDDEN" * 5},
+        "ps/plugins": {"bundle": f"{backend.url}/b?sig={'HIDDEN' * 3}&v=1", "next": "/x?access_token=HIDDEN"},
+        "codex/alpha/search": {"token": "conversation"},
+    }
+    for route, body in bodies.items():
+        backend.routes[f"/backend-api/{route}"] = lambda seen: Reply(body=seen.body)
+        assert httpx.post(f"{proxy.url}/backend-api/{route}", json=body, headers=me.headers).json() == body
+    proxy.stop()
+    assert "HIDDEN" not in (tmp_path / "out").read_text(encoding="latin-1") + proxy.output
+    enroll, *_, search = flows_in(tmp_path / "out")
+    masked = {"server_id": "kept é", "remote_control_token": "[REDACTED:token]"}
+    assert (enroll.request.json(), enroll.response.json()) == (masked, masked)
+    assert search.request.json() == search.response.json() == {"token": "conversation"}
+
+
 def test_another_spelling_of_the_route_is_still_a_turn(proxy, backend, me):
     for path in ("/backend-api/codex//responses/", "/backend-api/codex/%72esponses", "/v1/Responses"):
         assert httpx.post(proxy.url + path, json=TURN, headers=me.headers).status_code == 200
@@ -146,6 +167,12 @@ def test_a_realtime_socket_is_relayed_with_the_clients_own_login(start_proxy, ba
     assert (backend.requests[0].path, backend.requests[0].account) == ("/backend-api/codex/realtime", "me")
     assert len(flows_in(tmp_path / "out")) == 2
     assert me.access_token.encode() not in (tmp_path / "out").read_bytes()
+
+
+@pytest.mark.parametrize("via", ["socks5://127.0.0.1:9", "http://me:hunter2@127.0.0.1:9"])
+def test_a_realtime_socket_that_cannot_pass_the_users_proxy_is_told_so(start_proxy, me, via):
+    with pytest.raises(HandshakeRefused, match="SOCKS5 or has a password"):
+        ScriptedClient(f"{start_proxy(codex_upstream_proxy=via).base_url}/realtime", me.headers).connect()
 
 
 def test_http2_through_connect(start_proxy, backend, me):

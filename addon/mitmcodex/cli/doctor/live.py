@@ -33,7 +33,7 @@ NOTICE = f"This spends a little of your pool's quota: {_TURNS * len(TRANSPORTS)}
 
 _DEFAULTS = ("codex_reconnect=5", f"codex_timeout={_PATIENCE}", "codex_history=off")
 # Whatever config.yaml says, the backend answers, the pool pays, and these turns go into no capture of the user's.
-_FIXED = ("codex_pool=true", "codex_replay", "codex_record_mode=none", "codex_client_token", "codex_record")
+_FIXED = ("codex_pool=true", "codex_replay", "codex_record_mode=none", "codex_client_token", "codex_record", "hardump=")
 
 
 @attrs.define
@@ -105,7 +105,7 @@ def advice(best: Trial | None) -> Note:
 @contextlib.contextmanager
 def _proxy(options: Sequence[str], transport: str) -> Iterator[RunProxy]:
     settings = _overlay(_overlay(_DEFAULTS, options), [*_FIXED, f"codex_websockets={transport}"])
-    proxy = RunProxy.start(["--save-stream-file=", *(f"--set={setting}" for setting in settings)], None, None, {})
+    proxy = RunProxy.start([f"--set={setting}" for setting in settings], "", None, {})
     try:
         if not proxy.wait_until_ready()["wants_side_requests"]:
             raise click.ClickException("--live needs an account in the pool. Add one with `mitmcodex accounts add`.")

@@ -9,7 +9,6 @@ The token server is passed through unread.
 import weakref
 from collections.abc import Callable
 from functools import partial
-from urllib.parse import urlsplit
 
 import attrs
 from mitmproxy import connection, http, tls
@@ -164,12 +163,15 @@ class Admission:
         if self.is_enforcing():
             reason = "plugins cannot screen this socket, only the Responses one. Use it without an enforcing plugin."
             return _refuse(errors.failure(403, "not_screened", reason))
+        proxy = URL(settings.network.proxy or "")
+        if proxy.scheme.startswith("socks") or proxy.user or proxy.password:
+            reason = "only the Responses socket can pass a codex_upstream_proxy that is SOCKS5 or has a password."
+            return _refuse(errors.failure(403, "not_relayed", f"{reason} Use a plain HTTP proxy for this one."))
         if "api-key" in (offers := flow.request.headers.get(_SUBPROTOCOLS, "")):  # the browser way to send a key
             del flow.request.headers[_SUBPROTOCOLS]
             own = attrs.evolve(own, headers={**own.headers, _SUBPROTOCOLS: offers})
         flow.request.url = settings.backends.url(route, is_api_key=own.is_api_key)
         if settings.network.proxy:
-            proxy = urlsplit(settings.network.proxy)
             flow.server_conn.via = ("https" if proxy.scheme == "https" else "http", _address(settings.network.proxy))
         upstream = (flow.request.scheme, flow.request.host, flow.request.port)
         return seam.Forward(

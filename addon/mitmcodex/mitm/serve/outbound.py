@@ -44,9 +44,8 @@ class Outbound:
         if isinstance(payer, Pool) and not is_pooled:
             payer = payer.elsewhere()
         pipeline = attrs.evolve(self.pipeline, upstream=upstream, payer=payer)
-        mode: Literal["bridge", "decline"] = (
-            "decline" if self.settings.websockets == "decline" else "bridge"
-        )  # a relay knows one backend
+        # A relay knows one backend.
+        mode: Literal["bridge", "decline"] = "decline" if self.settings.websockets == "decline" else "bridge"
         return Outbound(pipeline, attrs.evolve(self.settings, backends=backends, websockets=mode), self.https)
 
     def detour(self, url: str) -> Detour:

@@ -15,7 +15,7 @@ from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm.flows import forwardable
 from mitmcodex.mitm.internals import hooks
 from mitmcodex.mitm.internals.seam import ClientStream
-from mitmcodex.mitm.serve import offload
+from mitmcodex.mitm.serve import offload, sibling_bodies
 from mitmcodex.mitm.serve.heartbeat import Heartbeat
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.turn_flows import TurnFlow, TurnRegister
@@ -181,7 +181,12 @@ async def _serve_sibling(watcher: TurnFlow, stream: ClientStream, is_plain: bool
             flow.error = flows.Error(turn.failure.message)
     finally:
         turn.stop_clock(time.time())
-        await watcher.finish(bytes(shown))
+        body = bytes(shown)
+        if sibling_bodies.may_bring_a_credential(turn.request.route):
+            body = sibling_bodies.masked(body, watcher.own)
+            if sent := flow.request.raw_content:
+                flow.request.content = sibling_bodies.masked(sent, watcher.own)
+        await watcher.finish(body)
     if not flow.error:  # else the connection is dropped, which is how HTTP says that a body is cut
         await stream.end()
 

@@ -1,0 +1,26 @@
+"""mitmdump as `run` and `doctor --live` start it, with the user's config.yaml kept from doing harm.
+
+mitmproxy lets that file replace `--set`, and empties its `save_stream_file` on reading it, before any flag or script.
+"""
+
+import sys
+from typing import Any
+
+from mitmproxy import optmanager
+from mitmproxy.tools.main import mitmdump
+
+_parse = optmanager.parse
+
+
+def _parse_config(text: str) -> dict[str, Any]:
+    config = _parse(text)
+    if capture := config.pop("save_stream_file", None):
+        config["tether_write"] = capture  # the tether opens it once the proxy has started
+    # With `rfile`, mitmdump would exit once it has read the file.
+    unwanted = {"rfile", *(word.split("=")[1] for word in sys.argv if word.startswith("--set="))}
+    return {name: value for name, value in config.items() if name not in unwanted}
+
+
+if __name__ == "__main__":
+    optmanager.parse, sys.argv[0] = _parse_config, "mitmdump"
+    sys.exit(mitmdump())

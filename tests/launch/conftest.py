@@ -4,9 +4,11 @@ import sys
 import attrs
 import pytest
 
+from mitmcodex.accounts.account import Account
+from mitmcodex.accounts.login import Login
+from mitmcodex.accounts.store import Store, default_path
 from mitmcodex.testing import Codex, find_codex
 from mitmcodex.testing.codex import NOWHERE
-from tests.support import mitmcodex
 
 
 @attrs.define(eq=False, repr=False)
@@ -36,8 +38,8 @@ def wrap(backend, me, cleanup, real_codex):
 
 
 @pytest.fixture
-def pooled(backend, tmp_path):
+def pooled(backend):
     account = backend.account("pooled", used_percent=37)
-    added = mitmcodex("accounts", "add", "pooled", "--from", account.write_auth(tmp_path / "pooled.json"))
-    assert added.returncode == 0, added.stderr
+    with Store(default_path()) as store:
+        store.add(Account("pooled", Login(account.auth_json())))
     return account

@@ -5,17 +5,20 @@ import sys
 
 import pytest
 
-from mitmcodex.testing import Codex, Proxy, Reply, find_codex
+from mitmcodex.testing import Codex, Reply, find_codex
 from mitmcodex.testing.codex import NOWHERE
 from tests.support import eventually, flows_in
+from tests.support.router import Router
 
 CHECK, USAGE = "/backend-api/wham/accounts/check", "/backend-api/wham/usage"
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+with_one_codex = pytest.mark.parametrize("real_codex", ["newest-codex"], indirect=True)
+"""For what depends on `run` alone."""
 
 
 @pytest.fixture
 def company_proxy(backend):
-    with Proxy(backend) as running:
+    with Router(backend, "http") as running:
         yield running
 
 
@@ -23,7 +26,7 @@ def asked_as(backend, path):
     return {seen.account for seen in backend.requests if seen.path == path}
 
 
-def test_a_turn_is_captured_and_leaves_no_other_trace(wrap, backend, tmp_path):
+def test_a_turn_is_captured_with_no_other_trace_and_replays_without_a_backend(wrap, backend, tmp_path):
     codex = wrap("-w", tmp_path / "out.mitm")
     config = (codex.home / "config.toml").read_bytes()
     done = codex.exec("-c", "model=gpt-5.5", "hello")
@@ -36,6 +39,15 @@ def test_a_turn_is_captured_and_leaves_no_other_trace(wrap, backend, tmp_path):
     (log,) = (tmp_path / "mitmcodex-home" / "logs").iterdir()
     assert " | turn 1" in log.read_text(encoding="utf-8")
     assert " | turn 1" not in done.stderr
+
+    codex = wrap(f"--set=codex_replay={tmp_path / 'out.mitm'}", config={"chatgpt_base_url": f"{NOWHERE}/backend-api/"})
+    backend.requests.clear()
+    same = codex.exec("-c", "model=gpt-5.5", "hello")
+    assert (same.returncode, same.stdout, backend.requests) == (0, "You said: hello\n", [])
+    assert codex.ask("something else").status == "failed"
+    process = codex._process
+    codex.stop()  # the app server itself exits 0 after a failed turn, and the miss fails the run
+    assert (process.returncode, "1 missed" in codex.log) == (1, True)
 
 
 def test_the_usage_check_shows_the_pool_while_the_login_check_stays_the_clients(wrap, backend, me, pooled):
@@ -76,7 +88,7 @@ def test_threads_are_the_same_with_and_without_it(wrap, proxy):
 @pytest.mark.parametrize("no_proxy", ["127.0.0.1", "intranet.example"])
 def test_commands_keep_the_users_environment(wrap, pooled, company_proxy, no_proxy):
     """In the second case the proxy goes out through HTTP_PROXY, and Codex must not."""
-    codex = wrap(env={"NO_PROXY": no_proxy, "HTTP_PROXY": company_proxy.url})
+    codex = wrap(env={"NO_PROXY": no_proxy, "HTTP_PROXY": company_proxy.options["codex_upstream_proxy"]})
     assert codex.ask("Run env -0 > seen").status == "completed"
     seen = dict(line.split("=", 1) for line in (codex.cwd / "seen").read_text(encoding="utf-8").split("\0") if line)
     changed = {name for name, value in codex.environment.items() if seen.get(name) != value}
@@ -84,18 +96,21 @@ def test_commands_keep_the_users_environment(wrap, pooled, company_proxy, no_pro
     added = {name: value for name, value in seen.items() if name not in codex.environment}
     assert not [name for name in added if any(word in name.upper() for word in ("PROXY", "CERT", "SSL", "URL"))]
     assert not [name for name in added if name.startswith("PYTHON")]
-    assert (" | turn " in company_proxy.output) == (no_proxy != "127.0.0.1")
+    assert any(url.endswith("/responses") for url in company_proxy.asked_for) == (no_proxy != "127.0.0.1")
     assert (codex.sockets, codex.retries) == (1, 0)
 
 
+@with_one_codex
 def test_it_goes_out_through_all_proxy(wrap, backend):
-    with Proxy(backend, arguments=["--mode", "socks5"]) as socks:
-        env = {"ALL_PROXY": f"socks5h://127.0.0.1:{socks.port}", "HTTP_PROXY": "", "HTTPS_PROXY": "", "NO_PROXY": ""}
+    with Router(backend, "socks5") as socks:
+        url = socks.options["codex_upstream_proxy"].replace("socks5:", "socks5h:")
+        env = {"ALL_PROXY": url, "HTTP_PROXY": "", "HTTPS_PROXY": "", "NO_PROXY": ""}
         codex = wrap(env=env)
         assert (codex.ask("hello").answer, codex.sockets, codex.retries) == ("You said: hello", 1, 0)
-        socks.wait_for(r" \| turn ")
+        assert socks.asked_for
 
 
+@with_one_codex
 def test_a_failed_turn_gives_codexs_status(wrap, backend):
     backend.script(Reply.error(400, "No such thing.", code="invalid_prompt"))
     done = wrap().exec("hello")
@@ -104,19 +119,7 @@ def test_a_failed_turn_gives_codexs_status(wrap, backend):
     assert "The proxy ended" not in done.stderr
 
 
-def test_a_replay_needs_no_backend_and_a_miss_fails_a_run_that_codex_passes(wrap, backend, tmp_path):
-    assert wrap("-w", tmp_path / "out.mitm").exec("hello").returncode == 0
-    codex = wrap(f"--set=codex_replay={tmp_path / 'out.mitm'}", config={"chatgpt_base_url": f"{NOWHERE}/backend-api/"})
-    backend.requests.clear()
-    same = codex.exec("hello")
-    assert (same.returncode, same.stdout, backend.requests) == (0, "You said: hello\n", [])
-    assert codex.ask("something else").status == "failed"
-    process = codex._process
-    codex.stop()  # the app server itself exits 0 after a failed turn
-    assert process.returncode == 1
-    assert "1 missed" in codex.log
-
-
+@with_one_codex
 def test_a_script_can_pass_the_base_url_on_to_codex(wrap, backend):
     codex = wrap()
     script = f"{find_codex()} -c openai_base_url=$OPENAI_BASE_URL exec --skip-git-repo-check hello"

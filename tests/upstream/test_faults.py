@@ -13,10 +13,11 @@ from tests.support import eventually, server_tls, write_addon
 from tests.support.router import PASSWORD, Router
 
 user = ScriptedClient.user
+MODES = ("bridge", "relay", "decline")
 OUTAGE = float(os.environ.get("OUTAGE_SECONDS", "0"))
 
 
-@pytest.fixture(params=["bridge", "relay", "decline"])
+@pytest.fixture(params=MODES)
 def mode(request, backend):
     backend.websockets = True
     return request.param
@@ -36,6 +37,11 @@ def waits(proxy):
     return proxy.output.count("Waiting for it")
 
 
+@pytest.mark.parametrize(
+    ("real_codex", "mode"),
+    [("pypi-codex", "bridge"), *(("newest-codex", mode) for mode in MODES)],
+    indirect=True,
+)
 def test_real_codex_waits_out_an_outage_and_esc_stops_the_wait(start_proxy, start_codex, backend, router, mode):
     """OUTAGE_SECONDS=180 makes it a long one."""
     proxy = start_proxy(**router.options, codex_websockets=mode, codex_reconnect=900)
@@ -60,7 +66,8 @@ def test_real_codex_waits_out_an_outage_and_esc_stops_the_wait(start_proxy, star
 
 
 def test_a_waiting_client_is_kept_alive_until_the_time_runs_out(start_proxy, connect, backend, router, mode, me):
-    proxy = start_proxy(**router.options, codex_websockets=mode, codex_keepalive=1, codex_reconnect=7)
+    seconds = 7 if mode == "decline" else 3  # a POST's first keepalive is the fifth
+    proxy = start_proxy(**router.options, codex_websockets=mode, codex_keepalive=1, codex_reconnect=seconds)
     proxy.add_account(backend.account("a"), priority=1)
     proxy.add_account(backend.account("b"))
     router.down()
@@ -156,7 +163,11 @@ def requestheaders(flow):
     assert (len(backend.turns), on_socket) == (1, [mode == "relay", mode == "bridge"])
 
 
-@pytest.mark.parametrize("kind", ["socks5", "http"])
+@pytest.mark.parametrize(
+    ("mode", "kind"),
+    [("bridge", "socks5"), ("decline", "http"), ("relay", "socks5"), ("relay", "http")],  # the first two dial alike
+    indirect=["mode"],
+)
 def test_a_proxy_with_a_password_and_a_ca_in_the_systems_store(tmp_path, mode, kind):
     context, ca_file = server_tls(tmp_path)
     with FakeBackend(tls=context, websockets=True) as backend, Router(backend, kind) as router:

@@ -8,8 +8,7 @@ import base64
 import contextlib
 import json
 import re
-
-import pytest
+from concurrent.futures import ThreadPoolExecutor
 
 from mitmcodex.testing import Codex, FakeBackend, Proxy, Reply
 
@@ -155,35 +154,40 @@ def differences(ours, *plain):
 
 def test_codex_tells_and_asks_the_same(newest_codex):
     every = CASES | OVER_HTTPS_ONLY
-    https, socket = stories(every), stories(CASES, websockets=True)
+    ways = [(every,), (CASES, None, True), (every, "bridge"), (CASES, "relay", True), (every, "decline")]
+    with ThreadPoolExecutor(3) as threads:  # each spends much of its time in the pauses between retries
+        https, socket, bridge, relay, decline = threads.map(lambda way: stories(*way), ways)
     assert [name for name, (_, sign) in every.items() if sign not in str(https[name])] == []
     found = {
-        "bridge": differences(stories(every, "bridge"), https, socket),
-        "relay": differences(stories(CASES, "relay", websockets=True), socket),
-        "decline": differences(stories(every, "decline"), https),
+        "bridge": differences(bridge, https, socket),
+        "relay": differences(relay, socket),
+        "decline": differences(decline, https),
     }
     lines = [f"{transport}, {line}" for transport, lines in found.items() for line in lines]
     assert not lines, "\n".join(lines)
 
 
-@pytest.mark.parametrize("is_included", [True, False])
-def test_codex_compacts_at_the_same_turn(newest_codex, is_included):
-    """Unless the backend has counted old reasoning, Codex adds its own estimate, which here passes the limit."""
+def compactions(codex, headers):
+    """For each request of a thread with much old reasoning, whether it compacts."""
     reasoning = {"type": "reasoning", "summary": [], "encrypted_content": "x" * 400_000}
     usage = {"input_tokens": 1000, "output_tokens": 10, "total_tokens": 1010}
-    headers = {"x-reasoning-included": "true"} if is_included else {}
+    codex.backend.respond = lambda seen: Reply(headers=headers)
+    codex.new_thread()
+    codex.ask("The proxy learns from this thread what to tell the next")
+    codex.new_thread()
+    codex.backend.requests.clear()
+    thought = {"type": "response.output_item.done", "item": reasoning}
+    codex.backend.script(Reply(headers=headers, events=[thought, DONE, completed(usage=usage)]))
+    codex.ask("Think")
+    codex.backend.script(Reply(headers=headers, events=[completed(usage=usage, end_turn=False)]))
+    codex.ask("Go on")
+    return [seen.types[-1] == "compaction_trigger" for seen in codex.backend.turns]
 
-    def compactions(transport):
+
+def test_codex_compacts_at_the_same_turn(newest_codex):
+    """Unless the backend has counted old reasoning, Codex adds its own estimate, which here passes the limit."""
+    found = {}
+    for transport in (None, "bridge"):
         with talking(transport, False, model="gpt-5.5", config={"model_auto_compact_token_limit": 50_000}) as codex:
-            codex.backend.respond = lambda seen: Reply(headers=headers)
-            codex.ask("The proxy learns from this thread what to tell the next")
-            codex.new_thread()
-            thought = {"type": "response.output_item.done", "item": reasoning}
-            codex.backend.script(Reply(headers=headers, events=[thought, DONE, completed(usage=usage)]))
-            codex.ask("Think")
-            codex.backend.script(Reply(headers=headers, events=[completed(usage=usage, end_turn=False)]))
-            codex.ask("Go on")
-            return [seen.types[-1] == "compaction_trigger" for seen in codex.backend.turns]
-
-    direct = compactions(None)
-    assert (compactions("bridge"), any(direct)) == (direct, not is_included)
+            found[transport] = [compactions(codex, headers) for headers in ({"x-reasoning-included": "true"}, {})]
+    assert (found["bridge"], list(map(any, found[None]))) == (found[None], [False, True])

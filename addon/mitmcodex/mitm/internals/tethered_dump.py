@@ -4,12 +4,13 @@ mitmproxy lets that file replace `--set`, and empties its `save_stream_file` on 
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from mitmproxy import optmanager
 from mitmproxy.tools.main import mitmdump
 
-_parse = optmanager.parse
+_parse: Callable[[str], dict[str, Any]] = optmanager.parse
 
 
 def _parse_config(text: str) -> dict[str, Any]:

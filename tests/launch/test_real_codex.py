@@ -96,7 +96,8 @@ def test_commands_keep_the_users_environment(wrap, pooled, company_proxy, no_pro
     added = {name: value for name, value in seen.items() if name not in codex.environment}
     assert not [name for name in added if any(word in name.upper() for word in ("PROXY", "CERT", "SSL", "URL"))]
     assert not [name for name in added if name.startswith("PYTHON")]
-    assert any(url.endswith("/responses") for url in company_proxy.asked_for) == (no_proxy != "127.0.0.1")
+    passed_on = {"proxy-authorization" in seen.headers for seen in codex.backend.requests if seen.method == "POST"}
+    assert passed_on == {no_proxy != "127.0.0.1"}  # the router leaves that header on
     assert (codex.sockets, codex.retries) == (1, 0)
 
 

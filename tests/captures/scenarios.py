@@ -1,6 +1,10 @@
-"""The conversations in the committed captures. `record_captures.py` records them, and the tests hold them again."""
+"""The conversations in the committed cassettes. `record_captures.py` records them, and the tests hold them again."""
+
+from pathlib import Path
 
 from mitmcodex.testing import Reply
+
+CASSETTES = Path(__file__).with_name("cassettes")
 
 
 def tool_loop(codex):
@@ -23,7 +27,7 @@ def failover(codex):
 
 
 def model_of(name):
-    """A classic model's requests are a third of the size, but Codex interrupts only its default, lite one."""
+    """Codex interrupts only its default, lite model."""
     return None if name == "steering" else "gpt-5.5"
 
 

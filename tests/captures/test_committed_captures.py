@@ -1,4 +1,4 @@
-"""Captures of real Codex, replayed both ways."""
+"""Cassettes of real Codex, replayed both ways, and flow files of the same scenarios from an earlier day."""
 
 import re
 from pathlib import Path
@@ -7,8 +7,9 @@ import pytest
 
 from mitmcodex.mitm.files import flowfile
 from mitmcodex.testing import Codex, Proxy
-from tests.captures.scenarios import SCENARIOS, model_of
+from tests.captures.scenarios import CASSETTES, SCENARIOS, model_of
 from tests.support import ROOT, SCRIPT, mitmcodex
+from tests.support.recordings import invoke
 
 HERE = Path(__file__).parent
 RECORDED = {name: HERE / "recorded" / f"{name}.mitm" for name in SCENARIOS}
@@ -19,8 +20,17 @@ def turns_in(path):
 
 
 def test_they_replay_through_the_pipeline():
-    done = mitmcodex("replay", *RECORDED.values())
-    assert (done.returncode, done.stdout.count("no findings")) == (0, 4), done.stdout
+    done = mitmcodex("replay", *RECORDED.values(), *CASSETTES.iterdir())
+    assert (done.returncode, done.stdout.count("no findings")) == (0, 8), done.stdout
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_run_from_another_day_and_folder_gives_the_same_cassette(name, tmp_path):
+    cassette, copy = CASSETTES / f"{name}.jsonl", tmp_path / "copy.jsonl"
+    for source in (RECORDED[name], cassette):
+        assert invoke("scrub", source, copy).exit_code == 0
+        assert copy.read_bytes() == cassette.read_bytes()
+    assert cassette.stat().st_size < 2500
 
 
 def test_each_holds_what_its_name_says():
@@ -32,7 +42,7 @@ def test_each_holds_what_its_name_says():
 
 
 def test_none_holds_a_path_of_the_machine_that_recorded_it():
-    for path in [*RECORDED.values(), *(ROOT / "tests/release/frozen").iterdir()]:
+    for path in [*RECORDED.values(), *CASSETTES.iterdir(), *(ROOT / "tests/release/frozen").iterdir()]:
         assert not re.search(rb"mitmcodex-codex-|/home/\w|/Users/", path.read_bytes().replace(b"/workspace/home", b""))
 
 
@@ -47,7 +57,7 @@ def test_none_holds_a_path_of_the_machine_that_recorded_it():
     ],
 )
 def test_real_codex_runs_against_them(name, transport, answer, real_codex):
-    options = {"codex_replay": RECORDED[name], "codex_websockets": transport}
+    options = {"codex_replay": CASSETTES / f"{name}.jsonl", "codex_websockets": transport}
     with Proxy(options=options, script=SCRIPT) as proxy, Codex(proxy.base_url, model=model_of(name)) as codex:
         turns = SCENARIOS[name](codex)
         assert [turn.error for turn in turns if turn.error] == []

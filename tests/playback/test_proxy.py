@@ -9,6 +9,7 @@ import pytest
 
 from mitmcodex.testing import Codex, Proxy, Reply, ScriptedClient
 from tests.support import SCRIPT
+from tests.support.recordings import invoke
 
 
 @pytest.fixture
@@ -174,3 +175,39 @@ def test_a_recording_that_cannot_be_used_stops_the_start(content, options, messa
         play(**options)
     assert "mitmdump exited" in str(raised.value)
     assert "Traceback" not in str(raised.value)
+
+
+def test_a_strict_cassette_matches_real_codex_strictly(start_proxy, start_codex, tmp_path):
+    options = {"codex_replay": tmp_path / "run.jsonl", "codex_record_mode": "once", "codex_replay_strict": True}
+    codex = start_codex(recorder := start_proxy(**options), model="gpt-5.5")
+    codex.ask("Run echo hi")
+    recorder.stop()
+
+    proxy = start_proxy("--listen-port", str(recorder.port), **options)
+    codex.new_thread()
+    assert codex.ask("Run echo hi").answer == "It printed: hi"
+    codex.new_thread()
+    assert "replay miss" in codex.ask("Run echo hi", effort="high").error
+    assert proxy.stop() == 1
+
+
+def test_a_scrubbed_cassette_gives_the_nearest_answer_and_blames_only_what_differs(start_proxy, connect, capture, play):
+    def report(client, passed):
+        log = "".join(f"Author: dev{n}@corp.test in /home/bob, scrubbed1\n" for n in range(60))
+        call = client.ask("Run git log").items[-1]
+        return client.create([client.tool_output(call, f"{log}{passed} passed")])
+
+    recorder = start_proxy("-w", capture)
+    for tone in ("kind", "rude"):
+        recorder.backend.script(Reply(text=tone))
+        connect(recorder).ask("Review", instructions=f"Be {tone}.")
+    report(connect(recorder), 41)
+    recorder.stop()
+    assert invoke("scrub", capture, cassette := capture.with_suffix(".jsonl")).exit_code == 0
+
+    proxy = play(codex_replay=cassette)
+    for tone in ("rude", "kind"):
+        assert connect(proxy).ask("Review", instructions=f"Be {tone}.").text == tone
+    assert report(connect(proxy), 41).error is None
+    lines = report(connect(proxy), 42).error["message"].splitlines()
+    assert [line for line in lines if line.startswith(("- ", "+ "))] == ["- 41 passed", "+ 42 passed"]

@@ -76,7 +76,9 @@ def test_history_from_completed_loses_the_call_and_the_answer(capture, history_f
     assert (report.get("tests"), report.get("failures"), len(report.findall(".//failure"))) == ("4", "2", 2)
 
 
-def test_a_lost_header_is_a_finding(capture, monkeypatch):
+@pytest.mark.parametrize("first", [[], ["--update"]])
+def test_a_lost_header_is_a_finding(capture, monkeypatch, first):
+    assert replay(capture, *first).exit_code == 0
     take = frames._take_headers
     monkeypatch.setattr(frames, "_take_headers", lambda metadata: take(metadata) | {"x-codex-turn-state": "stale"})
     assert "changed header x-codex-turn-state" in replay(capture).stdout

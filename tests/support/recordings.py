@@ -1,12 +1,40 @@
 """Recordings in tests."""
 
+import difflib
 import io
+import json
+
+from click.testing import CliRunner
 
 from mitmcodex.captures.recording import reader
 from mitmcodex.captures.recording.writer import RecordingWriter
+from mitmcodex.cli.main import main
 from mitmcodex.display.listing import row_json
 
 HEADER = '{"mitmcodex":"recording","version":1}\n'
+
+
+def by_hand(*lines):
+    """A recording of these turns, numbered from 1. A line's `asks` and `says` are its two messages."""
+    text = HEADER
+    for number, given in enumerate(lines, 1):
+        line = {"turn": number, **given}
+        for short, key, role in (("asks", "adds", "user"), ("says", "output", "assistant")):
+            if short in line:
+                line[key] = [{"role": role, "content": line.pop(short)}]
+        text += json.dumps(line) + "\n"
+    return text
+
+
+def changed_lines(old, new):
+    """As a pull request counts them."""
+    lines = list(difflib.unified_diff(old.splitlines(), new.splitlines(), n=0))[2:]
+    return [line for line in lines if line.startswith(("+", "-"))]
+
+
+def invoke(*arguments):
+    """Run the command in this process."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
 def encoded(turns):

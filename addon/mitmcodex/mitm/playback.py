@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -26,6 +27,8 @@ from mitmcodex.playback.upstream import Playback, recorded_turns
 from mitmcodex.protocol.text import printable
 from mitmcodex.secrets.patterns import masked
 
+_PRIVATE_OPTION = re.compile(r"(codex_client_token=|codex_(?:upstream_proxy|opa_url)=(?=.*[@?])).+", re.DOTALL)
+
 
 @attrs.define(eq=False)
 class PlaybackAddon:
@@ -34,6 +37,10 @@ class PlaybackAddon:
     _loaded: tuple[Path, str, Matcher] | None = None
     _misses: list[str] = attrs.field(factory=list)
     _has_lost_turns: bool = False
+    _is_running: bool = False
+    _given_at_start: tuple[Path, str] | None = None
+    _written: set[Path] = attrs.field(factory=set)
+    """If the options come back to one of these, what was recorded stays."""
 
     def follow(self, settings: PlaybackSettings | None, timeout: float) -> Deck | None:
         """The cassette is opened again only if it, its mode or the way to match it has changed."""
@@ -52,6 +59,9 @@ class PlaybackAddon:
             playback.speed, playback.patience, playback.timeout = settings.speed, settings.patience, timeout
         return self.deck
 
+    def running(self) -> None:
+        self._is_running = True
+
     def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
         if self.deck and not self.deck.take:  # other hosts, for a client that uses us as its forward proxy
             data.server.error = "With codex_replay nothing is dialled."
@@ -68,10 +78,9 @@ class PlaybackAddon:
 
     def _open(self, settings: PlaybackSettings) -> Deck:
         path, matcher = settings.capture, settings.matcher
-        take = None if settings.mode == "none" else Take(path, settings.mode == "new", Cassette(matcher.strict))
+        take = None if settings.mode == "none" else self._take(settings)
         if take:
-            take.check()
-            if not (take.adds and path.exists() and path.read_bytes().strip()):
+            if not (settings.mode == "new" and path.exists() and path.read_bytes().strip()):
                 return Deck(None, take)
         elif path.suffix == lines.SUFFIX and not path.exists():
             raise CaptureError(f"there is no file {path}. To record it: {_command(path, 'once')}")
@@ -79,13 +88,26 @@ class PlaybackAddon:
         if not (playback.turns or take):
             raise CaptureError(f"{path} holds no turn that a backend answered. Record one with -w or --record.")
         if path.suffix == lines.SUFFIX:
-            playback.advice = f"To record it (or with all for new, to start afresh):\n{_command(path, 'new')}"
+            playback.advice = f"To record it (all in place of new starts afresh):\n{_command(path, 'new')}"
         return Deck(playback, take)
 
+    def _take(self, settings: PlaybackSettings) -> Take:
+        """mitmweb applies every keystroke, so a name that comes later may be a step on the way to another."""
+        path = settings.capture
+        take = Take(path, settings.mode == "new" or path in self._written, Cassette(settings.matcher.strict))
+        take.check()
+        if not self._is_running:
+            self._given_at_start = path, settings.mode
+        elif not take.adds and path.exists() and (path, settings.mode) != self._given_at_start:
+            raise CaptureError(f"{path} exists, and only a proxy that is starting replaces a cassette. Use new.")
+        return take
+
     def _save(self) -> None:
-        if self.deck and self.deck.take:
+        if self.deck and (take := self.deck.take):
             try:
-                say(printable(history.CASSETTE + self.deck.take.save()))
+                say(printable(history.CASSETTE + take.save()))
+                if take.is_saved:
+                    self._written.add(take.path)
             except CaptureError as error:
                 self._has_lost_turns = True
                 say(printable(f"{history.CASSETTE}{error}"), logging.WARNING)
@@ -98,7 +120,8 @@ class PlaybackAddon:
 def _command(path: Path, mode: str) -> str:
     """Whoever started the proxy may know the whole command, less the mode."""
     if start := os.environ.get(history.RECORDS_AGAIN):
-        return masked(start.replace("{mode}", mode, 1))
+        words = shlex.split(start.replace("{mode}", mode, 1))
+        return masked(shlex.join(_PRIVATE_OPTION.sub(r"\1...", word) for word in words))
     return f"mitmcodex run --set {shlex.quote(f'codex_replay={path}')} --set codex_record_mode={mode} -- COMMAND"
 
 

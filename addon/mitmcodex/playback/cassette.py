@@ -4,7 +4,6 @@ Threads end their turns in any order, so turns are collected first, and are then
 Memory follows the conversation, since a turn keeps only what it adds.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
@@ -17,15 +16,14 @@ from mitmcodex.captures.recording.shorthand import STALL
 from mitmcodex.captures.transcripts import Transcripts
 from mitmcodex.conversation.reply import Usage, item_in
 from mitmcodex.display.diff import shared_start
-from mitmcodex.playback.matching import CWD, IDS_OF_REQUEST, TODAY, base_prompt, contexts
-from mitmcodex.playback.stable import Renumbering, is_prompt, reduced
+from mitmcodex.playback.matching import IDS_OF_REQUEST, TODAY, base_prompt, contexts
+from mitmcodex.playback.stable import Renumbering, folders_in, is_prompt, is_varying_header, reduced
 from mitmcodex.protocol import events, jsontext, routes
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.items import Item, Items
 from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.request import Request
 
-_VARYING_HEADER = re.compile("[-_]id$|state|metadata|trace|baggage|length|retry").search
 _CLOCKS = ("resets_at", "resets_in_seconds")
 
 
@@ -104,7 +102,7 @@ class Cassette:
             self._add_history(step, request, thread)
             thread.output = step.output = self._reduced(turn.reply.items)
         else:
-            step.adds, step.folders = self._reduced(request.items, request), _folders(request.items)
+            step.adds, step.folders = self._reduced(request.items, request), folders_in(request.items)
         if was_rewritten(meta):
             step.asked = attrs.evolve(self._shell(asked), items=self._reduced(asked.items, asked))
         _add_ending(step, turn)
@@ -151,7 +149,7 @@ class Cassette:
             fields = {"text": jsontext.dumps({"format": schema})} if schema else {}
         elif not self.full:
             fields = {name: value for name, value in fields.items() if name not in ("instructions", "tools")}
-        headers = {name: value for name, value in sorted(request.headers.items()) if not _VARYING_HEADER(name)}
+        headers = {name: value for name, value in sorted(request.headers.items()) if not is_varying_header(name)}
         usual = {name: request.fields[name] for name in ["model"] if name in request.fields}
         usual |= {"stream": b"true"} if request.route.is_turn else {}
         return attrs.evolve(request, headers=headers if self.full else {}, fields=usual | fields, items=())
@@ -164,11 +162,11 @@ class Cassette:
         goes_on = bool(thread.given) and request.items[: len(thread.given)] == thread.given
         if goes_on:
             new = self._reduced(request.items[len(thread.given) :])
-            kept, folders = thread.kept + new, tuple(dict.fromkeys(thread.folders + _folders(new)))
+            kept, folders = thread.kept + new, tuple(dict.fromkeys(thread.folders + folders_in(new)))
             keep = len(thread.kept) + shared_start(thread.output, new)
         else:
             kept = self._reduced(request.items, request)
-            folders, keep = _folders(kept), shared_start(thread.kept + thread.output, kept)
+            folders, keep = folders_in(kept), shared_start(thread.kept + thread.output, kept)
         step.keep = keep if folders == thread.folders else 0  # a new folder is hidden in the old items too
         step.adds, step.folders = kept[step.keep :], folders
         step.question = request.model, len(kept), *(hash(item.text) for item in kept[-3:] if not contexts(item))
@@ -189,11 +187,6 @@ class Cassette:
 
 def was_rewritten(meta: TurnMetadata) -> bool:
     return any(verdict.action == "rewrite" and verdict.enforced for verdict in meta.verdicts)
-
-
-def _folders(items: Items) -> tuple[str, ...]:
-    texts = (text for item in items if b"<cwd>" in item.raw for text in contexts(item))
-    return tuple(dict.fromkeys(folder for text in texts for folder in CWD.findall(text)))
 
 
 def _telling_fields(steps: list[Step]) -> Mapping[tuple[object, ...], list[str]]:

@@ -34,6 +34,7 @@ class Take:
     adds: bool
     """Whether what the file has stays."""
     cassette: Cassette
+    is_saved: bool = attrs.field(default=False, init=False)
     _scrubber: Scrubber = attrs.field(factory=Scrubber)
 
     def check(self) -> None:
@@ -44,8 +45,7 @@ class Take:
             )
         try:
             self._before()
-            self.path.resolve().parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.path.resolve().parent).close()
+            tempfile.TemporaryFile(dir=next(filter(Path.exists, self.path.resolve().parents))).close()
         except OSError as error:
             raise self._unwritable(error) from None
 
@@ -69,8 +69,11 @@ class Take:
                 file.writelines(written(self.cassette, self._scrubber, before if self.adds else b""))
         except OSError as error:
             raise self._unwritable(error) from None
+        self.is_saved = True
         done = f"{'added' if self.adds and before else 'recorded'} {counted(len(turns), 'turn')}"
-        return f"{done} {'to' if self.adds and before else 'in'} {self.path}. Read it before you commit it."
+        failed = sum(step.meta.outcome == "failed" for step in turns)
+        warning = f" {failed} failed, and will fail again in a replay." if failed else ""
+        return f"{done} {'to' if self.adds and before else 'in'} {self.path}.{warning} Read it before you commit it."
 
     def _before(self) -> bytes:
         data = self.path.read_bytes() if self.path.exists() else b""

@@ -11,13 +11,14 @@ from typing import Any
 import attrs
 
 from mitmcodex.playback.folders import hidden
-from mitmcodex.playback.matching import CWD, DATES, HANDLE, TIMINGS, TODAY, text_of
+from mitmcodex.playback.matching import CWD, DATES, HANDLE, TIMINGS, TODAY, contexts, text_of
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.items import ENVIRONMENT, PASSTHROUGH, Item, Source, parts_of
+from mitmcodex.protocol.items import ENVIRONMENT, PASSTHROUGH, Item, Items, Source, parts_of
 from mitmcodex.protocol.jsontext import as_list, as_object
 
 FOLDER = "/recorded/folder"
 is_renumbered = re.compile(r"[a-z]+_t\d+(_\d+)?").fullmatch
+is_varying_header = re.compile("[-_]id$|state|metadata|trace|baggage|length|retry").search
 
 _FIRST_KEYS = {key: place for place, key in enumerate(("type", "role", "name"))}
 _LABELS = {Source.TYPED: "user.text", Source.BUILT_IN: "model.base_instructions"}
@@ -72,6 +73,11 @@ def _in_order(value: Any) -> Any:
         keys = sorted(value, key=lambda key: (_FIRST_KEYS.get(key, len(_FIRST_KEYS)), key))
         return {key: _in_order(value[key]) for key in keys}
     return list(map(_in_order, value)) if isinstance(value, list) else value
+
+
+def folders_in(items: Items) -> tuple[str, ...]:
+    texts = (text for item in items if b"<cwd>" in item.raw for text in contexts(item))
+    return tuple(dict.fromkeys(folder for text in texts for folder in CWD.findall(text)))
 
 
 def is_prompt(item: Item) -> bool:

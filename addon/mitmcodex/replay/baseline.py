@@ -43,6 +43,8 @@ class _Entry(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fi
 @attrs.define
 class Baseline:
     _entries: list[_Entry] = attrs.field(factory=list)
+    is_steady: bool = True
+    """False for one that an earlier release wrote, with its capture's own ids."""
     _latest: dict[str, tuple[int, Request]] = attrs.field(factory=dict)
 
     @classmethod
@@ -62,7 +64,7 @@ class Baseline:
         except (OSError, ValueError, msgspec.ValidationError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             raise CaptureError(printable(f"Cannot read the baseline {path}: {reason}. {advice}.")) from None
-        return cls(entries)
+        return cls(entries, document.get("steady") is True)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -102,7 +104,7 @@ class Baseline:
         self._latest[thread] = len(self._entries), attrs.evolve(request)  # the copy leaves the joined body behind
 
     def dump(self) -> bytes:
-        document = {_KEY: VERSION, "turns": msgspec.to_builtins(self._entries)}
+        document = {_KEY: VERSION, "steady": True, "turns": msgspec.to_builtins(self._entries)}
         return json.dumps(document, indent=1, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 

@@ -17,6 +17,7 @@ from mitmcodex.protocol.text import one_line
 from mitmcodex.replay.baseline import Baseline
 from mitmcodex.replay.comparing import Result, ending_changes, notable, request_changes, request_diff
 from mitmcodex.replay.replayer import replay_turn
+from mitmcodex.replay.steadying import Steadying
 
 _MAX_NOTES = 20
 
@@ -49,24 +50,30 @@ class Replay:
     _has_diffed: bool = attrs.field(default=False, init=False)
 
     async def cases(self, capture: Iterable[CapturedTurn]) -> AsyncIterator[Case]:
-        transcripts, count = Transcripts(), 0
+        transcripts, steadying, count = Transcripts(), Steadying(), 0
         accepted = self.baseline.results() if self.baseline is not None else None
         for captured in capture:
             if captured.meta.kind == "sibling" and not captured.request.route.carries_text:
                 continue
-            started, name, count = time.perf_counter(), _name(captured), count + 1
+            started, name, count = time.perf_counter(), _name(captured, captured.meta.thread), count + 1
             turn = await replay_turn(captured, transcripts, self.plugins)
             result = Result.of(turn)
             if captured.meta.kind == "turn" and not captured.meta.prewarm:
                 self.turns += 1
                 self.unanswered += captured.meta.outcome in ("failed", "cancelled")
+            steady = result
+            if self.update is not None or (self.baseline is not None and self.baseline.is_steady):
+                given = _as_captured(captured, turn).request
+                request = steadying.request(result.request, given, tuple(turn.reply.items), self.turns)
+                steady = attrs.evolve(result, request=request)
             if self.update is not None:
-                self.update.add(name, captured.meta.thread, result)
+                thread = steadying.thread(captured.meta.thread)
+                self.update.add(_name(captured, thread), thread, steady)
             if accepted is None:
                 findings, diff = self._compare(_as_captured(captured, turn), result)
                 findings += self._history_faults(captured, turn)
             elif expected := next(accepted, None):
-                findings, diff = self._compare(expected, result)
+                findings, diff = self._compare(expected, steady)
             else:
                 findings, diff = ["the baseline does not have this turn"], ""
             yield Case(name, findings, diff, time.perf_counter() - started)
@@ -97,10 +104,10 @@ class Replay:
         return [f"{fault.kind}: {fault.message}" for fault in self._checker.check(seen) if fault.kind != "reconnects"]
 
 
-def _name(captured: CapturedTurn) -> str:
+def _name(captured: CapturedTurn, thread: str) -> str:
     meta = captured.meta
     what = captured.request.route.name if meta.kind == "sibling" else f"turn {meta.number}"
-    return one_line(f"thread {meta.thread or '-'}, {'prewarm' if meta.prewarm else what}")
+    return one_line(f"thread {thread or '-'}, {'prewarm' if meta.prewarm else what}")
 
 
 def _holds_the_request(captured: CapturedTurn) -> bool:

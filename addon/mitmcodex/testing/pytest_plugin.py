@@ -93,7 +93,8 @@ def _proxy(
     if capture is None and marker is None:
         raise ProxyError(f"Give codex_replay a capture, or mark the test with @pytest.mark.{_MARKER}.")
     path = Path(capture) if capture is not None else _cassette_of(request, name)
-    if (chosen := request.config.getoption("codex_record")) and path.suffix == lines.SUFFIX:
+    is_pinned = options.get("codex_record_mode") == "none"  # as for a cassette that was written by hand
+    if (chosen := request.config.getoption("codex_record")) and path.suffix == lines.SUFFIX and not is_pinned:
         options["codex_record_mode"] = chosen
     mode = options.get("codex_record_mode", "none")
     is_live = mode in ("new", "all") or (mode == "once" and not path.exists())
@@ -102,7 +103,7 @@ def _proxy(
     return ReplayProxy(
         options={"codex_replay": path, **(_LIVE if is_live else {}), **options},
         home=default_path().parent if is_live else None,
-        env={history.RECORDS_AGAIN: f"{again} --codex-record={{mode}}"},
+        env={} if is_pinned else {history.RECORDS_AGAIN: f"{again} --codex-record={{mode}}"},
     )
 
 

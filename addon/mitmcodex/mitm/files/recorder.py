@@ -32,6 +32,7 @@ from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import printable, size_text
 
 _LARGE = 256 * 1024
+_ROOM = 1024**3
 
 
 @attrs.define(eq=False, repr=False)
@@ -73,13 +74,15 @@ class Recorder:
             self._given = None
             if before:
                 before.file.close()
-            self._recording = _open(settings.record) if settings.record is not None else None
+            self._recording = _open(settings.record, self._is_running) if settings.record is not None else None
             self._given = settings.record
         cap = settings.history if os.environ.get(history.WANTED) and not settings.playback else None
         if cap and self._history and isinstance(self._history.file, HistoryWriter):
             # mitmweb applies every keystroke, and on the way from 1g to 10g the cap is one byte.
             self._history.file.cap = max(cap, self._history.file.cap) if self._is_running else cap
         elif cap:
+            if self._is_running:  # nor may the way from off to 10g cost what is there
+                cap = max(cap, sum(session.size for session in history.sessions(history_folder())) + _ROOM)
             self._history = _Target(HistoryWriter(history_folder(), cap), f"the history in {history_folder()}")
         elif self._history:
             self._history.file.close()
@@ -152,14 +155,17 @@ def _captured(turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> CapturedT
     )
 
 
-def _open(given: str) -> _Target:
+def _open(given: str, is_running: bool) -> _Target:
+    """A name that comes while the proxy runs may be half typed, so it empties no file and makes no folder."""
     if not given.removeprefix("+").strip():  # as from an unset shell variable
         raise OptionsError("codex_record is empty. Give a file, or leave the option out.")
     try:
         path = Path(given.removeprefix("+")).expanduser()
         if path.suffix in (".gz", ".zst"):
             raise OSError("a recording is written as plain text. Compress it afterwards")
-        return _Target(RecordingFile(path, append=given.startswith("+")), f"the recording {path}")
+        if is_running and not path.parent.is_dir():
+            raise OSError(f"there is no folder {path.parent}")
+        return _Target(RecordingFile(path, append=is_running or given.startswith("+")), f"the recording {path}")
     except (OSError, RuntimeError, Unreadable) as error:
         reason = getattr(error, "strerror", None) or error
         raise OptionsError(printable(f"codex_record cannot write {given.removeprefix('+')}: {reason}.")) from None

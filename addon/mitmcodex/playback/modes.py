@@ -16,12 +16,11 @@ from mitmcodex.conversation.turn import ANSWERED, Turn
 from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.interfaces import Detour, Send
 from mitmcodex.playback.cassette import Cassette
-from mitmcodex.playback.stable import is_renumbered
+from mitmcodex.playback.stable import without_replayed_reasoning
 from mitmcodex.playback.upstream import Playback
 from mitmcodex.playback.writing import written
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.credentials import Credentials
-from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import counted
 from mitmcodex.secrets.scrubber import Scrubber
 
@@ -101,7 +100,7 @@ class Deck:
         if self.take is None or (turn.sent.route.carries_text and self.playback.holds(turn.sent)):
             self._replayed.add(turn)
             return Detour(self.playback, _AsRecorded())
-        turn.rewrite(_without_replayed_reasoning(turn.sent))
+        turn.rewrite(without_replayed_reasoning(turn.sent))
         return None
 
     def add(self, turn: Turn, captured: CapturedTurn) -> None:
@@ -121,14 +120,3 @@ class _AsRecorded:
 
     def learn(self, turn: Turn) -> None:
         """No account has served."""
-
-
-def _without_replayed_reasoning(request: Request) -> Request:
-    """A cassette keeps only the summary of reasoning, under an id that the backend never gave, and would refuse."""
-    is_stored = request.get("store") is not False
-    items = tuple(
-        item
-        for item in request.items
-        if item.type != "reasoning" or item.is_sealed or (is_stored and not is_renumbered(item.id))
-    )
-    return request if len(items) == len(request.items) else attrs.evolve(request, items=items)

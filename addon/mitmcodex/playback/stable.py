@@ -15,9 +15,10 @@ from mitmcodex.playback.matching import CWD, DATES, HANDLE, TIMINGS, TODAY, cont
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import ENVIRONMENT, PASSTHROUGH, Item, Items, Source, parts_of
 from mitmcodex.protocol.jsontext import as_list, as_object
+from mitmcodex.protocol.request import Request
 
 FOLDER = "/recorded/folder"
-is_renumbered = re.compile(r"[a-z]+_t\d+(_\d+)?").fullmatch
+_is_renumbered = re.compile(r"[a-z]+_t\d+(_\d+)?").fullmatch
 is_varying_header = re.compile("[-_]id$|state|metadata|trace|baggage|length|retry").search
 
 _FIRST_KEYS = {key: place for place, key in enumerate(("type", "role", "name"))}
@@ -162,3 +163,14 @@ def _no_date(match: re.Match[str]) -> str:
     if match[0][0].isdigit():
         return "2000-01-01" if len(match[0]) == len("2000-01-01") else "2000-01-01T00:00:00Z"
     return "Jan 1 00:00" if match[0].count(":") == 1 else "Sat Jan 1 00:00:00 2000"
+
+
+def without_replayed_reasoning(request: Request) -> Request:
+    """A cassette keeps only the summary of reasoning, under an id that the backend never gave, and would refuse."""
+    is_stored = request.get("store") is not False
+    items = tuple(
+        item
+        for item in request.items
+        if item.type != "reasoning" or item.is_sealed or (is_stored and not _is_renumbered(item.id))
+    )
+    return request if len(items) == len(request.items) else attrs.evolve(request, items=items)

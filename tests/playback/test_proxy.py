@@ -203,7 +203,8 @@ def test_a_scrubbed_cassette_gives_the_nearest_answer_and_blames_only_what_diffe
         connect(recorder).ask("Review", instructions=f"Be {tone}.")
     report(connect(recorder), 41)
     recorder.stop()
-    assert invoke("scrub", capture, cassette := capture.with_suffix(".jsonl")).exit_code == 0
+    cassette = capture.with_suffix(".jsonl")
+    assert invoke("scrub", capture, cassette).exit_code == 0
 
     proxy = play(codex_replay=cassette)
     for tone in ("rude", "kind"):

@@ -162,7 +162,7 @@ class Web(Tool):
         try:
             eventually(lambda: self.process.poll() is not None or is_listening(port), timeout=60)
             assert self.process.poll() is None, self.output
-            self.api.headers["x-xsrftoken"] = self.api.get("/").cookies["_mitmproxy_xsrf"]  # as its own page does
+            self.api.headers["x-xsrftoken"] = self.api.get("/updates").cookies["_mitmproxy_xsrf"]  # as its page does
         except BaseException:
             self.process.kill()
             raise

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mitmcodex.captures.metadata import TurnMetadata
+from mitmcodex.captures.naming import named
 from mitmcodex.captures.record import CapturedTurn, recorded_response
 from mitmcodex.captures.recording import histories
 from mitmcodex.conversation.transcript import Transcript
@@ -153,7 +154,7 @@ def test_any_conversation_survives_both_ways(plan, forgetful):
 
 @pytest.mark.parametrize("name", ["tool-loop", "steering", "compaction", "failover"])
 def test_real_codex_survives_both_ways(name):
-    original = list(flowfile.read(ROOT / "tests" / "captures" / "recorded" / f"{name}.mitm"))
+    original = list(named(flowfile.read(ROOT / "tests" / "captures" / "recorded" / f"{name}.mitm")))
     recording = encoded(original)
     assert everything(through_flows(decoded(recording))) == everything(original)
     assert recording.count(b"Runs a command in a PTY") == 1

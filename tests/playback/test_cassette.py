@@ -6,7 +6,7 @@ import stat
 import pytest
 
 from mitmcodex.testing import FakeBackend, Proxy, Reply, ScriptedClient
-from tests.support import ROOT, SCRIPT
+from tests.support import EXAMPLES, ROOT, SCRIPT
 from tests.support.recordings import by_hand, changed_lines, invoke
 
 TOOL_LOOP = ROOT / "tests" / "captures" / "recorded" / "tool-loop.mitm"
@@ -84,6 +84,33 @@ def test_diff_names_calls_answers_outcomes_and_tokens(tmp_path):
     ):
         assert line in text, text
     assert invoke("diff", old, old, 2).exit_code == invoke("diff", old, tmp_path / "none.jsonl").exit_code == 2
+
+
+def test_subagents_share_the_line_of_the_prompt_that_they_inherit(tmp_path):
+    children = ({"thread": f"child {n}", "parent_thread": "main", "asks": "Delegate", "says": str(n)} for n in range(9))
+    (run := tmp_path / "run.jsonl").write_text(by_hand({"thread": "main", "asks": "Delegate"}, *children), "utf-8")
+    assert invoke("scrub", run, run).exit_code == 0
+    assert run.read_text("utf-8").count("Delegate") == 1
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "reason"),
+    [
+        ('"role":"user"', '"rol":"user"', 'line 4: it adds {"rol":"user"'),
+        ('"role":"user"', '"role":"User"', "one of user, assistant"),
+        ('"content":"Leave', '"text":"Leave', 'needs "content"'),
+        ('"function_call"', '"functioncall"', 'line 4: an item of its output has the type "functioncall". Write'),
+        ('"assistant"', '"assistent"', 'line 5: a message of its output needs the "role"'),
+        ('"I wrote note.txt."', '[{"type":"text","text":"Done."}]', "line 5: a message of its output needs the key"),
+        ('"output":["call"]', '"answer":["call"]', 'line 4: it has the key "answer". Write "output"'),
+        ('"output":["call"]', '"fault":"limit"', 'line 4: its "fault" is none of usage_limit'),
+        ('"Leave a note"', "\u201cLeave a note\u201d", "line 2: it is not one whole JSON object"),
+    ],
+)
+def test_a_mistake_by_hand_gets_its_line_number(tmp_path, right, wrong, reason):
+    (tmp_path / "my.jsonl").write_text((EXAMPLES / "hello.jsonl").read_text("utf-8").replace(right, wrong), "utf-8")
+    done = invoke("turns", tmp_path / "my.jsonl")
+    assert (done.exit_code, reason in done.stderr) == (2, True), done.stderr
 
 
 def test_full_keeps_the_base_prompt_and_the_tools_and_the_file_keeps_its_mode(tmp_path):

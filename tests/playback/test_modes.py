@@ -64,10 +64,12 @@ def test_a_cassette_that_cannot_be_saved_fails_the_run(start_proxy, connect, tmp
     assert (proxy.stop(), "Cannot write" in proxy.output) == (1, True)
 
 
-def test_the_command_in_a_miss_has_no_credential(backend, connect, cassette, cleanup):
+def test_a_miss_says_what_a_strict_match_lacks_and_prints_no_credential(backend, connect, cassette, cleanup):
     command = "mitmcodex run '--set=codex_client_token=open sesame' --set=codex_record_mode={mode} -- codex exec 'a b'"
-    proxy = Proxy(backend, {"codex_replay": cassette}, env={history.RECORDS_AGAIN: command}, script=SCRIPT)
+    options = {"codex_replay": cassette, "codex_replay_strict": True}
+    proxy = Proxy(backend, options, env={history.RECORDS_AGAIN: command}, script=SCRIPT)
     message = connect(cleanup.enter_context(proxy)).ask("new").error["message"]
+    assert "without what a strict match compares" in message
     assert message.endswith("run --set=codex_client_token=... --set=codex_record_mode=new -- codex exec 'a b'")
 
 

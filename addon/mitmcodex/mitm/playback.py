@@ -27,6 +27,8 @@ from mitmcodex.playback.upstream import Playback, recorded_turns
 from mitmcodex.protocol.text import printable
 from mitmcodex.secrets.patterns import masked
 
+_KEPT = {"model", "stream", "text"}
+"""The fields in a cassette for default matching."""
 _PRIVATE_OPTION = re.compile(r"(codex_client_token=|codex_(?:upstream_proxy|opa_url)=(?=.*[@?])).+", re.DOTALL)
 
 
@@ -89,6 +91,8 @@ class PlaybackAddon:
             raise CaptureError(f"{path} holds no turn that a backend answered. Record one with -w or --record.")
         if path.suffix == lines.SUFFIX:
             playback.advice = f"To record it (all in place of new starts afresh):\n{_command(path, 'new')}"
+        if matcher.strict and not any(turn.opening and turn.opening.fields.keys() - _KEPT for turn in playback.turns):
+            playback.advice = f"It was saved without what a strict match compares (`scrub --full`). {playback.advice}"
         return Deck(playback, take)
 
     def _take(self, settings: PlaybackSettings) -> Take:

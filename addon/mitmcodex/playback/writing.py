@@ -87,7 +87,7 @@ class _Writer:
         line: dict[str, Any] = {}
         if step.keep:
             line = {"extends": parent, "keep": step.keep if step.keep < len(history) else None}
-        is_longer = step.keep == len(history)
+        is_longer = step.keep == len(history) and not (step.meta.parent_thread and not history)  # a subagent inherits
         line["adds"] = self._items(step.adds, repeats_prompts=is_longer)
         history[step.keep :] = line["adds"]
         if step.shell.fields.keys() - {"model", "stream"}:

@@ -14,7 +14,7 @@ from mitmcodex.captures.bodies import size_of
 from mitmcodex.captures.recording import lines
 from mitmcodex.captures.recording.lines import BadLine, Line
 from mitmcodex.captures.recording.names import Names, quoted, too_large
-from mitmcodex.captures.recording.shorthand import filled_in
+from mitmcodex.captures.recording.shorthand import check_asked, filled_in
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item, Items
 from mitmcodex.protocol.limits import MB
@@ -78,12 +78,15 @@ class Histories:
         self.names.start_turn()
         if line.keep is not None and not 0 <= line.keep <= len(base.items):
             raise BadLine(f"it keeps {line.keep} items of only {len(base.items)}")
-        given = (base if line.keep is None else base.first(line.keep)) + self.listed(line.adds, base)
+        added = self.listed(line.adds, base)
+        given = (base if line.keep is None else base.first(line.keep)) + added
         if given.size > lines.MAX_TURN or len(given.items) > lines.MAX_PARTS:
             raise too_large()
         output = self.listed(line.output, History())
         if line.events is not msgspec.UNSET:
             return given, output
+        for item in added.items if output.items or line.fault else ():  # a request that was refused may hold anything
+            check_asked(item)
         items = tuple(filled_in(item, f"{line.turn}_{place}") for place, item in enumerate(output.items, 1))
         return given, History(items, size_of(items))
 

@@ -31,6 +31,7 @@ _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _RUN = msgspec.json.Decoder(Run)
 _FACTS = frozenset(attrs.fields_dict(TurnMetadata)) - {"version", "frame", "client_headers"}
 _KEYS = _FACTS | {field.encode_name for field in msgspec.structs.fields(Line)} | {"account"}
+_GUESSES = {"input": "adds", "prompt": "adds", "answer": "output", "response": "output", "error": "fault"}
 _TEXT_FACTS = ("thread", "model", "target", "error_code", "error_message", "response_id")
 _NAMING_FACTS = ("thread_name", "thread_kind", "parent_thread", "answered_by")
 _STARTS_AS_RECORDING = re.compile(rb'(\xef\xbb\xbf|\s)*\{[^\n]*?"(mitmcodex|item|turn)"\s*:').match
@@ -218,7 +219,7 @@ def _facts_in(text: bytes) -> dict[str, Any]:
     """A key that is new to us may be a later release's. One that is nearly ours is a slip of the hand."""
     members = _MEMBERS.decode(text)
     for key in members.keys() - _KEYS:
-        for meant in difflib.get_close_matches(key[:40], _KEYS, 1, 0.75):
+        for meant in [_GUESSES[key]] if key in _GUESSES else difflib.get_close_matches(key[:40], _KEYS, 1, 0.75):
             raise BadLine(f'it has the key {quoted(key)}. Write "{meant}"')
     return {key: msgspec.json.decode(value) for key, value in members.items() if key in _FACTS}
 

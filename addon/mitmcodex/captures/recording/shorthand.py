@@ -1,5 +1,6 @@
 """What a turn stands for when it lists no events, as in a cassette or a recording that was written by hand."""
 
+import difflib
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from mitmcodex.protocol import errors, events, jsontext
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.items import Item, Items
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
+from mitmcodex.protocol.text import one_line
 
 STALL = "stall"
 _FAULTS = {
@@ -20,6 +22,7 @@ _FAULTS = {
     "cut": (200, "upstream_error", "The stream was cut."),
     STALL: (200, STALL, "The stream went silent."),
 }
+_ROLES = ("user", "assistant", "developer", "system")
 _ARGUMENTS = {
     "function_call": ("arguments", "function_call_arguments"),
     "custom_tool_call": ("input", "custom_tool_call_input"),
@@ -38,14 +41,26 @@ def apply_fault(line: Line) -> dict[str, Any]:
     return {"outcome": "failed", "error_code": code, "error_message": message}
 
 
+def check_asked(item: Item) -> None:
+    """No client sends such an item, so its turn could only miss."""
+    data, start = item.json(), one_line(item.raw[:200].decode(errors="replace"), 60)
+    if not (item.type or item.id):
+        raise BadLine(f'it adds {start}, which is not an object with a "type" or a "role"')
+    if item.type == "message" and not (item.role in _ROLES and "content" in data):
+        raise BadLine(f'it adds {start}, which needs "content", and as its "role" one of {", ".join(_ROLES)}')
+
+
 def filled_in(item: Item, place: str) -> Item:
     """An output item with what Codex needs to read it. It skips any other in silence."""
     data = item.json()
     if not item.type:
         raise BadLine('an item of its output has neither "type" nor "role"')
     if item.type == "message":
-        if not isinstance(data.get("content"), str | list):
-            raise BadLine('a message of its output needs the key "content", with its text')
+        parts = as_list(data.get("content"))
+        if not isinstance(data.get("content"), str | list) or any(_is_no_part(part) for part in parts):
+            raise BadLine('a message of its output needs the key "content", with its text or its output_text parts')
+        if data.get("role", "assistant") != "assistant":
+            raise BadLine('a message of its output needs the "role" assistant')
         if isinstance(text := data["content"], str):
             data |= {"id": item.id or f"msg_{place}", "content": [{"type": "output_text", "text": text}]}
         data = {"type": "message", "role": "assistant"} | data
@@ -54,7 +69,13 @@ def filled_in(item: Item, place: str) -> Item:
         if not item.name or key not in data:
             raise BadLine(f'a {item.type} of its output needs the keys "name" and "{key}"')
         data |= {key: item.text, "call_id": item.call_id or f"call_{place}"}
+    elif meant := difflib.get_close_matches(item.type[:40].lower(), [*_ARGUMENTS, "message"], 1, 0.87):
+        raise BadLine(f'an item of its output has the type "{one_line(item.type, 40)}". Write "{meant[0]}"')
     return item if data == item.json() else Item.of(data)
+
+
+def _is_no_part(part: object) -> bool:
+    return as_object(part).get("type") in (None, "text")
 
 
 def stream(response_id: str, meta: TurnMetadata, output: Items, unfinished: Items, ending: bytes) -> list[Event]:

@@ -7,7 +7,7 @@ import pytest
 
 from mitmcodex.testing import FakeBackend, Proxy, Reply, ScriptedClient
 from tests.support import EXAMPLES, ROOT, SCRIPT
-from tests.support.recordings import by_hand, changed_lines, invoke
+from tests.support.recordings import by_hand, changed_lines, decoded, invoke
 
 TOOL_LOOP = ROOT / "tests" / "captures" / "recorded" / "tool-loop.mitm"
 PROMPTS = {"old": "Fix the tests", "again": "Fix the tests", "new": "Fix the failing tests"}
@@ -101,7 +101,6 @@ def test_subagents_share_the_line_of_the_prompt_that_they_inherit(tmp_path):
         ('"content":"Leave', '"text":"Leave', 'needs "content"'),
         ('"function_call"', '"functioncall"', 'line 4: an item of its output has the type "functioncall". Write'),
         ('"assistant"', '"assistent"', 'line 5: a message of its output needs the "role"'),
-        ('"I wrote note.txt."', '[{"type":"text","text":"Done."}]', "line 5: a message of its output needs the key"),
         ('"output":["call"]', '"answer":["call"]', 'line 4: it has the key "answer". Write "output"'),
         ('"output":["call"]', '"fault":"limit"', 'line 4: its "fault" is none of usage_limit'),
         ('"Leave a note"', "\u201cLeave a note\u201d", "line 2: it is not one whole JSON object"),
@@ -111,6 +110,21 @@ def test_a_mistake_by_hand_gets_its_line_number(tmp_path, right, wrong, reason):
     (tmp_path / "my.jsonl").write_text((EXAMPLES / "hello.jsonl").read_text("utf-8").replace(right, wrong), "utf-8")
     done = invoke("turns", tmp_path / "my.jsonl")
     assert (done.exit_code, reason in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.parametrize("content", ["Hi.", ["Hi."], [{"text": "Hi."}], [{"type": "text", "text": "Hi."}]])
+def test_an_answer_by_hand_gets_the_parts_that_codex_reads(content):
+    (turn,) = decoded(by_hand({"says": content}))
+    assert turn.reply.items[0].json()["content"] == [{"type": "output_text", "text": "Hi."}]
+
+
+def test_diff_leads_with_the_edit_after_a_rewind(tmp_path):
+    def history(prompt, **more):
+        return [{"type": "reasoning", "id": "rs_1", "summary": [], **more}, {"role": "user", "content": prompt}]
+
+    (run := tmp_path / "run.jsonl").write_text(by_hand({"adds": history("a")}, {"adds": history("b", content=None)}))
+    text = invoke("diff", run, 1, 2).stdout
+    assert ("broke at item 2 of 2" in text, text.count('"content":null')) == (True, 1), text
 
 
 def test_full_keeps_the_base_prompt_and_the_tools_and_the_file_keeps_its_mode(tmp_path):

@@ -56,14 +56,13 @@ def filled_in(item: Item, place: str) -> Item:
     if not item.type:
         raise BadLine('an item of its output has neither "type" nor "role"')
     if item.type == "message":
-        parts = as_list(data.get("content"))
-        if not isinstance(data.get("content"), str | list) or any(_is_no_part(part) for part in parts):
-            raise BadLine('a message of its output needs the key "content", with its text or its output_text parts')
+        if not isinstance(data.get("content"), str | list):
+            raise BadLine('a message of its output needs the key "content", with its text')
         if data.get("role", "assistant") != "assistant":
             raise BadLine('a message of its output needs the "role" assistant')
         if isinstance(text := data["content"], str):
-            data |= {"id": item.id or f"msg_{place}", "content": [{"type": "output_text", "text": text}]}
-        data = {"type": "message", "role": "assistant"} | data
+            data |= {"id": item.id or f"msg_{place}", "content": [text]}
+        data = {"type": "message", "role": "assistant"} | data | {"content": list(map(_as_part, data["content"]))}
     elif item.type in _ARGUMENTS:
         key = _ARGUMENTS[item.type][0]
         if not item.name or key not in data:
@@ -74,8 +73,11 @@ def filled_in(item: Item, place: str) -> Item:
     return item if data == item.json() else Item.of(data)
 
 
-def _is_no_part(part: object) -> bool:
-    return as_object(part).get("type") in (None, "text")
+def _as_part(given: object) -> object:
+    if isinstance(given, str):
+        return {"type": "output_text", "text": given}
+    part = as_object(given)
+    return part | {"type": "output_text"} if "text" in part and part.get("type", "text") == "text" else given
 
 
 def stream(response_id: str, meta: TurnMetadata, output: Items, unfinished: Items, ending: bytes) -> list[Event]:

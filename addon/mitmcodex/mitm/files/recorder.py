@@ -27,8 +27,8 @@ from mitmcodex.mitm.flows import forwardable
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.playback import PlaybackAddon
+from mitmcodex.mitm.serve.sibling_bodies import may_bring_a_credential
 from mitmcodex.mitm.ui.log import say
-from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import printable, size_text
 
 _LARGE = 256 * 1024
@@ -92,7 +92,7 @@ class Recorder:
         """`flow` is the turn's, with its response as it will stay."""
         targets = [target for target in (self._recording, self._history) if target]
         deck = self._playback.deck
-        if not (targets or (deck and deck.take)) or _may_bring_a_credential(turn.request.route):
+        if not (targets or (deck and deck.take)) or may_bring_a_credential(turn.request.route):
             return
         captured = _captured(turn, flow, known)
         if deck:
@@ -128,11 +128,6 @@ class Recorder:
     def _drain(self) -> None:
         if self._queued:
             self._queued.result()
-
-
-def _may_bring_a_credential(route: Route) -> bool:
-    """Codex's other business, such as enrolling for remote control, has tokens in its bodies, as realtime has."""
-    return not (route.is_pooled or route.carries_text) or route.is_under("codex/realtime")
 
 
 def _captured(turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> CapturedTurn:

@@ -29,6 +29,7 @@ _PARTS = {
     "io.io:FilteredFlowWriter": "fo",
     "io.tnetstring": "parse",
     "master:Master": "should_exit",
+    "optmanager": "parse",
     "optmanager:OptManager": "deferred process_deferred",
     "proxy.commands": "StartHook",
     "proxy.events": "MessageInjected Start",

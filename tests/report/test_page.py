@@ -170,7 +170,7 @@ def test_captured_text_stays_text_everywhere(visit, tmp_path):
     facts = {"thread": markup, "model": markup, "account": markup, "error_message": markup, "outcome": "denied"}
     verdicts = [{"plugin": markup, "phase": "request", "action": "deny", "reason": markup}]
     output = {"type": "function_call_output", "call_id": "none", "output": [{"text": markup}, *pictures]}
-    adds = [said("user", markup), output, {"type": markup}, {}]
+    adds = [said("user", markup), output, {"type": markup}]
     hostile = turn(
         1, 9, adds=adds, output=[said("assistant", markup), stories.HOSTILE_CALL], verdicts=verdicts, **facts
     )

@@ -23,6 +23,7 @@ STOP = "invalid_prompt"
 _STATUS_OF_CODE = {
     "context_length_exceeded": 400,
     "invalid_encrypted_content": 400,
+    "invalid_image": 400,
     "invalid_request_error": 400,
     STOP: 400,
     UNKNOWN_PARENT: 400,
@@ -158,9 +159,9 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failu
     page = one_line(_MARKUP.sub(" ", body[:16384].decode(errors="replace"))) or "no reason given"
     if status == 403 and b"Cloudflare" in body and b"blocked" in body:  # Codex looks for both words
         page = f"blocked by Cloudflare. {page}"
+    document = jsontext.peek(body)
     if status < 400:
         return bad_gateway(f"the backend answered {status}, and no stream of events: {page}")
-    document = jsontext.peek(body)
     given = document.get("error") or document.get("detail") or document or f"The backend answered {status}: {page}"
     return Failure(status, _normalize(given), explaining(headers))
 
@@ -180,7 +181,8 @@ def from_event(event: Event, before: Sequence[Event] = ()) -> Failure:
     stream = [*before, event] if event.type == events.FAILED else ()
     refusal = Failure(status or (400 if code else 502), error, explaining(headers), stream)
     refusal.has_status = status is not None
-    if not (refusal.has_status or stream):  # Codex knows which codes to retry, but ignores an `error` with no status
+    # Codex knows which codes to retry, but ignores an `error` with no status.
+    if code and not (refusal.has_status or stream):
         refusal.stream = [*before, refusal.as_failed_response("")]
     return refusal
 

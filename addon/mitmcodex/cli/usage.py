@@ -1,5 +1,7 @@
 """`mitmcodex usage`."""
 
+import gc
+import textwrap
 from collections import deque
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,6 +18,10 @@ from mitmcodex.usage.entry import UNKNOWN, Entry
 from mitmcodex.usage.ledger import Ledger
 from mitmcodex.usage.totals import KEYS, Row, Totals, quota_texts
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""Nearly all that a turn leaves behind stays, and collecting at Python's own pace takes a tenth of the time."""
+_WIDE, _FIGURES = 140, 52
+"""Columns: of a terminal that has room for the whole table, and of the figures in a narrower one."""
 _HEADINGS = {TOOL_OUTPUT: "Tool output, by command", TOOLS: "Tool definitions", INSTRUCTIONS: "Instructions"}
 
 
@@ -31,6 +37,7 @@ def usage(files: Sequence[Path], since: float, by: str | None, top: int, as_json
     FILE is a capture, a session's id, one of Codex's rollouts, or a folder such as ~/.codex/sessions.
     Without one, it reads the history.
     """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gathered, ledger = Gathered.of(files), Ledger(since)
     for path, turns in gathered.each(since, wire=False):
         deque(ledger.take(gathered.names[path], turns), maxlen=0)
@@ -41,6 +48,8 @@ def usage(files: Sequence[Path], since: float, by: str | None, top: int, as_json
     elif ledger.entries:
         overall = totals.overall(top, _place)
         _print_totals(by, totals.by(by) if by else [], overall)
+        if by != "thread":
+            _print_conversations(totals.by("thread"), overall, top)
         _print_costs(overall)
         _print_misses(overall, len(ledger.misses))
     if ledger.repeats.count:
@@ -55,15 +64,29 @@ def _place(entry: Entry) -> Row:
 
 
 def _print_totals(by: str | None, rows: Sequence[Row], overall: Row) -> None:
-    table = output.table(by or "", "turns", "in", "cached", "hit rate", "out", "at API prices", "quota used")
+    """A narrow terminal gets the quota under each name, so that no number is cut."""
+    console = output.console()
+    is_wide, room = console.width >= _WIDE, max(12, console.width - _FIGURES)
+    ending = ("hit rate", "out", "at API prices", "quota used") if is_wide else ("hit\nrate", "out", "at API\nprices")
+    table = output.table(by or "", "turns", "in", "cached", *ending)
+    table.padding = 0, int(is_wide), 0, 1
     for column in table.columns[1:7]:
-        column.justify, column.min_width = "right", 5
+        column.justify, column.no_wrap = "right", True
+
+    def add(name: str, row: Row, style: str = "") -> None:
+        *cells, quota = _cells(row)
+        if is_wide:
+            table.add_row(name, *cells, quota or "-", style=style)
+        else:
+            name = name if len(name) <= room else f"{name[: room - 3]}..."
+            table.add_row(f"{name}\n{textwrap.indent(quota, '    ')}".rstrip(), *cells, style=style)
+
     for row in rows:
-        table.add_row(_thread(row) if by == "thread" else one_line(row["key"], 60), *_cells(row))
+        add(_thread(row) if by == "thread" else one_line(row["key"], 60), row)
         for thread in row["threads"] if [each["key"] for each in row.get("threads", [row])] != [row["key"]] else []:
-            table.add_row(f"  {_thread(thread, is_apart=True)}", *_cells(thread), style="dim")
-    table.add_row("total", *_cells(overall), style="bold")
-    output.console().print(table)
+            add(f"  {_thread(thread, is_apart=True)}", thread, "dim")
+    add("total", overall, "bold")
+    console.print(table)
     if overall["unpriced_models"]:
         click.echo(f"No price is known for {one_line(', '.join(overall['unpriced_models']))}.")
 
@@ -80,7 +103,16 @@ def _cells(row: Row) -> Iterable[str]:
     quota = (one_line(f"{account}: {rises}".removeprefix(f"{UNKNOWN}: ")) for account, rises in quota_texts(row))
     rate = "-" if row["hit_rate"] is None else f"{row['hit_rate']:.0%}"
     counts = [f"{row[key]:,}" for key in ("turns", "input", "cached", "output")]
-    return *counts[:3], rate, counts[3], cost, "\n".join(quota) or "-"
+    return *counts[:3], rate, counts[3], cost, "\n".join(quota)
+
+
+def _print_conversations(rows: Sequence[Row], overall: Row, top: int) -> None:
+    if not (rows[1:] and top and overall["input"]):
+        return
+    click.secho(f"\nConversations: {len(rows):,}\n{'tokens':>13} {'share':>5} {'cached':>8} {'turns':>6}", bold=True)
+    for row in rows[:top]:
+        figures = f"{row['input']:>13,} {row['input'] / overall['input']:5.0%} {row['hit_rate'] or 0:8.0%}"
+        click.echo(f"{figures} {row['turns']:>6,}  {_thread(row)}")
 
 
 def _print_costs(overall: Row) -> None:
@@ -92,7 +124,7 @@ def _print_costs(overall: Row) -> None:
             click.echo(f"  {group:13} {output.bar(tokens / whole, 24)} {tokens / whole:4.0%} {tokens:>13,}")
     for group, heading in _HEADINGS.items():
         if ranked := [row for row in overall["costliest"] if row["kind"] == group]:
-            click.secho(f"\n{heading}\n{'tokens':>13} {'share':>5} {'size':>8} {'turns':>6}", bold=True)
+            click.secho(f"\n{heading}\n{'tokens':>13} {'share':>5} {'size':>8} {'sent':>6}", bold=True)
         for row in ranked:
             tokens, size = (f"{'~' * row['estimated']}{row[key]:,}" for key in ("tokens", "size"))
             figures = f"{tokens:>13} {row['tokens'] / whole:5.0%} {size:>8} {row['turns']:>6,}"
@@ -106,5 +138,7 @@ def _print_misses(overall: Row, count: int) -> None:
         click.echo("\nNo cache miss.")
         return
     click.secho(f"\nCache misses: {count:,}, which lost {counted(sum(overall['lost'].values()), 'token')}", bold=True)
+    if count > len(overall["misses"]):
+        click.echo("  " + ", ".join(f"{cause}: {lost:,}" for cause, lost in overall["lost"].items()))
     for miss in overall["misses"]:
         click.echo(printable(f"{miss['lost']:>13,}  {miss['cause']}: {miss['detail']}\n{'':15}{miss['command']}"))

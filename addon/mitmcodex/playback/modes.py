@@ -16,12 +16,11 @@ from mitmcodex.conversation.turn import ANSWERED, Turn
 from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.interfaces import Detour, Send
 from mitmcodex.playback.cassette import Cassette
-from mitmcodex.playback.stable import is_renumbered
+from mitmcodex.playback.stable import without_replayed_reasoning
 from mitmcodex.playback.upstream import Playback
 from mitmcodex.playback.writing import written
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.credentials import Credentials
-from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import counted
 from mitmcodex.secrets.scrubber import Scrubber
 
@@ -34,6 +33,7 @@ class Take:
     adds: bool
     """Whether what the file has stays."""
     cassette: Cassette
+    is_saved: bool = attrs.field(default=False, init=False)
     _scrubber: Scrubber = attrs.field(factory=Scrubber)
 
     def check(self) -> None:
@@ -44,8 +44,7 @@ class Take:
             )
         try:
             self._before()
-            self.path.resolve().parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.path.resolve().parent).close()
+            tempfile.TemporaryFile(dir=next(filter(Path.exists, self.path.resolve().parents))).close()
         except OSError as error:
             raise self._unwritable(error) from None
 
@@ -69,8 +68,11 @@ class Take:
                 file.writelines(written(self.cassette, self._scrubber, before if self.adds else b""))
         except OSError as error:
             raise self._unwritable(error) from None
+        self.is_saved = True
         done = f"{'added' if self.adds and before else 'recorded'} {counted(len(turns), 'turn')}"
-        return f"{done} {'to' if self.adds and before else 'in'} {self.path}. Read it before you commit it."
+        failed = sum(step.meta.outcome == "failed" for step in turns)
+        warning = f" {failed} failed, and will fail again in a replay." if failed else ""
+        return f"{done} {'to' if self.adds and before else 'in'} {self.path}.{warning} Read it before you commit it."
 
     def _before(self) -> bytes:
         data = self.path.read_bytes() if self.path.exists() else b""
@@ -98,7 +100,7 @@ class Deck:
         if self.take is None or (turn.sent.route.carries_text and self.playback.holds(turn.sent)):
             self._replayed.add(turn)
             return Detour(self.playback, _AsRecorded())
-        turn.rewrite(_without_replayed_reasoning(turn.sent))
+        turn.rewrite(without_replayed_reasoning(turn.sent))
         return None
 
     def add(self, turn: Turn, captured: CapturedTurn) -> None:
@@ -118,14 +120,3 @@ class _AsRecorded:
 
     def learn(self, turn: Turn) -> None:
         """No account has served."""
-
-
-def _without_replayed_reasoning(request: Request) -> Request:
-    """A cassette keeps only the summary of reasoning, under an id that the backend never gave, and would refuse."""
-    is_stored = request.get("store") is not False
-    items = tuple(
-        item
-        for item in request.items
-        if item.type != "reasoning" or item.is_sealed or (is_stored and not is_renumbered(item.id))
-    )
-    return request if len(items) == len(request.items) else attrs.evolve(request, items=items)

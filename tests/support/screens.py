@@ -89,13 +89,6 @@ class Terminal:
             time.sleep(0.05)
         return screen
 
-    def settle(self):
-        """Wait until two looks at the screen agree."""
-        before = None
-        while before != (screen := self.tmux("capture-pane", "-p", "-e")):
-            before = screen
-            time.sleep(0.15)
-
     def photograph(self, page):
         drawn = RichConsole(record=True, width=self.columns, file=io.StringIO())
         drawn.print(Text.from_ansi(self.tmux("capture-pane", "-p", "-e", "-N").rstrip("\n")), no_wrap=True)
@@ -162,7 +155,7 @@ class Web(Tool):
         try:
             eventually(lambda: self.process.poll() is not None or is_listening(port), timeout=60)
             assert self.process.poll() is None, self.output
-            self.api.headers["x-xsrftoken"] = self.api.get("/").cookies["_mitmproxy_xsrf"]  # as its own page does
+            self.api.headers["x-xsrftoken"] = self.api.get("/updates").cookies["_mitmproxy_xsrf"]  # as its page does
         except BaseException:
             self.process.kill()
             raise

@@ -39,7 +39,7 @@ _GO_BACK = (
 )
 _GO_FURTHER_BACK = (
     "Codex keeps what was denied in the thread, and sends it again with each new message. To carry on, go back {count} "
-    "messages (press Esc {presses} times, then Enter), or start a new thread with /new."
+    "messages (press Esc twice, Left {presses}, then Enter), or start a new thread with /new."
 )
 _THREADS = 4096
 _PLAIN_WORD = re.compile(r"[^\W\d_]{1,14}[,.:;?!]?").fullmatch
@@ -223,7 +223,8 @@ def _way_back(items: Items, passed: int | None) -> str:
         return _GO_BACK
     # The rest of it may be just what the plugin keeps from being shown.
     words = " ".join(itertools.takewhile(_PLAIN_WORD, typed_text(items[unanswered[0]]).split(maxsplit=5)[:5]))
-    advice = _GO_FURTHER_BACK.format(count=len(unanswered), presses=len(unanswered) + 1)
+    presses = {2: "once", 3: "twice"}.get(len(unanswered), f"{len(unanswered) - 1} times")  # a third Esc would cancel
+    advice = _GO_FURTHER_BACK.format(count=len(unanswered), presses=presses)
     return f'{advice}{QUOTED_MESSAGE}"{words} ..."' if words else advice
 
 

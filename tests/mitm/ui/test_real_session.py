@@ -65,12 +65,12 @@ def converse(screen):
     screen.say("Never mind")
     advice = " ".join(screen.wait_for(r"message\s+starts").split())
     assert 'That message starts: "Push it with ..."' in advice
-    for _ in range(int(re.search(r"press Esc (\d) times", advice)[1])):
-        screen.press("Escape")
-        screen.settle()
-    screen.press("Enter")
-    screen.wait_for(r"(?s)\A(?!.*Never mind)")
-    screen.settle()
+    assert "(press Esc twice, Left once, then Enter)" in advice
+    eventually(lambda: screen.press("Escape") or "again to edit" in screen.wait_for(""))
+    screen.press("Escape")
+    screen.wait_for("Browsing transcript")
+    screen.press("Left", "Enter")
+    screen.wait_for(r"(?s)\A(?!.*Never mind).*─\n› Push it with")
     screen.press("C-u")
     screen.say("Thanks")
     screen.wait_for("You are welcome")
@@ -113,8 +113,8 @@ def in_the_console(console, page):
     for row in (QUESTION, r"\$ sh check.sh \(exit 1\)", r"\[denied\] Ship it", r"\[moved to account work\]"):
         assert re.search(row, table)
     keep_screenshot("console.png", console.photograph(page))
-    failed = int(re.search(r"(\d+) .*\$ sh check.sh", table)[1])
-    child = int(re.search(r"(\d+) .*message from /root *│?", table.partition(" audit (")[2])[1])
+    failed = int(re.search(r"│ +(\d+) .*\$ sh check.sh", table)[1])
+    child = int(re.search(r"│ +(\d+) .*message from /root", table.partition(" audit (")[2])[1])
     console.press("q")
     console.command(f"view.focus.go {failed - 1}")
     console.press("T")

@@ -188,3 +188,25 @@ def test_any_json_is_shown_as_plain_text(items, events, field):
     assert set(re.findall(r"<(\w+)", html)) <= {"h2", "p", "pre", "code"}
     assert html.count("<h2>") == len(page)
     assert sum(token_estimates.TokenEstimator().shares(turn.request, 1000).values()) in (0, 1000)
+
+
+def test_the_question_and_a_late_failure_stay_in_sight_among_many_outputs():
+    passes = "Chunk ID: 1\nWall time: 0 seconds\nProcess exited with code 1\nOutput:\n" + "PASSED\n" * 150
+    calls = [
+        {"type": "function_call", "call_id": f"c{n}", "name": "exec_command", "arguments": f'{{"cmd":"test {n}"}}'}
+        for n in range(24)
+    ]
+    outputs = [ScriptedClient.tool_output(call, f"{passes}FAILED {n}") for n, call in enumerate(calls)]
+    items = [user("Why?"), *calls[:12], *outputs[:12], *calls[12:], *outputs[12:]]
+    shown = layout.as_text(pages.brief_page(turn_with(items, new_items=12), 76, 512), 76)
+    assert shown.split("\n")[1:3] == ["  1. user, the question", "    | Why?"]
+    for number in range(24):
+        assert re.search(rf"\$ test {number} \(exit 1\)\n[+ ]+\| PASSED(\n[+ ]+\|.*)+FAILED {number}\n", shown)
+    assert "Chunk ID" not in shown
+
+
+def test_titles_and_bodies_are_broken_to_the_width():
+    turn = turn_with([user("word " * 99 + "x" * 200)], thread="t" * 70, thread_name="Name", thread_kind="side chat")
+    lines = layout.as_text(pages.brief_page(turn), 60).split("\n")
+    assert lines[0] == '== Turn 0 of the side chat "Name" =='
+    assert max(map(len, lines)) <= 60

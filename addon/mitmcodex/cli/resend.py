@@ -18,11 +18,17 @@ from mitmcodex.display import answers, news, pages
 from mitmcodex.display.form import BadForm, Form, with_setting
 from mitmcodex.mitm import addon
 from mitmcodex.mitm.serve.outbound import Outbound
-from mitmcodex.mitm.serve.resend import facts_of, refusal, turn_for
+from mitmcodex.mitm.serve.resend import GET_AN_ACCOUNT, facts_of, refusal, turn_for
 from mitmcodex.pipeline.cancellation import CancelScope
+from mitmcodex.plugins.chain import Chain
 from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.items import TOOL_LISTS
 from mitmcodex.protocol.request import Request
-from mitmcodex.protocol.text import decode_saved, printable
+from mitmcodex.protocol.text import decode_saved, one_line, printable
+
+_LEFT_OUT = "This turn has no tools. A cassette leaves them out, with Codex's base prompt, so the model now sees less."
+_STDERR = 2
+"""The editor draws there, since stdout may be a pipe for the result."""
 
 
 @click.command()
@@ -54,6 +60,10 @@ def resend(
     if first.meta.prewarm or first.request.opaque is not None:
         what = "is a prewarm, which asks nothing" if first.meta.prewarm else "has a request that cannot be read"
         raise output.BadInput(f"Row {n} {what}. `mitmcodex turns` lists the others.")
+    if not (first.request.model or models):
+        raise output.BadInput(f"Row {n} names no model. Give one with --model.")
+    if not (first.url or first.from_rollout or _has_tools(first.request)):
+        click.echo(_LEFT_OUT, err=True)
 
     async def ask_all() -> list[CapturedTurn]:
         async with addon.without_proxy(settings) as outbound:
@@ -62,21 +72,51 @@ def resend(
             asked = with_setting(first.request, "effort", effort or "")
             asked = with_setting(asked, "model", models[0] if len(models) == 1 else "")
             changed = _edited(asked) if edit else asked
+            if not (is_edited := changed.items != asked.items):
+                _refuse_if_unguarded(first, outbound)
             requests = [with_setting(changed, "model", model) for model in models] if models[1:] else [changed]
-            return [await _ask(outbound, request, first, changed.items != asked.items) for request in requests]
+            asked_again = [await _ask(outbound, request, first, is_edited) for request in requests]
+            if outbound.https and all(map(_found_no_account, asked_again)):
+                reason = asked_again[0].meta.error_message.removeprefix("mitmcodex: ")
+                raise output.BadInput(f"nothing was sent: {reason} {GET_AN_ACCOUNT}")
+            return asked_again
 
     try:
         again = asyncio.run(ask_all())
     except addon.BadOption as error:
         raise output.BadInput(printable(str(error))) from None
     except BadForm as error:
-        raise output.BadInput(f"Nothing was sent: {error}.") from None
+        raise output.BadInput(f"nothing was sent: {error}.") from None
     if as_json:
         output.print_json([show.turn_json(n, turn) for turn in (first, *again)])
     else:
         click.echo(f"{pages.title(first)}\n{news.news_of(first.meta, first.request.items)}\n")
         click.echo(answers.side_by_side(first, again, shutil.get_terminal_size((160, 24)).columns))
     raise SystemExit(int(any(turn.meta.error_message or turn.meta.error_code for turn in again)))
+
+
+def _has_tools(request: Request) -> bool:
+    return bool(request.get("tools")) or any(item.type in TOOL_LISTS for item in request.items)
+
+
+def _refuse_if_unguarded(first: CapturedTurn, outbound: Outbound) -> None:
+    """The proxy had its plugins from its own command line. What one of them kept back must not slip out here."""
+    plugins = outbound.pipeline.plugins
+    loaded = [slot.name for slot in plugins.slots] if isinstance(plugins, Chain) else []
+    for verdict in first.meta.verdicts:
+        kept_back = (verdict.phase, verdict.action, verdict.enforced) == ("request", "deny", True)
+        if kept_back and verdict.plugin not in loaded:
+            raise output.BadInput(
+                f"nothing was sent: the plugin {one_line(verdict.plugin, 40)} denied this request, and is not loaded "
+                "now. Load it with --set codex_plugin_config=FILE (in observe mode, to overrule it), or change the "
+                "text with --edit."
+            )
+
+
+def _found_no_account(turn: CapturedTurn) -> bool:
+    meta = turn.meta
+    is_plugins = any(verdict.action == "error" and verdict.enforced for verdict in meta.verdicts)
+    return meta.outcome == "failed" and not (meta.attempts or is_plugins)
 
 
 async def _ask(outbound: Outbound, request: Request, first: CapturedTurn, edited: bool) -> CapturedTurn:
@@ -104,7 +144,7 @@ def _edited(request: Request) -> Request:
         file.write(form.text().encode())
     path = Path(file.name)
     try:
-        subprocess.run([*shlex.split(editor, posix=os.name != "nt"), path], check=True)
+        subprocess.run([*shlex.split(editor, posix=os.name != "nt"), path], stdout=_STDERR, check=True)
         filled = form.filled(decode_saved(path.read_bytes()))
     except (BadForm, UnicodeDecodeError) as error:
         reason = error if isinstance(error, BadForm) else "the form is not UTF-8"

@@ -23,27 +23,28 @@ def _table(turns: Sequence[CapturedTurn], width: int) -> str:
     from rich.console import Console
     from rich.table import Table
 
-    table = Table(box=box.ASCII, show_edge=False, pad_edge=False, expand=True, show_lines=True)
+    table = Table(box=box.ASCII, show_edge=False, pad_edge=False, expand=True)
     for place, turn in enumerate(turns):
         table.add_column("Resent" if place or turn.resent else "First answer", ratio=1, overflow="fold")
-    table.add_row(*map(_facts, turns))
+    for facts in filter(any, zip(*map(_facts, turns), strict=True)):
+        table.add_row(*facts)
+    table.add_section()
     if len(set(asked := [news.news_of(turn.meta, turn.request.items) for turn in turns])) > 1:
-        table.add_row(*(f"asked: {text}" for text in asked))
+        table.add_row(*(f"asked: {text}" for text in asked), end_section=True)
     table.add_row(*map(_answer, turns))
     console = Console(file=(text := io.StringIO()), width=width, color_system=None, markup=False, emoji=False)
     console.print(table)
     return "\n".join(line.rstrip() for line in text.getvalue().rstrip().split("\n"))
 
 
-def _facts(turn: CapturedTurn) -> str:
+def _facts(turn: CapturedTurn) -> list[str]:
     meta, effort = turn.meta, one_line(effort_of(turn.request), 20)
-    lines = [
+    return [
         ", ".join(filter(None, [meta.models, effort and f"effort {effort}", "edited" * meta.edited])),
         meta.accounts,
         rendering.usage_text(meta.usage) if meta.usage else "",
         meta.outcome + ("" if meta.seconds is None else f" after {meta.seconds:.2f} s"),
     ]
-    return "\n".join(filter(None, lines))
 
 
 def _answer(turn: CapturedTurn) -> str:

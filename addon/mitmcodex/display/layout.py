@@ -27,18 +27,15 @@ class Block:
         left_out = len(body[len(head) : len(body) - len(tail)].encode(errors="replace"))
         return attrs.evolve(self, body=f"{head.rstrip()}\n[... {size_text(left_out)} more]\n{tail.lstrip('\n')}")
 
-    def wrapped(self, width: int | None) -> "Block":
-        """With its body broken to fit `width` columns, margin included."""
-        if width is None:
-            return self
-        room = max(20, width - _MARGIN)
-        pieces = re.compile(rf".{{1,{room}}}(?: |$)|.{{{room}}}").findall
-        lines = _lines(printable(self.body).expandtabs(4))
-        return attrs.evolve(self, body="\n".join(piece for line in lines for piece in pieces(line) or [""]))
+    def lines(self, width: int | None) -> list[str]:
+        """Broken to fit `width` columns. A body is set behind a rule, so that nothing in it can pass for a title."""
+        title, *rest = _broken(_title(self.title), width and width + 2)
+        body = (piece for line in _lines(printable(self.body)) for piece in _broken(line.expandtabs(4), width))
+        lines = [title, *(f"  {piece}" for piece in rest), *(f"  | {piece}" for piece in body)]
+        return [f"{self.mark:1} {line}".rstrip() for line in lines]
 
-    @property
-    def height(self) -> int:
-        return 1 + len(_lines(self.body))
+    def height(self, width: int | None) -> int:
+        return len(self.lines(width))
 
 
 @attrs.frozen
@@ -52,13 +49,7 @@ def as_text(page: Iterable[Section], width: int | None = None) -> str:
 
 
 def blocks_text(blocks: Iterable[Block], width: int | None = None) -> str:
-    """A body is set behind a rule, so that nothing in it can pass for a title."""
-    lines = []
-    for block in blocks:
-        body = printable(block.wrapped(width).body)
-        lines.append(f"{block.mark:1} {_title(block.title)}")
-        lines += [f"{block.mark:1}   | {line.expandtabs(4)}".rstrip() for line in _lines(body)]
-    return "\n".join(lines)
+    return "\n".join(line for block in blocks for line in block.lines(width))
 
 
 def as_markdown(page: Iterable[Section]) -> str:
@@ -76,6 +67,13 @@ def as_markdown(page: Iterable[Section]) -> str:
 
 def _lines(body: str) -> list[str]:
     return body.rstrip("\n").split("\n") if body.rstrip("\n") else []
+
+
+def _broken(line: str, width: int | None) -> list[str]:
+    if width is None:
+        return [line]
+    room = max(20, width - _MARGIN)
+    return re.findall(rf".{{1,{room}}}(?: |$)|.{{{room}}}", line) or [""]
 
 
 def _title(title: str) -> str:

@@ -7,13 +7,14 @@ import attrs
 
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.threads import MAIN
 from mitmcodex.conversation.turn import Attempt, Verdict
 from mitmcodex.display import news, rendering
 from mitmcodex.display.diff import shared_start
 from mitmcodex.display.diff_page import TurnDiff
 from mitmcodex.display.layout import Block, Section
 from mitmcodex.display.listing import thread_of
-from mitmcodex.protocol.items import is_injected, is_typed
+from mitmcodex.protocol.items import Item, is_injected, is_typed
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import counted, one_line, size_text
 
@@ -22,6 +23,8 @@ _NOT_SETTINGS = frozenset(
 )
 _OLD_ITEM, _NEW_ITEM = (4, 400), (40, 4000)
 """The lines and characters that a brief page has for each."""
+_OUTPUT_LINES = 16
+"""So that the end of a new tool output, and the answer to it, are on the first screen."""
 _ALL_NEW_LINES = 120
 _WORTH_FOLDING = 120
 
@@ -37,9 +40,7 @@ def brief_page(turn: CapturedTurn, width: int | None = None, height: int | None 
         return [way, conversation(turn), answer]
     items, start = request.items, news.new_from(turn.meta, request.items)
     pairs = list(zip(rendering.item_blocks(items, start), items, strict=True))
-    new = [block for block, item in pairs[start:] if not is_injected(item)]
-    lines = max(6, min(_NEW_ITEM[0], _ALL_NEW_LINES // max(1, len(new))))
-    new = [block.clipped(lines, lines * 100) for block in new]
+    new = _clipped_news([(block, item) for block, item in pairs[start:] if not is_injected(item)])
     asked = next((block for block, item in reversed(pairs) if is_typed(item)), None)
     if asked and not asked.mark:
         new.insert(0, attrs.evolve(asked, title=f"{asked.title}, the question").clipped(*_OLD_ITEM))
@@ -62,8 +63,8 @@ def brief_page(turn: CapturedTurn, width: int | None = None, height: int | None 
         for block, item in pairs
     ]
     if height is not None:
-        room = height - sum(block.wrapped(width).height for block in (*head, *(b for s in page for b in s.blocks)))
-        history = _fitted([block.wrapped(width) for block in history], room - 2 * len(page) - 1)
+        room = height - sum(block.height(width) for block in (*head, *(b for s in page for b in s.blocks)))
+        history = _fitted(history, width, room - 2 * len(page) - 1)
     return [*page, Section(_conversation_title(turn), head + history)]
 
 
@@ -71,7 +72,10 @@ def title(turn: CapturedTurn) -> str:
     meta = turn.meta
     name = "prewarm" if meta.prewarm else f"turn {meta.number}"
     name = f"{'Copy' if meta.copied else 'Resend'} of {name}" if turn.resent else name.capitalize()
-    return f'{name} of "{meta.thread_name}"' if meta.thread_name else f"{name} of thread {meta.thread or '-'}"
+    if not meta.thread_name:
+        return f"{name} of thread {meta.thread or '-'}"
+    kind = "" if meta.thread_kind in ("", MAIN) else f"the {meta.thread_kind} "
+    return f'{name} of {kind}"{meta.thread_name}"'
 
 
 def journey(turn: CapturedTurn) -> Section:
@@ -153,6 +157,12 @@ def story(turns: Iterable[CapturedTurn]) -> Iterator[Section]:
         yield from (journey(turn), section, reply(turn))
 
 
+def _clipped_news(new: list[tuple[Block, Item]]) -> list[Block]:
+    share = max(6, _ALL_NEW_LINES // max(1, len(new)))
+    heights = (min(share, _OUTPUT_LINES if item.is_tool_output else _NEW_ITEM[0]) for _, item in new)
+    return [block.clipped(lines, lines * 100) for (block, _), lines in zip(new, heights, strict=True)]
+
+
 def _notes(turn: CapturedTurn) -> list[Block]:
     notes = [note for note in news.notes_on(turn.meta, is_resent=False) if note != "running"]
     return [Block(", ".join(notes), mark="!")] if notes else []
@@ -194,11 +204,10 @@ def _folded(block: Block) -> Block:
     return Block(f"{block.title} [{size}, folded]", mark=block.mark)
 
 
-def _fitted(blocks: list[Block], height: int) -> list[Block]:
+def _fitted(blocks: list[Block], width: int | None, height: int) -> list[Block]:
     start, room = len(blocks), height - 1
-    while start and blocks[start - 1].height <= room:
+    while start and (room := room - blocks[start - 1].height(width)) >= 0:
         start -= 1
-        room -= blocks[start].height
     return [Block(f"[{counted(start, 'older item')} folded: see the view Codex-full]")] * bool(start) + blocks[start:]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from mitmcodex.captures.metadata import TurnMetadata
-from mitmcodex.captures.threads import Thread, ThreadBook
+from mitmcodex.captures.threads import TITLE, Thread, ThreadBook
 from mitmcodex.display import listing, news
 from mitmcodex.protocol.text import one_line
 
@@ -30,7 +30,7 @@ def lines(rows: Sequence[Row], width: int) -> list[str]:
     threads = {key: book.get(key) or own[-1].meta.named_thread for key, own in by_thread.items()}
     found = [_LINE.format("flow", "turn", "in", "cached", "out", "what is new")]
     for key, depth in _family_order(threads):
-        found.append("  " * depth + _heading(threads[key], by_thread[key][-1].meta))
+        found.append("  " * depth + _heading(threads[key], [row.meta for row in by_thread[key]]))
         found += map(_line, by_thread[key])
     return [set_cell_size(line, width).rstrip() for line in found]
 
@@ -46,12 +46,12 @@ def _family_order(threads: dict[str, Thread]) -> Iterator[tuple[str, int]]:
                 pending += [(child, depth + 1) for child in reversed(left) if key and left[child].parent == key]
 
 
-def _heading(thread: Thread, last: TurnMetadata) -> str:
+def _heading(thread: Thread, turns: Sequence[TurnMetadata]) -> str:
     parent = f" of {news.short_thread(thread.parent)}" if thread.parent else ""
-    facts = filter(None, [thread.kind + parent, last.model, last.account and f"account {last.account}"])
-    return f"== {news.short_thread(thread.id)} {one_line(thread.name, 36)} ({one_line(', '.join(facts))})".replace(
-        "  ", " "
-    )
+    account = next((f"account {turn.account}" for turn in reversed(turns) if turn.account), "")
+    facts = one_line(", ".join(filter(None, [thread.kind + parent, turns[-1].model, account])))
+    name = "" if thread.kind == TITLE else one_line(thread.name, 36)
+    return " ".join(filter(None, ["==", news.short_thread(thread.id), name, f"({facts})"]))
 
 
 def _line(row: Row) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 
 import attrs
 import httpx
@@ -31,7 +31,7 @@ from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.posts import PostServer
 from mitmcodex.mitm.serve.resend import Resend
 from mitmcodex.mitm.serve.sockets import SocketServer
-from mitmcodex.mitm.serve.turn_flows import TurnRegister
+from mitmcodex.mitm.serve.turn_flows import TurnFlow, TurnRegister
 from mitmcodex.mitm.standalone import read_settings
 from mitmcodex.mitm.ui.commands import Commands
 from mitmcodex.mitm.ui.editing import Editing
@@ -54,7 +54,7 @@ def make_addons() -> list[object]:
     log, playback, retention, budget = TurnLog(), PlaybackAddon(), Retention(), Budget()
     recorder = Recorder(playback)
     register = TurnRegister(on_end=log.check, keep=recorder.add)
-    codex = CodexAddon(playback, retention, budget, register, recorder)
+    codex = CodexAddon(playback, retention, budget, register.running, recorder)
     memory = HandshakeMemory(default_path().with_name("reasoning-included"))
     posts, sockets = PostServer(codex.outbound, register), SocketServer(codex.outbound, register, budget, memory)
     serving = [
@@ -73,14 +73,11 @@ class BadOption(Exception):
 @contextlib.asynccontextmanager
 async def without_proxy(specs: Sequence[str]) -> AsyncIterator[Outbound]:
     """The plugins, pool and upstream that a proxy with these `--set` values would have. Nothing is recorded."""
-    codex = next(addon for addon in make_addons() if isinstance(addon, CodexAddon))
-    try:
-        read_settings(specs)
-        ctx.options.codex_record = None
-        codex.configure(set(options.PLUGIN_NAMES))
-    except (OptionsError, ValueError) as error:
-        raise BadOption(str(error)) from None
-    async with contextlib.aclosing(codex):
+    async with contextlib.aclosing(CodexAddon(PlaybackAddon(), Retention(), Budget())) as codex:
+        try:
+            codex.apply(read_settings(specs), reloads_plugins=True)
+        except (OptionsError, PluginConfigError, StoreError, ValueError) as error:
+            raise BadOption(str(error)) from None
         yield codex.outbound()
 
 
@@ -89,8 +86,8 @@ class CodexAddon:
     _playback: PlaybackAddon
     _retention: Retention
     _budget: Budget
-    _register: TurnRegister
-    _recorder: Recorder
+    _running: Collection[TurnFlow] = ()
+    _recorder: Recorder | None = None
     name: str = "codex"
     _outbound: Outbound | None = None
     _plugins: Chain = attrs.field(factory=Chain)
@@ -125,7 +122,7 @@ class CodexAddon:
         hooks.listeners.forget()  # the scripts may be in a new order
         try:
             if not options.NAMES.isdisjoint(updated):
-                self._apply(Settings.read(), reloads_plugins=not set(updated).isdisjoint(options.PLUGIN_NAMES))
+                self.apply(Settings.read(), reloads_plugins=not set(updated).isdisjoint(options.PLUGIN_NAMES))
             if self.is_configured():
                 options.refuse_bypass(self.settings().hosts, self.is_enforcing())
         except (OptionsError, PluginConfigError, StoreError) as error:
@@ -145,7 +142,7 @@ class CodexAddon:
 
     def done(self) -> None:
         if builtin.is_exiting():
-            for turn_flow in self._register.running:
+            for turn_flow in self._running:
                 turn_flow.cut_short()
             for line in self._pool.totals():
                 say(line)
@@ -155,7 +152,7 @@ class CodexAddon:
         self._pool.store.close()
         await self._opened.aclose()
 
-    def _apply(self, settings: Settings, reloads_plugins: bool) -> None:
+    def apply(self, settings: Settings, reloads_plugins: bool) -> None:
         transport = self._transport(settings.network)
         https = Https(transport, settings.backends, settings.limits, settings.timeout, settings.reconnect)
         if reloads_plugins:
@@ -168,7 +165,8 @@ class CodexAddon:
         self._pool.configure(settings.accounts if settings.pool else (), refresher, https.fetch, settings.reconnect)
         payer = self._pool if settings.pool else OwnLogin()
         pipeline = Pipeline(playback or https, self._plugins, payer, settings.limits, deck.detour if deck else None)
-        self._recorder.follow(settings)
+        if self._recorder:
+            self._recorder.follow(settings)
         self._outbound = Outbound(pipeline, settings, None if playback else https)
         self._budget.limits = settings.limits
         self._retention.limit_to(settings.keep)

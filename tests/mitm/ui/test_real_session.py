@@ -107,7 +107,10 @@ def in_the_shell(session):
 
 
 def in_the_console(console, page):
-    console.wait_for(r"\[1/\d\d\]")
+    console.command("set view_filter '~comment Thanks'")
+    console.wait_for(r"\[1/1\]")  # the last turn has been loaded
+    console.command("options.reset.one view_filter")
+    console.wait_for(r"/\d\d\]")
     console.press("t")
     table = console.wait_for(r"(?s)== \w{8} Fix invoice rounding \(main.*  == \w{8} audit \(subagent of \w{8}")
     for row in (QUESTION, r"\$ sh check.sh \(exit 1\)", r"\[denied\] Ship it", r"\[moved to account work\]"):
@@ -142,6 +145,13 @@ def in_mitmweb(web, page, backend):
     keep_screenshot("mitmweb.png", page.screenshot())
 
     asked = next(flow for flow in web.turns() if "$ cat total.py" in flow["comment"])
+    sent_before = len(backend.turns)
+    web.api.post(f"/flows/{asked['id']}/replay")
+    cells.filter(has_text=re.compile(r"resent, failed .*nothing was sent.*pool is empty.*accounts login")).wait_for()
+    assert len(backend.turns) == sent_before
+    web.api.delete(f"/flows/{web.turns()[-1]['id']}").raise_for_status()
+
+    web.add_account(next(account for account in backend.accounts if account.name == "work"))
     web.api.post("/commands/codex.set", json={"arguments": [f"@{asked['id']}", "model", "gpt-5.5"]})
     web.api.post(f"/flows/{asked['id']}/replay")
     cells.filter(has_text=re.compile(r"resent, edited .*completed")).click()
@@ -170,5 +180,4 @@ def test_every_row_says_what_it_is_and_a_turn_can_be_asked_again(session, backen
         with Console(backend, tmp_path, "-r", session) as console:
             in_the_console(console, page)
         with Web(backend, tmp_path, "-r", session) as web:
-            web.add_account(next(account for account in backend.accounts if account.name == "work"))
             in_mitmweb(web, page, backend)

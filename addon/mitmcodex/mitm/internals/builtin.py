@@ -42,6 +42,11 @@ def is_mitmweb() -> bool:
     return ctx.master.addons.get("webaddon") is not None
 
 
+def shows_comments() -> bool:
+    """Whether a list, a file or a filter gets the flows' comments."""
+    return not is_mitmdump() or bool(ctx.options.save_stream_file or ctx.options.dumper_filter)
+
+
 def start_replay(flows: Sequence[Flow]) -> None:
     ctx.master.addons.get("clientplayback").start_replay(flows)
 

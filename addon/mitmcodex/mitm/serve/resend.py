@@ -30,7 +30,7 @@ from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import one_line
 
 _NEVER_SERVE = (Availability.DISABLED, Availability.DEAD, Availability.NOT_ALLOWED)
-_GET_ONE = "Run `mitmcodex accounts login NAME` to add one."
+GET_AN_ACCOUNT = "Run `mitmcodex accounts login NAME` to add one."
 _EARLIER = "when it was first sent"
 
 
@@ -61,9 +61,9 @@ def _lack_of_accounts(outbound: Outbound) -> str:
     except StoreError as error:
         return f"the pool cannot be used: {error}"
     if not accounts:
-        return f"the pool is empty. {_GET_ONE}"
+        return f"the pool is empty. {GET_AN_ACCOUNT}"
     if all(availability_of(account, now) in _NEVER_SERVE for account in accounts):
-        return f"no account can be used: {status.summary(accounts, now, '')} {_GET_ONE}"
+        return f"no account can be used: {status.summary(accounts, now, '')} {GET_AN_ACCOUNT}"
     return ""
 
 

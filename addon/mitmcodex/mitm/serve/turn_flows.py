@@ -173,8 +173,8 @@ class TurnFlow:
     def record(self) -> TurnMetadata:
         known = TurnMetadata.of(self.turn, self._number, edited=self._edited, thread=self._thread())
         known = attrs.evolve(known, moved_from=self._moved_from) if self._moved_from else known
-        is_same = self._told is (items := self.turn.sent.items)
-        record_turn(self.flow, known, items, keeps_news=is_same)
+        items = self.turn.sent.items if builtin.shows_comments() else ()  # reading what is new takes a while
+        record_turn(self.flow, known, items, keeps_news=self._told is items)
         self._told = items
         return known
 
@@ -231,7 +231,8 @@ class TurnFlow:
             length = (b"content-length", b"%d" % len(body))
             self.flow.request.headers.fields += (length,)
             self._shown_headers += (length,)
-        self.record()
+        if self.turn.verdicts or self.turn.outcome != "running":  # else it is as it started
+            self.record()
         await hooks.run("request", self.flow, may_pause=may_pause, on_hold=self.turn.note_hold)
 
     def _take_body(self, body: bytes) -> None:

@@ -3,7 +3,9 @@
 from mitmproxy import contentviews, ctx, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.contentviews import Contentview, Metadata
+from mitmproxy.flow import Flow
 
+from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.display import layout, pages, rendering
 from mitmcodex.mitm.flows import kind_of, metadata_of
 from mitmcodex.mitm.internals import builtin
@@ -15,6 +17,10 @@ from mitmcodex.protocol.text import printable
 
 _ABOVE_BUILT_INS = 3
 _NOT_OURS = "This is not one of Codex's turns. Choose the view auto."
+_EDIT_IN_CONSOLE = "While a turn is held, c opens its new items in your editor, and a sends it."
+_EDIT_IN_MITMWEB = """While a turn is held, the command bar (under Options) can edit it:
+  codex.replace "~comment held" OLD NEW
+  codex.set "~comment held" text|model|effort VALUE"""
 _WIDTH_IN_MITMWEB = 76
 """It does not wrap lines itself, and its pane is half of the window: about this much on a laptop."""
 
@@ -51,14 +57,20 @@ class TranscriptView(Contentview):
         if turn is None:
             return _NOT_OURS
         assert metadata.flow
-        compared = turns.comparison(metadata.flow, width()) if turn.resent and not self.full else ""
+        preface = "" if self.full else _preface(metadata.flow, turn)
         if isinstance(metadata.http_message, http.Response):
             page = [pages.reply(turn), pages.journey(turn), *[pages.event_counts(turn)] * self.full]
         elif self.full:
             page = [pages.journey(turn), pages.conversation(turn)]
         else:  # both UIs cut a long view short
-            page = pages.brief_page(turn, width(), ctx.options.content_view_lines_cutoff - compared.count("\n") - 2)
-        return "\n\n".join(filter(None, [compared, layout.as_text(page, width())]))
+            page = pages.brief_page(turn, width(), ctx.options.content_view_lines_cutoff - preface.count("\n") - 2)
+        return "\n\n".join(filter(None, [preface, layout.as_text(page, width())]))
+
+
+def _preface(flow: Flow, turn: CapturedTurn) -> str:
+    if flow.intercepted and turn.status is None:
+        return _EDIT_IN_CONSOLE if builtin.console_width() else _EDIT_IN_MITMWEB
+    return turns.comparison(flow, width()) if turn.resent else ""
 
 
 class CompareView(Contentview):

@@ -1,0 +1,45 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mitmcodex.conversation.turn import Turn
+from mitmcodex.display.form import BadForm, Form
+from mitmcodex.protocol.routes import Route
+from mitmcodex.testing import ScriptedClient
+
+user = ScriptedClient.user
+LINES = ["", " ", "=== 2. user ===", "==== 3. user ====", "model: x", "# note", "a\r", "\x1b[2J", "\ud800", "é\u2028"]
+TEXTS = st.lists(st.sampled_from(LINES) | st.text(max_size=5), max_size=5).map("\n".join)
+
+
+def form_of(*items):
+    history = [{"type": "message", "role": "assistant", "content": "old"}, *items]
+    body = json.dumps({"model": "m", "stream": True, "input": history}).encode()
+    return Form(Turn.posted(Route(), {}, body).request)
+
+
+@given(st.lists(TEXTS, min_size=1, max_size=3))
+def test_a_form_that_is_saved_as_it_is_changes_nothing(texts):
+    form = form_of(*map(user, texts))
+    assert form.filled(form.text()) is form.request
+    assert form.filled(form.text().rstrip("\n").replace("\n", "\r\n")) is form.request
+
+
+@given(TEXTS, TEXTS)
+def test_lines_that_are_left_alone_keep_their_characters(before, other):
+    form = form_of(user(other), user(f"{before}\nMARKED WORD\n"))
+    old, unchanged, changed = form.filled(form.text().replace("MARKED WORD", "new")).items
+    assert (old, unchanged) == form.request.items[:2]
+    assert changed.text == f"{before}\nnew\n"
+
+
+def test_the_form_has_the_new_outputs_and_prompt_but_not_codexs_context():
+    output = {"type": "function_call_output", "call_id": "c", "output": "1 failed"}
+    form = form_of(output, user("<environment_context>x</environment_context>"), user("Why?"))
+    assert form.text().endswith("model: m\neffort: \n\n=== 2. tool output ===\n1 failed\n\n=== 4. user ===\nWhy?\n")
+    assert form.replacing("1 failed", "fine").items[1].json() == output | {"output": "fine"}
+    assert form.with_last_text("How?").items[3].text == "How?"
+    with pytest.raises(BadForm, match="do not have the text 'old'"):
+        form.replacing("old", "new")

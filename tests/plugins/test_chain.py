@@ -15,7 +15,7 @@ from mitmcodex.plugins import Deny, Item, Plugin, Rewrite, ToolCall, edit_text, 
 from mitmcodex.plugins.isolation import MAX_STUCK_THREADS
 from mitmcodex.protocol.items import PASSTHROUGH
 from mitmcodex.protocol.request import Request
-from tests.plugins.support import SEARCH, assistant, call, chain_of, ran, run, run_turn, stream_of, user
+from tests.plugins.support import KEY, SEARCH, assistant, call, chain_of, ran, run, run_turn, stream_of, user
 
 
 class Does(Plugin):
@@ -76,6 +76,24 @@ async def test_a_plugin_sees_the_conversation_and_the_response():
     assert [(o.name, o.text, o.is_new) for o in turn.tool_outputs] == [("exec_command", "a.txt", True)]
     assert (response.outcome, response.text, response.usage.cached) == ("completed", "Hm.", 400)
     assert response.tool_calls == (ToolCall("exec_command", '{"cmd": "ls"}', "call_2"),)
+
+
+@pytest.mark.parametrize(
+    ("unanswered", "advice"),
+    [
+        ([user(f"Use {KEY}")], "(press Esc twice, then Enter)"),
+        ([user(f"Use {KEY} now"), user("Oops")], 'starts: "Use ..."'),
+        ([user(KEY), user("Oops"), user("Well?")], "go back 3 messages (press Esc twice, Left twice, then Enter)"),
+        (
+            [user("Read it"), *ran(1, KEY), user("Oops")],
+            "Left once, then Enter), or start a new thread with /new. That",
+        ),
+    ],
+)
+async def test_a_denial_names_the_message_to_go_back_to(unanswered, advice):
+    result = await run(chain_of(Does(lambda turn: Deny("no"))), [user("Hello"), assistant("Hi"), *unanswered])
+    assert advice in result.denial
+    assert KEY not in result.denial
 
 
 async def test_a_denial_stops_the_chain_and_sends_nothing():

@@ -207,14 +207,14 @@ def test_mitmweb_holds_edits_resumes_and_replays(backend, tmp_path, cleanup, pag
     original = web.turns()[0]["id"]
     copy = web.api.post(f"/flows/{original}/duplicate").text
     web.api.put(f"/flows/{copy}", json={"request": {"content": backend.turns[0].raw.decode().replace("dogs", "mice")}})
-    assert "turn 1 | copy, edited | I like mice" in web.turns()[2]["comment"]
+    assert "turn 1 | copy, edited | I like mice" in web.turns()[1]["comment"]
     client.ask("next")
     assert "mice" not in web.view(web.turns()[3], "request", "codex-diff")["text"]
     web.api.post(f"/flows/{copy}/replay")
     eventually(lambda: "You said: I like mice" in web.view({"id": copy}, "response")["text"])
     for flow in web.turns():
         web.api.post(f"/flows/{flow['id']}/revert")
-    answers = ["like dogs", "Second thoughts", "like mice", "said: next"]
+    answers = ["like dogs", "like mice", "Second thoughts", "said: next"]
     assert all(
         text in web.view(flow, "response", "codex-full")["text"]
         for text, flow in zip(answers, web.turns(), strict=True)

@@ -22,6 +22,7 @@ from mitmcodex.mitm.internals.flow_format import forget_backup
 from mitmcodex.mitm.internals.messages import make_request, make_response
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.pipeline.cancellation import CancelScope
+from mitmcodex.playback.stable import without_replayed_reasoning
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
@@ -73,7 +74,7 @@ def turn_for(request: Request, before: CapturedTurn) -> Turn:
         first = before.request
         if one_line(first.model) != before.meta.model:
             first = first.with_fields(model=before.meta.model)
-        request = retargeted(request, first)
+        request = without_replayed_reasoning(retargeted(request, first))
     return attrs.evolve(Turn.posted(request.route, request.headers, request.body), prewarm=before.meta.prewarm)
 
 

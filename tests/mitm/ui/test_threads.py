@@ -3,8 +3,10 @@
 import json
 import re
 
+import pytest
 from mitmproxy import flowfilter
 
+from mitmcodex.captures.threads import kind_of
 from mitmcodex.testing import Reply
 from tests.support import flows_in, mitmcodex, stories, write_addon
 
@@ -39,9 +41,16 @@ def test_forks_and_reviews_name_their_parent_and_numbers_outlast_the_proxy(start
     assert json.loads(mitmcodex("diff", session, rows[-1]["n"], "--json").stdout)["from"] == rows[3]["n"]
 
 
+@pytest.mark.parametrize(
+    ("source", "kind"), [("tui_side_chat", "side chat"), ("thread_title", "title request"), ("user", "fork")]
+)
+def test_a_threads_source_tells_more_than_its_being_forked(source, kind):
+    assert kind_of({"thread_source": source, "forked_from_thread_id": "parent"}) == kind
+
+
 def test_numbers_carry_on_from_the_history_where_nothing_can_be_stored(start_proxy, connect, tmp_path):
     (tmp_path / "mitmcodex-home" / "turn-numbers.db").mkdir(parents=True)
-    proxy = start_proxy()
+    proxy = start_proxy("~comment 'Three|Four'")  # without -w, only a filter makes a comment say what is new
     client = connect(proxy, {"x-codex-turn-metadata": '{"request_kind":"turn"}'})
     answered = [client.user("One"), {"type": "message", "role": "assistant", "content": "Yes"}]
     client.create([*answered, *answered, client.user("Three")])

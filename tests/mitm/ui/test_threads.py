@@ -50,7 +50,7 @@ def test_a_threads_source_tells_more_than_its_being_forked(source, kind):
 
 def test_numbers_carry_on_from_the_history_where_nothing_can_be_stored(start_proxy, connect, tmp_path):
     (tmp_path / "mitmcodex-home" / "turn-numbers.db").mkdir(parents=True)
-    proxy = start_proxy("~comment 'Three|Four'")  # without -w, only a filter makes a comment say what is new
+    proxy = start_proxy(dumper_filter="~comment 'Three|Four'")  # the filter needs comments that say what is new
     client = connect(proxy, {"x-codex-turn-metadata": '{"request_kind":"turn"}'})
     answered = [client.user("One"), {"type": "message", "role": "assistant", "content": "Yes"}]
     client.create([*answered, *answered, client.user("Three")])

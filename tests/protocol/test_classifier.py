@@ -48,7 +48,7 @@ def test_plugins_context_and_playback_agree_on_what_the_user_typed(item, source)
 def test_a_shell_call_is_a_call_with_text_everywhere():
     items = (SHELL_CALL, SHELL_OUTPUT)
     assert [(block.title, block.body) for block in item_blocks(items)] == [
-        ("1. call shell (c)", '{"commands":["ls","pwd"]}'),
+        ("1. call shell (c)", "$ ls\n$ pwd"),
         ("2. output of shell (c)", "a.py\noh"),
     ]
     assert TurnView(Request(items=items), 0, False, True).tool_calls[0].arguments == SHELL_CALL.text

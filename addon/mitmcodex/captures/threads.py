@@ -119,7 +119,8 @@ def _first_prompt(request: Request, is_inherited: bool) -> str:
         return next(map(typed_text, prompts), "")
     typed = list(prompts)
     own = [item for item in typed if _is_later(item, request.thread)]
-    return next(map(typed_text, own or typed[-1:]), "")
+    compacts = request.items and request.items[-1].type == "compaction_trigger"  # before the fork's own first prompt
+    return next(map(typed_text, own if own or compacts else typed[-1:]), "")
 
 
 def _is_later(item: Item, thread_id: str) -> bool:

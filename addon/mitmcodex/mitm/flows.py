@@ -50,9 +50,9 @@ def record_turn(
     drops_comment: bool = False,
 ) -> None:
     """What is new is read from `items`, or else from the flow's body."""
-    before = flow.metadata.get(metadata.KEY, {})
+    before, stored = flow.metadata.get(metadata.KEY, {}), known.dump()
     if known.kind != "turn":
-        flow.metadata[metadata.KEY] = known.dump()
+        flow.metadata[metadata.KEY] = stored
         return
     told = before.get("news") if keeps_news else None
     if not isinstance(told, str):
@@ -62,7 +62,7 @@ def record_turn(
             items, known = request.items, known if known.thread_kind else known.in_thread(Thread.of(request))
         told = news.news_of(known, items)
     ours = flow.comment if drops_comment else before.get("comment", "")
-    flow.metadata[metadata.KEY] = known.dump() | {"flow": flow.id, "news": told, "comment": ours}
+    flow.metadata[metadata.KEY] = stored | {"flow": flow.id, "news": told, "comment": ours}
     set_comment(flow, news.comment(known, told, notes_of(flow, known)))
 
 

@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from mitmcodex.testing import Reply, ScriptedClient
-from tests.support import EXAMPLES, eventually, flows_in, stories
+from tests.support import EXAMPLES, ROOT, eventually, flows_in, stories
 from tests.support.screens import Console, Web, browser_page
 
 THREAD = "0199c2f4-7d31-7a52-b1c6-5e0f3a9d41be"
@@ -219,6 +219,12 @@ def test_mitmweb_holds_edits_resumes_and_replays(backend, tmp_path, cleanup, pag
         text in web.view(flow, "response", "codex-full")["text"]
         for text, flow in zip(answers, web.turns(), strict=True)
     )
+
+
+def test_an_older_captures_rows_get_names_too(backend, tmp_path):
+    with Web(backend, tmp_path, "-r", ROOT / "tests" / "captures" / "recorded" / "tool-loop.mitm") as web:
+        row = eventually(lambda: next((each["comment"] for each in web.turns() if "turn 2" in each["comment"]), None))
+        assert re.match(r"\w{8} Run echo hello \| turn 2 \| \$ echo hello \(exit 0\): hello \| ", row)
 
 
 def test_a_capture_shows_in_both_and_hostile_text_stays_text(backend, start_proxy, connect, tmp_path, cleanup, page):

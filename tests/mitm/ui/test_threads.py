@@ -27,18 +27,20 @@ def test_forks_and_reviews_name_their_parent_and_numbers_outlast_the_proxy(start
     codex.call("review/start", threadId=main, target={"type": "custom", "instructions": "Look for typos"})
     codex.finish()
     codex.thread = fork = codex.call("thread/fork", threadId=main)["thread"]["id"]
+    codex.compact()  # as Codex does by itself when a fork has another model
     codex.ask("What if not?")
     assert codex.retries == 0
-    proxy.wait_for(rf'thread {fork} \| turn 1 .* fork "What if not\?" of {main}')
+    proxy.wait_for(rf'thread {fork} \| turn 2 .* fork "What if not\?" of {main}')
     proxy.stop()
 
     rows = [row for row in json.loads(mitmcodex("turns", session, "--json").stdout) if not row["prewarm"]]
     assert [(row["thread_kind"], row["thread_name"], row["parent_thread"], row["turn"]) for row in rows] == [
         *(("main", "Run echo one", None, number) for number in (1, 2, 3, 4)),
         ("review", "Look for typos", main, 1),
-        ("fork", "What if not?", main, 1),
+        ("fork", "", main, 1),
+        ("fork", "What if not?", main, 2),
     ]
-    assert json.loads(mitmcodex("diff", session, rows[-1]["n"], "--json").stdout)["from"] == rows[3]["n"]
+    assert json.loads(mitmcodex("diff", session, rows[-2]["n"], "--json").stdout)["from"] == rows[3]["n"]
 
 
 @pytest.mark.parametrize(

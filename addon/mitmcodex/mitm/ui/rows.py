@@ -9,7 +9,10 @@ from mitmproxy import ctx, http, log
 from mitmproxy.flow import Flow
 
 from mitmcodex.captures import metadata
+from mitmcodex.captures.naming import named
+from mitmcodex.captures.threads import ThreadBook
 from mitmcodex.mitm import flows
+from mitmcodex.mitm.files.flowfile import record_of
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.mitm.ui.log import say
 from mitmcodex.protocol.text import one_line
@@ -25,6 +28,7 @@ _KEYS = {
 @attrs.define(eq=False, slots=False)
 class Rows:
     name: str = "codex-rows"
+    _threads: ThreadBook = attrs.field(factory=ThreadBook)
 
     def running(self) -> None:
         if builtin.is_mitmweb() and not ctx.options.has_changed("web_columns"):
@@ -45,6 +49,8 @@ class Rows:
             origin = flow.metadata[metadata.KEY].get("flow", flow.id)
             if origin != flow.id and builtin.listed_flow(str(origin)):
                 flow.is_replay, known = "request", attrs.evolve(known, copied=True)
+            if not known.thread_kind:  # from an older capture
+                known = next(named([record_of(flow, known)], self._threads)).meta
             flows.record_turn(flow, known, keeps_news=not flow.modified())
         elif builtin.is_mitmweb() and "path" not in ctx.options.web_columns:
             flows.set_comment(flow, _plain_row(flow))

@@ -49,7 +49,7 @@ def test_a_shell_call_is_a_call_with_text_everywhere():
     items = (SHELL_CALL, SHELL_OUTPUT)
     assert [(block.title, block.body) for block in item_blocks(items)] == [
         ("1. call shell (c)", "$ ls\n$ pwd"),
-        ("2. output of shell (c)", "a.py\noh"),
+        ("2. output of shell (c), $ ls; pwd", "a.py\noh"),
     ]
     assert TurnView(Request(items=items), 0, False, True).tool_calls[0].arguments == SHELL_CALL.text
     assert IdIndex().replace(items) == []

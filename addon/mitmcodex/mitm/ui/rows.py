@@ -49,7 +49,7 @@ class Rows:
             origin = flow.metadata[metadata.KEY].get("flow", flow.id)
             if origin != flow.id and builtin.listed_flow(str(origin)):
                 flow.is_replay, known = "request", attrs.evolve(known, copied=True)
-            if not known.thread_kind:  # from an older capture
+            if not (flow.live or known.thread_name):  # from an older capture, or a scrubbed one
                 known = next(named([record_of(flow, known)], self._threads)).meta
             flows.record_turn(flow, known, keeps_news=not flow.modified())
         elif builtin.is_mitmweb() and "path" not in ctx.options.web_columns:

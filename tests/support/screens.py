@@ -89,13 +89,6 @@ class Terminal:
             time.sleep(0.05)
         return screen
 
-    def settle(self):
-        """Wait until two looks at the screen agree."""
-        before = None
-        while before != (screen := self.tmux("capture-pane", "-p", "-e")):
-            before = screen
-            time.sleep(0.15)
-
     def photograph(self, page):
         drawn = RichConsole(record=True, width=self.columns, file=io.StringIO())
         drawn.print(Text.from_ansi(self.tmux("capture-pane", "-p", "-e", "-N").rstrip("\n")), no_wrap=True)

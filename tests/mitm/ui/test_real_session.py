@@ -65,12 +65,12 @@ def converse(screen):
     screen.say("Never mind")
     advice = " ".join(screen.wait_for(r"message\s+starts").split())
     assert 'That message starts: "Push it with ..."' in advice
-    for _ in range(int(re.search(r"press Esc (\d) times", advice)[1])):
-        screen.press("Escape")
-        screen.settle()
-    screen.press("Enter")
-    screen.wait_for(r"(?s)\A(?!.*Never mind)")
-    screen.settle()
+    assert "(press Esc twice, Left once, then Enter)" in advice
+    eventually(lambda: screen.press("Escape") or "again to edit" in screen.wait_for(""))
+    screen.press("Escape")
+    screen.wait_for("Browsing transcript")
+    screen.press("Left", "Enter")
+    screen.wait_for(r"(?s)\A(?!.*Never mind).*─\n› Push it with")
     screen.press("C-u")
     screen.say("Thanks")
     screen.wait_for("You are welcome")
@@ -107,14 +107,17 @@ def in_the_shell(session):
 
 
 def in_the_console(console, page):
-    console.wait_for(r"\[1/\d\d\]")
+    console.command("set view_filter '~comment Thanks'")
+    console.wait_for(r"\[1/1\]")  # the last turn has been loaded
+    console.command("options.reset.one view_filter")
+    console.wait_for(r"/\d\d\]")
     console.press("t")
     table = console.wait_for(r"(?s)== \w{8} Fix invoice rounding \(main.*  == \w{8} audit \(subagent of \w{8}")
     for row in (QUESTION, r"\$ sh check.sh \(exit 1\)", r"\[denied\] Ship it", r"\[moved to account work\]"):
         assert re.search(row, table)
     keep_screenshot("console.png", console.photograph(page))
-    failed = int(re.search(r"(\d+) .*\$ sh check.sh", table)[1])
-    child = int(re.search(r"(\d+) .*message from /root *│?", table.partition(" audit (")[2])[1])
+    failed = int(re.search(r"│ +(\d+) .*\$ sh check.sh", table)[1])
+    child = int(re.search(r"│ +(\d+) .*message from /root", table.partition(" audit (")[2])[1])
     console.press("q")
     console.command(f"view.focus.go {failed - 1}")
     console.press("T")
@@ -142,6 +145,13 @@ def in_mitmweb(web, page, backend):
     keep_screenshot("mitmweb.png", page.screenshot())
 
     asked = next(flow for flow in web.turns() if "$ cat total.py" in flow["comment"])
+    sent_before = len(backend.turns)
+    web.api.post(f"/flows/{asked['id']}/replay")
+    cells.filter(has_text=re.compile(r"resent, failed .*nothing was sent.*pool is empty.*accounts login")).wait_for()
+    assert len(backend.turns) == sent_before
+    web.api.delete(f"/flows/{web.turns()[-1]['id']}").raise_for_status()
+
+    web.add_account(next(account for account in backend.accounts if account.name == "work"))
     web.api.post("/commands/codex.set", json={"arguments": [f"@{asked['id']}", "model", "gpt-5.5"]})
     web.api.post(f"/flows/{asked['id']}/replay")
     cells.filter(has_text=re.compile(r"resent, edited .*completed")).click()
@@ -170,5 +180,4 @@ def test_every_row_says_what_it_is_and_a_turn_can_be_asked_again(session, backen
         with Console(backend, tmp_path, "-r", session) as console:
             in_the_console(console, page)
         with Web(backend, tmp_path, "-r", session) as web:
-            web.add_account(next(account for account in backend.accounts if account.name == "work"))
             in_mitmweb(web, page, backend)

@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from mitmcodex.testing import Reply, ScriptedClient
-from tests.support import EXAMPLES, eventually, flows_in, stories
+from tests.support import EXAMPLES, ROOT, eventually, flows_in, stories
 from tests.support.screens import Console, Web, browser_page
 
 THREAD = "0199c2f4-7d31-7a52-b1c6-5e0f3a9d41be"
@@ -94,7 +94,7 @@ def test_the_console_holds_edits_resumes_and_replays(backend, tmp_path, cleanup)
     client.start([client.user("I like cats")])
     console.wait_for(r"\[1/2\]")
     console.press("G", "Enter")
-    console.wait_for(r"(?s)Request intercepted.*For the model: 1 item")
+    console.wait_for(r"(?s)Request intercepted.*c opens its new items.*For the model: 1 item")
     console.press("c")
     console.wait_for(r"\+ 1. user\s+\+   \| I like dogs")
     assert (tmp_path / "seen").read_text(encoding="utf-8").endswith("=== 1. user ===\nI like cats\n")
@@ -182,7 +182,7 @@ def test_mitmweb_holds_edits_resumes_and_replays(backend, tmp_path, cleanup, pag
 
     client.start([client.user("I like cats")])
     open_turn(page, 0)
-    web_view(page, "For the model: 1 item")
+    assert 'codex.replace "~comment held" OLD NEW' in web_view(page, "For the model: 1 item")
     page.locator(".flow-table td", has_text="turn 1 | held | I like cats").wait_for()
     page.get_by_text("Options", exact=True).click()
     page.get_by_label("Display Command Bar").check()
@@ -207,18 +207,24 @@ def test_mitmweb_holds_edits_resumes_and_replays(backend, tmp_path, cleanup, pag
     original = web.turns()[0]["id"]
     copy = web.api.post(f"/flows/{original}/duplicate").text
     web.api.put(f"/flows/{copy}", json={"request": {"content": backend.turns[0].raw.decode().replace("dogs", "mice")}})
-    assert "turn 1 | copy, edited | I like mice" in web.turns()[2]["comment"]
+    assert "turn 1 | copy, edited | I like mice" in web.turns()[1]["comment"]
     client.ask("next")
     assert "mice" not in web.view(web.turns()[3], "request", "codex-diff")["text"]
     web.api.post(f"/flows/{copy}/replay")
     eventually(lambda: "You said: I like mice" in web.view({"id": copy}, "response")["text"])
     for flow in web.turns():
         web.api.post(f"/flows/{flow['id']}/revert")
-    answers = ["like dogs", "Second thoughts", "like mice", "said: next"]
+    answers = ["like dogs", "like mice", "Second thoughts", "said: next"]
     assert all(
         text in web.view(flow, "response", "codex-full")["text"]
         for text, flow in zip(answers, web.turns(), strict=True)
     )
+
+
+def test_an_older_captures_rows_get_names_too(backend, tmp_path):
+    with Web(backend, tmp_path, "-r", ROOT / "tests" / "captures" / "recorded" / "tool-loop.mitm") as web:
+        row = eventually(lambda: next((each["comment"] for each in web.turns() if "turn 2" in each["comment"]), None))
+        assert re.match(r"\w{8} Run echo hello \| turn 2 \| \$ echo hello \(exit 0\): hello \| ", row)
 
 
 def test_a_capture_shows_in_both_and_hostile_text_stays_text(backend, start_proxy, connect, tmp_path, cleanup, page):

@@ -22,6 +22,7 @@ from mitmcodex.mitm.internals.flow_format import forget_backup
 from mitmcodex.mitm.internals.messages import make_request, make_response
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.pipeline.cancellation import CancelScope
+from mitmcodex.playback.stable import without_replayed_reasoning
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
@@ -30,7 +31,7 @@ from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import one_line
 
 _NEVER_SERVE = (Availability.DISABLED, Availability.DEAD, Availability.NOT_ALLOWED)
-_GET_ONE = "Run `mitmcodex accounts login NAME` to add one."
+GET_AN_ACCOUNT = "Run `mitmcodex accounts login NAME` to add one."
 _EARLIER = "when it was first sent"
 
 
@@ -61,9 +62,9 @@ def _lack_of_accounts(outbound: Outbound) -> str:
     except StoreError as error:
         return f"the pool cannot be used: {error}"
     if not accounts:
-        return f"the pool is empty. {_GET_ONE}"
+        return f"the pool is empty. {GET_AN_ACCOUNT}"
     if all(availability_of(account, now) in _NEVER_SERVE for account in accounts):
-        return f"no account can be used: {status.summary(accounts, now, '')} {_GET_ONE}"
+        return f"no account can be used: {status.summary(accounts, now, '')} {GET_AN_ACCOUNT}"
     return ""
 
 
@@ -73,7 +74,7 @@ def turn_for(request: Request, before: CapturedTurn) -> Turn:
         first = before.request
         if one_line(first.model) != before.meta.model:
             first = first.with_fields(model=before.meta.model)
-        request = retargeted(request, first)
+        request = without_replayed_reasoning(retargeted(request, first))
     return attrs.evolve(Turn.posted(request.route, request.headers, request.body), prewarm=before.meta.prewarm)
 
 

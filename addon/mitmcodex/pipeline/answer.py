@@ -44,7 +44,7 @@ class Answer:
         try:
             while batch := await self._next(deadline and deadline - loop.time()):
                 for index, event in enumerate(batch):
-                    if event.type in (events.FAILED, events.ERROR):
+                    if event.type in (events.FAILED, events.ERROR) or (not event.type and event.json().get("error")):
                         refusal = errors.from_event(event, before=self.opening)
                         refusal.headers = {**errors.explaining(self.headers), **refusal.headers}
                         raise refusal
@@ -110,9 +110,17 @@ class Download:
                     break
         return bytes(body)
 
-    async def raise_unless_stream(self) -> None:
-        if not 200 <= self.status < 300 or self.headers.get("content-type", "").startswith("text/html"):
+    async def event_stream(self) -> AsyncGenerator[bytes]:
+        """The body, or the failure that came in its place."""
+        kind = self.headers.get("content-type", "")
+        if not 200 <= self.status < 300 or kind.startswith("text/html"):
             raise errors.from_response(self.status, self.headers, await self.read(MB))
+        if not kind.startswith("application/json"):
+            return self.chunks
+        first = await anext(self.chunks, b"")  # Codex reads events under this label too
+        if first.lstrip().startswith(b"{"):
+            raise errors.from_response(self.status, self.headers, first + await self.read(MB))
+        return _starting_with(first, self.chunks)
 
 
 @attrs.frozen
@@ -124,7 +132,7 @@ class Canned:
     body: bytes
 
     async def respond(self, request: object, credentials: object) -> Answer:
-        await (await self.fetch(request, credentials)).raise_unless_stream()
+        await (await self.fetch(request, credentials)).event_stream()
         return Answer.of(sse.decode(self.body), self.headers)
 
     async def fetch(self, request: object, credentials: object) -> Download:
@@ -133,3 +141,10 @@ class Canned:
 
 async def _once[T](value: T) -> AsyncGenerator[T]:
     yield value
+
+
+async def _starting_with(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
+    async with contextlib.aclosing(rest):
+        yield first
+        async for chunk in rest:
+            yield chunk

@@ -160,6 +160,8 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failu
     if status == 403 and b"Cloudflare" in body and b"blocked" in body:  # Codex looks for both words
         page = f"blocked by Cloudflare. {page}"
     document = jsontext.peek(body)
+    if status < 300 and document.get("error"):
+        return from_event(Event.make(events.ERROR, error=document["error"], headers=dict(headers)))
     if status < 400:
         return bad_gateway(f"the backend answered {status}, and no stream of events: {page}")
     given = document.get("error") or document.get("detail") or document or f"The backend answered {status}: {page}"

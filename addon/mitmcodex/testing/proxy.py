@@ -119,10 +119,11 @@ class Proxy:
             **self.options,
         }
         command: list[str | Path] = [*launcher("mitmdump"), "-s", self.script]
-        command += ["--listen-host", "127.0.0.1", "--listen-port", str(self.port), *self.arguments]
+        command += ["--listen-host", "127.0.0.1", "--listen-port", str(self.port)]
         for name, given in options.items():
             for value in given if isinstance(given, list) else [given]:
                 command += ["--set", f"{name}={str(value).lower() if isinstance(value, bool) else value}"]
+        command += self.arguments  # last, since a filter takes all that follows it, loopback upstreams too
         private = {"MITMCODEX_HOME": str(self.home), "CODEX_HOME": str(self._root / "codex")}
         env = {**os.environ, **private, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", **self.env}
         self._final_output = None

@@ -43,8 +43,7 @@ class Https:
 
     async def respond(self, request: Request, credentials: Credentials) -> Answer:
         download = await self.fetch(request, credentials)
-        await download.raise_unless_stream()
-        return Answer(download.headers, _batches(download.chunks, self.limits))
+        return Answer(download.headers, _batches(await download.event_stream(), self.limits))
 
     async def fetch(self, request: Request, credentials: Credentials) -> Download:
         given, body = dict(request.headers), request.body

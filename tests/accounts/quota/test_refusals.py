@@ -108,6 +108,15 @@ def test_any_refusal_that_could_be_the_accounts_moves_the_turn(enrol, proxy, con
     assert "".join(name for name, _ in tries(backend)) == "0b1b2b3b444b5b6b7b8b"
 
 
+def test_a_refusal_in_a_200_that_is_no_error_event_moves_the_turn(enrol, client, backend):
+    for name in "abc":
+        enrol(name)
+    refusal = {"error": {"type": "usage_limit_reached", "message": "Spent."}}
+    backend.routes["/backend-api/codex/responses"] = lambda request: backend.routes.clear() or Reply(body=refusal)
+    backend.script(Reply(events=[refusal]))
+    assert (client.ask("hi").error, [name for name, _ in tries(backend)]) == (None, list("abc"))
+
+
 def test_an_unknown_refusal_pays_nothing_cools_nothing_and_is_passed_on(enrol, client, backend):
     for name in "ab":
         enrol(name)

@@ -211,7 +211,7 @@ def test_mitmweb_holds_edits_resumes_and_replays(backend, tmp_path, cleanup, pag
     client.ask("next")
     assert "mice" not in web.view(web.turns()[3], "request", "codex-diff")["text"]
     web.api.post(f"/flows/{copy}/replay")
-    eventually(lambda: "You said: I like mice" in web.view({"id": copy}, "response")["text"])
+    eventually(lambda: re.search("resent.*I like mice.*completed$", web.turns()[1]["comment"]))
     for flow in web.turns():
         web.api.post(f"/flows/{flow['id']}/revert")
     answers = ["like dogs", "like mice", "Second thoughts", "said: next"]

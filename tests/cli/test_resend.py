@@ -51,9 +51,10 @@ class Shell:
     first: list
     confdir: object
 
-    def add_account(self, name, *, enabled=True, **fields):
+    def add_account(self, name, *, enabled=True, allow_paid=False, folders=(), **fields):
+        login = Login(self.backend.account(name, **fields).auth_json())
         with Store(default_path()) as store:
-            store.add(Account(name, Login(self.backend.account(name, **fields).auth_json()), enabled))
+            store.add(Account(name, login, enabled, allow_paid=allow_paid, folders=folders))
 
     def line(self, row, *arguments, file="session.jsonl"):
         options = [f"--set={name}={value}" for name, value in {**self.backend.options, "confdir": self.confdir}.items()]
@@ -139,7 +140,11 @@ def test_headers_follow_the_model_and_the_effort(shell):
 
 def test_a_rollout_can_be_asked_again(shell):
     assert "A rollout does not tell" in shell.resend(2, file="rollout.jsonl").stderr
-    assert shell.backend.turns[0].texts[-3:] == shell.first[1].texts[-3:]
+    shell.resend(2, "--model=gpt-5.5", file="rollout.jsonl")
+    same, classic = shell.backend.turns
+    assert same.texts[-3:] == shell.first[1].texts[-3:]
+    assert (LITE in same.headers, "additional_tools" in same.types) == (True, True)
+    assert (LITE in classic.headers, "additional_tools" in classic.types) == (False, False)
 
 
 def test_a_cassette_says_what_it_lacks_and_keeps_its_renumbered_reasoning_back(shell, tmp_path):
@@ -206,6 +211,35 @@ def test_with_no_usable_account_nothing_is_sent(poolless, account, cause):
     told = poolless.refused(OUTPUT)
     assert cause in told
     assert "mitmcodex accounts login NAME" in told
+
+
+def test_paid_use_is_announced(poolless):
+    poolless.add_account("key", api_key=True, allow_paid=True)
+    assert "Paid use starts on key" in poolless.resend(OUTPUT).stderr
+
+
+def test_an_account_of_another_folder_is_refused_before_the_editor_opens(poolless, editor, tmp_path):
+    poolless.add_account("work", folders=(str(tmp_path),))
+    editor("text.encode()")
+    assert re.search(r"work serves only in .*accounts set NAME --folder", poolless.refused(QUESTION, "--edit"))
+    assert not list(tmp_path.glob("mitmcodex-*.txt"))
+
+
+def test_an_edit_that_finds_no_quota_is_kept(poolless, editor, tmp_path):
+    poolless.add_account("work", used_percent=100)
+    editor("text.replace('print?', 'say?').encode()")
+    told = poolless.refused(QUESTION, "--edit")
+    [kept] = tmp_path.glob("mitmcodex-*.txt")
+    assert str(kept) in told
+    assert "What does it say?" in kept.read_text(encoding="utf-8")
+
+
+def test_the_form_names_the_first_of_several_models(shell, editor):
+    editor("text.replace('model: a', 'model: c').replace('print?', 'say?').encode()")
+    shell.resend(QUESTION, "--edit", "--model=a", "--model=b")
+    assert [(sent.body["model"], sent.texts[-1]) for sent in shell.backend.turns] == [
+        (model, "What does it say?") for model in "cb"
+    ]
 
 
 def test_a_turn_of_another_upstream_goes_out_only_when_told(shell):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.display.form import BadForm, Form
+from mitmcodex.display.form import BadForm, Form, gathered
 from mitmcodex.protocol.routes import Route
 from mitmcodex.testing import ScriptedClient
 
@@ -33,6 +33,21 @@ def test_lines_that_are_left_alone_keep_their_characters(before, other):
     old, unchanged, changed = form.filled(form.text().replace("MARKED WORD", "new")).items
     assert (old, unchanged) == form.request.items[:2]
     assert changed.text == f"{before}\nnew\n"
+
+
+@given(st.lists(TEXTS | st.just('"text": "\\",}'), min_size=1, max_size=3))
+def test_a_spread_body_has_each_new_text_on_a_line_and_comes_back_whole(texts):
+    form = form_of(*map(user, texts))
+    spread = form.spread(body := form.request.body)
+    assert json.loads(spread) == json.loads(body)
+    assert gathered(spread) == body
+    if len(set(texts)) == len(texts):
+        assert [json.loads(line) for line in spread.split(b"\n")[1::2]] == texts
+
+
+def test_settings_may_be_typed_with_capitals_and_quotes():
+    form = form_of(user("Hi"))
+    assert form.filled(form.text().replace("model: m", 'Model : "gpt-5.5" ')).model == "gpt-5.5"
 
 
 def test_the_form_has_the_new_outputs_and_prompt_but_not_codexs_context():

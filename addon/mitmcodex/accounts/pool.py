@@ -105,6 +105,10 @@ class Pool:
             self.refuse_if_held(turn)
         return await OwnLogin().fetch(turn, own, send)
 
+    def accounts_for(self, turn: Turn) -> list[Account]:
+        """Those that the user lets serve it. Raises `Failure` if there are none, and `StoreError`."""
+        return self._admitted(self._scope(self._conversation(turn, self.store.accounts())))()
+
     def refuse_if_held(self, turn: Turn) -> None:
         """Where the user has said who pays, the client's own login does not."""
         with _stopping_without_store():
@@ -117,7 +121,8 @@ class Pool:
         if (name := turn.account) is None:
             return
         self._follow(turn)
-        self._count_breaks(turn, name)
+        if not turn.resent:
+            self._count_breaks(turn, name)
         if not turn.reply.received:
             return
         if usage := turn.reply.usage:
@@ -129,6 +134,8 @@ class Pool:
             if event.type == events.METADATA:
                 if state := as_text(as_object(event.json().get("headers")).get(TURN_STATE)):
                     self._origins.note(state, name)
+        if turn.resent:  # no client will retry it
+            return
         with _stopping_without_store():
             if (failure := turn.failure) and self._stopped_midway(turn, name, failure):
                 # The response has reached the client, so only its own retry can move the turn, and a 502 gets one.
@@ -141,7 +148,7 @@ class Pool:
 
     def _follow(self, turn: Turn) -> None:
         """A call that names no session comes from the conversation that was last at work."""
-        if turn.sent.turn_metadata.get("thread_source") != "thread_title":
+        if not turn.resent and turn.sent.turn_metadata.get("thread_source") != "thread_title":
             self._latest = session_of(turn)
 
     def _conversation(self, turn: Turn, accounts: list[Account]) -> Conversation:

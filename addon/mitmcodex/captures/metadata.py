@@ -7,7 +7,7 @@ import msgspec
 
 from mitmcodex.captures.threads import Thread
 from mitmcodex.conversation.reply import Usage
-from mitmcodex.conversation.turn import QUOTED_MESSAGE, Attempt, Outcome, Turn, Verdict
+from mitmcodex.conversation.turn import QUOTED_MESSAGE, Attempt, Attempted, Outcome, Turn, Verdict
 from mitmcodex.protocol.jsontext import as_text
 from mitmcodex.protocol.text import one_line, printable
 
@@ -21,7 +21,7 @@ class Unreadable(Exception):
 
 
 @attrs.frozen(kw_only=True)
-class TurnMetadata:
+class TurnMetadata(Attempted):
     version: int = VERSION
     kind: Literal["turn", "sibling", "socket", "other"]
     """Only a turn or a sibling call has the fields below."""
@@ -54,6 +54,8 @@ class TurnMetadata:
     """Whether an addon or the user changed the request after the plugins."""
     copied: bool = False
     """Whether it is a duplicate that was made in a UI, and never sent."""
+    first_asked: float = 0.0
+    """For a resend, when the original started, if that is known. A thread and a number may name several turns."""
     moved_from: str = ""
     """The account of the thread's previous turn, if another one served this."""
     attempts: list[Attempt] = attrs.field(factory=list)
@@ -134,12 +136,9 @@ class TurnMetadata:
         )
 
     @property
-    def account(self) -> str | None:
-        return self.attempts[-1].account if self.attempts else None
-
-    @property
-    def first_output(self) -> float | None:
-        return self.pacing[0][0] / 1000 if self.pacing else None
+    def rewrites(self) -> list[Verdict]:
+        """Those that changed the request."""
+        return [verdict for verdict in self.verdicts if verdict.action == "rewrite" and verdict.enforced]
 
     @property
     def has_moved(self) -> bool:

@@ -1,12 +1,13 @@
 """`mitmcodex resend`."""
 
 import asyncio
+import contextlib
 import os
 import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import attrs
@@ -66,20 +67,15 @@ def resend(
         click.echo(_LEFT_OUT, err=True)
 
     async def ask_all() -> list[CapturedTurn]:
-        async with addon.without_proxy(settings) as outbound:
+        async with addon.without_proxy(settings, _tell) as outbound:
             if failure := refusal(outbound, attrs.evolve(first, url="") if any_upstream else first):
                 raise output.BadInput(printable(failure.message.removeprefix("mitmcodex: ")))
             asked = with_setting(first.request, "effort", effort or "")
-            asked = with_setting(asked, "model", models[0] if len(models) == 1 else "")
-            changed = _edited(asked) if edit else asked
-            if not (is_edited := changed.items != asked.items):
-                _refuse_if_unguarded(first, outbound)
-            requests = [with_setting(changed, "model", model) for model in models] if models[1:] else [changed]
-            asked_again = [await _ask(outbound, request, first, is_edited) for request in requests]
-            if outbound.https and all(map(_found_no_account, asked_again)):
-                reason = asked_again[0].meta.error_message.removeprefix("mitmcodex: ")
-                raise output.BadInput(f"nothing was sent: {reason} {GET_AN_ACCOUNT}")
-            return asked_again
+            asked, *_ = [with_setting(asked, "model", model) for model in models or [""]]  # checks every name
+            with _editing(asked) if edit else contextlib.nullcontext(asked) as changed:
+                is_edited = Form(changed).texts != Form(asked).texts
+                requests = [changed, *(with_setting(changed, "model", model) for model in models[1:])]
+                return await _ask_each(outbound, requests, first, is_edited)
 
     try:
         again = asyncio.run(ask_all())
@@ -93,6 +89,10 @@ def resend(
         click.echo(f"{pages.title(first)}\n{news.news_of(first.meta, first.request.items)}\n")
         click.echo(answers.side_by_side(first, again, shutil.get_terminal_size((160, 24)).columns))
     raise SystemExit(int(any(turn.meta.error_message or turn.meta.error_code for turn in again)))
+
+
+def _tell(line: str) -> None:
+    click.echo(printable(line), err=True)
 
 
 def _has_tools(request: Request) -> bool:
@@ -119,8 +119,20 @@ def _found_no_account(turn: CapturedTurn) -> bool:
     return meta.outcome == "failed" and not (meta.attempts or is_plugins)
 
 
+async def _ask_each(
+    outbound: Outbound, requests: Sequence[Request], first: CapturedTurn, edited: bool
+) -> list[CapturedTurn]:
+    if not edited:
+        _refuse_if_unguarded(first, outbound)
+    again = [await _ask(outbound, request, first, edited) for request in requests]
+    if outbound.https and all(map(_found_no_account, again)):
+        reason = again[0].meta.error_message.removeprefix("mitmcodex: ")
+        raise output.BadInput(f"nothing was sent: {reason} {GET_AN_ACCOUNT}")
+    return again
+
+
 async def _ask(outbound: Outbound, request: Request, first: CapturedTurn, edited: bool) -> CapturedTurn:
-    click.echo(printable(f"Asking {request.model} ..."), err=True)
+    _tell(f"Asking {request.model} ...")
     turn = turn_for(request, first)
     await outbound.pipeline.run(turn, Credentials(is_api_key=request.route.on_api_path), CancelScope(), None, None)
     status, _, body = recorded_response(turn)
@@ -136,8 +148,9 @@ async def _ask(outbound: Outbound, request: Request, first: CapturedTurn, edited
     )
 
 
-def _edited(request: Request) -> Request:
-    """A form that cannot be used stays on disk, so that the work in it is not lost."""
+@contextlib.contextmanager
+def _editing(request: Request) -> Iterator[Request]:
+    """A form that cannot be used or sent stays on disk, so that the work in it is not lost."""
     form = Form(request)
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or ("notepad" if os.name == "nt" else "vi")
     with tempfile.NamedTemporaryFile("wb", prefix="mitmcodex-", suffix=".txt", delete=False) as file:
@@ -153,5 +166,8 @@ def _edited(request: Request) -> Request:
         raise BadForm(
             printable(f"the editor `{editor}` failed. Set EDITOR to another. The form is in {path}")
         ) from None
+    try:
+        yield filled
+    except output.BadInput as error:
+        raise output.BadInput(f"{error.message} Your text is in {printable(str(path))}") from None
     path.unlink()
-    return filled

@@ -1,12 +1,16 @@
 """`mitmcodex turns`."""
 
+import itertools
 import shutil
 import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import click
 
 from mitmcodex.captures.naming import named
+from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, reading
 from mitmcodex.display import listing
 
@@ -24,20 +28,33 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
     columns = listing.columns(width)
     with reading.numbered(file) as numbered:
         rows = enumerate(named(turn for _, turn in numbered), 1)
-        chosen = ((row, turn) for row, turn in rows if thread in turn.meta.thread or thread in turn.meta.thread_name)
         if as_json:
-            output.print_json_list(listing.row_json(row, turn) for row, turn in chosen)
+            output.print_json_list(_in_threads(thread, rows, listing.row_json))
             return
         count = 0
-        for count, (row, turn) in enumerate(chosen, 1):
+        for count, line in enumerate(_in_threads(thread, rows, partial(listing.row_text, names=columns)), 1):
             if count == 1:
                 click.echo(listing.heading(columns))
-            line = listing.row_text(row, turn, columns)
             click.echo(_fitted(line, width) if width else line)
     if not count:
         click.echo(
             f"{file} has no turns{f' of a thread with {thread!r} in its id or name' if thread else ''}.", err=True
         )
+
+
+def _in_threads[Row](
+    wanted: str, turns: Iterable[tuple[int, CapturedTurn]], as_row: Callable[[int, CapturedTurn], Row]
+) -> Iterator[Row]:
+    """A thread's name changes when it gets a title, so only the end of the file tells which rows are wanted."""
+    if not wanted:
+        yield from itertools.starmap(as_row, turns)
+        return
+    rows, found = [], set()
+    for number, turn in turns:
+        rows.append((thread := listing.thread_of(turn.meta), as_row(number, turn)))
+        if any(wanted.casefold() in name.casefold() for name in (turn.meta.thread, turn.meta.thread_name)):
+            found.add(thread)
+    yield from (row for thread, row in rows if thread in found)
 
 
 def _fitted(line: str, width: int) -> str:

@@ -43,6 +43,12 @@ def retargeted(edited: Request, before: Request) -> Request:
     return edited
 
 
+def with_lite_header(request: Request) -> Request:
+    """For a request whose headers were not kept."""
+    is_lite = any(item.type == _TOOLS for item in request.items)
+    return request.with_headers({**request.headers, LITE: "true"}) if is_lite else request
+
+
 def _is_update(item: Item) -> bool:
     return item.type == _UPDATE
 

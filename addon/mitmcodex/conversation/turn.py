@@ -5,7 +5,7 @@ which outcome. A response that is whole can still be denied or killed, until `fi
 the client gets. After that, every change raises.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import attrs
@@ -72,8 +72,25 @@ class Verdict:
     """False in `observe` mode, where it is only recorded."""
 
 
+class Attempted:
+    """What follows from the attempts and the pacing, both of a running turn and of its record."""
+
+    __slots__ = ()
+    attempts: Sequence[Attempt]
+    pacing: list[tuple[int, int]]
+
+    @property
+    def account(self) -> str | None:
+        return self.attempts[-1].account if self.attempts else None
+
+    @property
+    def first_output(self) -> float | None:
+        """Seconds from the start."""
+        return self.pacing[0][0] / 1000 if self.pacing else None
+
+
 @attrs.frozen(repr=False, eq=False, slots=False)
-class Turn:
+class Turn(Attempted):
     """A request to a sibling route is held in one of these too, with an empty reply."""
 
     request: Request
@@ -86,6 +103,8 @@ class Turn:
     complete: bool = True
     """False when the items are only a part of the conversation."""
     prewarm: bool = False
+    resent: bool = attrs.field(default=False, kw_only=True)
+    """The user asks it again. It is no step of its thread, so nothing that is kept about that thread may change."""
     new_from: int = attrs.Factory(lambda self: first_unanswered(self.request.items), takes_self=True)
     """The index of the first item that the model has not answered."""
     client_headers: Headers = attrs.Factory(lambda self: self.request.headers, takes_self=True)
@@ -127,15 +146,6 @@ class Turn:
         is_streamed = not route.is_turn or request.get("stream") is True
         sent = request if is_streamed else request.with_fields(stream=True)  # the one pipeline reads events
         return cls(request, body, incremental=stored, complete=whole, sent=sent)
-
-    @property
-    def account(self) -> str | None:
-        return self.attempts[-1].account if self.attempts else None
-
-    @property
-    def first_output(self) -> float | None:
-        """Seconds from the start."""
-        return self.pacing[0][0] / 1000 if self.pacing else None
 
     def start(self, now: float) -> None:
         self._set(started_at=now)

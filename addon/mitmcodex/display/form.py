@@ -20,6 +20,10 @@ from mitmcodex.protocol.text import one_line, printable
 SETTINGS = ("model", "effort")
 _HELP = "# Change the settings, or the text under a heading. Leave the headings as they are."
 
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_TEXT_IN_JSON = re.compile(rb'("(?:text|output|content)": ?)(%b)' % _STRING)
+_STRING_OR_BREAK = re.compile(rb"(%b)|\n(?!\Z)" % _STRING)
+
 
 class BadForm(ValueError):
     """The message says what to mend."""
@@ -51,6 +55,10 @@ class Form:
         rule = "=" * (max([2, *runs]) + 1)
         return [f"{rule} {text.title} {rule}" for text in self._texts]
 
+    @property
+    def texts(self) -> list[str]:
+        return [each.text for each in self._texts]
+
     def text(self) -> str:
         lines = [_HELP, f"model: {one_line(self.request.model)}", f"effort: {one_line(effort_of(self.request))}"]
         for heading, each in zip(self._headings, self._texts, strict=True):
@@ -71,8 +79,15 @@ class Form:
         for line in head:
             name, _, value = line.strip().partition(":")
             if name and not name.startswith("#"):
-                request = with_setting(request, name.strip(), value.strip())
+                request = with_setting(request, name.strip().lower(), value.strip().strip("\"'"))
         return request
+
+    def spread(self, body: bytes) -> bytes:
+        """The request's JSON with each of these texts on a line of its own. `gathered` undoes it."""
+        for index in dict.fromkeys(each.index for each in self._texts):
+            before, item, after = body.rpartition(self.request.items[index].raw)
+            body = before + _TEXT_IN_JSON.sub(rb"\1\n\2\n", item) + after
+        return body
 
     def with_last_text(self, text: str) -> Request:
         if not self._texts:
@@ -94,6 +109,11 @@ class Form:
                 holder[each.path[-1]] = text
         items = (Item.of(changed[at]) if at in changed else item for at, item in enumerate(self.request.items))
         return attrs.evolve(self.request, items=tuple(items)) if changed else self.request
+
+
+def gathered(body: bytes) -> bytes:
+    """A line break that the user typed inside a text becomes a part of it."""
+    return _STRING_OR_BREAK.sub(lambda found: (found[1] or b"").replace(b"\n", rb"\n"), body)
 
 
 def with_setting(request: Request, name: str, value: str) -> Request:

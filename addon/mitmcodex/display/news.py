@@ -12,7 +12,7 @@ WIDTH = 200
 _CALL_WITHIN = 64
 """How far before the new items an output's call is looked for. Decoding every item would slow each turn."""
 _MOST_READ = 16
-_FILTER_WORDS = re.compile(r"\b(?=denied|edited|failed|held|resent|turn \d|account\s)\w", re.IGNORECASE)
+_FILTER_WORDS = re.compile(r"(?=denied|edited|failed|held|resent|turn \d|account\s)\w", re.IGNORECASE)
 _WORD_JOINER = "\u2060"
 
 
@@ -32,7 +32,7 @@ def news_of(meta: TurnMetadata, items: Sequence[Item]) -> str:
         said = f"message from {last.json().get('author')}: {last.text.partition('Payload:')[2]}"
         return excerpt(said, WIDTH).rstrip(": ")
     if prompt := next(filter(is_typed, reversed(new)), None):
-        return excerpt(typed_text(prompt), WIDTH) or "an attachment"
+        return excerpt(typed_text(prompt), WIDTH) or "a message with no text"
     if outputs := [item for item in new if item.is_tool_output]:
         return _outputs(outputs, items[max(0, start - _CALL_WITHIN) :])
     return excerpt(f"{last.role or last.type}: {last.text}", WIDTH).rstrip(": ")
@@ -46,12 +46,11 @@ def new_from(meta: TurnMetadata, items: Sequence[Item]) -> int:
 
 def notes_on(meta: TurnMetadata, is_resent: bool) -> list[str]:
     """Nothing for a turn that simply completed."""
-    was_rewritten = any(verdict.action == "rewrite" and verdict.enforced for verdict in meta.verdicts)
     notes = {
         "copy" if meta.copied else "resent": is_resent,
         meta.outcome: meta.outcome != "completed",
         "edited": meta.edited,
-        "rewritten": was_rewritten,
+        "rewritten": bool(meta.rewrites),
         f"moved to account {meta.account}": meta.has_moved,
     }
     return [note for note, applies in notes.items() if applies]
@@ -82,7 +81,7 @@ def comment(meta: TurnMetadata, news: str, notes: Sequence[str]) -> str:
 
 
 def _unfiltered(captured: str) -> str:
-    """It reads the same, but "Permission denied" no longer matches `~comment denied`."""
+    """It reads the same, but neither "AccessDenied" nor "return 2 " matches a filter for what happened."""
     return _FILTER_WORDS.sub(lambda first: first[0] + _WORD_JOINER, captured).replace(" | ", " |\xa0")
 
 

@@ -89,7 +89,7 @@ def journey(turn: CapturedTurn) -> Section:
         blocks.append(Block("you sent the turn again. No client saw this answer, and no tool was run"))
     else:
         sent = _client_sent(turn)
-        was_changed = meta.edited or any(verdict.action == "rewrite" and verdict.enforced for verdict in meta.verdicts)
+        was_changed = meta.edited or meta.rewrites
         blocks.append(Block(sent.title) if was_changed else sent)  # what was taken out must not come back in an export
     blocks += [_verdict(verdict) for verdict in meta.verdicts if verdict.phase == "request"]
     if meta.held:

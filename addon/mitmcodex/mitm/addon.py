@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 
 import attrs
 import httpx
@@ -71,9 +71,13 @@ class BadOption(Exception):
 
 
 @contextlib.asynccontextmanager
-async def without_proxy(specs: Sequence[str]) -> AsyncIterator[Outbound]:
-    """The plugins, pool and upstream that a proxy with these `--set` values would have. Nothing is recorded."""
-    async with contextlib.aclosing(CodexAddon(PlaybackAddon(), Retention(), Budget())) as codex:
+async def without_proxy(specs: Sequence[str], tell: Callable[[str], None]) -> AsyncIterator[Outbound]:
+    """The plugins, pool and upstream that a proxy with these `--set` values would have. Nothing is recorded.
+
+    `tell` gets what the pool has to say, such as that paid use starts.
+    """
+    pool = Pool(StoreCache(default_path()), tell)
+    async with contextlib.aclosing(CodexAddon(PlaybackAddon(), Retention(), Budget(), pool=pool)) as codex:
         try:
             codex.apply(read_settings(specs), reloads_plugins=True)
         except (OptionsError, PluginConfigError, StoreError, ValueError) as error:

@@ -66,7 +66,7 @@ class ChainScreening:
             if "on_tool_call" in slot.hooks and self._may_call_unseen():
                 self._record(slot, "request", Deny(_UNSEEN_CALLS))
                 self._deny(slot, "denied this request", _UNSEEN_CALLS, "Use the Responses API.")
-        if self.slots and (request := self.turn.request).route.is_turn and request.items:
+        if self.slots and not self.turn.resent and (request := self.turn.request).route.is_turn and request.items:
             self._passed[request.thread] = hash(request.items[-1].raw)
 
     async def events(self, batch: list[Event]) -> list[Event]:

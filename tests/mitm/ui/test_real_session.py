@@ -103,6 +103,10 @@ def in_the_shell(session):
     assert (
         by_kind["subagent"]["parent_thread"] == by_kind["title request"]["parent_thread"] == by_kind["main"]["thread"]
     )
+    main = [row["n"] for row in rows if row["thread_kind"] == "main"]
+    for name in ("fix invoice", "Why does"):  # its title, and its name until then
+        found = json.loads(mitmcodex("turns", session, "--json", "--thread", name).stdout)
+        assert [row["n"] for row in found if row["thread_kind"] == "main" and not row["prewarm"]] == main
     assert "$ sh check.sh (exit 1): 1 failed, 150 passed" in [row["news"] for row in rows]
 
 

@@ -182,11 +182,11 @@ def test_mitmweb_holds_edits_resumes_and_replays(backend, tmp_path, cleanup, pag
 
     client.start([client.user("I like cats")])
     open_turn(page, 0)
-    assert 'codex.replace "~comment held" OLD NEW' in web_view(page, "For the model: 1 item")
+    offered = re.search(r"(codex.replace \S+) OLD NEW", web_view(page, "For the model: 1 item"))[1]
     page.locator(".flow-table td", has_text="turn 1 | held | I like cats").wait_for()
     page.get_by_text("Options", exact=True).click()
     page.get_by_label("Display Command Bar").check()
-    page.get_by_placeholder("Enter command").fill('codex.replace "~comment held" cats dogs')
+    page.get_by_placeholder("Enter command").fill(f"{offered} cats dogs")
     page.keyboard.press("Enter")
     web_view(page, "I like dogs")
     assert backend.turns == []
@@ -219,6 +219,32 @@ def test_mitmweb_holds_edits_resumes_and_replays(backend, tmp_path, cleanup, pag
         text in web.view(flow, "response", "codex-full")["text"]
         for text, flow in zip(answers, web.turns(), strict=True)
     )
+
+
+def test_mitmwebs_own_editor_has_a_held_prompt_on_a_line(backend, me, tmp_path, cleanup, page):
+    web = cleanup.enter_context(Web(backend, tmp_path, intercept="~q & ~m POST"))
+    web.open(page)
+    client = cleanup.enter_context(ScriptedClient(web.base_url, me.headers))
+    rules = {"type": "message", "role": "developer", "content": "Be careful. " * 9000}
+
+    client.start([rules, {"type": "message", "role": "assistant", "content": "Yes"}, client.user("I like cats")])
+    page.locator(".flow-table td", has_text="| held |").click()
+    page.locator(".contentview").get_by_text("Edit", exact=True).click()
+    page.locator(".cm-line", has_text=re.compile('^"I like cats"$')).click()
+    for key in ("End", "ArrowLeft", "Enter"):
+        page.keyboard.press(key)
+    page.keyboard.insert_text("and mice")
+    page.get_by_text("Done").click()
+    eventually(lambda: b"and mice" in web.api.get(f"/flows/{web.turns()[0]['id']}/request/content.data").content)
+    page.get_by_role("button", name="Resume").click()
+    assert client.finish().text == "You said: I like cats\nand mice"
+
+    client.start([client.user("As it is")])
+    eventually(lambda: "| held |" in web.turns()[-1]["comment"])
+    web.api.post("/flows/resume")
+    client.finish()
+    assert ["edited" in flow["comment"] for flow in web.turns()] == [True, False]
+    assert not any(b"\n" in sent.raw for sent in backend.turns)
 
 
 def test_an_older_captures_rows_get_names_too(backend, tmp_path):

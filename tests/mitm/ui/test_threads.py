@@ -65,8 +65,8 @@ def test_filters_find_what_happened_and_not_what_was_said(backend, start_proxy, 
     proxy = start_proxy("-w", tmp_path / "out", *write_addon(tmp_path, edits))
     stories.add_accounts(proxy, backend)
     client = connect(proxy)
-    client.ask("Why was turn 2 of account work denied, and not edited?")
-    client.ask("Hello")
+    client.ask("Was account work denied or edited? return 2 now")
+    client.ask("Hello AccessDenied, credited, withheld")
     other = {"id": "resp_9", "status": "completed", "output": [], "model": "gpt-5.5-mini"}
     backend.script(Reply(events=[{"type": "response.completed", "response": other}]))
     client.ask("Cats")
@@ -80,6 +80,7 @@ def test_filters_find_what_happened_and_not_what_was_said(backend, start_proxy, 
         "turn 2 ": [2],
         "edited": [3],
         "denied": [],
+        "held": [],
         "Hello": [2],
     }.items():
         found = [n for n, flow in enumerate(flows, 1) if flowfilter.match(f'~comment "{pattern}"', flow)]

@@ -58,17 +58,17 @@ class QuotaTracker:
     def note_figures(self, name: str, model: str, headers: Headers) -> None:
         self.store.amend(name, lambda state: _with_headers(state, model, headers))
 
-    def cool_down(self, name: str, model: str, failure: Failure, is_turn: bool = True) -> None:
-        """A sibling route's refusal holds for that route alone, unless it is the general limit."""
+    def cool_down(self, name: str, model: str, failure: Failure, is_live_turn: bool = True) -> None:
+        """But for the general limit, a sibling's refusal holds for its route alone, and a resend's for its model."""
         now = self._asked_at[name] = time.time()
         kind, headers = refusals.kind_of(failure), failure.headers
 
         def change(state: AccountState) -> AccountState:
             if kind is Kind.LIMIT:
                 key = active_limit(headers, state.limits) or GENERAL
-                is_wide = is_turn or key != GENERAL or named_limit(headers) in ("", GENERAL)
+                is_wide = is_live_turn or key != GENERAL or named_limit(headers) in ("", GENERAL)
             else:
-                key, is_wide = ACCESS, is_turn and kind is not Kind.MODEL and failure.status not in (400, 404)
+                key, is_wide = ACCESS, is_live_turn and kind is not Kind.MODEL and failure.status not in (400, 404)
             return state.with_cooldown(key if is_wide else None, model, refusals.cooldown_for(failure, now), now)
 
         self.store.amend(name, change)

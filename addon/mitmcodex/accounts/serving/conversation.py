@@ -29,6 +29,8 @@ class Conversation:
     _pinned_model: str = ""
     """Sibling calls and reviews go where the main model does."""
     _parent: Pin | None = None
+    _is_resend: bool = False
+    """It goes where its conversation stands, and leaves that as it is."""
     _key: str | None = None
 
     @classmethod
@@ -44,10 +46,10 @@ class Conversation:
             folders |= _folders_of(request, turn.new_from if home and folders and turn.incremental else 0)
         is_main = request.route.is_turn and not request.is_guardian and request.thread == request.session
         main_model = turn.sent.model if is_main else known.model if known else ""
-        if session and home and known and (folders, main_model) != (home.folders, home.model):
+        if session and home and known and not turn.resent and (folders, main_model) != (home.folders, home.model):
             store.set_pin(session, attrs.evolve(home, folders=folders, model=main_model))
         pinned_model = turn.sent.model if request.route.is_turn and not request.is_guardian else main_model
-        return cls(store, session, model_of(turn), folders, main_model, pinned_model, parent)
+        return cls(store, session, model_of(turn), folders, main_model, pinned_model, parent, turn.resent)
 
     def pin(self) -> Pin | None:
         """A model that the conversation's account cannot serve gets a pin of its own, and the others stay at home."""
@@ -63,7 +65,7 @@ class Conversation:
 
     def begin_on(self, account: str) -> None:
         """Before the first answer, so that subagents start on the same account."""
-        if self.session and not self.store.pin(self.session, now := time.time()):
+        if self.session and not self._is_resend and not self.store.pin(self.session, now := time.time()):
             pin = attrs.evolve(self._parent or Pin(account, now), used_at=now)
             self.store.set_pin(self.session, attrs.evolve(pin, folders=self.folders, model=self.main_model))
 
@@ -71,7 +73,7 @@ class Conversation:
         """Note who served a turn that began with the pin `before`, and say whether the conversation moved."""
         now = time.time()
         is_same = account == before.account and refused == before.refused.get(account, frozenset())
-        if is_same and now - before.used_at < _PIN_TOUCH_INTERVAL:
+        if self._is_resend or (is_same and now - before.used_at < _PIN_TOUCH_INTERVAL):
             return False
         latest = self.pin() or before  # a subagent may have changed it, or a refusal its key
         home = account if latest.account == before.account else latest.account  # a late answer undoes no move

@@ -168,7 +168,11 @@ class Failover[T: (Answer, Download)]:
         self._refusals[account.name] = kind, failure.with_traceback(None)
         self.quota.note_figures(account.name, self._model, failure.headers)
         if kind in (Kind.LIMIT, Kind.PLAN, Kind.MODEL):
-            self.quota.cool_down(account.name, self._model, failure, is_turn)
+            self._cool_down(account.name, failure)
+
+    def _cool_down(self, name: str, failure: Failure) -> None:
+        is_live_turn = self.turn.sent.route.is_turn and not self.turn.resent
+        self.quota.cool_down(name, self._model, failure, is_live_turn)
 
     def _giving_up(self) -> Failure:
         by_kind = {kind: {n: f for n, (k, f) in self._refusals.items() if k is kind} for kind in Kind}
@@ -220,7 +224,7 @@ class Failover[T: (Answer, Download)]:
             self.quota.note_events(name, result.opening)
         for other, (kind, failure) in self._refusals.items():
             if kind in (Kind.FAULT, Kind.UNKNOWN):
-                self.quota.cool_down(other, model, failure, is_turn)
+                self._cool_down(other, failure)
         after = self.quota.store.get(name) or account
         is_paid = all(choosing.costs_money(seen, asked_at, model) for seen in (account, after))
         if is_turn:  # a search or an image does not move the conversation

@@ -53,13 +53,20 @@ listeners = Listeners()
 
 
 async def run(
-    hook: str, flow: http.HTTPFlow, *, may_pause: bool = True, on_hold: Callable[[float], None] | None = None
+    hook: str,
+    flow: http.HTTPFlow,
+    *,
+    may_pause: bool = True,
+    before_hold: Callable[[], None] | None = None,
+    on_hold: Callable[[float], None] | None = None,
 ) -> None:
     """Run a flow's hook, then wait while the user holds the flow. Check for a kill afterwards.
 
     `on_hold` gets the seconds of that wait.
     """
     await listeners.call(hook, flow)
+    if flow.intercepted and may_pause and before_hold:
+        before_hold()
     await listeners.call(hooks.UpdateHook.name, [flow])
     if not flow.intercepted:
         return

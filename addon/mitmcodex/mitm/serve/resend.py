@@ -13,15 +13,16 @@ from mitmcodex.accounts.pool import Pool
 from mitmcodex.accounts.store import StoreError
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn, recorded_response
-from mitmcodex.conversation.retargeting import retargeted
+from mitmcodex.conversation.retargeting import retargeted, with_lite_header
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm.files.flowfile import record_of
 from mitmcodex.mitm.flows import command, kind_of, metadata_of, record_turn, take_credentials
-from mitmcodex.mitm.internals import builtin
+from mitmcodex.mitm.internals import builtin, hooks
 from mitmcodex.mitm.internals.flow_format import forget_backup
 from mitmcodex.mitm.internals.messages import make_request, make_response
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.pipeline.cancellation import CancelScope
+from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.playback.stable import without_replayed_reasoning
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.credentials import Credentials
@@ -32,6 +33,7 @@ from mitmcodex.protocol.text import one_line
 
 _NEVER_SERVE = (Availability.DISABLED, Availability.DEAD, Availability.NOT_ALLOWED)
 GET_AN_ACCOUNT = "Run `mitmcodex accounts login NAME` to add one."
+_BIND_AN_ACCOUNT = "Bind one with `mitmcodex accounts set NAME --folder DIR`, or add one with `accounts login NAME`."
 _EARLIER = "when it was first sent"
 
 
@@ -48,21 +50,23 @@ def refusal(outbound: Outbound, before: CapturedTurn, *, has_login: bool = False
             f"{backends.chatgpt} and {backends.api}. Set codex_upstream if that server is yours, or ask these "
             "instead: edit the flow's URL, or give `mitmcodex resend` --any-upstream."
         )
-    if reason := _lack_of_accounts(outbound):
+    if reason := _lack_of_accounts(outbound, turn_for(before.request, before)):
         return errors.failure(401, "no_login", f"nothing was sent: a capture holds no login, and {reason}")
     return None
 
 
-def _lack_of_accounts(outbound: Outbound) -> str:
-    pool, only, now = outbound.pipeline.payer, outbound.settings.accounts, time.time()
+def _lack_of_accounts(outbound: Outbound, turn: Turn) -> str:
+    pool, now = outbound.pipeline.payer, time.time()
     if not isinstance(pool, Pool):
         return "codex_pool is false. Set it to true."
     try:
-        accounts = [account for account in pool.store.accounts() if not only or account.name in only]
+        if not pool.store.accounts():
+            return f"the pool is empty. {GET_AN_ACCOUNT}"
+        accounts = pool.accounts_for(turn)
     except StoreError as error:
         return f"the pool cannot be used: {error}"
-    if not accounts:
-        return f"the pool is empty. {GET_AN_ACCOUNT}"
+    except Failure as failure:
+        return f"{failure.message.removeprefix('mitmcodex: ')} {_BIND_AN_ACCOUNT}"
     if all(availability_of(account, now) in _NEVER_SERVE for account in accounts):
         return f"no account can be used: {status.summary(accounts, now, '')} {GET_AN_ACCOUNT}"
     return ""
@@ -74,8 +78,10 @@ def turn_for(request: Request, before: CapturedTurn) -> Turn:
         first = before.request
         if one_line(first.model) != before.meta.model:
             first = first.with_fields(model=before.meta.model)
+        request = with_lite_header(request) if before.from_rollout else request
         request = without_replayed_reasoning(retargeted(request, first))
-    return attrs.evolve(Turn.posted(request.route, request.headers, request.body), prewarm=before.meta.prewarm)
+    turn = Turn.posted(request.route, request.headers, request.body)
+    return attrs.evolve(turn, prewarm=before.meta.prewarm, resent=True)
 
 
 def facts_of(turn: Turn, before: TurnMetadata, *, edited: bool) -> TurnMetadata:
@@ -83,10 +89,9 @@ def facts_of(turn: Turn, before: TurnMetadata, *, edited: bool) -> TurnMetadata:
     known = TurnMetadata.of(turn, before.number, edited=edited or before.edited)
     rewrites = [
         attrs.evolve(verdict, reason=f"{verdict.reason.removesuffix(f', {_EARLIER}')}, {_EARLIER}")
-        for verdict in before.verdicts
-        if verdict.action == "rewrite" and verdict.enforced
+        for verdict in before.rewrites
     ]
-    known = attrs.evolve(known, verdicts=rewrites + known.verdicts)
+    known = attrs.evolve(known, verdicts=rewrites + known.verdicts, first_asked=before.first_asked)
     return known.in_thread(before.named_thread) if before.thread_name else known
 
 
@@ -121,7 +126,9 @@ class Resend:
         if again is not flow:
             again.marked, again.timestamp_created = "", time.time()
         unsent = attrs.evolve(known, outcome="running", copied=False, moved_from="", attempts=[], usage=None)
-        record_turn(again, attrs.evolve(unsent, error_code="", error_message=""), drops_comment=again is not flow)
+        first_asked = known.first_asked or flow.request.timestamp_start
+        unsent = attrs.evolve(unsent, error_code="", error_message="", first_asked=first_asked)
+        record_turn(again, unsent, drops_comment=again is not flow)
         builtin.add_to_list(again)
         return again
 
@@ -148,7 +155,7 @@ class Resend:
             pipeline = attrs.evolve(pipeline, upstream=upstream, payer=payer)
         own = Credentials(login, is_api_key=route.on_api_path)
         if route.is_turn:
-            await pipeline.run(turn, own, CancelScope(), None, None)
+            await _run_until_killed(pipeline, turn, own, flow)
         elif (download := await pipeline.fetch(turn, own, CancelScope(), None)) and not turn.failure:
             flow.response = make_response(download.status, download.headers, await download.read(pipeline.limits.body))
         if route.is_turn or turn.failure:
@@ -167,3 +174,12 @@ class Resend:
             forget_backup(flow)
 
     error = response
+
+
+async def _run_until_killed(pipeline: Pipeline, turn: Turn, own: Credentials, flow: http.HTTPFlow) -> None:
+    scope = CancelScope()
+    hooks.on_kill(flow, lambda: scope.cancel(errors.stop("this resend was killed in mitmproxy.")))
+    try:
+        await pipeline.run(turn, own, scope, None, None)
+    finally:
+        hooks.forget_kill(flow)

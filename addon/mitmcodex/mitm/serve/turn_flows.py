@@ -20,6 +20,7 @@ from mitmcodex.captures.record import recorded_response
 from mitmcodex.captures.threads import MAIN, TITLE, Thread, ThreadBook, kind_of
 from mitmcodex.conversation.retargeting import retargeted
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.display.form import Form, gathered
 from mitmcodex.mitm.flows import forwardable, record_turn, take_credentials
 from mitmcodex.mitm.internals import builtin, hooks
 from mitmcodex.mitm.internals.messages import make_request, make_response
@@ -74,6 +75,7 @@ class TurnFlow:
     _told: Items | None = None
     """The items that the flow's comment tells of."""
     _padding: bytes = b""
+    _is_spread: bool = False
     _is_kept: bool = False
 
     async def started(self) -> None:
@@ -96,6 +98,7 @@ class TurnFlow:
         turn = self.turn
         self._padding = _WHILE_RUNNING if turn.request.route.is_turn and builtin.is_mitmweb() else b""
         await self._show_request(may_pause=True)
+        self._gather()
         shown, request = turn.sent, self.flow.request
         if request.raw_content is not shown.body:
             self._take_body((request.get_content(strict=False) or b"").removesuffix(self._padding))
@@ -213,6 +216,7 @@ class TurnFlow:
         return thread
 
     def _record_ending(self) -> None:
+        self._gather()
         if self._padding:
             self.flow.request.content = (self.flow.request.content or b"").removesuffix(self._padding)
             self._padding = b""
@@ -233,7 +237,20 @@ class TurnFlow:
             self._shown_headers += (length,)
         if self.turn.verdicts or self.turn.outcome != "running":  # else it is as it started
             self.record()
-        await hooks.run("request", self.flow, may_pause=may_pause, on_hold=self.turn.note_hold)
+        await hooks.run(
+            "request", self.flow, may_pause=may_pause, before_hold=self._spread, on_hold=self.turn.note_hold
+        )
+
+    def _spread(self) -> None:
+        """mitmweb's editor takes no form, only the body, and Codex writes that on one line."""
+        body = self.flow.request.get_content(strict=False) or b""
+        if self._padding and b"\n" not in body.removesuffix(self._padding):
+            self._is_spread, self.flow.request.content = True, Form(self.turn.sent).spread(body)
+
+    def _gather(self) -> None:
+        if self._is_spread:
+            body = self.flow.request.get_content(strict=False) or b""
+            self._is_spread, self.flow.request.content = False, gathered(body)
 
     def _take_body(self, body: bytes) -> None:
         if body == self.turn.sent.body:

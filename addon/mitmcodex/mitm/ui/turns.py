@@ -80,7 +80,8 @@ def same_turn(flow: Flow) -> list[CapturedTurn]:
         for other, meta in _listed()
         if (meta.thread, meta.number, meta.prewarm) == (own.meta.thread, own.meta.number, False) and not meta.copied
     )
-    turns = list(filter(None, found)) or [own]
+    asked = _first_asked(own)
+    turns = [turn for turn in found if turn and (not asked or _first_asked(turn) in (0, asked))] or [own]
     originals = [turn for turn in turns if not turn.resent and turn.started_at <= own.started_at]
     return [*originals[-1:], *(turn for turn in turns if turn.resent)] or [own]
 
@@ -88,6 +89,11 @@ def same_turn(flow: Flow) -> list[CapturedTurn]:
 def comparison(flow: Flow, width: int) -> str:
     first, *others = same_turn(flow)
     return answers.side_by_side(first, others, width) if others else ""
+
+
+def _first_asked(turn: CapturedTurn) -> float:
+    """0 if it is not known, as after `mitmdump -C`."""
+    return turn.meta.first_asked or (0 if turn.resent and not turn.meta.copied else turn.started_at)
 
 
 def _listed() -> Iterator[tuple[Flow, TurnMetadata]]:

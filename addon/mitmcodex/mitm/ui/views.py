@@ -18,9 +18,11 @@ from mitmcodex.protocol.text import printable
 _ABOVE_BUILT_INS = 3
 _NOT_OURS = "This is not one of Codex's turns. Choose the view auto."
 _EDIT_IN_CONSOLE = "While a turn is held, c opens its new items in your editor, and a sends it."
-_EDIT_IN_MITMWEB = """While a turn is held, the command bar (under Options) can edit it:
-  codex.replace "~comment held" OLD NEW
-  codex.set "~comment held" text|model|effort VALUE"""
+_EDIT_IN_MITMWEB = """While a turn is held, Edit has each new text on a line of its own.
+Or use the command bar, under Options:
+  codex.replace @{id} OLD NEW
+  codex.set @{id} text|model|effort VALUE"""
+"""By id, since Codex sends its title request beside a thread's first turn, and both are then held."""
 _WIDTH_IN_MITMWEB = 76
 """It does not wrap lines itself, and its pane is half of the window: about this much on a laptop."""
 
@@ -69,7 +71,7 @@ class TranscriptView(Contentview):
 
 def _preface(flow: Flow, turn: CapturedTurn) -> str:
     if flow.intercepted and turn.status is None:
-        return _EDIT_IN_CONSOLE if builtin.console_width() else _EDIT_IN_MITMWEB
+        return _EDIT_IN_CONSOLE if builtin.console_width() else _EDIT_IN_MITMWEB.format(id=flow.id)
     return turns.comparison(flow, width()) if turn.resent else ""
 
 

@@ -45,6 +45,12 @@ def test_a_spread_body_has_each_new_text_on_a_line_and_comes_back_whole(texts):
         assert [json.loads(line) for line in spread.split(b"\n")[1::2]] == texts
 
 
+def test_an_edited_line_keeps_the_characters_that_the_form_spelled_out():
+    form = form_of(user("\x1b[31m1 failed\x1b[0m"), user("Is \x07 the same as \\x07?\nWhy?"))
+    edited = form.filled(form.text().replace("1 failed", "fine").replace("Why?", "Type \\x07"))
+    assert [item.text for item in edited.items[1:]] == ["\x1b[31mfine\x1b[0m", "Is \x07 the same as \\x07?\nType \\x07"]
+
+
 def test_settings_may_be_typed_with_capitals_and_quotes():
     form = form_of(user("Hi"))
     assert form.filled(form.text().replace("model: m", 'Model : "gpt-5.5" ')).model == "gpt-5.5"

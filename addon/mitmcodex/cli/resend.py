@@ -19,13 +19,13 @@ from mitmcodex.display import answers, news, pages
 from mitmcodex.display.form import BadForm, Form, with_setting
 from mitmcodex.mitm import addon
 from mitmcodex.mitm.serve.outbound import Outbound
-from mitmcodex.mitm.serve.resend import GET_AN_ACCOUNT, facts_of, refusal, turn_for
+from mitmcodex.mitm.serve.resend import GET_AN_ACCOUNT, facts_of, refusal, turn_for, unguarded
 from mitmcodex.pipeline.cancellation import CancelScope
-from mitmcodex.plugins.chain import Chain
 from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.items import TOOL_LISTS
 from mitmcodex.protocol.request import Request
-from mitmcodex.protocol.text import decode_saved, one_line, printable
+from mitmcodex.protocol.text import decode_saved, printable
 
 _LEFT_OUT = "This turn has no tools. A cassette leaves them out, with Codex's base prompt, so the model now sees less."
 _STDERR = 2
@@ -69,7 +69,7 @@ def resend(
     async def ask_all() -> list[CapturedTurn]:
         async with addon.without_proxy(settings, _tell) as outbound:
             if failure := refusal(outbound, attrs.evolve(first, url="") if any_upstream else first):
-                raise output.BadInput(printable(failure.message.removeprefix("mitmcodex: ")))
+                raise _refused(failure)
             asked = with_setting(first.request, "effort", effort or "")
             asked, *_ = [with_setting(asked, "model", model) for model in models or [""]]  # checks every name
             with _editing(asked) if edit else contextlib.nullcontext(asked) as changed:
@@ -95,22 +95,12 @@ def _tell(line: str) -> None:
     click.echo(printable(line), err=True)
 
 
+def _refused(failure: Failure) -> output.BadInput:
+    return output.BadInput(printable(failure.message.removeprefix("mitmcodex: ")))
+
+
 def _has_tools(request: Request) -> bool:
     return bool(request.get("tools")) or any(item.type in TOOL_LISTS for item in request.items)
-
-
-def _refuse_if_unguarded(first: CapturedTurn, outbound: Outbound) -> None:
-    """The proxy had its plugins from its own command line. What one of them kept back must not slip out here."""
-    plugins = outbound.pipeline.plugins
-    loaded = [slot.name for slot in plugins.slots] if isinstance(plugins, Chain) else []
-    for verdict in first.meta.verdicts:
-        kept_back = (verdict.phase, verdict.action, verdict.enforced) == ("request", "deny", True)
-        if kept_back and verdict.plugin not in loaded:
-            raise output.BadInput(
-                f"nothing was sent: the plugin {one_line(verdict.plugin, 40)} denied this request, and is not loaded "
-                "now. Load it with --set codex_plugin_config=FILE (in observe mode, to overrule it), or change the "
-                "text with --edit."
-            )
 
 
 def _found_no_account(turn: CapturedTurn) -> bool:
@@ -122,8 +112,8 @@ def _found_no_account(turn: CapturedTurn) -> bool:
 async def _ask_each(
     outbound: Outbound, requests: Sequence[Request], first: CapturedTurn, edited: bool
 ) -> list[CapturedTurn]:
-    if not edited:
-        _refuse_if_unguarded(first, outbound)
+    if not edited and (failure := unguarded(outbound, first.meta)):
+        raise _refused(failure)
     again = [await _ask(outbound, request, first, edited) for request in requests]
     if outbound.https and all(map(_found_no_account, again)):
         reason = again[0].meta.error_message.removeprefix("mitmcodex: ")

@@ -145,4 +145,11 @@ def _restored(edited: str, original: str) -> str:
     if (edited := edited.rstrip("\n")) == printable(original).rstrip("\n"):
         return original
     ending = original[len(original.rstrip("\n")) :]
-    return "\n".join(lines.get(line, line) for line in edited.split("\n")) + ending
+    spelled = {spelling: char for char in set(original) if (spelling := printable(char)) not in original}
+
+    def unspelled(line: str) -> str:
+        for spelling, char in spelled.items():
+            line = line.replace(spelling, char)
+        return line
+
+    return "\n".join(lines.get(line) or unspelled(line) for line in edited.split("\n")) + ending

@@ -47,6 +47,7 @@ def _family_order(threads: dict[str, Thread]) -> Iterator[tuple[str, int]]:
 
 
 def _heading(thread: Thread, turns: Sequence[TurnMetadata]) -> str:
+    turns = [turn for turn in turns if not turn.first_asked] or turns  # a resend's model is not the thread's
     parent = f" of {news.short_thread(thread.parent)}" if thread.parent else ""
     account = next((f"account {turn.account}" for turn in reversed(turns) if turn.account), "")
     facts = one_line(", ".join(filter(None, [thread.kind + parent, turns[-1].model, account])))

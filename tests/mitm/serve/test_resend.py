@@ -69,6 +69,8 @@ def test_a_resend_that_fails_over_moves_no_thread(web, client, model, refusal):
     web.backend.script(refusal)
     assert "account home -> other" in replay(web, ended(web), model)["comment"]
     assert pin_used_last(web) == before
+    table = web.api.post("/commands/codex.turns", json={"arguments": [f"@{ended(web)['id']}"]}).json()["value"]
+    assert "gpt-5.5, account home" in table[1]
     client.ask("Two")
     assert web.backend.turns[-1].account == "home"
 
@@ -94,14 +96,28 @@ def test_a_resend_does_not_change_how_far_back_a_denial_says_to_go(web, client):
     assert "go back to before it" in denied.error["message"]
 
 
-def test_a_resend_can_be_killed(web, client):
+def test_what_a_plugin_kept_back_is_not_replayed_without_it(web, client, cleanup):
+    client.ask("A secret")
+    flow, sent_before = ended(web), len(web.backend.turns)
+    web.api.put("/options", json={"codex_plugins": []}).raise_for_status()
+    cleanup.callback(web.api.put, "/options", json={"codex_plugins": [str(web.folder / "no_secrets.py")]})
+    for _ in range(2):
+        flow = replay(web, flow)
+        assert "no-secrets denied this request, and is not loaded now" in flow["comment"]
+    assert len(web.backend.turns) == sent_before
+    web.api.post("/commands/codex.set", json={"arguments": [f"@{flow['id']}", "text", "Harmless"]})
+    assert replay(web, flow)["comment"].endswith("completed")
+    assert web.backend.turns[-1].texts == ["Harmless"]
+
+
+def test_a_resend_can_be_killed(web, client, cleanup):
     client.ask("One")
     web.backend.script(slow := Reply(pause_after=3))
+    cleanup.callback(slow.resume.set)
     start_replay(web, ended(web))
     assert slow.paused.wait(20)
     web.api.post(f"/flows/{web.turns()[-1]['id']}/kill")
     assert re.search("resent, failed .* killed", ended(web)["comment"])
-    slow.resume.set()
 
 
 def test_a_resend_is_compared_with_its_own_original_where_numbers_repeat(web, cleanup):

@@ -15,6 +15,7 @@ from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn, recorded_response
 from mitmcodex.conversation.retargeting import retargeted, with_lite_header
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.display.form import Form
 from mitmcodex.mitm.files.flowfile import record_of
 from mitmcodex.mitm.flows import command, kind_of, metadata_of, record_turn, take_credentials
 from mitmcodex.mitm.internals import builtin, hooks
@@ -24,6 +25,7 @@ from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.pipeline.cancellation import CancelScope
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.playback.stable import without_replayed_reasoning
+from mitmcodex.plugins.chain import Chain
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
@@ -52,6 +54,20 @@ def refusal(outbound: Outbound, before: CapturedTurn, *, has_login: bool = False
         )
     if reason := _lack_of_accounts(outbound, turn_for(before.request, before)):
         return errors.failure(401, "no_login", f"nothing was sent: a capture holds no login, and {reason}")
+    return None
+
+
+def unguarded(outbound: Outbound, before: TurnMetadata) -> Failure | None:
+    """The proxy had its plugins from its own command line. What one of them kept back must not slip out here."""
+    plugins = outbound.pipeline.plugins
+    loaded = [slot.name for slot in plugins.slots] if isinstance(plugins, Chain) else []
+    for verdict in before.verdicts:
+        kept_back = (verdict.phase, verdict.action, verdict.enforced) == ("request", "deny", True)
+        if kept_back and verdict.plugin not in loaded:
+            return errors.stop(
+                f"nothing was sent: the plugin {one_line(verdict.plugin, 40)} denied this request, and is not loaded "
+                "now. Load it with --set codex_plugin_config=FILE (in observe mode, to overrule it), or edit the text."
+            )
     return None
 
 
@@ -148,7 +164,8 @@ class Resend:
             turn_for(attrs.evolve(given.request, route=route).encoded_as(given.body), before),
             outbound.pipeline,
         )
-        if failure := refusal(outbound, given, has_login=bool(login) or is_redirected):
+        kept_back = unguarded(outbound, known) if Form(given.request).texts == Form(before.request).texts else None
+        if failure := kept_back or refusal(outbound, given, has_login=bool(login) or is_redirected):
             turn.fail(failure)
         elif not configured and outbound.https:
             upstream, payer = outbound.detour(given.url)
@@ -165,7 +182,10 @@ class Resend:
         flow.request.headers = make_request(given.method, given.url, turn.sent.headers).headers
         flow.request.content = turn.sent.body
         flow.request.timestamp_start = flow.request.timestamp_end = started
-        record_turn(flow, after := facts_of(turn, known, edited=edited), turn.sent.items)
+        after = facts_of(turn, known, edited=edited)
+        if kept_back:  # so a replay of this flow is refused too
+            after = attrs.evolve(after, verdicts=known.verdicts)
+        record_turn(flow, after, turn.sent.items)
         self.keep(turn, flow, after)
 
     def response(self, flow: http.HTTPFlow) -> None:

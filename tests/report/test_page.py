@@ -210,6 +210,12 @@ def test_a_patch_is_coloured_and_a_rewrite_that_every_turn_gets_is_told_once(vis
     assert page.locator(".notice:has-text('One key.')").count() == 1
 
 
+def test_a_page_without_counts_claims_no_price_and_no_perfect_cache(visit, tmp_path):
+    shown = text(visit(recording(tmp_path / "r", turn(1, 0, usage=None))), "main")
+    assert "No tokens were counted for 1 turn" in shown
+    assert not any(claim in shown for claim in ("$0.00", "the cache served all"))
+
+
 def test_a_viewer_that_blocks_scripts_still_gives_the_totals(tab, tmp_path):
     run("report", recording(tmp_path / "r", turn(1, 1234)), "-o", tmp_path / "page.html")
     with tab.context.browser.new_context(java_script_enabled=False) as context:
@@ -242,7 +248,8 @@ def test_a_long_thread_is_small_is_drawn_in_stretches_and_its_spike_can_be_hit(v
 def test_scrub_makes_it_fit_to_share_and_without_it_the_command_says_what_it_holds(tmp_path):
     prompt = said("user", f"{KEY} for jo@corp.example in /home/joanna/x, project Bluebird")
     prompt["content"].append({"type": "input_image", "image_url": stories.IMAGE})
-    file = recording(tmp_path / "jo@corp.example" / "r", turn(1, 9, adds=[prompt], account="jo@corp.example"))
+    again = prompt | {"id": "the same image"}
+    file = recording(tmp_path / "jo@corp.example" / "r", turn(1, 9, adds=[prompt, again], account="jo@corp.example"))
     private, page = (KEY, "jo@corp.example", "joanna", "Bluebird", stories.IMAGE), tmp_path / "page.html"
     assert "any secret in those. Use --scrub" in run("report", file, "-o", page).stderr
     assert all(each in page.read_text(encoding="utf-8") for each in private)
@@ -256,6 +263,9 @@ def test_it_opens_on_request_and_refuses_without_loss(tmp_path, monkeypatch):
     saved = file.read_bytes()
     assert "is a capture" in run("report", file, "-o", file, status=2).stderr
     assert file.read_bytes() == saved
+    (damaged := tmp_path / "damaged").write_bytes(b"\0" + saved[40:].replace(b'"turn"', b"turn"))
+    assert "would replace it" in run("report", file, damaged, "-o", damaged, status=2).stderr
+    assert damaged.read_bytes().startswith(b"\0")
     assert "There is no turn" in run("report", "-o", page, status=2).stderr
     with monkeypatch.context() as patch:
         patch.setattr(contents, "MAX_TEXT", 1)

@@ -250,3 +250,19 @@ def test_usage_opens_no_connection_and_loads_no_mitmproxy(history):
         "mitmcodex.cli.usage.usage.main([], standalone_mode=False); assert 'mitmproxy' not in sys.modules"
     )
     assert b"$0.04" in subprocess.check_output([sys.executable, "-c", program])
+
+
+def test_turns_without_counts_are_named_and_weigh_nothing(tmp_path):
+    uncounted = turn(1, 0, out=0), turn(2, 0, usage=None, extends=1)
+    done = run("usage", recording(tmp_path / "none", *uncounted))
+    assert "No tokens were counted for 2 turns" in done.stderr
+    assert not any(claim in done.stdout for claim in ("$0.00", "No cache miss", "Where the input went"))
+    (total,) = figures(recording(tmp_path / "some", *uncounted, turn(3, 50, extends=2)))
+    assert sum(total["shares"].values()) == total["input"] == 50
+
+
+def test_the_base_prompt_has_one_row_whether_it_is_a_field_or_an_item(tmp_path):
+    field = turn(1, 100, request={"model": "gpt-5.5", "instructions": "You are Codex."})
+    item = turn(2, 100, thread="u", adds=[said("developer", "You are Codex."), said("user", "hi")])
+    (row,) = figures(recording(tmp_path / "r", field, item))[0]["costliest"]
+    assert (row["name"], row["turns"]) == ("the base prompt", 2)

@@ -12,7 +12,7 @@ import click
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, reading
-from mitmcodex.conversation.request_parts import OUTPUT, TOOL_OUTPUT
+from mitmcodex.conversation.request_parts import group_of
 from mitmcodex.display.listing import short_thread, thread_of
 from mitmcodex.protocol.text import one_line
 from mitmcodex.usage.windows import Windows
@@ -85,46 +85,43 @@ def context(file: Path, n: int | None, as_json: bool) -> None:
                 windows.take(turn)
 
 
-def _report(windows: Iterable[ContextUse], as_json: bool, *, turn_by_turn: bool) -> None:
+def _report(uses: Iterable[ContextUse], as_json: bool, *, turn_by_turn: bool) -> None:
     if as_json:
-        output.print_json_list(map(attrs.asdict, windows))
-    elif listed := list(windows):  # the bars' scale needs them all
+        output.print_json_list(map(attrs.asdict, uses))
+    elif listed := list(uses):  # the bars' scale needs them all
         _print(listed, turn_by_turn=turn_by_turn)
     else:
         click.echo("No turn in this capture holds a whole conversation. Name one: context FILE N.", err=True)
 
 
-def _print(windows: Sequence[ContextUse], *, turn_by_turn: bool) -> None:
+def _print(uses: Sequence[ContextUse], *, turn_by_turn: bool) -> None:
     if turn_by_turn:
-        largest = max(window.tokens for window in windows)
+        largest = max(use.tokens for use in uses)
         click.echo(f"{'N':>4}  {'thread':8}  {'turn':>4}  {'tokens':>9}")
-        for w in windows:
-            click.echo(f"{w.n:>4}  {short_thread(w.thread):8}  {w.turn:>4}  {w.tokens_text:>9}  {_stack(w, largest)}")
-        used = {_group(kind) for window in windows for kind in window.shares}
+        for use in uses:
+            place = f"{use.n:>4}  {short_thread(use.thread):8}  {use.turn:>4}"
+            click.echo(f"{place}  {use.tokens_text:>9}  {_stack(use, largest)}")
+        used = {group_of(kind) for use in uses for kind in use.shares}
         click.echo("\n" + "  ".join(f"{letter} {kind}" for kind, letter in _LETTERS.items() if kind in used) + "\n")
-    for window in {window.thread: window for window in windows}.values():
-        which = f"Row {window.n}, {'the last turn ' * turn_by_turn}of thread {short_thread(window.thread)}"
-        click.echo(f"{which}: {window.tokens_text} tokens")
-        for kind, tokens in window.shares.items():
-            share = tokens / window.tokens
+    for use in {use.thread: use for use in uses}.values():
+        which = f"Row {use.n}, {'the last turn ' * turn_by_turn}of thread {short_thread(use.thread)}"
+        click.echo(f"{which}: {use.tokens_text} tokens")
+        for kind, tokens in use.shares.items():
+            share = tokens / use.tokens
             click.echo(f"  {one_line(kind, 36):36} {output.bar(share, 24)} {share:4.0%} {tokens:>9,}")
-            for part in (part for part in window.largest if part["kind"] == kind):
+            for part in (part for part in use.largest if part["kind"] == kind):
                 size = f"{'~' * part['estimated']}{part['tokens']:,}"
-                click.echo(f"    {one_line(part['name'], 59):59} {part['tokens'] / window.tokens:4.0%} {size:>9}")
+                click.echo(f"    {one_line(part['name'], 59):59} {part['tokens'] / use.tokens:4.0%} {size:>9}")
         click.echo()
     click.echo("Totals are the backend's, and sizes come from their growth. ~ marks an estimate from bytes.")
 
 
-def _stack(window: ContextUse, largest: int) -> str:
+def _stack(use: ContextUse, largest: int) -> str:
     grouped: Counter[str] = Counter()
-    for kind, tokens in window.shares.items():
-        grouped[_group(kind)] += tokens
+    for kind, tokens in use.shares.items():
+        grouped[group_of(kind)] += tokens
     bar, so_far = "", 0
     for kind, letter in _LETTERS.items():
         so_far += grouped[kind]
         bar = bar.ljust(round(_WIDTH * so_far / max(largest, 1)), letter)
     return bar
-
-
-def _group(kind: str) -> str:
-    return TOOL_OUTPUT if kind.startswith(OUTPUT) else kind

@@ -59,8 +59,7 @@ def report(files: Sequence[Path], target: Path, since: float, opens: bool, scrub
 
 def write(gathered: Gathered, target: Path, since: float = 0.0, scrubber: Scrubber | None = None) -> Contents:
     """With no turn, it writes nothing."""
-    if sources.format_of(target):
-        raise output.BadInput(printable(f"{target} is a capture, and the page would replace it. Give -o another name."))
+    _refuse_to_replace_source(gathered, target)
     if scrubber:
         for _, turns in gathered.each(since):
             scrubbing.study(turns, scrubber)
@@ -77,8 +76,15 @@ def write(gathered: Gathered, target: Path, since: float = 0.0, scrubber: Scrubb
     return contents
 
 
+def _refuse_to_replace_source(gathered: Gathered, target: Path) -> None:
+    """A file that is too damaged to be known as a capture may still be worth mending."""
+    is_read = target.is_file() and any(path.is_file() and path.samefile(target) for path in gathered.names)
+    if what := "a capture" if sources.format_of(target) else "one of the files to read" if is_read else "":
+        raise output.BadInput(printable(f"{target} is {what}, and the page would replace it. Give -o another name."))
+
+
 def _what_it_holds(contents: Contents, scrubber: Scrubber | None) -> str:
-    images = counted(contents.table.images, "image")
+    images = counted(len(contents.table.images), "image")
     if not scrubber:
         return (
             f"It holds the conversations whole: prompts, commands, their output, {images}, account names, "

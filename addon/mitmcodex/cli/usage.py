@@ -8,7 +8,6 @@ from pathlib import Path
 
 import click
 
-from mitmcodex.captures.rollouts.files import LIMITS
 from mitmcodex.cli import output
 from mitmcodex.cli.gathering import Gathered, files_argument, since_option
 from mitmcodex.conversation.request_parts import INSTRUCTIONS, TOOL_OUTPUT, TOOLS
@@ -51,11 +50,10 @@ def usage(files: Sequence[Path], since: float, by: str | None, top: int, as_json
         if by != "thread":
             _print_conversations(totals.by("thread"), overall, top)
         _print_costs(overall)
-        _print_misses(overall, len(ledger.misses))
-    if ledger.repeats.count:
-        click.echo(f"Counted once, though they are in two files: {counted(ledger.repeats.count, 'turn')}.", err=True)
-    if ledger.has_rollouts:
-        click.echo(LIMITS, err=True)
+        if overall["input"]:
+            _print_misses(overall, len(ledger.misses))
+    for note in totals.notes():
+        click.echo(note, err=True)
     gathered.end(bool(ledger.entries), since)
 
 
@@ -100,6 +98,8 @@ def _cells(row: Row) -> Iterable[str]:
     cost = f"${row['priced_cost']:,.2f}" if not 0 < row["priced_cost"] < 0.01 else "<$0.01"
     if row["cost"] is None:
         cost = f"{cost} + unknown" if row["priced_cost"] else "unknown"
+    elif not (row["input"] or row["output"]):
+        cost = "-"
     quota = (one_line(f"{account}: {rises}".removeprefix(f"{UNKNOWN}: ")) for account, rises in quota_texts(row))
     rate = "-" if row["hit_rate"] is None else f"{row['hit_rate']:.0%}"
     counts = [f"{row[key]:,}" for key in ("turns", "input", "cached", "output")]

@@ -22,6 +22,7 @@ _KINDS = {"reasoning": "reasoning", "agent_message": "user", "message": "assista
 _KINDS |= dict.fromkeys(COMPACTIONS, "compaction")
 _OPENING = re.compile(r"\s*(?:<([\w -]{1,60})>|#* ?([^\n]{0,200}))").match
 _LONGEST_COMMAND = 400
+_BASE_PROMPT = "the base prompt"
 
 
 @attrs.define(eq=False)
@@ -44,12 +45,17 @@ class Part:
 
     @property
     def group(self) -> str:
-        return TOOL_OUTPUT if self.kind.startswith(OUTPUT) else self.kind
+        return group_of(self.kind)
+
+
+def group_of(kind: str) -> str:
+    """The outputs of all tools are one group. Any other kind is its own."""
+    return TOOL_OUTPUT if kind.startswith(OUTPUT) else kind
 
 
 def field_parts(instructions: bytes, tools: bytes) -> Iterator[Part]:
     if prompt := as_text(jsontext.loads(instructions)):
-        yield Part(INSTRUCTIONS, "the base prompt", _size(prompt))
+        yield Part(INSTRUCTIONS, _BASE_PROMPT, _size(prompt))
     yield from _tool_parts(jsontext.loads(tools), -1)
 
 
@@ -77,7 +83,7 @@ def block_name(text: str, source: Source) -> str:
     """A block of instructions goes by its tag, or else by its first line."""
     opening = _OPENING(text)
     assert opening
-    return opening[1] or ("Codex's base prompt" if source is Source.BUILT_IN else opening[2].strip()) or INSTRUCTIONS
+    return opening[1] or (_BASE_PROMPT if source is Source.BUILT_IN else opening[2].strip()) or INSTRUCTIONS
 
 
 def _tool_parts(listed: object, place: int) -> Iterator[Part]:

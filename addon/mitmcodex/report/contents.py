@@ -8,7 +8,6 @@ import attrs
 from cachetools import LRUCache
 
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.captures.rollouts.files import LIMITS
 from mitmcodex.conversation.request_parts import Part
 from mitmcodex.conversation.token_estimates import kept_items
 from mitmcodex.display import rendering
@@ -59,7 +58,7 @@ class Contents:
 
         def passing() -> Iterator[CapturedTurn]:
             for step in self.ledger.take(file, turns):
-                if step.counts:
+                if step.is_included:
                     by_row[step.entry.row] = self._add(step)
                 if not step.turn.from_rollout:  # what Codex sent is not known, so there is nothing to check
                     yield step.turn
@@ -78,7 +77,7 @@ class Contents:
         facts = {"files": self._files, "overall": overall, "by": tables, "turns": self.turns}
         return {
             **jsontext.map_strings(facts, lambda text, key: printable(text)),
-            "notes": [LIMITS] * self.ledger.has_rollouts,
+            "notes": totals.notes(),
             "items": self.table.items,
             "texts": list(self.table.texts),
         }

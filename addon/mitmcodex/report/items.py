@@ -35,7 +35,8 @@ class ItemTable:
     items: list[dict[str, Any]] = attrs.field(factory=list)
     texts: dict[str, int] = attrs.field(factory=dict)
     """Each with its index."""
-    images: int = 0
+    images: set[int] = attrs.field(factory=set)
+    """Their hashes."""
     size: int = 0
     _by_bytes: dict[int, int] = attrs.field(factory=dict)
     _by_content: dict[tuple[object, ...], int] = attrs.field(factory=dict)
@@ -114,7 +115,7 @@ class ItemTable:
         if item.type == "image_generation_call" and (result := as_text(data.get("result"))):
             sources.append(f"data:image/png;base64,{result}")
         for source in sources:
-            self.images += 1
+            self.images.add(hash(source))
             if not self.keeps_images:
                 yield self._text("An image, left out because it cannot be scrubbed.")
             else:

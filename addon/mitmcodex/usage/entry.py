@@ -52,5 +52,10 @@ class Entry:
             meta.edited,
         )
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether its input is known. A cassette has zeros."""
+        return bool(self.usage and self.usage.input)
+
     def command(self, name: str, *earlier_rows: int) -> str:
         return shlex.join(["mitmcodex", name, self.file, *map(str, (*earlier_rows, self.row))])

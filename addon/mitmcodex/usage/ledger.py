@@ -22,7 +22,7 @@ class Step:
 
     turn: CapturedTurn
     entry: Entry
-    counts: bool = False
+    is_included: bool = False
     """False for a prewarm, a turn before `since`, and one that another file had."""
     window: TokenEstimator | None = None
     """Good until the next step. None unless the turn holds a whole conversation."""
@@ -74,12 +74,12 @@ class Ledger:
     def _enter(self, step: Step) -> None:
         turn, entry = step.turn, step.entry
         is_due = entry.at >= self.since
-        step.counts = is_due and not self.repeats.has(turn, entry)
+        step.is_included = is_due and not self.repeats.has(turn, entry)
         if turn.is_whole:
             self._follow(step)
         if entry.thread not in self.threads:
             self.threads[entry.thread] = turn.meta.named_thread
-        if step.counts:
+        if step.is_included:
             self.entries.append(entry)
             self.misses += filter(None, [step.miss])
             self.has_rollouts |= turn.from_rollout
@@ -91,7 +91,7 @@ class Ledger:
         thread, known = entry.thread, self._windows.get(entry.thread)
         items_before = known.items if known else None
         step.window, kept = self._windows.take(turn)
-        billed = entry if step.counts and entry.usage else None
+        billed = entry if step.is_included and entry.is_counted else None
         if not can_be_previous(turn):
             once = Carried(self.weights)
             once.follow(step.window.parts, 0, billed)

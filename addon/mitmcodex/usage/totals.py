@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Any
 
+from mitmcodex.captures.rollouts.files import LIMITS
 from mitmcodex.captures.threads import Thread
 from mitmcodex.protocol.quota import GENERAL
-from mitmcodex.protocol.text import one_line
+from mitmcodex.protocol.text import counted, one_line
 from mitmcodex.usage.entry import UNKNOWN, Entry
 from mitmcodex.usage.ledger import Ledger
 from mitmcodex.usage.misses import Miss
@@ -55,6 +56,16 @@ class Totals:
         else:
             rows = [self._sum(name, group) for name, group in _grouped(entries, KEYS[key]).items()]
         return sorted(rows, key=lambda row: row["key"] if key == "day" else -row["input"] - row["output"])
+
+    def notes(self) -> list[str]:
+        """What the figures leave out."""
+        ledger, notes = self._ledger, []
+        if uncounted := sum(not entry.is_counted for entry in ledger.entries):
+            reasons = "failed, was interrupted, or is from a cassette or a very old rollout"
+            notes.append(f"No tokens were counted for {counted(uncounted, 'turn')}. Such a turn {reasons}.")
+        if ledger.repeats.count:
+            notes.append(f"Counted once, though they are in two files: {counted(ledger.repeats.count, 'turn')}.")
+        return notes + [LIMITS] * ledger.has_rollouts
 
     def _conversation(self, key: str, entries: Sequence[Entry]) -> Row:
         apart = {name: self._thread(name, group) for name, group in _grouped(entries, KEYS["thread"]).items()}

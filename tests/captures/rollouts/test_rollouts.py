@@ -136,6 +136,30 @@ def test_an_older_fork_does_not_count_its_copy_of_the_parent(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("copied_start", [START[:1], []], ids=["with the parent's first line", "without"])
+def test_a_copy_that_took_seconds_to_write_is_still_a_copy(tmp_path, copied_start):
+    exchanges = (each for n in range(1, 100) for each in (item("user", "more"), ANSWER, token_count(7, 7 * n)))
+    copy = [each | {"timestamp": f"2026-06-01T12:00:{n / 100:06.3f}Z"} for n, each in enumerate(exchanges)]
+    own = item("user", "two", 3), item("assistant", "ok", 5), token_count(200, 893, 5)
+    path = rollout(tmp_path, [line("session_meta", {"id": "f", "forked_from_id": "t"}), *copied_start, *copy, *own])
+    assert counts(figures(path)[0])[:2] == [1, 200]
+
+
+def test_the_quota_that_a_resumed_thread_reads_is_not_dated_back(tmp_path):
+    """As a request starts, older versions repeat the last counts with the quota of that moment."""
+
+    def exchange(second, total, percent):
+        return item("user", "go", second), item("assistant", "ok", second), token_count(9, total, second, percent)
+
+    prompt, *answer = exchange(50, 27, 41)
+    rollout(
+        tmp_path, [*START[:2], *exchange(1, 9, 9), *exchange(2, 18, 10), prompt, token_count(9, 18, 50, 40), *answer]
+    )
+    rollout(tmp_path, [line("session_meta", {"id": "u"}), *exchange(10, 9, 11), *exchange(20, 18, 40)], "u")
+    rows = figures(tmp_path, "--by", "thread")
+    assert {row["key"]: row["quota"]["(unknown)"]["5h"] for row in rows} == {"t": 2, "u": 30}
+
+
 def test_a_response_without_an_id_still_counts_once(tmp_path):
     capture = recording(tmp_path / "capture", turn(1, 100, 1))
     rows = figures(rollout(tmp_path, OLD), capture, "--by", "account")

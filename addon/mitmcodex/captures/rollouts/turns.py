@@ -27,8 +27,11 @@ from mitmcodex.protocol.text import one_line
 
 _COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens", "reasoning_output_tokens")
 _NOT_SENT = frozenset({"ghost_snapshot"})
-_COPYING_SECONDS = 1.0
-"""A fork's file may start with a copy of its parent's lines, with new times and no mark where they end."""
+_COPYING_SECONDS, _BETWEEN_COPIED_LINES = 1.0, 0.1
+"""A fork's file may start with a copy of its parent's lines, with new times and no mark where they end.
+
+The copy is taken to last that long, and then until the first pause, since no model answers as fast as Codex copies.
+"""
 
 
 @attrs.define(repr=False)
@@ -70,6 +73,8 @@ class TurnBuilder:
     def take(self, line: Line) -> CapturedTurn | None:
         """The turn that this line shows to be over. A line of an unknown type changes nothing."""
         self._line, self._ready, payload = line, None, bytes(line.payload)
+        if self._copied_until and line.at < self._copied_until:
+            self._copied_until = max(self._copied_until, line.at + _BETWEEN_COPIED_LINES)
         match line.type:
             case "response_item":
                 self._item(Item(payload))
@@ -100,7 +105,10 @@ class TurnBuilder:
             self._session, self._asked = session, self._line
             if (thread := one_line(as_text(session.get("id")))) != self._thread.id:
                 self._thread, self._number = Thread(thread), 0
-        elif session.get("id") != self._session.get("id") and not self._number:
+            starts_copy = bool(session.get("forked_from_id")) and not session.get("history_base")
+        else:
+            starts_copy = session.get("id") != self._session.get("id") and not self._number
+        if starts_copy and self._line.at:
             self._copied_until = self._line.at + _COPYING_SECONDS
 
     def _item(self, item: Item) -> None:
@@ -136,13 +144,7 @@ class TurnBuilder:
     def _event(self, event: dict[str, Any]) -> None:
         match event.get("type"):
             case "token_count":
-                info = as_object(event.get("info"))
-                total, last = info.get("total_token_usage"), as_object(info.get("last_token_usage"))
-                if not self._has_records and total != self._total and last.get("input_tokens"):
-                    self._count(last)
-                self._total = total or self._total
-                if self._open:
-                    self._open.quota = self._open.quota | _quota(as_object(event.get("rate_limits")))
+                self._token_count(as_object(event.get("info")), _quota(as_object(event.get("rate_limits"))))
             case "task_started":
                 self._asked = self._line
             case "turn_aborted" if self._open:
@@ -151,6 +153,15 @@ class TurnBuilder:
                 prompts = [place for place, item in enumerate(self._history) if is_typed(item)]
                 if undone := prompts[::-1][: int(number(event.get("num_turns")) or 0)]:
                     self._replace(self._history[: undone[-1]])
+
+    def _token_count(self, info: dict[str, Any], quota: QuotaUsed) -> None:
+        total, last = info.get("total_token_usage"), as_object(info.get("last_token_usage"))
+        is_repeat, self._total = total in (None, self._total), total or self._total
+        if not (self._has_records or is_repeat) and last.get("input_tokens"):
+            self._count(last)
+        # A repeat may have the quota of the next request's start, which can be days later.
+        if self._open and not (is_repeat and (self._open.quota or self._open.aborted)):
+            self._open.quota = self._open.quota | quota
 
     def _compacted(self, compacted: dict[str, Any]) -> None:
         if listed := as_list(compacted.get("replacement_history")):
@@ -171,11 +182,11 @@ class TurnBuilder:
         self._close()
         own_from = number((self._session or {}).get("subagent_history_start_ordinal"))
         is_own = self._line.ordinal >= own_from if own_from else self._line.at >= self._copied_until
-        at = self._asked.at or self._open_at()
+        at = self._asked.at or self._session_start()
         self._open = _Response(tuple(self._history), self._size, self._model, at, is_own)
         return self._open
 
-    def _open_at(self) -> float:
+    def _session_start(self) -> float:
         return Line(timestamp=as_text((self._session or {}).get("timestamp"))).at
 
     def _close(self) -> None:

@@ -1,13 +1,16 @@
 // The totals, the rankings and the thread tree: the figures of `mitmcodex usage`.
 
 const RANKINGS = { "tool output": "Commands", tools: "Tools", instructions: "Instructions" };
+const NO_COUNTS = "No tokens were counted.";
 const GROUPINGS = { thread: "Conversation", account: "Account", model: "Model", day: "Day" };
 
 function costOf(row) {
+  if (row.cost === 0 && !row.input && !row.output) return "–";
   if (row.cost != null) return dollars(row.cost);
   return row.priced_cost ? `${dollars(row.priced_cost)} + ?` : "unknown";
 }
 
+const hitRateOf = (row) => (row.hit_rate == null ? "–" : percent(row.hit_rate));
 const quotaOf = (row) => row.quota.map(([account, used]) => (account ? `${account}: ${used}` : used));
 const card = (title, ...body) => h("section.card", null, h("h2", null, title), body);
 
@@ -19,7 +22,7 @@ function tiles(row) {
     null,
     tile("Turns", whole(row.turns), counted(threads.size, "thread")),
     tile("Tokens in", brief(row.input), whole(row.input)),
-    tile("Cache hits", row.hit_rate == null ? "–" : percent(row.hit_rate), `${whole(row.cached)} cached`),
+    tile("Cache hits", hitRateOf(row), `${whole(row.cached)} cached`),
     tile("Tokens out", brief(row.output), row.reasoning ? `${whole(row.reasoning)} reasoning` : whole(row.output)),
     tile("At API prices", costOf(row), row.cost == null ? `no price for ${row.unpriced_models.join(", ")}` : "not your bill"),
     quota,
@@ -57,10 +60,10 @@ function costliest({ shares, costliest: found }) {
       note: `${percent(row.tokens / total)} · ${brief(row.size)}, sent ${whole(row.turns)}×`,
     }));
   const choices = { ...Object.fromEntries(Object.entries(RANKINGS).filter(([kind]) => shares[kind])), all: "By kind" };
-  return card("What cost most", switcher(choices, (kind) => ranking(kind === "all" ? kinds() : things(kind), "No tokens were counted.")));
+  return card("What cost most", switcher(choices, (kind) => ranking(kind === "all" ? kinds() : things(kind), NO_COUNTS)));
 }
 
-function misses({ misses: worst, lost }) {
+function misses({ misses: worst, lost, input }) {
   const total = Object.values(lost).reduce((sum, tokens) => sum + tokens, 0);
   const rows = worst.map((miss) => ({
     href: `${turns[miss.index].link}/cause`,
@@ -70,12 +73,12 @@ function misses({ misses: worst, lost }) {
     kind: ".lost",
     note: turnName(turns[miss.index]) + (conversations[1] ? ` · ${threadName(turns[miss.index].thread)}` : ""),
   }));
-  return card("Worst cache misses", total && h("span.faint.aside", null, `${brief(total)} tokens lost`), ranking(rows, "None: the cache served all that it could."));
+  return card("Worst cache misses", total && h("span.faint.aside", null, `${brief(total)} tokens lost`), ranking(rows, input ? "None: the cache served all that it could." : NO_COUNTS));
 }
 
 function totalsBy(key) {
   const name = (row) => (key === "thread" ? h("a", { href: (threads.get(row.key) ?? threads.get(row.threads[0].key)).link }, threadName(row)) : row.key);
-  const cells = (row) => [name(row), whole(row.turns), whole(row.input), percent(row.hit_rate ?? 0), whole(row.output), costOf(row), quotaOf(row).join("\n")];
+  const cells = (row) => [name(row), whole(row.turns), whole(row.input), hitRateOf(row), whole(row.output), costOf(row), quotaOf(row).join("\n")];
   const heads = [GROUPINGS[key], "Turns", "In", "Cache hits", "Out", "At API prices", "Quota used"].map((text) => h("th", null, text));
   const line = (selector, row) => h(selector, null, cells(row).map((cell) => h("td", null, cell)));
   const apart = (row) => (row.threads ?? []).filter((thread) => thread.key !== row.key).map((thread) => line("tr.apart", thread));
@@ -100,7 +103,7 @@ function overview() {
     card("Context and cache, turn by turn", h("span.faint.aside", null, "Click a bar for its cause"), chart(inOrder.flatMap((thread) => thread.turns))),
     h(".pair", null, costliest(overall), misses(overall)),
     card("Totals", switcher(GROUPINGS, totalsBy)),
-    h("p.faint", null, "A thing is paid for in each turn that carries it. ~ marks an estimate. ", data.notes),
+    h("p.faint", null, "A thing is paid for in each turn that carries it. ~ marks an estimate. ", data.notes.join(" ")),
     only && [h("h2.break", null, "The conversation"), chat(only)],
   ];
 }
@@ -108,7 +111,7 @@ function overview() {
 function threadView(thread, place) {
   const parent = threads.get(thread.parent);
   const models = [...new Set(thread.turns.map((turn) => turn.model))].join(", ");
-  const used = `${brief(thread.input)} in, ${percent(thread.hit_rate ?? 0)} cached, ${brief(thread.output)} out`;
+  const used = `${brief(thread.input)} in, ${hitRateOf(thread)} cached, ${brief(thread.output)} out`;
   const origin = parent && h("span", null, `${thread.kind} of `, h("a", { href: parent.link }, threadName(parent)));
   return [
     heading(threadName(thread), origin, period(thread.turns), models, counted(thread.turns.length, "turn"), used, `${costOf(thread)} at API prices`),

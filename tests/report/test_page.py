@@ -216,6 +216,14 @@ def test_a_page_without_counts_claims_no_price_and_no_perfect_cache(visit, tmp_p
     assert not any(claim in shown for claim in ("$0.00", "the cache served all"))
 
 
+def test_many_threads_neither_hide_the_chart_nor_stand_between_it_and_the_keyboard(visit, tmp_path):
+    page = visit(recording(tmp_path / "r", *(turn(n, 9, thread=f"t{n}") for n in range(1, 60))))
+    assert page.locator(".plot .divider").count() == 0
+    for key in ("Tab", "Enter", "Tab"):
+        page.keyboard.press(key)
+    assert page.evaluate("document.activeElement.className") == "plot"
+
+
 def test_a_viewer_that_blocks_scripts_still_gives_the_totals(tab, tmp_path):
     run("report", recording(tmp_path / "r", turn(1, 1234)), "-o", tmp_path / "page.html")
     with tab.context.browser.new_context(java_script_enabled=False) as context:

@@ -1,5 +1,6 @@
 // The context and the cache, turn by turn. All bars of a colour are one path, so 3,000 turns cost little more than 30.
 
+const MOST_DIVIDERS = 40; // more would hide the bars
 const MARKS = { move: "Account move", compaction: "Compaction", miss: "Cache miss", fault: "Error or lint finding" };
 
 function chart(listed, { small = false } = {}) {
@@ -12,7 +13,7 @@ function chart(listed, { small = false } = {}) {
     return svg("path", { class: kind, d: listed.map(bar).join("") });
   };
   const lostUpTo = (turn) => turn.cached + (turn.miss?.lost ?? 0);
-  const starts = listed.map((turn, x) => (x && turn.thread !== listed[x - 1].thread ? `M${x} 0V${top}` : ""));
+  const starts = listed.flatMap((turn, x) => (x && turn.thread !== listed[x - 1].thread ? `M${x} 0V${top}` : []));
   const drawing = svg(
     "svg",
     { viewBox: `0 0 ${slots} ${top}`, preserveAspectRatio: "none", "aria-hidden": true, class: gap ? null : "dense" },
@@ -20,7 +21,7 @@ function chart(listed, { small = false } = {}) {
     bars("cached", () => 0, (turn) => turn.cached),
     bars("fresh", lostUpTo, (turn) => turn.input),
     bars("lost", (turn) => turn.cached, lostUpTo),
-    svg("path", { class: "divider", d: starts.join("") }),
+    starts.length <= MOST_DIVIDERS && svg("path", { class: "divider", d: starts.join("") }),
   );
   const marks = new Map(); // at most one for each stretch of a few pixels
   listed.forEach((turn, index) => markOf(turn) && marks.set(Math.floor((150 * index) / slots), index));

@@ -114,6 +114,7 @@ inspector.addEventListener("click", (event) => event.target === inspector && ins
 inspector.addEventListener("close", () => {
   if (current && !inspector.open && Object.hasOwn(TABS, location.hash.split("/")[1])) history.replaceState(null, "", current.link);
 });
+byId("skip").addEventListener("click", () => main.focus({ preventScroll: true }));
 byId("menu").addEventListener("click", ({ target }) => (target.ariaExpanded = target.ariaExpanded !== "true"));
 byId("threads").addEventListener("click", () => (byId("menu").ariaExpanded = false));
 byId("theme").addEventListener("click", () => {

@@ -123,7 +123,10 @@ def test_a_resend_can_be_killed(web, client, cleanup):
 def test_a_resend_is_compared_with_its_own_original_where_numbers_repeat(web, cleanup):
     originals = []
     for text in ("Cats", "Dogs"):
-        cleanup.enter_context(ScriptedClient(web.base_url, {"thread-id": "", "session-id": ""})).ask(text)
+        nameless = cleanup.enter_context(ScriptedClient(web.base_url))
+        nameless.thread, nameless.headers = "", {}
+        nameless.ask(text)
         originals.append(ended(web))
+        assert re.search(r"\| turn 1 .* thread - ", originals[-1]["comment"])
     for again, text in zip([replay(web, flow) for flow in originals], ("Cats", "Dogs"), strict=True):
         assert re.findall(r"You said: (\w+)", web.view(again, "request", "codex-compare")["text"]) == [text] * 2

@@ -1,7 +1,7 @@
 import httpx
 from click.testing import CliRunner
 
-from mitmcodex.cli.accounts import accounts
+from mitmcodex.cli.accounts.command import accounts
 
 
 def tries(backend):

@@ -8,7 +8,7 @@ from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.store import Store, default_path
 from mitmcodex.cli.doctor import live
-from mitmcodex.cli.doctor.live import Trial
+from mitmcodex.cli.doctor.live import TransportTrial
 from mitmcodex.testing import Reply
 from tests.support import mitmcodex
 
@@ -70,12 +70,12 @@ def test_it_spends_nothing_without_a_pool_or_without_the_flag(doctor, backend):
 @pytest.mark.parametrize(
     ("relay", "chosen"),
     [
-        (Trial("relay", None, [0, 1.9, 1.9], 100, 90), "bridge"),
-        (Trial("relay", None, [9, 1.0, 1.0], 100, 90), "relay"),
-        (Trial("relay", None, [0, 1.0, 1.0], 100, 0), "bridge"),
-        (Trial("relay", None, [0, 3.0, 3.0], 100, 100), "relay"),
-        (Trial("relay", "no"), "bridge"),
+        (TransportTrial("relay", None, [0, 1.9, 1.9], 100, 90), "bridge"),
+        (TransportTrial("relay", None, [9, 1.0, 1.0], 100, 90), "relay"),
+        (TransportTrial("relay", None, [0, 1.0, 1.0], 100, 0), "bridge"),
+        (TransportTrial("relay", None, [0, 3.0, 3.0], 100, 100), "relay"),
+        (TransportTrial("relay", "no"), "bridge"),
     ],
 )
 def test_the_default_stays_unless_another_is_clearly_better(relay, chosen):
-    assert live.choice([Trial("bridge", None, [2, 2, 2], 100, 70), relay]).transport == chosen
+    assert live.choice([TransportTrial("bridge", None, [2, 2, 2], 100, 70), relay]).transport == chosen

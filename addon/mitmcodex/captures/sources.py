@@ -53,14 +53,14 @@ class NoTurns(CaptureError):
     """The file is sound, and nothing has happened in it yet."""
 
 
-class Source(Protocol):
+class TurnSource(Protocol):
     def __call__(self, file: BinaryIO, progress: Progress, /) -> Iterator[CapturedTurn]:
         """Turns and sibling calls in the file's order. Raises `Unreadable` after yielding what could be read."""
 
 
 def read(
     path: Path,
-    flows: Source,
+    flows: TurnSource,
     progress: Progress = lambda done, size: None,
     *,
     contents: bool = True,
@@ -75,7 +75,7 @@ def read(
     if path.is_dir():
         yield from _read_folder(path, flows, progress)
         return
-    sources: dict[Format, Source] = {
+    sources: dict[Format, TurnSource] = {
         "flows": flows,
         "recording": functools.partial(reader.read, contents=contents, wire=wire),
         "rollout": functools.partial(rollouts.read, path=path, opened=opened),
@@ -99,7 +99,7 @@ def read(
     raise CaptureError(printable(f"Cannot read {path}: {reason}.{salvaged}"))
 
 
-def _read_folder(folder: Path, flows: Source, progress: Progress) -> Iterator[CapturedTurn]:
+def _read_folder(folder: Path, flows: TurnSource, progress: Progress) -> Iterator[CapturedTurn]:
     """One damaged file does not hide the others."""
     problems, has_turns = [], False
     for path in rollouts.under(folder):

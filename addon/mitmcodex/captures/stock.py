@@ -23,7 +23,7 @@ from mitmcodex.protocol.routes import Route
 _BETWEEN_RESPONSES = frozenset({events.KEEPALIVE.type, events.interrupt_accepted("").type})
 
 
-class Frame(NamedTuple):
+class SocketMessage(NamedTuple):
     from_client: bool
     data: bytes
     at: float
@@ -89,11 +89,11 @@ class StockReader:
             body = sse.encode(turn.reply.received)
         return self._record(turn, saved, saved.ended_at, status, body)
 
-    def socket(self, handshake: SavedFlow, stream: Iterable[Frame]) -> Iterator[CapturedTurn]:
+    def socket(self, handshake: SavedFlow, stream: Iterable[SocketMessage]) -> Iterator[CapturedTurn]:
         """The turns on one socket. Only the history and the running response are held."""
         own = handshake.credentials
         transcript = Transcript(handshake.id, handshake.shown(handshake.headers), handshake.route.target)
-        waiting: deque[Frame] = deque()
+        waiting: deque[SocketMessage] = deque()
         turn: Turn | None = None
         for frame in stream:
             event = Event.parse(own.mask(frame.data))

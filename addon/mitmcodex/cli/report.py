@@ -11,7 +11,7 @@ from mitmcodex.cli import output
 from mitmcodex.cli.gathering import Gathered, files_argument, since_option
 from mitmcodex.protocol.text import counted, printable, size_text
 from mitmcodex.report import html
-from mitmcodex.report.contents import Contents, TooLarge
+from mitmcodex.report.contents import Contents, PageTooLarge
 from mitmcodex.report.items import ItemTable
 from mitmcodex.secrets.scrubber import Scrubber
 from mitmcodex.usage.ledger import Ledger
@@ -68,7 +68,7 @@ def write(gathered: Gathered, target: Path, since: float = 0.0, scrubber: Scrubb
         for path, turns in gathered.each(since):
             name = Path(gathered.names[path]).name
             contents.take(*((scrubber.text(name), scrubbing.scrubbed(turns, scrubber)) if scrubber else (name, turns)))
-    except TooLarge as error:
+    except PageTooLarge as error:
         raise output.BadInput(f"{error}. Name fewer files, or give --since.") from None
     if contents.turns:
         with output.saving(target, 0o666 if scrubber else 0o600) as file:

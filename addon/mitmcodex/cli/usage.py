@@ -11,7 +11,7 @@ import click
 from mitmcodex.cli import output
 from mitmcodex.cli.gathering import Gathered, files_argument, since_option
 from mitmcodex.conversation.request_parts import INSTRUCTIONS, TOOL_OUTPUT, TOOLS
-from mitmcodex.display.listing import short_thread
+from mitmcodex.display.news import short_thread
 from mitmcodex.protocol.text import counted, one_line, printable
 from mitmcodex.usage.entry import UNKNOWN, Entry
 from mitmcodex.usage.ledger import Ledger

@@ -9,7 +9,7 @@ import attrs
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.display import news, rendering
-from mitmcodex.display.news import short_thread as short_thread
+from mitmcodex.display.news import short_thread
 from mitmcodex.protocol.items import tools_by_call
 from mitmcodex.protocol.text import one_line
 

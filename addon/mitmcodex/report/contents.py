@@ -18,7 +18,7 @@ from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.text import printable, size_text
 from mitmcodex.report.items import ItemTable, runs
 from mitmcodex.usage.entry import UNKNOWN, Entry
-from mitmcodex.usage.ledger import Ledger, Step
+from mitmcodex.usage.ledger import Ledger, WeighedTurn
 from mitmcodex.usage.totals import KEYS, Row, Totals, quota_texts
 
 MAX_TEXT = 200 * MB
@@ -28,7 +28,7 @@ _THREADS = 64
 _CHANGES = 12
 
 
-class TooLarge(Exception):
+class PageTooLarge(Exception):
     def __init__(self) -> None:
         super().__init__(f"The page would hold more than the limit of {size_text(MAX_TEXT)} of text and images")
 
@@ -52,7 +52,7 @@ class Contents:
     _previous: LRUCache[str, _Previous] = attrs.field(factory=lambda: LRUCache(_THREADS))
 
     def take(self, file: str, turns: Iterable[CapturedTurn]) -> None:
-        """Raises `TooLarge`."""
+        """Raises `PageTooLarge`."""
         self._files.append(file)
         by_row: dict[int, Row] = {}
 
@@ -85,7 +85,7 @@ class Contents:
     def _place(self, entry: Entry) -> Row:
         return {"index": self._indexes[id(entry)]}
 
-    def _add(self, step: Step) -> Row:
+    def _add(self, step: WeighedTurn) -> Row:
         turn, entry, meta = step.turn, step.entry, step.turn.meta
         self._indexes[id(entry)] = len(self.turns)
         tried = [f"{each.account or 'own login'}: {each.status} {each.code}".strip() for each in meta.attempts]
@@ -118,11 +118,11 @@ class Contents:
             begun = rendering.reply_blocks(turn.events)[len(turn.reply.items) :]
             row["unfinished"] = "\n".join(block.body for block in begun).strip()
         if self.table.size > MAX_TEXT:
-            raise TooLarge
+            raise PageTooLarge
         self.turns.append({key: value for key, value in row.items() if value})
         return self.turns[-1]
 
-    def _request(self, step: Step) -> Row:
+    def _request(self, step: WeighedTurn) -> Row:
         turn, request = step.turn, step.turn.request
         own = self._previous.get(step.entry.thread) if turn.meta.complete else None
         before = own or (self._previous.get(turn.meta.parent_thread) if turn.meta.parent_thread else None)

@@ -17,7 +17,7 @@ from mitmcodex.usage.windows import Windows
 
 
 @attrs.define
-class Step:
+class WeighedTurn:
     """A turn, with what was found out about it."""
 
     turn: CapturedTurn
@@ -47,11 +47,11 @@ class Ledger:
     _carried: dict[str, Carried] = attrs.field(factory=dict)
     _last: dict[str, Entry] = attrs.field(factory=dict)
 
-    def take(self, file: str, turns: Iterable[CapturedTurn]) -> Iterator[Step]:
+    def take(self, file: str, turns: Iterable[CapturedTurn]) -> Iterator[WeighedTurn]:
         """Of two sources for a response the first counts, so give captures before rollouts."""
         self.repeats.next_file()
         for row, turn in enumerate((turn for turn in named(turns, self._book) if turn.meta.kind == "turn"), 1):
-            step = Step(turn, Entry.of(turn, file, row))
+            step = WeighedTurn(turn, Entry.of(turn, file, row))
             if not turn.meta.prewarm:
                 self._enter(step)
             yield step
@@ -71,7 +71,7 @@ class Ledger:
             passed.add(thread := known.parent)
         return thread
 
-    def _enter(self, step: Step) -> None:
+    def _enter(self, step: WeighedTurn) -> None:
         turn, entry = step.turn, step.entry
         is_due = entry.at >= self.since
         step.is_included = is_due and not self.repeats.has(turn, entry)
@@ -86,7 +86,7 @@ class Ledger:
         elif not is_due and entry.quota:
             self.earlier.append(entry)
 
-    def _follow(self, step: Step) -> None:
+    def _follow(self, step: WeighedTurn) -> None:
         turn, entry = step.turn, step.entry
         thread, known = entry.thread, self._windows.get(entry.thread)
         items_before = known.items if known else None

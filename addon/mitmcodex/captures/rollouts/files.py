@@ -12,7 +12,7 @@ import attrs
 from mitmcodex.captures.metadata import Unreadable
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.recording.lines import MAX_LINE
-from mitmcodex.captures.rollouts.lines import Line, decoded
+from mitmcodex.captures.rollouts.lines import RolloutLine, decoded
 from mitmcodex.captures.rollouts.turns import TurnBuilder
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.jsontext import as_object, as_text
@@ -56,7 +56,7 @@ def read(file: BinaryIO, progress: Callable[[int, int], None], *, path: Path, op
         raise Unreadable(f"line {damaged[0]} is not one whole JSON object{others}, and was skipped")
 
 
-def _lines(file: BinaryIO, damaged: list[int]) -> Iterator[Line]:
+def _lines(file: BinaryIO, damaged: list[int]) -> Iterator[RolloutLine]:
     file.seek(0)
     for count, data in enumerate(iter(lambda: file.readline(MAX_LINE + 1), b""), 1):
         if len(data) > MAX_LINE:
@@ -76,7 +76,7 @@ class _Bases:
     builder: TurnBuilder
     _visited: set[Path] = attrs.field(factory=set)
 
-    def follow(self, path: Path, first: Line) -> None:
+    def follow(self, path: Path, first: RolloutLine) -> None:
         base = as_object(jsontext.peek(bytes(first.payload)).get("history_base"))
         if not base:
             return

@@ -10,7 +10,7 @@ from mitmcodex.protocol.jsontext import as_text
 _LATEST_TIME = 2**35
 
 
-class Line(msgspec.Struct):
+class RolloutLine(msgspec.Struct):
     type: str = ""
     timestamp: str = ""
     ordinal: int = 0
@@ -26,10 +26,10 @@ class Line(msgspec.Struct):
         return seconds if 0 <= seconds < _LATEST_TIME else 0.0
 
 
-_LINE = msgspec.json.Decoder(Line)
+_LINE = msgspec.json.Decoder(RolloutLine)
 
 
-def decoded(text: bytes) -> Line | None:
+def decoded(text: bytes) -> RolloutLine | None:
     """None unless it is a JSON object."""
     try:
         line = _LINE.decode(text)
@@ -37,7 +37,7 @@ def decoded(text: bytes) -> Line | None:
         if not (data := jsontext.peek(text)):
             return None
         payload = msgspec.Raw(jsontext.members(text).get("payload", b"{}"))
-        line = Line(as_text(data.get("type")), as_text(data.get("timestamp")), payload=payload)
+        line = RolloutLine(as_text(data.get("type")), as_text(data.get("timestamp")), payload=payload)
     if not line.payload and (line.type or line.timestamp):  # the first versions wrote payloads bare
-        return Line("response_item" if line.type else "session_meta", line.timestamp, payload=msgspec.Raw(text))
+        return RolloutLine("response_item" if line.type else "session_meta", line.timestamp, payload=msgspec.Raw(text))
     return line

@@ -13,7 +13,7 @@ import attrs
 from mitmcodex.captures.bodies import SplitBody, size_of
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn, QuotaUsed
-from mitmcodex.captures.rollouts.lines import Line
+from mitmcodex.captures.rollouts.lines import RolloutLine
 from mitmcodex.captures.threads import Thread
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.protocol import jsontext
@@ -63,14 +63,14 @@ class TurnBuilder:
     _size: int = 0
     _open: _Response | None = None
     _ready: CapturedTurn | None = None
-    _line: Line = attrs.field(factory=Line)
-    _asked: Line = attrs.field(factory=Line)
+    _line: RolloutLine = attrs.field(factory=RolloutLine)
+    _asked: RolloutLine = attrs.field(factory=RolloutLine)
     """The last line before the next request."""
     _copied_until: float = 0.0
     _has_records: bool = False
     _total: object = None
 
-    def take(self, line: Line) -> CapturedTurn | None:
+    def take(self, line: RolloutLine) -> CapturedTurn | None:
         """The turn that this line shows to be over. A line of an unknown type changes nothing."""
         self._line, self._ready, payload = line, None, bytes(line.payload)
         if self._copied_until and line.at < self._copied_until:
@@ -187,7 +187,7 @@ class TurnBuilder:
         return self._open
 
     def _session_start(self) -> float:
-        return Line(timestamp=as_text((self._session or {}).get("timestamp"))).at
+        return RolloutLine(timestamp=as_text((self._session or {}).get("timestamp"))).at
 
     def _close(self) -> None:
         response, self._open = self._open, None

@@ -37,7 +37,7 @@ _FIXED = ("codex_pool=true", "codex_replay", "codex_record_mode=none", "codex_cl
 
 
 @attrs.define
-class Trial:
+class TransportTrial:
     transport: str
     failure: str | None = None
     first_output: list[float] = attrs.field(factory=list)
@@ -55,7 +55,7 @@ class Trial:
     def cached_share(self) -> float:
         return self.cached_tokens / (self.input_tokens or 1)
 
-    def beats(self, other: "Trial") -> bool:
+    def beats(self, other: "TransportTrial") -> bool:
         """By more than so few turns differ by chance. A cache miss costs quota, so it counts before speed."""
         if abs(gain := self.cached_share - other.cached_share) > 0.25:
             return gain > 0
@@ -70,12 +70,12 @@ class Trial:
         return Note("ok", f"It works. {speed}. {cache}.")
 
 
-def trials(options: Sequence[str], model: str | None) -> Iterator[Trial]:
+def trials(options: Sequence[str], model: str | None) -> Iterator[TransportTrial]:
     session = str(uuid.uuid4())  # which keeps all three on one account
     for transport in TRANSPORTS:
         with _proxy(options, transport) as proxy:
             model = model or _choose_model(proxy)
-            trial = Trial(transport)
+            trial = TransportTrial(transport)
             try:
                 with ScriptedClient(f"{proxy.url}/v1", {"session-id": session}, model=model, timeout=90) as client:
                     _converse(client, trial)
@@ -86,7 +86,7 @@ def trials(options: Sequence[str], model: str | None) -> Iterator[Trial]:
         yield trial
 
 
-def choice(tried: Sequence[Trial]) -> Trial | None:
+def choice(tried: Sequence[TransportTrial]) -> TransportTrial | None:
     best = None
     for trial in tried:
         if not trial.failure and (best is None or trial.beats(best)):
@@ -94,7 +94,7 @@ def choice(tried: Sequence[Trial]) -> Trial | None:
     return best
 
 
-def advice(best: Trial | None) -> Note:
+def advice(best: TransportTrial | None) -> Note:
     if best is None:
         return Note("problem", "No transport works. See `mitmcodex accounts list`, and logs/ in the state folder.")
     if best.transport == TRANSPORTS[0]:
@@ -129,7 +129,7 @@ def _choose_model(proxy: RunProxy) -> str:
     return _MODEL if _MODEL in listed or not listed else listed[0]
 
 
-def _converse(client: ScriptedClient, trial: Trial) -> None:
+def _converse(client: ScriptedClient, trial: TransportTrial) -> None:
     # The thread's id comes first, so that no transport finds another's prompt in the cache.
     history = [{**client.user(f"Connection test {client.thread}. {_PADDING}"), "role": "developer"}]
     held = 0

@@ -33,7 +33,7 @@ def read(path: Path, progress: Progress = lambda done, size: None) -> Iterator[C
 
 
 def records(file: BinaryIO, progress: Progress) -> Iterator[CapturedTurn]:
-    """The `Source` for flow files."""
+    """The `TurnSource` for flow files."""
     reader, has_turns = _Reader(Span(file, 0, file.seek(0, os.SEEK_END)), progress), False
     for record in reader.records():
         has_turns |= record.meta.kind == "turn"
@@ -102,13 +102,13 @@ class _Reader:
         elif route and route.is_pooled:
             yield self._stock.posted(_saved_flow(with_bodies(flow, bulk), route))
 
-    def _frames(self, messages: Span) -> Iterator[stock.Frame]:
+    def _frames(self, messages: Span) -> Iterator[stock.SocketMessage]:
         for span in messages.children():
             message = message_in(span)
             if message.from_client:
                 self.progress(span.end, self.whole.end)
             if not message.dropped:
-                yield stock.Frame(message.from_client, _bytes(message.content), _time(message.timestamp))
+                yield stock.SocketMessage(message.from_client, _bytes(message.content), _time(message.timestamp))
 
 
 def _saved_flow(flow: http.HTTPFlow, route: Route) -> stock.SavedFlow:

@@ -91,13 +91,13 @@ class SocketServer:
             await hooks.run("response", flow)
             await stream.respond(101, dict(header_items(flow.response)))
             await hooks.run("websocket_start", flow)
-            await Session(self.outbound, self.register, own, socket, transcript, memory).run()
+            await OpenSocket(self.outbound, self.register, own, socket, transcript, memory).run()
         finally:
             await socket.show_end()
 
 
 @attrs.define(eq=False)
-class Session:
+class OpenSocket:
     outbound: Callable[[], Outbound]
     register: TurnRegister
     own: Credentials

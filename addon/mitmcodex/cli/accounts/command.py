@@ -20,7 +20,7 @@ from mitmcodex.accounts.login import BadLogin, Login
 from mitmcodex.accounts.refresh import TokenJournal
 from mitmcodex.accounts.status import status_of
 from mitmcodex.accounts.store import Store, StoreError
-from mitmcodex.cli.account_status import explain, list_accounts, real_folder, settings_text
+from mitmcodex.cli.accounts.status import explain, list_accounts, real_folder, settings_text
 from mitmcodex.launch.codex import find_codex
 from mitmcodex.protocol.text import decode_saved, printable
 

@@ -13,7 +13,8 @@ import click
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, reading
 from mitmcodex.conversation.request_parts import group_of
-from mitmcodex.display.listing import short_thread, thread_of
+from mitmcodex.display.listing import thread_of
+from mitmcodex.display.news import short_thread
 from mitmcodex.protocol.text import one_line
 from mitmcodex.usage.windows import Windows
 

@@ -14,7 +14,8 @@ import attrs
 import click
 
 from mitmcodex.captures.record import CapturedTurn, recorded_response
-from mitmcodex.cli import output, reading, show
+from mitmcodex.cli import output, reading
+from mitmcodex.cli.inspecting import show
 from mitmcodex.display import answers, news, pages
 from mitmcodex.display.form import BadForm, Form, with_setting
 from mitmcodex.mitm import addon

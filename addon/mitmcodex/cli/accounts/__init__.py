@@ -1,0 +1,1 @@
+"""`mitmcodex accounts`: changing the pool, and showing its state."""

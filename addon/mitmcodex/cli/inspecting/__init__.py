@@ -1,0 +1,1 @@
+"""The commands that look at the turns of a capture."""

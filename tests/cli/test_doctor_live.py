@@ -49,7 +49,7 @@ def test_it_talks_over_each_transport_and_leaves_the_users_files(doctor, backend
 
 
 def test_it_says_what_fails_and_nothing_private(doctor, backend, pool, tmp_path):
-    backend.script(Reply.error(400, "alice@example.com of org-1 may not."))
+    backend.script(*[Reply.error(400, "alice@example.com of org-1 may not.")] * 2)  # once for each account
     done = doctor("--model", "m")
     notice, bridge, relay, decline, choice = done.stdout.splitlines()
     assert (done.returncode, notice) == (1, live.NOTICE)

@@ -33,6 +33,12 @@ NOTIFY = {
 }
 
 
+@pytest.fixture
+def real_codex(newest_codex):
+    """These long runs are about lint, so one Codex will do."""
+    return newest_codex
+
+
 def findings(path):
     done = mitmcodex("lint", "--json", path)
     found = json.loads(done.stdout)

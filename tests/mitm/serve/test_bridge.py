@@ -63,7 +63,10 @@ def test_unknown_items_and_fields_pass_both_ways(client, backend):
 def test_response_headers_become_events(client, backend, me):
     backend.script(Reply(headers={"x-models-etag": "v7", "set-cookie": "secret=1"}))
     limits, state, etag = client.ask("hi").events[:3]
-    assert limits["rate_limits"] == {"primary": {"used_percent": 10, "window_minutes": 300, "reset_at": me.resets_at}}
+    assert limits["rate_limits"] == {
+        "primary": {"used_percent": 10, "window_minutes": 300, "reset_at": me.resets_at},
+        "secondary": {"used_percent": 0, "window_minutes": 10080, "reset_at": me.resets_at + 3 * 86400},
+    }
     assert state == {"type": "response.metadata", "headers": {"x-codex-turn-state": "state-of-me-1"}}
     assert etag == {"type": "codex.response.metadata", "headers": {"x-models-etag": "v7"}}
     client.ask("again")

@@ -47,14 +47,15 @@ def test_none_holds_a_path_of_the_machine_that_recorded_it():
 
 
 @pytest.mark.parametrize(
-    ("name", "transport", "answer"),
+    ("name", "transport", "answer", "real_codex"),
     [
-        ("tool-loop", "bridge", "You said: What did it print?"),
-        ("steering", "bridge", "You said: Make it short"),
-        ("steering", "decline", "You said: Make it short"),
-        ("compaction", "bridge", "You said: Which word?"),
-        ("failover", "decline", "You said: Second"),
+        ("tool-loop", "bridge", "You said: What did it print?", "newest-codex"),
+        ("steering", "bridge", "You said: Make it short", "newest-codex"),
+        ("steering", "decline", "You said: Make it short", "pypi-codex"),
+        ("compaction", "bridge", "You said: Which word?", "newest-codex"),
+        ("failover", "decline", "You said: Second", "pypi-codex"),
     ],
+    indirect=["real_codex"],
 )
 def test_real_codex_runs_against_them(name, transport, answer, real_codex):
     options = {"codex_replay": CASSETTES / f"{name}.jsonl", "codex_websockets": transport}

@@ -5,7 +5,9 @@ from tests.support import mitmcodex
 from tests.support.stock import stock_mitmdump
 
 
-@pytest.mark.parametrize("websockets", [True, False])
+@pytest.mark.parametrize(  # the tests of scrub take the other two pairs
+    ("websockets", "real_codex"), [(True, "pypi-codex"), (False, "newest-codex")], indirect=["real_codex"]
+)
 def test_real_codex_through_stock_mitmdump(backend, me, start_codex, tmp_path, websockets):
     backend.websockets, path = websockets, tmp_path / "stock.flows"
     with stock_mitmdump(backend, path) as stock:

@@ -25,7 +25,9 @@ def everything_in(path):
     return b"".join([path.read_bytes(), *bodies]).decode(errors="replace") + "".join(deltas)
 
 
-@pytest.mark.parametrize("websockets", [True, False])
+@pytest.mark.parametrize(
+    ("websockets", "real_codex"), [(True, "newest-codex"), (False, "pypi-codex")], indirect=["real_codex"]
+)
 def test_a_stock_capture_of_real_codex_loses_its_secrets_and_still_replays(
     websockets, backend, me, start_codex, tmp_path
 ):

@@ -1,5 +1,6 @@
 """`codex_record_mode` through the real mitmdump, and through mitmweb, where options change as they are typed."""
 
+import signal
 import stat
 
 import pytest
@@ -55,6 +56,16 @@ def test_all_replaces_the_file_only_when_a_run_with_an_answer_ends(start_proxy, 
     assert cassette.read_text("utf-8") == OLD
     assert proxy.stop() == 0
     assert (answers(cassette), "1 failed, and will fail again" in proxy.output) == (["You said: old"], True)
+
+
+def test_ctrl_c_saves_the_cassette_and_names_a_turn_that_it_cut_short(start_proxy, connect, backend, tmp_path):
+    proxy = start_proxy(codex_replay=(path := tmp_path / "run.jsonl"), codex_record_mode="once")
+    backend.script(Reply(text="Whole."), slow := Reply(pause_after=1))
+    (client := connect(proxy)).ask("one")
+    client.start([client.user("two")])
+    assert slow.paused.wait(20)
+    proxy.process.send_signal(signal.SIGINT)
+    assert (proxy.process.wait(30), answers(path), "1 did not end" in proxy.output) == (0, ["Whole."], True)
 
 
 def test_a_cassette_that_cannot_be_saved_fails_the_run(start_proxy, connect, tmp_path):

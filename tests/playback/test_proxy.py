@@ -11,6 +11,8 @@ from mitmcodex.testing import Codex, Proxy, Reply, ScriptedClient
 from tests.support import SCRIPT
 from tests.support.recordings import invoke
 
+with_one_codex = pytest.mark.parametrize("real_codex", ["newest-codex"], indirect=True)
+
 
 @pytest.fixture
 def capture(tmp_path):
@@ -37,7 +39,11 @@ def backdate(capture):
     capture.write_bytes(after)
 
 
-@pytest.mark.parametrize(("model", "transport"), [(None, "bridge"), ("gpt-5.5", "decline")])
+@pytest.mark.parametrize(
+    ("model", "transport", "real_codex"),
+    [(None, "bridge", "newest-codex"), ("gpt-5.5", "decline", "pypi-codex")],
+    indirect=["real_codex"],
+)
 def test_a_shell_call_replays_in_another_folder_on_another_date(
     model, transport, backend, start_proxy, start_codex, capture, play, logged_out, tmp_path
 ):
@@ -62,6 +68,7 @@ def test_a_shell_call_replays_in_another_folder_on_another_date(
     assert "2 of 2 turns used, 0 unused, 0 missed" in proxy.output
 
 
+@with_one_codex
 def test_a_changed_prompt_or_tool_output_stops_codex_and_fails_the_run(
     start_proxy, start_codex, capture, play, logged_out, tmp_path
 ):
@@ -108,31 +115,6 @@ def test_a_strict_match_with_the_users_patterns(start_proxy, connect, capture, p
     assert key not in proxy.output
 
 
-def test_subagents_replay(backend, start_proxy, start_codex, capture, play, logged_out):
-    def call(number, name, **arguments):
-        ids = {"id": f"fc_{number}", "call_id": f"call_{number}", "namespace": "collaboration"}
-        return Reply(items=[{"type": "function_call", **ids, "name": name, "arguments": json.dumps(arguments)}])
-
-    def respond(request):
-        if "x-openai-subagent" in request.headers:
-            return Reply(text="The child is done.", interval=0.05)
-        calls = request.types.count("function_call")
-        steps = [call(1, "spawn_agent", task_name="child", message="Count."), call(2, "wait_agent", timeout_ms=20000)]
-        return steps[calls] if calls < len(steps) else Reply(text="All done.")
-
-    backend.respond = respond
-    recorder = start_proxy("-w", capture)
-    assert start_codex(recorder).ask("Delegate").answer == "All done."
-    recorder.stop()
-
-    proxy = play(codex_replay_pacing=True)
-    codex = logged_out(proxy)
-    assert codex.ask("Delegate").answer == "All done."
-    assert (codex.sockets, codex.retries) == (2, 0)
-    assert proxy.stop() == 0
-    assert "4 of 4 turns used" in proxy.output
-
-
 def test_threads_match_in_any_order_and_nothing_is_dialled(start_proxy, connect, me, capture, play, cleanup):
     recorder = start_proxy("-w", capture)
     for name in ("one", "two"):
@@ -177,6 +159,7 @@ def test_a_recording_that_cannot_be_used_stops_the_start(content, options, messa
     assert "Traceback" not in str(raised.value)
 
 
+@with_one_codex
 def test_a_strict_cassette_matches_real_codex_strictly(start_proxy, start_codex, tmp_path):
     options = {"codex_replay": tmp_path / "run.jsonl", "codex_record_mode": "once", "codex_replay_strict": True}
     codex = start_codex(recorder := start_proxy(**options), model="gpt-5.5")

@@ -5,7 +5,8 @@ import time
 import pytest
 
 from mitmcodex.playback.matching import Matcher
-from mitmcodex.playback.upstream import Playback, RecordedTurn
+from mitmcodex.playback.recorded import RecordedTurn
+from mitmcodex.playback.upstream import Playback
 from mitmcodex.protocol import events, sse
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mitmcodex.protocol.events import Event
+from mitmcodex.secrets.fakes import originals, restored
 from mitmcodex.secrets.patterns import masked
 from mitmcodex.secrets.scrubber import Scrubber
 
@@ -89,6 +90,15 @@ def test_a_secret_that_an_interrupt_cut_off_is_replaced():
         "SLACK_BOT_TOKEN={}",
         'SECRET_KEY = "{}"',
         "password: '{}'",
+        "db:\n  password: {}\n  port: 5432",
+        "SECRET_KEY = {}",
+        "TOKEN={}",
+        '{{"accessToken": "{}"}}',
+        "curl -H 'X-Api-Key: {}' localhost",
+        "Authorization: Basic {}",
+        "//registry.example/:_authToken={}",
+        "mysql --password {}",
+        "DB_PASSWD={}",
     ],
 )
 def test_a_secret_is_known_by_its_place(line):
@@ -98,7 +108,11 @@ def test_a_secret_is_known_by_its_place(line):
 
 
 def test_code_that_names_a_secret_stays():
-    scrubber, code = Scrubber(), "access_token: Base64String; password = sha256sum; a bearer token-based login"
+    scrubber = Scrubber()
+    code = (
+        "access_token: Base64String; password = sha256sum; a bearer token-based login\n"
+        "secret: Uint8Array\ntoken = sha256_digest\ntoken = self.oauth2\nlex(token=b64decode(x))\ntoken: 12345678\n"
+    )
     scrubber.study(code.encode())
     assert scrubber.text(code) == code
 
@@ -110,3 +124,33 @@ def test_the_users_texts_are_found_in_a_calls_arguments(ascii_only):
     scrubbed = json.loads(scrubber.document(json.dumps({"arguments": arguments}).encode()))
     assert json.loads(scrubbed["arguments"])["cmd"] == "E:\\work " + scrubber.text('tan"gerine')
     assert "gerine" not in scrubbed["arguments"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "SECRET_KEY=0f3a9c41d7be55a0",
+        'user_id="12345678"',
+        'workspace_id: "01a2ac70-e81c-73c3-9a5c-f840ff1dc5dc"',
+        "PASSWORD=hunter22",
+        "PASSWORD=Tr0ub4dor!and@more",
+        "Authorization: Basic dXNlcjE6aHVudGVyMjI=",
+        "-----BEGIN PRIVATE KEY-----\n" + "MIIEvQ+/IBADANBg" * 4 + "\n-----END PRIVATE KEY-----",
+    ],
+)
+def test_a_fake_with_no_room_for_the_mark_still_stands_for_the_live_value(line):
+    live = [f"tool output: {line}\nby bob@corp.test", f"assistant: It has {line}"]
+    (scrubber := Scrubber()).study(json.dumps(live).encode())
+    recorded = list(map(scrubber.text, live))
+    assert line not in recorded[0]
+    found = originals(recorded, live)
+    assert found and restored(recorded[1], found) == live[1]
+
+
+def test_a_value_that_is_no_fake_stands_for_nothing_else():
+    assert originals(['user_id="12345678"'], ['user_id="12345679"']) is None
+
+
+def test_a_password_does_not_end_at_its_first_sign():
+    (scrubber := Scrubber()).study(line := b'{"password": "Tr0ub4dor!tangerine#"}')
+    assert b"tangerine" not in scrubber.document(line)

@@ -1,3 +1,4 @@
+import os
 import re
 import shlex
 import subprocess
@@ -24,7 +25,8 @@ def run_pytest(folder, *arguments):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     (plugin,) = project["entry-points"]["pytest11"].values()
     command = [sys.executable, "-m", "pytest", "-q", "-p", plugin, *arguments]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+    alone = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}  # the other plugins take most of a start
+    return subprocess.run(command, cwd=folder, env=alone, capture_output=True, text=True, timeout=120)
 
 
 def test_the_fixture_serves_a_capture_and_fails_a_test_that_misses(tmp_path):

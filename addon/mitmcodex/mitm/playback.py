@@ -23,7 +23,8 @@ from mitmcodex.mitm.ui.log import say
 from mitmcodex.playback.cassette import Cassette
 from mitmcodex.playback.matching import Matcher
 from mitmcodex.playback.modes import Deck, Take
-from mitmcodex.playback.upstream import Playback, recorded_turns
+from mitmcodex.playback.recorded import recorded_turns
+from mitmcodex.playback.upstream import Playback
 from mitmcodex.protocol.text import printable
 from mitmcodex.secrets.patterns import masked
 

@@ -18,6 +18,7 @@ from mitmcodex.conversation.reply import Usage, item_in
 from mitmcodex.display.diff import shared_start
 from mitmcodex.playback.matching import IDS_OF_REQUEST, TODAY, base_prompt, contexts
 from mitmcodex.playback.stable import Renumbering, folders_in, is_prompt, is_varying_header, reduced
+from mitmcodex.playback.subagents import agent_name, without_spawning
 from mitmcodex.protocol import events, jsontext, routes
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.items import Item, Items
@@ -100,7 +101,7 @@ class Cassette:
         step = Step(row=self._rows, meta=facts, started_at=turn.started_at, shell=self._shell(request))
         if meta.kind == "turn":
             self._add_history(step, request, thread)
-            thread.output = step.output = self._reduced(turn.reply.items)
+            thread.output = step.output = self._reduced(tuple(turn.reply.items))
         else:
             step.adds, step.folders = self._reduced(request.items, request), folders_in(request.items)
         if was_rewritten(meta):
@@ -130,8 +131,16 @@ class Cassette:
             yield name, attrs.evolve(step, shell=shell, asked=whole, adds=adds, output=output, unfinished=unfinished)
 
     def _steps(self) -> list[Step]:
-        threads = sorted(self._threads.values(), key=lambda thread: thread.steps[0].started_at)
-        return [step for thread in threads for step in thread.steps]
+        return [step for thread in sorted(self._threads.values(), key=self._place) for step in thread.steps]
+
+    def _place(self, thread: _Thread) -> tuple[float, str, float]:
+        """Subagents that are spawned together start in any order, so they follow their root by name."""
+        name, first = agent_name(thread.kept), thread.steps[0]
+        root = first
+        for _ in range(name.count("/") - 1):
+            if parent := self._threads.get(root.meta.parent_thread):
+                root = parent.steps[0]
+        return root.started_at, name, first.started_at
 
     def _wants(self, turn: CapturedTurn) -> bool:
         meta, route = turn.meta, turn.request.route
@@ -176,10 +185,10 @@ class Cassette:
             step.ignored["instructions"] = self._values.setdefault(encoded := jsontext.dumps(prompt), encoded)
         thread.given, thread.kept, thread.folders = request.items, kept, folders
 
-    def _reduced(self, items: Iterable[Item], whole: Request | None = None) -> Items:
+    def _reduced(self, items: Items, whole: Request | None = None) -> Items:
         """With `whole`, they are that request's from the start, where the base prompt may be."""
         opening, kept = whole is not None and not whole.get("instructions"), []
-        for item in items:
+        for item in without_spawning(items) if whole else items:
             kept.append(reduced(item, is_first=opening, full=self.full))
             opening = opening and item.type == "additional_tools"
         return tuple(filter(None, kept))

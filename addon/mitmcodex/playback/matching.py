@@ -16,6 +16,7 @@ from typing import Any
 import attrs
 
 from mitmcodex.playback.folders import hidden, moved
+from mitmcodex.playback.subagents import without_spawning
 from mitmcodex.protocol.items import ENVIRONMENT, PASSTHROUGH, Item, Source, parts_of
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.request import Request
@@ -63,7 +64,7 @@ class Matcher:
         days = days or tuple(dict.fromkeys(found for text in places for found in TODAY.findall(text)))
         entries, opening = list(self._settings(request)), not request.get("instructions")
         handles: list[str] = []
-        for item in request.items:
+        for item in without_spawning(request.items):
             entry, found = _read(self, item, opening, folders, days)
             opening = opening and b'"additional_tools"' in item.raw and item.type == "additional_tools"
             entries += entry

@@ -72,6 +72,8 @@ class Take:
         done = f"{'added' if self.adds and before else 'recorded'} {counted(len(turns), 'turn')}"
         failed = sum(step.meta.outcome == "failed" for step in turns)
         warning = f" {failed} failed, and will fail again in a replay." if failed else ""
+        if cut := sum(step.meta.outcome == "cancelled" for step in turns):
+            warning += f" {cut} did not end, and a replay expects the client to stop there too."
         return f"{done} {'to' if self.adds and before else 'in'} {self.path}.{warning} Read it before you commit it."
 
     def _before(self) -> bytes:

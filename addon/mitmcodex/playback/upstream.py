@@ -7,25 +7,24 @@ with its fakes as wildcards. The answer is reworded for the live run's folders a
 import asyncio
 import difflib
 import functools
-import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from itertools import pairwise
 
 import attrs
 
-from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.captures.recording.shorthand import STALL
 from mitmcodex.conversation.rewording import reword
 from mitmcodex.display.diff import shared_start, text_diff
 from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.playback.matching import Matcher, MatchKey, Translation, background, without_open_outputs
+from mitmcodex.playback.ordering import Ordering
+from mitmcodex.playback.recorded import RecordedTurn
 from mitmcodex.protocol import errors, events, routes, sse, workspaces
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
-from mitmcodex.protocol.headers import JSON, Headers
+from mitmcodex.protocol.headers import JSON
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import one_line
@@ -35,57 +34,6 @@ from mitmcodex.secrets.scrubber import blurred
 
 _LISTED = 20
 _SOCKET_ONLY = events.interrupt_accepted("").type
-
-
-@attrs.frozen(eq=False, kw_only=True, repr=False)
-class RecordedTurn:
-    """One recorded request and its response."""
-
-    name: str
-    route: Route
-    model: str
-    key: MatchKey
-    status: int
-    headers: Headers
-    body: bytes
-    stopped: bool = False
-    """Whether the client ended the response, by steering or by hanging up."""
-    pacing: Sequence[tuple[int, int]] = ()
-    stall: float = 0.0
-    """Seconds of silence after its events, and before it fails."""
-    opening: Request | None = None
-    """Its settings and base prompt. None for a failure that was written without any, and so suits them all."""
-
-
-def recorded_turns(capture: Iterable[CapturedTurn], matcher: Matcher) -> Iterator[RecordedTurn]:
-    for turn in capture:
-        meta, route = turn.meta, turn.request.route
-        stopped = meta.kind == "turn" and meta.outcome in ("interrupted", "cancelled")
-        is_bare_fault = meta.outcome == "failed" and turn.request.fields.keys() <= {"model", "stream"}
-        if _reached_backend(turn) and (turn.status or stopped):
-            yield RecordedTurn(
-                name=f"turn {meta.number} of thread {meta.thread.removeprefix('thread-') or '-'}"
-                if route.is_turn
-                else route.name,
-                route=route,
-                model=turn.request.model,
-                key=matcher.key(turn.request) if route.carries_text else MatchKey(()),
-                status=turn.status or 200,
-                headers=turn.response_headers,
-                body=turn.response_body,
-                stopped=stopped,
-                pacing=meta.pacing,
-                stall=(meta.seconds or math.inf) if meta.error_code == STALL else 0.0,
-                opening=None if is_bare_fault else Request(fields=turn.request.fields, items=turn.request.items[:2]),
-            )
-
-
-def _reached_backend(turn: CapturedTurn) -> bool:
-    meta = turn.meta
-    if meta.prewarm or (meta.kind == "turn" and not meta.complete and meta.socket):
-        return False
-    return bool(meta.attempts) or meta.outcome != "denied" or turn.status == 200
-
 
 type _Index = dict[tuple[str, ...], list[RecordedTurn]]
 
@@ -104,8 +52,10 @@ class Playback:
     on_miss: Callable[[str], None] = lambda message: None
     _used: set[RecordedTurn] = attrs.field(factory=set, init=False)
     _by_route: dict[tuple[str, str], _Index] = attrs.field(init=False)
+    _ordering: Ordering = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
+        self._ordering = Ordering(self.recorded)
         self._by_route = defaultdict(dict)
         for turn in self.recorded:
             self._by_route[_route_key(turn.route)].setdefault(turn.key.entries, []).append(turn)
@@ -125,7 +75,10 @@ class Playback:
                 yield f"  {label}: {len(lines) - _LISTED} more"
 
     def holds(self, request: Request) -> bool:
-        return bool(self._matches(request, self.matcher.key(request)))
+        """If not, the caller sends it to the backend."""
+        if not (matches := self._matches(request, self.matcher.key(request))):
+            self._ordering.abandon()
+        return bool(matches)
 
     async def respond(self, request: Request, credentials: Credentials) -> Answer:
         key = self.matcher.key(request)
@@ -172,14 +125,17 @@ class Playback:
                 yield from turns
 
     async def _play(self, turn: RecordedTurn, stream: list[Event]) -> AsyncGenerator[list[Event]]:
-        started = time.monotonic()
-        skipped = {_SOCKET_ONLY, *(events.TERMINAL if turn.stopped else ())}
+        started, skipped = time.monotonic(), {_SOCKET_ONLY, *events.TERMINAL}
+        await self._ordering.before_output(turn, self.timeout)
         steps = turn.pacing if self.speed and turn.pacing else [(0, 0)]
         for (milliseconds, first), (_, last) in pairwise([*steps, (0, len(stream))]):
             if milliseconds:
                 await asyncio.sleep(started + milliseconds / 1000 / (self.speed or 1) - time.monotonic())
             if batch := [event for event in stream[first:last] if event.type not in skipped]:
                 yield batch
+        await self._ordering.before_ending(turn, self.timeout)
+        if ending := [event for event in stream if event.type in events.TERMINAL and not turn.stopped]:
+            yield ending
         if turn.stall:
             await asyncio.sleep(seconds := min(turn.stall / (self.speed or 1), self.timeout))
             raise errors.failure(504, "upstream_timeout", f"the backend sent nothing for {seconds:g} s.")
@@ -187,7 +143,7 @@ class Playback:
             await asyncio.sleep(self.patience)
             raise self._miss(
                 f"{turn.name} was recorded with the client steering or stopping it here, and this client did neither "
-                f"in {self.patience:g} s (codex_replay_wait)."
+                f"in {self.patience:g} s (codex_replay_wait). If that was an accident, record it afresh."
             )
 
     def _explain(self, route: Route, key: MatchKey, candidates: list[RecordedTurn]) -> str:
@@ -220,6 +176,7 @@ class Playback:
         return one_line(masked(key.entries[-1]), 80) if key.entries else "nothing"
 
     def _miss(self, message: str) -> Failure:
+        self._ordering.abandon()
         self.on_miss(message)
         return errors.stop(f"replay miss: {message}")
 

@@ -4,23 +4,25 @@ import base64
 import random
 import re
 import string
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
 
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.credentials import jwt_parts
+from mitmcodex.secrets.finding import private_values
 from mitmcodex.secrets.patterns import KNOWN
 
 FAKE_MARK = "scrubbed"
 """`mitmcodex scrub` puts this word in its fakes, so that each can stand for whatever a live run has there."""
 
 # A numbered name, or the end of a token. The plain word in a sentence stands for nothing.
-_FAKE = re.compile(
-    rf"(?<![\w.+@-])((?:[\w.+@-]*{FAKE_MARK}\d|[\w.+@-]{{4,}}{FAKE_MARK})(?:[\w+@-]|\.(?=\w))*)", re.IGNORECASE
-)
+_MARKED = rf"(?i:(?<![\w.+@-])(?:[\w.+@-]*{FAKE_MARK}\d|[\w.+@-]{{4,}}{FAKE_MARK})(?:[\w+@-]|\.(?=\w))*)"
+_FAKE = re.compile(_MARKED)
 _LABEL = re.compile(r"sk-(?:proj-|svcacct-|admin-)?|rt_|user-|org-|proj_|").match
 _IS_HEX = re.compile(r"[0-9a-f-]+").fullmatch
 _CHARACTER = re.compile(r"(-----[A-Z ]+-----|\\[nrt])|\\u[0-9a-fA-F]{4}|[^\W_]")
 _LONGEST_PREFIX = 12
+_SERIALS_TRIED = 1000
 _PUBLIC_CLAIMS = frozenset({"alg", "typ", "iss", "aud", "scp", "client_id", "chatgpt_plan_type", "role"})
 
 
@@ -60,14 +62,36 @@ def originals(recorded: Sequence[str], live: Sequence[str]) -> dict[str, str] | 
     found: dict[str, str] = {}
     for old, new in zip(recorded, live, strict=True):
         if old != new:
-            parts = _FAKE.split(old) if FAKE_MARK in old.lower() else [old]
-            match = re.fullmatch(r"([\w.+@%=-]+)".join(map(re.escape, parts[::2])), new) if parts[1:] else None
-            if match is None:
+            unmarked = {value for text in recorded for value in _unmarked(text) if value in old and value not in new}
+            parts = _finder(unmarked).split(old) if unmarked or FAKE_MARK in old.lower() else [old]
+            fakes = parts[1::2]
+            gaps = (f"(.{{{len(fake)}}})" if fake in unmarked else r"([\w.+@%=-]+)" for fake in fakes)
+            pattern = "".join(re.escape(text) + next(gaps, "") for text in parts[::2]) if fakes else ""
+            match = re.fullmatch(pattern, new, re.DOTALL) if fakes else None
+            if match is None or not all(map(_is_lookalike, unmarked.intersection(fakes))):
                 return None
-            for fake, original in zip(parts[1::2], match.groups(), strict=True):
+            for fake, original in zip(fakes, match.groups(), strict=True):
                 if found.setdefault(fake, original) != original or ("@" in fake and "@" not in original):
                     return None
     return found
+
+
+@lru_cache(maxsize=8192)
+def _unmarked(text: str) -> frozenset[str]:
+    """What may be a fake that had no room for the mark, as a short or a hexadecimal one has not."""
+    return frozenset(value for value, _ in private_values(text) if not _FAKE.fullmatch(value))
+
+
+@lru_cache(maxsize=1024)
+def _is_lookalike(value: str) -> bool:
+    """A fake depends only on its form and its serial, so it is its own fake."""
+    return any(lookalike(value, serial) == value for serial in range(_SERIALS_TRIED))
+
+
+def _finder(unmarked: Collection[str]) -> re.Pattern[str]:
+    """Its one group is a fake."""
+    literals = map(re.escape, sorted(unmarked, key=len, reverse=True))
+    return re.compile(f"({'|'.join([*literals, _MARKED])})")
 
 
 def marked(text: str) -> str:
@@ -77,7 +101,10 @@ def marked(text: str) -> str:
 
 def restored(text: str, found: Mapping[str, str]) -> str:
     """With what `originals` found in the place of each fake."""
-    return _FAKE.sub(lambda match: found.get(match[0], match[0]), text) if found and FAKE_MARK in text.lower() else text
+    if not (present := [fake for fake in found if fake in text]):
+        return text
+    unmarked = [fake for fake in present if not _FAKE.fullmatch(fake)]
+    return _finder(unmarked).sub(lambda match: found.get(match[0], match[0]), text)
 
 
 def _scrambled(text: str, chance: random.Random) -> str:

@@ -20,6 +20,7 @@ from mitmcodex.conversation.rewording import reword_deltas
 from mitmcodex.protocol import events, headers, jsontext
 from mitmcodex.protocol.events import Event
 from mitmcodex.secrets.fakes import FAKE_MARK, fake_jwt, is_jwt, lookalike, marked
+from mitmcodex.secrets.finding import private_values
 from mitmcodex.secrets.patterns import KNOWN, Scanner, masked
 
 type Kind = Literal["secrets", "emails", "account ids", "home folders", "other texts"]
@@ -34,18 +35,6 @@ _SHORTEST_COOKIE = 12
 _FEW_VALUES = 100
 """Up to here, a search for each is quicker than a look at every place in a text."""
 
-_IS_GIVEN = r"""(?:(?:\\*["'])?\s*[:=]\s*\\*["']|=)"""
-_OPAQUE = r"((?=[\w.+/~=-]*[\d-])[\w.+/~=-]{8,})(?![\w.+/~=(\[-])"
-_VALUE = _IS_GIVEN + _OPAQUE
-_URL_PASSWORD = re.compile(r"""://[^\s/:@"\\]*+:((?=[^\s/@"\\]*\d)[^\s/@"\\]{8,}+)@""")
-_NAMED: Mapping[Kind, re.Pattern[str]] = {
-    "secrets": re.compile(
-        rf"(?:(?:_token|api_?key|secret(?:_key)?|password){_IS_GIVEN}|bearer (?=\S*\d)){_OPAQUE}", re.I | re.A
-    ),
-    "account ids": re.compile(
-        rf"(?:(?:account|user|installation|organization|workspace)[_-]id|safety_identifier){_VALUE}", re.ASCII
-    ),
-}
 # In JSON inside JSON, a line starts after the "n" of an escape.
 _EMAIL = re.compile(
     r"(?:(?<![\w.+%\\-])|(?<=\\[nrt])|(?<=\\)(?![nrtu]))(?!git@)"
@@ -112,13 +101,8 @@ class Scrubber:
                 self._met.update(given for spelt, (given, _) in self._given.items() if spelt in text)
                 for taken in self._numbers.values():
                     taken.update(map(int, _NUMBERED.findall(text)))
-                for start, end, _ in _TOKENS.spans(text):
-                    self._learn(text[start:end], "secrets")
-                for kind, pattern in _NAMED.items():
-                    for value in pattern.findall(text):
-                        self._learn(value, kind)
-                for value in _URL_PASSWORD.findall(text):
-                    self._learn(value, "secrets")
+                for value, kind in private_values(text):
+                    self._learn(value, kind)
 
     def study_header(self, name: str, value: str) -> None:
         for start, end, kind in _private_parts(name, value):

@@ -1,13 +1,20 @@
 """Subagents run beside their parent. Their timing must change neither a cassette nor its replay."""
 
+import asyncio
 import json
 import threading
 
+import pytest
+
+from mitmcodex.playback import ordering
 from mitmcodex.playback.matching import Matcher
+from mitmcodex.playback.recorded import recorded_turns
+from mitmcodex.playback.upstream import Playback
+from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.request import Request
 from mitmcodex.testing import Codex, Reply
-from tests.support.recordings import by_hand, invoke
+from tests.support.recordings import by_hand, decoded, invoke
 
 
 def call(name, label, **arguments):
@@ -76,3 +83,32 @@ def test_neither_the_order_of_their_starts_nor_how_far_the_spawning_had_got_chan
     assert cassette(a=early, b=late) == cassette(b=late[:3], a=late)
     assert key(*early, task("a")) == key(*late, task("a")) != key(call("ls", "x"), *late, task("a"))
     assert key(*early) != key(*late)
+
+
+@pytest.mark.parametrize(
+    ("then", "next_event"),
+    [([], "response.output_item.added"), ([{"role": "user", "content": "Well?"}], "response.completed"), (None, None)],
+)
+async def test_where_an_answer_comes_in_its_parents_response(then, next_event, monkeypatch):
+    """Before the parent's own if Codex asked again by itself. At once if the run has left the recording."""
+    monkeypatch.setattr(ordering, "_SETTLING", 0)
+    heard = {"type": "agent_message", "author": "/root/a", "recipient": "/root", "content": "Payload:\nThree."}
+    parent, _, child = turns = decoded(
+        by_hand(
+            {"thread": "main", "asks": "Delegate", "says": "Soon."},
+            {"thread": "main", "extends": 1, "adds": [heard, *(then or [])], "says": "Three."},
+            {"thread": "a", "parent_thread": "main", "adds": [task("a")], "says": "Three."},
+        )
+    )
+    playback, seen = Playback(Matcher(), list(recorded_turns(turns, Matcher()))), []
+
+    async def play(turn):
+        async for batch in (await playback.respond(turn.request, Credentials())).batches:
+            seen.extend(event.type if turn is parent else "child" for event in batch)
+
+    async def leave():
+        assert not playback.holds(Request(items=(Item.message("user", "Something else"),)))
+
+    await asyncio.wait_for(asyncio.gather(play(child), leave() if then is None else play(parent)), 20)
+    after = seen[len(seen) - seen[::-1].index("child") :]
+    assert (seen[0], after[:1]) == (("response.created", [next_event]) if next_event else ("child", []))

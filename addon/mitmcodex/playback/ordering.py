@@ -13,6 +13,8 @@ import attrs
 
 from mitmcodex.playback.recorded import RecordedTurn
 from mitmcodex.playback.subagents import MESSAGE, Report
+from mitmcodex.protocol import events
+from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.items import COMPACTIONS
 
 type _Entries = tuple[str, ...]
@@ -25,6 +27,8 @@ _SETTLING = 0.5
 class Ordering:
     recorded: Sequence[RecordedTurn]
     _due_after: dict[_Entries, list[Report]] = attrs.field(factory=dict, init=False)
+    _overtaken: set[_Entries] = attrs.field(factory=set, init=False)
+    """Turns in which answers came before the parent's own. Codex then asks again, with no prompt or tool output."""
     _last_of_thread: dict[str, _Entries] = attrs.field(factory=dict, init=False)
     _played: set[_Entries] = attrs.field(factory=set, init=False)
     _allowed: Counter[Report] = attrs.field(factory=Counter, init=False)
@@ -43,11 +47,18 @@ class Ordering:
             if known and (count := kinds.count(MESSAGE)) and COMPACTIONS.isdisjoint(kinds):
                 if due := [answer for heard in turn.heard[-count:] if (answer := _quoted_in(heard, answers))]:
                     self._due_after[entries[:known]] = due
+                    if set(kinds) <= {"assistant", MESSAGE}:
+                        self._overtaken.add(entries[:known])
 
     def abandon(self) -> None:
         """The run has left the recording, so a turn that another waits for may never come."""
         self._is_abandoned = True
         self._changed.set()
+
+    def pause_in(self, turn: RecordedTurn, stream: Sequence[Event]) -> int:
+        """The place of the event before which `at_pause` is due: as a rule, the ending."""
+        kinds = (events.ITEM_ADDED,) if turn.key.entries in self._overtaken else events.TERMINAL
+        return next((place for place, event in enumerate(stream) if event.type in kinds), len(stream))
 
     async def before_output(self, turn: RecordedTurn, timeout: float) -> None:
         if not (report := turn.report):
@@ -60,7 +71,7 @@ class Ordering:
             if not any(heard.author == report.author for other in self.recorded for heard in other.heard):
                 await self._until(lambda: last in self._played, timeout)  # the parent ended without it
 
-    async def before_ending(self, turn: RecordedTurn, timeout: float) -> None:
+    async def at_pause(self, turn: RecordedTurn, timeout: float) -> None:
         due = self._due_after.get(turn.key.entries, [])
         for report in due:
             await self._let_through(report, timeout)

@@ -9,7 +9,7 @@ import difflib
 import functools
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from itertools import pairwise
 
 import attrs
@@ -125,17 +125,13 @@ class Playback:
                 yield from turns
 
     async def _play(self, turn: RecordedTurn, stream: list[Event]) -> AsyncGenerator[list[Event]]:
-        started, skipped = time.monotonic(), {_SOCKET_ONLY, *events.TERMINAL}
+        started, pause = time.monotonic(), self._ordering.pause_in(turn, stream)
         await self._ordering.before_output(turn, self.timeout)
-        steps = turn.pacing if self.speed and turn.pacing else [(0, 0)]
-        for (milliseconds, first), (_, last) in pairwise([*steps, (0, len(stream))]):
-            if milliseconds:
-                await asyncio.sleep(started + milliseconds / 1000 / (self.speed or 1) - time.monotonic())
-            if batch := [event for event in stream[first:last] if event.type not in skipped]:
-                yield batch
-        await self._ordering.before_ending(turn, self.timeout)
-        if ending := [event for event in stream if event.type in events.TERMINAL and not turn.stopped]:
-            yield ending
+        async for batch in self._paced(turn, stream[:pause], 0, started):
+            yield batch
+        await self._ordering.at_pause(turn, self.timeout)
+        async for batch in self._paced(turn, stream, pause, started):
+            yield batch
         if turn.stall:
             await asyncio.sleep(seconds := min(turn.stall / (self.speed or 1), self.timeout))
             raise errors.failure(504, "upstream_timeout", f"the backend sent nothing for {seconds:g} s.")
@@ -145,6 +141,18 @@ class Playback:
                 f"{turn.name} was recorded with the client steering or stopping it here, and this client did neither "
                 f"in {self.patience:g} s (codex_replay_wait). If that was an accident, record it afresh."
             )
+
+    async def _paced(
+        self, turn: RecordedTurn, stream: list[Event], start: int, started: float
+    ) -> AsyncIterator[list[Event]]:
+        skipped = {_SOCKET_ONLY, *(events.TERMINAL if turn.stopped else ())}
+        steps = turn.pacing if self.speed and turn.pacing else [(0, 0)]
+        for (milliseconds, first), (_, last) in pairwise([*steps, (0, len(stream))]):
+            if part := stream[max(first, start) : last]:
+                if milliseconds:
+                    await asyncio.sleep(started + milliseconds / 1000 / (self.speed or 1) - time.monotonic())
+                if batch := [event for event in part if event.type not in skipped]:
+                    yield batch
 
     def _explain(self, route: Route, key: MatchKey, candidates: list[RecordedTurn]) -> str:
         if not candidates:

@@ -98,8 +98,9 @@ def test_subagents_share_the_line_of_the_prompt_that_they_inherit(tmp_path):
     [
         ('"role":"user"', '"rol":"user"', 'line 4: it adds {"rol":"user"'),
         ('"role":"user"', '"role":"User"', "one of user, assistant"),
-        ('"content":"Leave', '"text":"Leave', 'needs "content"'),
+        ('"content":"Leave', '"text":"Leave', "system. That item is on line 2"),
         ('"function_call"', '"functioncall"', 'line 4: an item of its output has the type "functioncall". Write'),
+        ('"name":"exec_command",', "", 'needs the keys "name" and "arguments". That item is on line 3'),
         ('"assistant"', '"assistent"', 'line 5: a message of its output needs the "role"'),
         ('"output":["call"]', '"answer":["call"]', 'line 4: it has the key "answer". Write "output"'),
         ('"output":["call"]', '"fault":"limit"', 'line 4: its "fault" is none of usage_limit'),

@@ -12,7 +12,7 @@ from cachetools import LRUCache
 
 from mitmcodex.captures.bodies import size_of
 from mitmcodex.captures.recording import lines
-from mitmcodex.captures.recording.lines import BadLine, Line
+from mitmcodex.captures.recording.lines import BadItem, BadLine, Line
 from mitmcodex.captures.recording.names import Names, quoted, too_large
 from mitmcodex.captures.recording.shorthand import check_asked, filled_in
 from mitmcodex.protocol import jsontext
@@ -47,7 +47,13 @@ class Histories:
 
     def take(self, line: Line) -> tuple[History, History]:
         """The input and the output of the turn on this line."""
-        given, output = self._step(line, History() if line.extends is None else self._after(str(line.extends)))
+        try:
+            given, output = self._step(line, History() if line.extends is None else self._after(str(line.extends)))
+        except BadItem as error:
+            names = (jsontext.loads(part) for part in map(bytes, (*line.adds, *line.output)) if part.startswith(b'"'))
+            if name := next((name for name in names if self.names.value(name) == error.item), None):
+                raise BadLine(f"{error}. That item is on line {self.names.number_of(name)}") from None
+            raise
         self._latest[str(line.turn)] = given + output
         return given, output
 

@@ -33,6 +33,14 @@ class BadLine(ValueError):
     """The message says what is wrong, as a sentence about the line."""
 
 
+class BadItem(BadLine):
+    """An item that a turn cannot use. It may stand on a line of its own."""
+
+    def __init__(self, item: bytes, message: str) -> None:
+        super().__init__(message)
+        self.item = item
+
+
 class Frame(msgspec.Struct):
     request: Raw
     adds: list[Raw] = []

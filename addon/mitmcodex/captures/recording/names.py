@@ -24,14 +24,18 @@ _LINE = msgspec.json.Decoder(Line)
 @attrs.define(repr=False)
 class Names:
     file: BinaryIO
-    _places: dict[str, tuple[int, int]] = attrs.field(factory=dict)
+    _places: dict[str, tuple[int, int, int]] = attrs.field(factory=dict)
+    """Each line's number, offset and length."""
     _recent: LRUCache[str, bytes] = attrs.field(factory=lambda: LRUCache(_CACHED, lambda data: len(data) + 200))
     _allowance: int = 0
 
-    def define(self, name: str, offset: int, length: int) -> None:
+    def define(self, name: str, number: int, offset: int, length: int) -> None:
         if name in self._places:
             raise BadLine(f"the name {quoted(name)} is taken by an earlier line")
-        self._places[name] = offset, length
+        self._places[name] = number, offset, length
+
+    def number_of(self, path: str) -> int:
+        return self._places[path.partition("/")[0]][0]
 
     def start_turn(self) -> None:
         self._allowance = 4 * lines.MAX_TURN  # a byte may be looked up at several levels
@@ -44,7 +48,7 @@ class Names:
     def line(self, name: str) -> Line:
         if name not in self._places:
             raise BadLine(f"it names {quoted(name)}, which no earlier line has")
-        offset, length = self._places[name]
+        _, offset, length = self._places[name]
         self.spend(length + _LOOKUP_COST)
         self.file.seek(offset)
         return _LINE.decode(self.file.read(length))

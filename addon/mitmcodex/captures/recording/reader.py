@@ -66,7 +66,7 @@ def read(
                 raise BadLine("it opens an object that goes on below. Put each on one line, as `jq -c .` does")
             elif section is None:
                 raise BadLine(f"a recording starts with the line {lines.HEADER.decode().strip()}")
-            elif turn := section.take(text, offset - len(text)):
+            elif turn := section.take(text, number, offset - len(text)):
                 progress(offset, size)
                 yield turn
         except _MISTAKES as error:
@@ -108,7 +108,7 @@ class _Section:
     def names(self) -> Names:
         return self.histories.names
 
-    def take(self, text: bytes, offset: int) -> CapturedTurn | None:
+    def take(self, text: bytes, number: int, offset: int) -> CapturedTurn | None:
         if not self.contents and text.startswith((b'{"item"', b'{"value"')):
             return None
         if not text.isascii():
@@ -120,7 +120,7 @@ class _Section:
         if line.turn is None and not (line.json or line.quoted) and line.text is None and line.base64 is None:
             raise BadLine('it needs the key "is", with its JSON')
         turn = None if line.turn is None else self._turn(line, text)
-        self.names.define(str(named[0]), offset, len(text))  # last, so that no turn extends itself
+        self.names.define(str(named[0]), number, offset, len(text))  # last, so that no turn extends itself
         return turn
 
     def _turn(self, line: Line, text: bytes) -> CapturedTurn:

@@ -8,7 +8,7 @@ import msgspec
 
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import plain_events
-from mitmcodex.captures.recording.lines import BadLine, Line
+from mitmcodex.captures.recording.lines import BadItem, BadLine, Line
 from mitmcodex.protocol import errors, events, jsontext
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.items import Item, Items
@@ -45,31 +45,31 @@ def check_asked(item: Item) -> None:
     """No client sends such an item, so its turn could only miss."""
     data, start = item.json(), one_line(item.raw[:200].decode(errors="replace"), 60)
     if not (item.type or item.id):
-        raise BadLine(f'it adds {start}, which is not an object with a "type" or a "role"')
+        raise BadItem(item.raw, f'it adds {start}, which is not an object with a "type" or a "role"')
     if item.type == "message" and not (item.role in _ROLES and "content" in data):
-        raise BadLine(f'it adds {start}, which needs "content", and as its "role" one of {", ".join(_ROLES)}')
+        raise BadItem(item.raw, f'it adds {start}, which needs "content", and as its "role" one of {", ".join(_ROLES)}')
 
 
 def filled_in(item: Item, place: str) -> Item:
     """An output item with what Codex needs to read it. It skips any other in silence."""
     data = item.json()
     if not item.type:
-        raise BadLine('an item of its output has neither "type" nor "role"')
+        raise BadItem(item.raw, 'an item of its output has neither "type" nor "role"')
     if item.type == "message":
         if not isinstance(data.get("content"), str | list):
-            raise BadLine('a message of its output needs the key "content", with its text')
+            raise BadItem(item.raw, 'a message of its output needs the key "content", with its text')
         if data.get("role", "assistant") != "assistant":
-            raise BadLine('a message of its output needs the "role" assistant')
+            raise BadItem(item.raw, 'a message of its output needs the "role" assistant')
         if isinstance(text := data["content"], str):
             data |= {"id": item.id or f"msg_{place}", "content": [text]}
         data = {"type": "message", "role": "assistant"} | data | {"content": list(map(_as_part, data["content"]))}
     elif item.type in _ARGUMENTS:
         key = _ARGUMENTS[item.type][0]
         if not item.name or key not in data:
-            raise BadLine(f'a {item.type} of its output needs the keys "name" and "{key}"')
+            raise BadItem(item.raw, f'a {item.type} of its output needs the keys "name" and "{key}"')
         data |= {key: item.text, "call_id": item.call_id or f"call_{place}"}
     elif meant := difflib.get_close_matches(item.type[:40].lower(), [*_ARGUMENTS, "message"], 1, 0.87):
-        raise BadLine(f'an item of its output has the type "{one_line(item.type, 40)}". Write "{meant[0]}"')
+        raise BadItem(item.raw, f'an item of its output has the type "{one_line(item.type, 40)}". Write "{meant[0]}"')
     return item if data == item.json() else Item.of(data)
 
 

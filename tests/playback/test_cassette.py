@@ -5,6 +5,10 @@ import stat
 
 import pytest
 
+from mitmcodex.mitm.files import flowfile
+from mitmcodex.playback.cassette import Cassette
+from mitmcodex.playback.writing import written
+from mitmcodex.secrets.scrubber import Scrubber
 from mitmcodex.testing import FakeBackend, Proxy, Reply, ScriptedClient
 from tests.support import EXAMPLES, ROOT, SCRIPT
 from tests.support.recordings import by_hand, changed_lines, decoded, invoke
@@ -37,6 +41,23 @@ def test_the_same_run_gives_the_same_bytes_and_a_changed_word_one_line(runs):
     old, again, new = ((runs / f"{name}.jsonl").read_text("utf-8") for name in PROMPTS)
     assert (old == again, old.count('{"turn"')) == (True, 31)
     assert len(changed_lines(old, new)) == 2
+
+
+def test_adding_a_run_whose_items_repeat_costs_a_line_for_each_turn(runs):
+    old = (runs / "old.jsonl").read_bytes()
+    both = b"".join(written(Cassette.of(flowfile.read(runs / "new.mitm")), Scrubber(), old))
+    assert both.startswith(old) and both.count(b"\n") - old.count(b"\n") == 1 + 31
+    assert decoded(both)[-1].request.items == decoded((runs / "new.jsonl").read_bytes())[-1].request.items
+
+
+def test_a_call_that_is_made_again_in_one_history_gets_ids_of_its_own():
+    def call(label):
+        return {"type": "function_call", "name": "ls", "arguments": "{}", "call_id": label}
+
+    old = b"".join(written(Cassette.of(decoded(by_hand({"asks": "Look", "output": [call("a")]}))), Scrubber()))
+    live = by_hand({"adds": [{"role": "user", "content": "Look"}, call("call_t1")], "output": [call("b")]})
+    last = decoded(b"".join(written(Cassette.of(decoded(live)), Scrubber(), old)))[-1]
+    assert [item.call_id for item in (last.request.items[-1], *last.reply.items)] == ["call_t1", "call_t2"]
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".mitm"])

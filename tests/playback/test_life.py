@@ -49,7 +49,7 @@ def test_record_replay_miss_and_record_again(backend, me, tmp_path):
     done = run(shlex.split(printed)[1:], "fourth", me)
     assert (done.returncode, f"added 2 turns to {cassette}" in done.stderr) == (0, True), done.stderr
     changed = changed_lines(recorded, cassette.read_text("utf-8"))
-    assert [line[0] for line in changed] == ["+"] * 6
+    assert [line[0] for line in changed] == ["+"] * 5  # the answer is the same
     assert invoke("replay", cassette).exit_code == 0
 
 

@@ -22,7 +22,7 @@ from mitmcodex.mitm.options import PlaybackSettings
 from mitmcodex.mitm.ui.log import say
 from mitmcodex.playback.cassette import Cassette
 from mitmcodex.playback.matching import Matcher
-from mitmcodex.playback.modes import Deck, Take
+from mitmcodex.playback.modes import Deck, Draft
 from mitmcodex.playback.recorded import recorded_turns
 from mitmcodex.playback.upstream import Playback
 from mitmcodex.protocol.text import printable
@@ -54,7 +54,7 @@ class PlaybackAddon:
             except CaptureError as error:
                 raise OptionsError(printable(f"codex_replay: {error}")) from None
             if deck and self.deck and wanted and self._loaded and wanted[:2] == self._loaded[:2]:
-                deck.take = self.deck.take
+                deck.draft = self.deck.draft
             else:
                 self._save()
             self.deck, self._loaded = deck, wanted
@@ -66,7 +66,7 @@ class PlaybackAddon:
         self._is_running = True
 
     def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
-        if self.deck and not self.deck.take:  # other hosts, for a client that uses us as its forward proxy
+        if self.deck and not self.deck.draft:  # other hosts, for a client that uses us as its forward proxy
             data.server.error = "With codex_replay nothing is dialled."
 
     def done(self) -> None:
@@ -81,38 +81,38 @@ class PlaybackAddon:
 
     def _open(self, settings: PlaybackSettings) -> Deck:
         path, matcher = settings.capture, settings.matcher
-        take = None if settings.mode == "none" else self._take(settings)
-        if take:
+        draft = None if settings.mode == "none" else self._draft(settings)
+        if draft:
             if not (settings.mode == "new" and path.exists() and path.read_bytes().strip()):
-                return Deck(None, take)
+                return Deck(None, draft)
         elif path.suffix == lines.SUFFIX and not path.exists():
             raise CaptureError(f"there is no file {path}. To record it: {_command(path, 'once')}")
         playback = Playback(matcher, list(recorded_turns(flowfile.read(located(path)), matcher)), on_miss=self._missed)
-        if not (playback.turns or take):
+        if not (playback.turns or draft):
             raise CaptureError(f"{path} holds no turn that a backend answered. Record one with -w or --record.")
         if path.suffix == lines.SUFFIX:
             playback.advice = f"To record it (all in place of new starts afresh):\n{_command(path, 'new')}"
         if matcher.strict and not any(turn.opening and turn.opening.fields.keys() - _KEPT for turn in playback.turns):
             playback.advice = f"It was saved without what a strict match compares (`scrub --full`). {playback.advice}"
-        return Deck(playback, take)
+        return Deck(playback, draft)
 
-    def _take(self, settings: PlaybackSettings) -> Take:
+    def _draft(self, settings: PlaybackSettings) -> Draft:
         """mitmweb applies every keystroke, so a name that comes later may be a step on the way to another."""
         path = settings.capture
-        take = Take(path, settings.mode == "new" or path in self._written, Cassette(settings.matcher.strict))
-        take.check()
+        draft = Draft(path, settings.mode == "new" or path in self._written, Cassette(settings.matcher.strict))
+        draft.check()
         if not self._is_running:
             self._given_at_start = path, settings.mode
-        elif not take.adds and path.exists() and (path, settings.mode) != self._given_at_start:
+        elif not draft.adds and path.exists() and (path, settings.mode) != self._given_at_start:
             raise CaptureError(f"{path} exists, and only a proxy that is starting replaces a cassette. Use new.")
-        return take
+        return draft
 
     def _save(self) -> None:
-        if self.deck and (take := self.deck.take):
+        if self.deck and (draft := self.deck.draft):
             try:
-                say(printable(history.CASSETTE + take.save()))
-                if take.is_saved:
-                    self._written.add(take.path)
+                say(printable(history.CASSETTE + draft.save()))
+                if draft.is_saved:
+                    self._written.add(draft.path)
             except CaptureError as error:
                 self._has_lost_turns = True
                 say(printable(f"{history.CASSETTE}{error}"), logging.WARNING)

@@ -17,7 +17,7 @@ from mitmcodex.captures.transcripts import Transcripts
 from mitmcodex.conversation.reply import Usage, item_in
 from mitmcodex.display.diff import shared_start
 from mitmcodex.playback.matching import IDS_OF_REQUEST, TODAY, base_prompt, contexts
-from mitmcodex.playback.stable import Renumbering, folders_in, is_prompt, is_varying_header, reduced
+from mitmcodex.playback.stable import Renumbering, folders_in, is_prompt, is_varying_header, reduced, spare_items
 from mitmcodex.playback.subagents import agent_name, without_spawning
 from mitmcodex.protocol import events, jsontext, routes
 from mitmcodex.protocol.events import Event
@@ -111,13 +111,16 @@ class Cassette:
             _keep_tokens(thread.steps)
         thread.steps.append(step)
 
-    def renumbered(self, first: int = 1, taken: frozenset[str] = frozenset()) -> Iterator[tuple[str, Step]]:
-        """Each turn with its name, in the cassette's order."""
+    def renumbered(
+        self, first: int = 1, taken: frozenset[str] = frozenset(), earlier: Iterable[Item] = ()
+    ) -> Iterator[tuple[str, Step]]:
+        """Each turn with its name, in the cassette's order. The arguments describe a file that is being added to."""
         steps = self._steps()
         items = [item for step in steps for item in step.adds]
         days = {day for item in items if b"<cwd>" in item.raw for text in contexts(item) for day in TODAY.findall(text)}
         prompts = [TODAY.sub("", item.text) for item in items if is_prompt(item)]
-        stable = Renumbering(self.full, frozenset(day for day in days if any(day in text for text in prompts)), taken)
+        named_days = frozenset(day for day in days if any(day in text for text in prompts))
+        stable = Renumbering(self.full, named_days, taken, spare_items(earlier, items))
         telling = _telling_fields(steps)
         for number, step in enumerate(steps, first):
             name = f"t{number}"

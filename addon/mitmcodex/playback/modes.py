@@ -26,7 +26,7 @@ from mitmcodex.secrets.scrubber import Scrubber
 
 
 @attrs.define(eq=False, repr=False)
-class Take:
+class Draft:
     """The turns that this proxy adds to a cassette. The file changes once, when the proxy ends."""
 
     path: Path
@@ -89,17 +89,17 @@ class Take:
 
 @attrs.define(eq=False, repr=False)
 class Deck:
-    """With only a playback nothing is dialled, and with only a take everything is."""
+    """With only a playback nothing is dialled, and with only a draft everything is."""
 
     playback: Playback | None
-    take: Take | None
+    draft: Draft | None
     _replayed: weakref.WeakSet[Turn] = attrs.field(factory=weakref.WeakSet)
 
     def detour(self, turn: Turn) -> Detour | None:
         """None if the turn goes to the backend."""
         if self.playback is None or turn.prewarm:
             return None
-        if self.take is None or (turn.sent.route.carries_text and self.playback.holds(turn.sent)):
+        if self.draft is None or (turn.sent.route.carries_text and self.playback.holds(turn.sent)):
             self._replayed.add(turn)
             return Detour(self.playback, _AsRecorded())
         turn.rewrite(without_replayed_reasoning(turn.sent))
@@ -107,8 +107,8 @@ class Deck:
 
     def add(self, turn: Turn, captured: CapturedTurn) -> None:
         """A turn that a plugin denied never got as far as the lookup, and would be added on every run."""
-        if self.take and turn not in self._replayed and (turn.attempts or not self.playback):
-            self.take.add(turn, captured)
+        if self.draft and turn not in self._replayed and (turn.attempts or not self.playback):
+            self.draft.add(turn, captured)
 
 
 class _AsRecorded:

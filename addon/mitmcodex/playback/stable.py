@@ -6,6 +6,8 @@ on the order of the whole cassette.
 
 import html
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
@@ -23,7 +25,8 @@ is_varying_header = re.compile("[-_]id$|state|metadata|trace|baggage|length|retr
 
 _FIRST_KEYS = {key: place for place, key in enumerate(("type", "role", "name"))}
 _LABELS = {Source.TYPED: "user.text", Source.BUILT_IN: "model.base_instructions"}
-_VERBATIM = ("type", "id", "call_id", "encrypted_content", "encrypted_function_args", "image_url")
+_IDS = ("id", "call_id")
+_VERBATIM = ("type", *_IDS, "encrypted_content", "encrypted_function_args", "image_url")
 
 
 def reduced(item: Item, *, is_first: bool = False, full: bool = False) -> Item | None:
@@ -94,6 +97,8 @@ class Renumbering:
     """Those that a prompt mentions. Matching must know if one was the day of the run."""
     taken: frozenset[str] = frozenset()
     """The ids in the cassette that is being added to. They stay as they are."""
+    spare: dict[bytes, list[Item]] = attrs.field(factory=dict)
+    """From `spare_items`. An item that the model gives again takes the ids of one, and so needs no line of its own."""
     _ids: dict[str, str] = attrs.field(factory=dict)
     _given: set[str] = attrs.field(factory=set)
     _handles: dict[str, str] = attrs.field(factory=dict)
@@ -102,9 +107,6 @@ class Renumbering:
     def item(self, item: Item, turn: str, folders: tuple[str, ...]) -> Item:
         if not (data := item.json()):
             return item
-        for key in data.keys() & {"id", "call_id"}:
-            if isinstance(given := data[key], str):  # ciphertext is bound to its item's id
-                data[key] = self._ids.setdefault(given, given) if item.is_sealed else self._id(given, key, turn)
         marks = {
             spelt: f"{FOLDER}{number if number > 1 else ''}"
             for number, folder in enumerate(() if self.full else folders, 1)
@@ -123,7 +125,15 @@ class Renumbering:
             text = TIMINGS.sub(_no_timing, HANDLE.sub(self._returned, text))
             return text if self.full else DATES.sub(_no_date, text)
 
-        return Item.of(jsontext.map_strings(data, stable))
+        data = jsontext.map_strings(data, stable)
+        given = {key: data[key] for key in _IDS if isinstance(data.get(key), str)}
+        if item.is_sealed:  # ciphertext is bound to its item's id
+            return Item.of(data | {key: self._ids.setdefault(each, each) for key, each in given.items()})
+        is_new = self.spare and not any(each in self._ids or each in self.taken for each in given.values())
+        if is_new and (twins := self.spare.get(_without_ids(data))):
+            twin = twins.pop(0).json()
+            self._ids |= {each: twin[key] for key, each in given.items()}
+        return Item.of(data | {key: self._id(each, key, turn) for key, each in given.items()})
 
     def _id(self, given: str, key: str, turn: str) -> str:
         if given not in self._ids and given not in self.taken:
@@ -144,6 +154,21 @@ class Renumbering:
             count = self._handle_count
             self._handles[handle] = str(1000 + count) if match["number"] else f"00000000-0000-0000-0000-{count:012}"
         return (match["lead"] or "") + self._handles[handle]
+
+
+def spare_items(earlier: Iterable[Item], in_use: Iterable[Item]) -> dict[bytes, list[Item]]:
+    """The model's items in the cassette that is being added to, by content, if the new turns lack their ids."""
+    used, spare = {each for item in in_use for each in (item.id, item.call_id)}, defaultdict(list)
+    for item in earlier:
+        ids = {item.id, item.call_id} - {""}
+        if item.is_from_model and ids and all(map(_is_renumbered, ids)) and used.isdisjoint(ids):
+            spare[_without_ids(item.json())].append(item)
+            used |= ids
+    return spare
+
+
+def _without_ids(data: dict[str, Any]) -> bytes:
+    return jsontext.dumps(data | {key: "" for key in _IDS if isinstance(data.get(key), str)})
 
 
 def unused(stem: str, joint: str, taken: set[str]) -> str:

@@ -30,7 +30,7 @@ def written(cassette: Cassette, scrubber: Scrubber, before: bytes = b"") -> Iter
     ending = b"\r\n" if b"\r\n" in before else b"\n"
     yield before + ending * (not before.endswith(b"\n")) if before else lines.HEADER
     ids = frozenset(found.decode() for found in re.findall(rb'"([a-z]+_t\d+(?:_\d+)?)"', before))
-    for name, step in cassette.renumbered(_highest(rb'["_]t(\d{1,9})["_]', before) + 1, ids):
+    for name, step in cassette.renumbered(_highest(rb'["_]t(\d{1,9})["_]', before) + 1, ids, writer.old_items):
         yield from (line + ending for line in writer.lines_of(name, step))
 
 
@@ -60,6 +60,10 @@ class _Writer:
         self._taken.add(name := str(line.item or line.value or line.turn))
         if line.json and b'"$"' not in bytes(line.json):
             self._old[bytes(line.json)] = name
+
+    @property
+    def old_items(self) -> list[Item]:
+        return list(map(Item, self._old))
 
     def lines_of(self, name: str, step: Step) -> list[bytes]:
         self._lines, self._number, meta = [], name.removeprefix("t"), step.meta

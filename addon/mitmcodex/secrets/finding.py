@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from mitmcodex.secrets.patterns import KNOWN, Scanner
+from mitmcodex.secrets.patterns import TOKENS
 
 _SECRET_NAME = r"(?:token|api[_-]?key|secret(?:[_-]?key)?|private[_-]?key|passw(?:or)?d)"
 _IS_GIVEN = r"""(?:(?:\\*["'])?\s*[:=]\s*\\*["']|=)"""
@@ -27,11 +27,10 @@ _SECRETS = [
 _ACCOUNT_ID = re.compile(
     rf"(?:(?:account|user|installation|organization|workspace)[_-]id|safety_identifier){_IS_GIVEN}{_OPAQUE}", re.ASCII
 )
-_TOKENS = Scanner(KNOWN)
 
 
 def private_values(text: str) -> Iterator[tuple[str, Literal["secrets", "account ids"]]]:
-    yield from ((text[start:end], "secrets") for start, end, _ in _TOKENS.spans(text))
+    yield from ((text[start:end], "secrets") for start, end, _ in TOKENS.spans(text))
     for pattern in _SECRETS:
         yield from ((match[match.lastindex or 0], "secrets") for match in pattern.finditer(text))
     yield from ((value, "account ids") for value in _ACCOUNT_ID.findall(text))

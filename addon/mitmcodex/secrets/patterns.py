@@ -88,6 +88,9 @@ class Scanner:
                 yield start, end, "pool-token"
 
 
+TOKENS = Scanner(KNOWN)
+
+
 def masked(text: str) -> str:
     """For reports, which end up in CI logs."""
-    return Scanner(KNOWN).redact(text, [])
+    return TOKENS.redact(text, [])

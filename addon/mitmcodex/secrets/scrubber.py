@@ -21,7 +21,7 @@ from mitmcodex.protocol import events, headers, jsontext
 from mitmcodex.protocol.events import Event
 from mitmcodex.secrets.fakes import FAKE_MARK, fake_jwt, is_jwt, lookalike, marked
 from mitmcodex.secrets.finding import private_values
-from mitmcodex.secrets.patterns import KNOWN, Scanner, masked
+from mitmcodex.secrets.patterns import TOKENS, masked
 
 type Kind = Literal["secrets", "emails", "account ids", "home folders", "other texts"]
 
@@ -45,7 +45,6 @@ _HOME = re.compile(
     rf"(?:(?<![\w.])|(?<=\\[nrt])|(?<=/mnt/[a-z])|(?<=/var)|(?<=/[a-z]))\\*/(?:home|Users)\\*/({_NAME})"
     rf"|:\\+[Uu]sers\\+({_NAME}(?: {_NAME}){{1,2}}(?=\\)|{_NAME})"
 )
-_TOKENS = Scanner(KNOWN)
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _COOKIE = re.compile(r"(?<==)[^;,\s]+")
 _NUMBERED = re.compile(rf"{FAKE_MARK}(\d{{1,9}})(?:@example\.com)?")
@@ -176,7 +175,7 @@ class Scrubber:
             for length in self._lengths.get(text[start : start + _SHORTEST], ()):
                 if kind := self._known.get(value := text[start : start + length]):
                     yield start, start + len(value), kind
-        yield from ((start, end, "secrets") for start, end, _ in _TOKENS.spans(text))
+        yield from ((start, end, "secrets") for start, end, _ in TOKENS.spans(text))
         if "@" in text:
             yield from ((*match.span(1), "emails") for match in _EMAIL.finditer(text))
         if "home" in text or "sers" in text:

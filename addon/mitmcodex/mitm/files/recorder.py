@@ -92,7 +92,7 @@ class Recorder:
         """`flow` is the turn's, with its response as it will stay."""
         targets = [target for target in (self._recording, self._history) if target]
         deck = self._playback.deck
-        if not (targets or (deck and deck.take)) or may_bring_a_credential(turn.request.route):
+        if not (targets or (deck and deck.draft)) or may_bring_a_credential(turn.request.route):
             return
         captured = _captured(turn, flow, known)
         if deck:

@@ -10,6 +10,7 @@ from benchmark.history import MB, MIX, history
 from benchmark.setting import Setting, interleaved, show, spread
 
 _DIRECT_POST = "direct, whole body POSTed"
+_DIRECT_ZSTD = "direct, zstd POSTed"
 
 
 async def small(setting: Setting) -> None:
@@ -68,6 +69,7 @@ async def delta(setting: Setting) -> None:
     items = history(MB)
     async with contextlib.AsyncExitStack() as stack:
         talks = {_DIRECT_POST: await stack.enter_async_context(converse(setting.backend, post=True))}
+        talks[_DIRECT_ZSTD] = await stack.enter_async_context(converse(setting.backend, post=True, compress=True))
         talks |= {target.name: await stack.enter_async_context(converse(target)) for target in setting.targets}
         seconds: dict[str, list[float]] = {name: [] for name in talks}
         for name in interleaved(list(talks), rounds := setting.count(50)):

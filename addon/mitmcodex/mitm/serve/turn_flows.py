@@ -5,6 +5,7 @@ ends. After the `request` hook, whatever differs from what was shown is an edit:
 ready-made response, or another URL.
 """
 
+import asyncio
 import time
 from collections.abc import Callable
 
@@ -149,7 +150,7 @@ class TurnFlow:
             if flow.response:
                 flow.response.raw_content, flow.response.timestamp_end = body, time.time()
             self._record_ending()
-            self.register.on_end(turn)
+            asyncio.get_running_loop().call_soon(self.register.on_end, turn)  # the client need not wait for it
             if turn.outcome == "cancelled":
                 flow.error = flow.error or flows.Error("Client disconnected.")
             if flow.error:

@@ -1,6 +1,6 @@
 """Number each thread's turns, so that they carry on in the next proxy: every `mitmcodex run` starts a new one."""
 
-import contextlib
+import asyncio
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -19,10 +19,8 @@ PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS threads (id TEXT PRIMARY KEY, turns INTEGER NOT NULL, used_at REAL NOT NULL) STRICT;
 DELETE FROM threads WHERE id IN (SELECT id FROM threads ORDER BY used_at DESC LIMIT -1 OFFSET {_REMEMBERED});
 """
-_COUNT = """
-INSERT INTO threads VALUES (:id, :first, :now)
-ON CONFLICT DO UPDATE SET turns = max(turns + 1, :least), used_at = :now RETURNING turns
-"""
+_READ = "SELECT turns FROM threads WHERE id = ?"
+_SAVE = "INSERT INTO threads VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET turns = max(turns, ?2), used_at = ?3"
 
 
 @attrs.define(eq=False)
@@ -35,14 +33,17 @@ class TurnNumbers:
 
     def next(self, thread: str, history: Sequence[Item] = (), *, is_stored: bool = False) -> int:
         """A thread that nothing is known of carries on from the answers in its `history`."""
-        least = self._counts.get(thread, 0) + 1
-        number = least if least > 1 else _answers_in(history) + 1
-        if is_stored:
-            with contextlib.suppress(OSError, sqlite3.Error):  # a label is not worth a turn
-                given = {"id": digest(thread), "first": number, "least": least, "now": time.time()}
-                [(number,)] = self._opened().execute(_COUNT, given).fetchall()
-        self._counts[thread] = number
+        stored = [turns for (turns,) in self._execute(_READ, digest(thread))] if is_stored else []
+        number = self._counts[thread] = (max([self._counts.get(thread, 0), *stored]) or _answers_in(history)) + 1
+        if is_stored:  # while the turn waits for its backend
+            asyncio.get_running_loop().call_soon(self._execute, _SAVE, digest(thread), number, time.time())
         return number
+
+    def _execute(self, statement: str, *values: object) -> list[tuple[int]]:
+        try:
+            return self._opened().execute(statement, values).fetchall()
+        except (OSError, sqlite3.Error):  # a label is not worth a turn
+            return []
 
     def _opened(self) -> sqlite3.Connection:
         if self._database is None:

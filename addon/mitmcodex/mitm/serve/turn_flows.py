@@ -219,7 +219,8 @@ class TurnFlow:
     def _record_ending(self) -> None:
         self._gather()
         if self._padding:
-            self.flow.request.content = (self.flow.request.content or b"").removesuffix(self._padding)
+            body, sent = (self.flow.request.content or b"").removesuffix(self._padding), self.turn.sent.body
+            self.flow.request.content = sent if body == sent else body  # keeping the later copy fragments the heap
             self._padding = b""
         self._note_account()
         known = self.record()

@@ -52,7 +52,7 @@ def main(
 ) -> None:
     """Run workloads on loopback, by name or by group.
 
-    The groups are `compare` (the first four, and the default), `scale`, `features`, `recordings` and `reports`.
+    The groups are `compare` and `uplink`, which are the default, and `scale`, `features`, `recordings` and `reports`.
     A profile covers the last mitmcodex to end, so give it one workload.
     """
     if sys.platform != "linux":

@@ -56,6 +56,12 @@ class Policy(Plugin):
 
 
 @pytest.fixture
+def real_codex(newest_codex):
+    """These long runs are about plugins, so one Codex will do."""
+    return newest_codex
+
+
+@pytest.fixture
 def start_with(start_proxy, tmp_path):
     (tmp_path / "spy.py").write_text(SPY, encoding="utf-8")
     (tmp_path / "policy.py").write_text(POLICY, encoding="utf-8")

@@ -36,7 +36,7 @@ TROUBLES = {"fault": (503, "server_is_overloaded"), "mystery": (403, "never_seen
 names, models = st.sampled_from(NAMES), st.sampled_from(MODELS)
 members = st.fixed_dictionaries(
     {
-        "kind": st.sampled_from(["plan", "plan", "credits", "key"]),
+        "kind": st.sampled_from(["plan", "plan", "credits", "seat", "key"]),
         "priority": st.integers(0, 1),
         "allow_paid": st.sampled_from([True, True, False]),
         "is_bound": st.sampled_from([False] * 7 + [True]),
@@ -166,6 +166,8 @@ def test_money_is_spent_last_with_leave_and_never_in_silence(pool_members, only,
             for name, member in pool_members.items():
                 kind, folders = member["kind"], ("/srv/work",) * member["is_bound"]
                 fake = FakeAccount(name, kind == "key", has_credits=kind == "credits", resets_at=1_800_017_000)
+                if kind == "seat":
+                    fake = FakeAccount(name, plan="business", usage_based=True, has_credits=True)
                 world.accounts[name], login = fake, Login(fake.auth_json())
                 store.add(Account(name, login, True, member["priority"], 100, member["allow_paid"], folders=folders))
         asyncio.run(live(world, store.path, pool_members, only, history))

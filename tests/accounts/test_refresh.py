@@ -120,12 +120,13 @@ def test_a_session_or_account_that_has_ended_is_dead(enrol, client, backend):
         assert client.ask("hi").error["message"].count("needs a new login") == len(backend.requests) == 5
 
 
-def test_an_unknown_refusal_to_refresh_pays_nothing_and_a_known_one_is_read_however_wrapped(enrol, client, backend):
+@pytest.mark.parametrize("known", [{"detail": {"code": "account_deleted"}}, {"error_code": "account_deleted"}])
+def test_an_unknown_refusal_to_refresh_pays_nothing_and_a_known_one_is_read(enrol, client, backend, known):
     enrol("a", token_lifetime=-1)
     enrol("key", api_key=True, allow_paid=True)
     backend.routes["/oauth/token"] = lambda request: Reply.error(400, code="never_seen_before")
     assert ("answered 400" in client.ask("hi").error["message"], backend.turns) == (True, [])
-    backend.routes["/oauth/token"] = lambda request: Reply(status=400, body={"detail": {"code": "account_deleted"}})
+    backend.routes["/oauth/token"] = lambda request: Reply(status=400, body=known)
     assert (client.ask("hi").error, tries(backend)) == (None, [("key", 200)])
     assert "a needs a new login (account_deleted)" in command("list")
 

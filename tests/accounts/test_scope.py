@@ -12,7 +12,7 @@ from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.scope import Scope
 from mitmcodex.accounts.store import Store, default_path
-from mitmcodex.testing import FakeAccount, ProxyError, ScriptedClient
+from mitmcodex.testing import FakeAccount, HandshakeRefused, ProxyError, ScriptedClient
 from tests.accounts.support import call, command, kill, tries
 from tests.support import mitmcodex, program
 
@@ -72,6 +72,8 @@ def test_a_named_account_that_cannot_serve_falls_back_to_nothing(start_proxy, co
         with httpx.Client(proxy=proxy.url, headers=me.headers) as elsewhere:
             sent = elsewhere.post("http://127.0.0.1:9/backend-api/codex/responses", json={"model": "m", "input": []})
         assert "own login is not used" in sent.text
+        with pytest.raises(HandshakeRefused, match="own login is not used"):
+            ScriptedClient(f"{proxy.base_url}/realtime", me.headers).connect()
         command("remove", "a", status=int("not in" in says))
     assert backend.requests == []
 
@@ -110,6 +112,8 @@ def test_what_belongs_to_a_conversation_follows_its_folder(enrol, proxy, start_p
     assert served([working_in(link)], thread="W") == "work"
     assert served([], headers={"x-codex-turn-metadata": json.dumps({"workspaces": {str(work): {}}})}) == "work"
     assert "own login is not used" in call(proxy, me, "codex/realtime/calls", {}).text
+    with pytest.raises(HandshakeRefused, match="own login is not used"):
+        ScriptedClient(f"{proxy.base_url}/realtime", me.headers, thread="W").connect()
     assert "no account may serve" in served([working_in(work), working_in(client_folder)])
     kill(proxy)
     again = start_proxy()

@@ -31,6 +31,10 @@ class Account:
         return bool(self.login.api_key)
 
     @property
+    def always_pays(self) -> bool:
+        return self.state.runs_on_credits or self.is_api_key
+
+    @property
     def has_credits(self) -> bool:
         return CREDITS in self.state.limits and not self.state.limits[CREDITS].reached
 

@@ -31,7 +31,7 @@ def availability_of(account: Account, now: float, model: str = "") -> Availabili
         return Availability.DISABLED
     if account.dead:
         return Availability.DEAD
-    if account.is_api_key and not account.allow_paid:
+    if account.always_pays and not account.allow_paid:
         return Availability.NOT_ALLOWED
     if cooldown := account.cooldown(now, model):
         if cooldown.is_limit:
@@ -42,7 +42,7 @@ def availability_of(account: Account, now: float, model: str = "") -> Availabili
         return Availability.PAYING
     full = [key for key, limit in account.state.governing(model).items() if limit.used(now) >= account.ceiling]
     if not full:
-        return Availability.READY
+        return Availability.PAYING if account.always_pays else Availability.READY
     if account.ceiling < 100:
         return Availability.AT_CEILING
     can_pay = account.allow_paid and account.has_credits and SPEND not in full
@@ -77,7 +77,7 @@ def next_up(accounts: list[Account], now: float, model: str = "", pinned: str | 
 
 def costs_money(account: Account, now: float, model: str) -> bool:
     """If it serves."""
-    return account.is_api_key or availability_of(account.without_cooldowns(), now, model) is Availability.PAYING
+    return account.always_pays or availability_of(account.without_cooldowns(), now, model) is Availability.PAYING
 
 
 def back_at(account: Account, now: float, model: str = "") -> int | None:

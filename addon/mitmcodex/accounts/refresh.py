@@ -150,6 +150,7 @@ class Refresher:
             return reply
         status = response.status_code
         code = as_text(errors.from_response(status, {}, response.content).error.get("code")) if status >= 400 else ""
+        code = code or as_text(reply.get("error_code"))
         if (status in (400, 403) and _PERMANENT.fullmatch(code.lower()[:100])) or (status == 401 and code):
             raise DeadLogin(code.lower() if re.fullmatch(r"[A-Za-z_]{1,60}", code) else "refused")
         kind = TokenServerBusy if status >= 500 or status == 429 else RefreshRefused

@@ -178,10 +178,12 @@ def from_event(event: Event, before: Sequence[Event] = ()) -> Failure:
         error = _normalize(document.get("error") or flat)
     given = (int(number(document.get(key)) or 0) for key in ("status", "status_code"))
     code = error.get("code") or ""
-    status = next((status for status in given if 400 <= status < 600), None) or _status_of(code, error["type"])
+    known = _STATUS_OF_CODE.get(code) or _STATUS_OF_CODE.get(error["type"])
+    status = next((status for status in given if 400 <= status < 600), known)
+    guess = 400 if code and not _SERVER_TROUBLE.search(f"{code} {error['type']}") else 502
     headers = {name.lower(): str(value) for name, value in jsontext.as_object(document.get("headers")).items()}
     stream = [*before, event] if event.type == events.FAILED else ()
-    refusal = Failure(status or (400 if code else 502), error, explaining(headers), stream)
+    refusal = Failure(status or guess, error, explaining(headers), stream)
     refusal.has_status = status is not None
     # Codex knows which codes to retry, but ignores an `error` with no status.
     if code and not (refusal.has_status or stream):
@@ -196,11 +198,6 @@ def explaining(headers: Mapping[str, str]) -> dict[str, str]:
         for name, value in headers.items()
         if name in _EXPLAINING or is_quota_header(name) or (name.startswith("x-codex-") and name != TURN_STATE)
     }
-
-
-def _status_of(code: str, kind: str) -> int | None:
-    known = _STATUS_OF_CODE.get(code) or _STATUS_OF_CODE.get(kind)
-    return known or (502 if _SERVER_TROUBLE.search(f"{code} {kind}") else None)
 
 
 def _as_error(given: object) -> dict[str, Any]:

@@ -52,7 +52,7 @@ class Quota:
     credits: Credits | None = None
     plan: str | None = None
     limit: str = GENERAL
-    """Some models have an extra limit of their own."""
+    """Some models have an extra limit of their own. Empty if only its label is known."""
     label: str = ""
     reached: bool | None = None
     """Only the usage route says so."""
@@ -80,13 +80,18 @@ class Quota:
     @classmethod
     def from_event(cls, event: Event) -> "Quota":
         data = event.json()
-        given = (as_object(as_object(data.get("rate_limits")).get(slot)) for slot in _SLOTS)
-        primary, secondary = (_window(*map(w.get, ("used_percent", "window_minutes", "reset_at"))) for w in given)
+        primary, secondary = _event_windows(data.get("rate_limits"))
         plan, limit = (
             as_text(data.get("plan_type")),
             _limit_id(data.get("metered_limit_name") or data.get("limit_name")),
         )
         return cls(primary, secondary, _credits(as_object(data.get("credits"))), plan or None, limit or GENERAL)
+
+    @classmethod
+    def all_in_event(cls, event: Event) -> list["Quota"]:
+        """A socket may give the models' own limits beside the general one, by their labels."""
+        extras = as_object(event.json().get("additional_rate_limits")).items()
+        return [cls.from_event(event), *(cls(*_event_windows(given), limit="", label=name) for name, given in extras)]
 
     @cached_property
     def event(self) -> Event:
@@ -110,7 +115,10 @@ class UsageReport:
     """The usage route's reply, any part of which may be null."""
 
     quotas: tuple[Quota, ...]
+    """The general one comes first."""
     reset_credits: int | None
+    runs_on_credits: bool = False
+    """A usage-based seat has credits and no general limit, so every turn costs money."""
 
     @classmethod
     def read(cls, usage: Mapping[str, Any], now: float) -> "UsageReport | None":
@@ -131,8 +139,9 @@ class UsageReport:
             limits = {"limit_reached": spend.get("reached"), "primary_window": spend.get("individual_limit")}
             quotas.append(_usage_quota(Quota(), SPEND, "", limits, now))
         resets = number(as_object(usage.get("rate_limit_reset_credits")).get("available_count"))
-        tells = any(quota.windows or quota.reached is not None for quota in quotas)
-        return cls(tuple(quotas), None if resets is None else int(resets)) if tells else None
+        is_seat = bool("rate_limit" in usage and not general and credits and not credits.unlimited and base.has_credits)
+        tells = is_seat or any(quota.windows or quota.reached is not None for quota in quotas)
+        return cls(tuple(quotas), None if resets is None else int(resets), is_seat) if tells else None
 
 
 def is_quota_header(name: str) -> bool:
@@ -196,6 +205,12 @@ def _window(used: object, minutes: object, reset_at: object) -> Window | None:
     if percent is None or length == 0:  # a window that the plan does not use has no length
         return None
     return Window(percent, int(length) if length else None, int(reset) if reset else None)
+
+
+def _event_windows(limits: object) -> tuple[Window | None, Window | None]:
+    given = (as_object(as_object(limits).get(slot)) for slot in _SLOTS)
+    primary, secondary = (_window(*map(w.get, ("used_percent", "window_minutes", "reset_at"))) for w in given)
+    return primary, secondary
 
 
 def _usage_window(window: Mapping[str, Any], now: float) -> Window | None:

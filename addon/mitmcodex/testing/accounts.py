@@ -47,6 +47,8 @@ class FakeAccount:
     routing: str = "NO_CONSTRAINT"
     client_id: str | None = None
     """The OAuth client of its tokens, if that is not Codex's usual one."""
+    usage_based: bool = False
+    """A seat with no windows, which only `has_credits` keeps working."""
     refreshes: int = attrs.field(default=0, init=False)
     access_token: str = attrs.field(init=False, repr=False)
     refresh_token: str = attrs.field(init=False, repr=False)
@@ -82,7 +84,7 @@ class FakeAccount:
         return (self.spend_percent or 0) >= 100 or (self.is_full_for(model) and not self.has_credits)
 
     def is_full_for(self, model: str) -> bool:
-        return self.model_limits.get(model, max(self._shown_percent, self.weekly_percent)) >= 100
+        return self.usage_based or self.model_limits.get(model, max(self._shown_percent, self.weekly_percent)) >= 100
 
     @property
     def headers(self) -> dict[str, str]:
@@ -142,7 +144,9 @@ class FakeAccount:
             "rate_limit_reset_credits": {"available_count": self.reset_credits},
         }
 
-    def _rate_limit(self, model: str) -> dict[str, Any]:
+    def _rate_limit(self, model: str) -> dict[str, Any] | None:
+        if self.usage_based:
+            return None
         is_full = self.is_full_for(model)  # credits do not change these two flags
         limit: dict[str, Any] = {"allowed": not is_full, "limit_reached": is_full, "secondary_window": None}
         for slot, (percent, minutes, reset_at) in self._windows(model).items():
@@ -155,6 +159,8 @@ class FakeAccount:
         return limit
 
     def _windows(self, model: str) -> dict[str, tuple[float, int, int]]:
+        if self.usage_based:
+            return {}
         if model in self.model_limits:
             return {"primary": (self.model_limits[model], 300, self.resets_at)}
         weekly = (self.weekly_percent, 10080, self.resets_at + 3 * _DAY)

@@ -73,6 +73,44 @@ def test_a_spend_limit_has_a_ceiling_and_refresh_shows_everything(enrol, proxy, 
     assert "Could not check a: the usage route answered 503" in done.stderr
 
 
+def test_a_seat_that_runs_on_credits_needs_leave_and_goes_after_included_quota(enrol, proxy, client, backend):
+    seat = enrol("seat", priority=1, plan="business", usage_based=True, has_credits=True, spend_percent=20)
+    enrol("plus", turns_left=2)
+    client.ask("hi")
+    assert listed()["seat"]["detail"] == "costs money: run `mitmcodex accounts set seat --allow-paid`"
+    client.ask("the last of the quota")
+    assert "seat costs money" in client.ask("hi").error["message"]
+    command("set", "seat", "--allow-paid")
+    assert client.ask("hi").error is None
+    proxy.wait_for("Paid use starts on seat")
+    command("set", "seat", "--no-allow-paid")
+    seat.usage_based = False
+    assert (client.ask("a plan with quota lifts it").error, listed()["seat"]["state"]) == (None, "ready")
+    assert [name for name, status in tries(backend) if status == 200] == ["plus", "plus", "seat", "seat"]
+
+
+def test_a_models_limit_is_known_by_its_display_name(enrol, proxy, connect, backend):
+    a = enrol("a", used_percent=100)
+    enrol("key", api_key=True, allow_paid=True)
+    preview = a.usage()["additional_rate_limits"][0] | {"limit_name": "GPT-5.3-Codex-Spark-Preview"}
+    backend.routes[USAGE] = lambda request: Reply(body=a.usage() | {"additional_rate_limits": [preview]})
+    for model in (SPARK, "gpt-5.3-codex"):
+        connect(proxy, model=model).ask("hi")
+    assert tries(backend) == [("a", 200), ("key", 200)]
+
+
+def test_an_event_may_list_a_models_limit_beside_the_general_one(enrol, proxy, connect, backend):
+    enrol("a", priority=1, has_credits=True)
+    enrol("b")
+    general, own = ({"primary": {"used_percent": used, "window_minutes": 300}} for used in (11, 100))
+    limits = {"type": "codex.rate_limits", "rate_limits": general, "additional_rate_limits": {SPARK.upper(): own}}
+    backend.script(Reply(events=[limits, {"type": "response.completed", "response": {"id": "resp_1"}}]))
+    for _ in range(2):
+        connect(proxy, model=SPARK).ask("hi")
+    assert tries(backend) == [("a", 200), ("b", 200)]
+    assert [limit["windows"][0]["used_percent"] for limit in listed()["a"]["limits"]] == [11, 100]
+
+
 def test_a_check_lifts_a_missing_model_and_a_refused_plan(enrol, proxy, client, backend, me):
     enrol("a")
     for refusal in (Reply.error(404, code="model_not_found"), Reply.error(429, type="usage_not_included")):

@@ -13,6 +13,7 @@ from tests.support import eventually
 
 FUNDS = (
     "insufficient_quota",
+    "quota_exceeded",
     "credit_balance_exhausted",
     "api_key_spend_limit_exceeded",
     "project_spend_limit_exceeded",
@@ -37,7 +38,13 @@ def wrappings(status, error):
     [
         *((status, code, Kind.LIMIT) for code in FUNDS for status in (400, 429)),
         (429, "usage_not_included", Kind.PLAN),
+        (403, "codex_workspace_access_denied", Kind.PLAN),
+        (401, "account_deactivated", Kind.PLAN),
         (503, "server_is_overloaded", Kind.FAULT),
+        (403, "workspace_unavailable", Kind.UNKNOWN),
+        (429, "flex_unavailable", Kind.UNKNOWN),
+        (400, "budget_reached", Kind.REQUEST),
+        (400, "invalid_audio", Kind.REQUEST),
         (429, "rate_limit_exceeded", Kind.FAULT),
         (403, "invalid_workspace_selected", Kind.UNKNOWN),
         (400, "account_under_review", Kind.UNKNOWN),
@@ -141,6 +148,13 @@ def test_a_limit_in_new_words_leads_to_money_only_once_the_usage_route_confirms_
     assert client.ask("hi").error["code"] == "never_seen_before"
     eventually(lambda: "a is spent" in command("explain"))
     assert (client.ask("hi").error, backend.turns[-1].account) == (None, "key")
+
+
+def test_a_key_that_lacks_a_scope_is_not_dead(enrol, client, backend):
+    enrol("key", api_key=True, allow_paid=True)
+    backend.script(Reply.error(401, "You have insufficient permissions. Missing scopes: api.responses.write."))
+    assert "api.responses.write" in client.ask("hi").error["message"]
+    assert client.ask("hi").error is None
 
 
 def test_a_401_in_a_frames_status_code_is_refreshed(enrol, client, backend):

@@ -58,7 +58,7 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.cooldown if self.cooldown and now < self.cooldown.until else None
 
     def is_for(self, model: str) -> bool:
-        return model in self.models or (bool(model) and model.lower() == self.label.lower())
+        return model in self.models or (bool(model and self.label) and _slug(model) == _slug(self.label))
 
 
 class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -73,6 +73,8 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
     reset_credits: int | None = None
     routing: str = ""
     """Its workspace's routing override."""
+    runs_on_credits: bool = False
+    """It has no included quota."""
 
     def governing(self, model: str) -> dict[str, Limit]:
         """A model that is metered on its own does not draw on the general windows."""
@@ -86,9 +88,13 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
         state = self
         for quota in quotas:
             if quota.windows or quota.reached is not None:
-                label = quota.label or state.limit(quota.limit).label
+                namesakes = (key for key, limit in state.limits.items() if limit.is_for(quota.label))
+                key = quota.limit or next(namesakes, _slug(quota.label))
+                label = quota.label or state.limit(key).label
                 figures = {"windows": tuple(quota.windows), "reached": bool(quota.reached), "label": label}
-                state = state.amended(quota.limit, now, **figures)
+                state = state.amended(key, now, **figures)
+                if key == GENERAL and quota.windows:
+                    state = replace(state, runs_on_credits=False)
             if quota.credits:
                 state = state.amended(CREDITS, now, reached=not quota.has_credits, label=quota.credits.balance or "")
             if quota.plan:
@@ -141,7 +147,9 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
             for key, limit in self.limits.items()
             if key not in (ACCESS, GENERAL, SPEND) and not key.startswith(_OF_MODEL)
         }
-        state = replace(self, limits=kept).with_quotas(report.quotas, now)
+        # A seat whose credits have run out may get more at any time.
+        is_seat = report.runs_on_credits if report.quotas[0].has_credits else self.runs_on_credits
+        state = replace(self, limits=kept, runs_on_credits=is_seat).with_quotas(report.quotas, now)
         limits = {**state.limits, **newer}
         return replace(state, limits=limits, checked_at=now, usage_at=now, reset_credits=report.reset_credits)
 
@@ -162,3 +170,8 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
         if key in self.limits and new == old and now - old.seen_at < _FRESH:
             return self
         return replace(self, limits={**self.limits, key: replace(new, seen_at=now)})
+
+
+def _slug(name: str) -> str:
+    """A limit's label is its model's display name, which on some plans ends in "Preview"."""
+    return name.lower().replace(" ", "-").removesuffix("-preview")

@@ -19,17 +19,17 @@ _UNKNOWN_RESET = 15 * 60
 _PLAN_COOLDOWN = 3600
 _DOUBT = 60
 
-_NO_PLAN = ("usage_not_included", "deactivated_workspace")
+_NO_PLAN = ("usage_not_included", "deactivated_workspace", "account_deactivated", "codex_workspace_access_denied")
 _THROTTLES = ("rate_limit_exceeded", "rate_limit_error", "slow_down")
 _MALFORMED = (400, 405, 411, 413, 414, 415, 422, 431)
 _OUT_OF_FUNDS = re.compile(
-    r"\b(insufficient_quota|credit_balance_exhausted|billing_(hard_limit_reached|not_active)"
+    r"\b(insufficient_quota|quota_exceeded|credit_balance_exhausted|billing_(hard_limit_reached|not_active)"
     r"|\w*(spend_limit_exceeded|usage_limit_(exceeded|reached)|credits_depleted))\b"
 )
 # A policy's verdict is on the request, whatever its status. It is not taken to another account for a second opinion.
 _OF_THE_REQUEST = re.compile(
     rf"_policy|policy_(violation|denied)|content_filter|moderation|inference_hook_denied|context_length|{errors.STOP}"
-    rf"|{errors.UNKNOWN_PARENT}|^invalid_(value|type|image|argument)\S* "
+    rf"|{errors.UNKNOWN_PARENT}|budget_reached|^invalid_(value|type|image|audio|argument)\S* "
 )
 _OF_AN_ACCOUNT = re.compile(
     r"(?<![a-z])(accounts?|workspaces?|organi[sz]ations?|org|subscriptions?|plans?|seats?|member(ship)?|billing|payment"
@@ -87,6 +87,11 @@ def is_passing(failure: Failure) -> bool:
 
 def blames_token(failure: Failure) -> bool:
     return failure.status == 401 and not _NOT_THE_TOKEN.search(f"{failure.code} {failure.message}")
+
+
+def rules_out_key(failure: Failure) -> bool:
+    """A key that lacks a scope can be given it."""
+    return blames_token(failure) and "scope" not in f"{failure.code} {failure.message}".lower()
 
 
 def cooldown_for(failure: Failure, now: float) -> Cooldown:

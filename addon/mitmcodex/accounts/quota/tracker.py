@@ -52,7 +52,8 @@ class QuotaTracker:
         self.store.amend(name, lambda s: _with_headers(s.with_success(model, asked_at, was_probe), model, headers))
 
     def note_events(self, name: str, batch: Iterable[Event]) -> None:
-        if quotas := [Quota.from_event(event) for event in batch if event.type == events.RATE_LIMITS]:
+        reports = (Quota.all_in_event(event) for event in batch if event.type == events.RATE_LIMITS)
+        if quotas := [quota for report in reports for quota in report]:
             self.store.amend(name, lambda state: state.with_quotas(quotas, time.time()))
 
     def note_figures(self, name: str, model: str, headers: Headers) -> None:

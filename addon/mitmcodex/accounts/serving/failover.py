@@ -138,7 +138,7 @@ class Failover[T: (Answer, Download)]:
     async def _recheck(self) -> None:
         """A lone account that pays needs none: its answer will tell."""
         now, accounts = time.time(), self._undoubted()
-        states = (*choosing.LIMITED, Availability.PAYING) if len(accounts) > 1 else choosing.LIMITED
+        states = [*choosing.LIMITED, Availability.NOT_ALLOWED] + [Availability.PAYING] * (len(accounts) > 1)
         full = [
             a for a in accounts if a.name not in self._tried and choosing.availability_of(a, now, self._model) in states
         ]
@@ -162,7 +162,7 @@ class Failover[T: (Answer, Download)]:
 
     def _note_refusal(self, account: Account, kind: Kind, failure: Failure) -> None:
         is_turn = self.turn.sent.route.is_turn  # a sibling's 401 may only mean a missing scope
-        if account.is_api_key and is_turn and refusals.blames_token(failure):
+        if account.is_api_key and is_turn and refusals.rules_out_key(failure):
             self.quota.store.mark_dead(account.login, "the key was refused")
             return
         self._refusals[account.name] = kind, failure.with_traceback(None)

@@ -18,7 +18,7 @@ from yarl import URL
 from mitmcodex.accounts.refresh import TOKEN_URL
 from mitmcodex.captures import metadata
 from mitmcodex.captures.metadata import TurnMetadata
-from mitmcodex.mitm.flows import header_items, take_credentials
+from mitmcodex.mitm.flows import forwardable, header_items, take_credentials
 from mitmcodex.mitm.internals import builtin, seam
 from mitmcodex.mitm.internals.messages import make_response
 from mitmcodex.mitm.options import Settings
@@ -30,6 +30,7 @@ from mitmcodex.mitm.ui.log import say
 from mitmcodex.protocol import errors, headers, routes, workspaces
 from mitmcodex.protocol.credentials import Credentials, bearer_token
 from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 
 _BY_NAME = ("regular", "upstream")
@@ -163,6 +164,11 @@ class Admission:
         if self.is_enforcing():
             reason = "plugins cannot screen this socket, only the Responses one. Use it without an enforcing plugin."
             return _refuse(errors.failure(403, "not_screened", reason))
+        if route.is_under("codex"):
+            try:
+                self.outbound().refuse_if_held(Request(route, forwardable(flow.request), opaque=b""))
+            except Failure as failure:
+                return _refuse(failure)
         proxy = URL(settings.network.proxy or "")
         if proxy.scheme.startswith("socks") or proxy.user or proxy.password:
             reason = "only the Responses socket can pass a codex_upstream_proxy that is SOCKS5 or has a password."

@@ -5,6 +5,7 @@ from typing import Literal
 import attrs
 
 from mitmcodex.accounts.pool import OwnLogin, Pool
+from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm.options import Settings
 from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.interfaces import Detour
@@ -47,6 +48,11 @@ class Outbound:
         # A relay knows one backend.
         mode: Literal["bridge", "decline"] = "decline" if self.settings.websockets == "decline" else "bridge"
         return Outbound(pipeline, attrs.evolve(self.settings, backends=backends, websockets=mode), self.https)
+
+    def refuse_if_held(self, request: Request) -> None:
+        """For what can go only with the client's own login. Raises `Failure`."""
+        if isinstance(self.pipeline.payer, Pool):
+            self.pipeline.payer.refuse_if_held(Turn(request))
 
     def detour(self, url: str) -> Detour:
         """To a URL that is none of the configured upstreams."""

@@ -46,15 +46,20 @@ def test_run_is_held_to_the_named_accounts_and_sums_up(backend):
     add(backend.account("best"), priority=9)
     add(backend.account("a", turns_left=1), priority=1)
     add(backend.account("key", api_key=True, turns_left=1), allow_paid=True)
+    add(backend.account("gone", revoked=True))
     options = [f"--set={name}={value}" for name, value in backend.options.items()]
-    done = mitmcodex("run", *options, "--account", "a", "--account", "key", "--", sys.executable, "-c", ASK_TWICE)
+    done = mitmcodex(
+        "run", *options, *(f"--account={name}" for name in ("a", "key", "gone")), "--", sys.executable, "-c", ASK_TWICE
+    )
     assert done.stdout.strip() == "[None, None, 'usage_limit_reached']"
-    assert {request.account for request in backend.requests} == {"a", "key"}
+    assert {request.account for request in backend.requests} - {"gone", None} == {"a", "key"}
     tokens = r"\d+ tokens in \(0 cached\), \d+ out"
     assert re.findall("Account .*", re.sub(tokens, "T", done.stderr)) == [
         "Account a: 1 turn, T; quota 5h 10% to 100%, 7d 0% to 0%.",
         "Account key: 1 turn (1 paid), T.",
     ]
+    assert "Paid use starts on key: no included quota can serve. a is spent" in done.stderr
+    assert "The login of gone is dead" in done.stderr
     done = mitmcodex("run", *options, "--account", "bset", "--", sys.executable, "-c", ASK_TWICE)
     assert (done.returncode, done.stdout) == (1, "")
     assert "There is no account 'bset'. The pool has: best, a, key" in done.stderr

@@ -60,6 +60,15 @@ def test_it_says_what_fails_and_nothing_private(doctor, backend, pool, tmp_path)
     assert not [word for word in ("alice", "bob", "org-1", str(tmp_path)) if word in done.stdout + done.stderr]
 
 
+def test_an_account_that_is_bound_serves_from_its_folder(doctor, backend, tmp_path, monkeypatch):
+    (folder := tmp_path / "work").mkdir()
+    with Store(default_path()) as store:
+        store.add(Account("work", Login(backend.account("work").auth_json()), folders=(str(folder),)))
+    assert "bridge    It fails: no account can serve here" in doctor().stdout
+    monkeypatch.chdir(folder)
+    assert "bridge    It works" in doctor().stdout
+
+
 def test_it_spends_nothing_without_a_pool_or_without_the_flag(doctor, backend):
     done = doctor()
     assert (done.returncode, backend.requests) == (1, [])

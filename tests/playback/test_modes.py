@@ -43,6 +43,14 @@ def test_new_keeps_the_file_as_it_was_saved_and_adds_scrubbed_turns_once(start_p
     assert "nothing was recorded" in proxy.output
 
 
+def test_the_history_gets_only_the_turns_that_were_paid_for(start_proxy, connect, cassette, tmp_path, monkeypatch):
+    monkeypatch.setenv(history.WANTED, "1")
+    client = connect(proxy := start_proxy(codex_replay=cassette, codex_record_mode="new"))
+    assert (client.ask("old").text, client.ask("new").text) == ("From the file.", "You said: new")
+    proxy.stop()
+    assert answers(next((proxy.home / "history").glob("*.jsonl"))) == ["You said: new"]
+
+
 def test_all_replaces_the_file_only_when_a_run_with_an_answer_ends(start_proxy, connect, backend, cassette):
     proxy = start_proxy(codex_replay=cassette, codex_record_mode="all")
     backend.script(Reply.error(400))

@@ -20,6 +20,8 @@ from mitmcodex.launch.tools import FIRST_TURN
 from mitmcodex.protocol.text import printable
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127  # as a shell has them
+_REPEATED = ("Account ", "Paid use starts", "The login of ", history.CASSETTE)
+"""How the lines of the proxy's log start that the user must not miss."""
 _TOKEN_NOTICE = (
     "codex_client_token is set, so Codex is served only if that token is its API key. "
     "To do without it for one run, add `--set codex_client_token`, with no value."
@@ -73,7 +75,7 @@ def run(
                 status = _supervise([program, *rest], variables, proxy)
     finally:
         proxy_status = proxy.stop()
-    for line in proxy.said("Account ") + proxy.said(history.CASSETTE):
+    for line in dict.fromkeys(line for start in _REPEATED for line in proxy.said(start)):
         click.echo(printable(line), err=True)
     for line in proxy.said(history.CANNOT_WRITE):
         click.echo(f"Warning: {line}", err=True)

@@ -61,7 +61,7 @@ def row_text(row: int, turn: CapturedTurn, names: Collection[str] = _COLUMNS) ->
     notes += [f"answered by {one_line(meta.answered_by, 40)}"] * bool(meta.answered_by)
     cells = (
         row,
-        f"{_started(turn).astimezone():%m-%d %H:%M:%S}",
+        f"{_started(turn).astimezone():%m-%d %H:%M:%S}" if turn.started_at else "-",
         short_thread(meta.thread),
         short_thread(meta.parent_thread),
         news.thread_label(meta.named_thread, 22) or "-",

@@ -29,7 +29,7 @@ def totals(turns: Iterable[CapturedTurn]) -> dict[str, Any] | None:
         if not meta.prewarm:
             count += 1
             usage.update(attrs.asdict(meta.usage or Usage()))
-            accounts |= dict.fromkeys(attempt.account for attempt in meta.attempts if attempt.account)
+            accounts |= dict.fromkeys(each.account for each in meta.attempts if each.account and each.status == 200)
     if not started_at:
         return None
     return {"started_at": started_at, "turns": count, "usage": dict(usage), "accounts": list(accounts)}

@@ -105,9 +105,12 @@ class Deck:
         turn.rewrite(without_replayed_reasoning(turn.sent))
         return None
 
+    def has_answered(self, turn: Turn) -> bool:
+        return turn in self._replayed
+
     def add(self, turn: Turn, captured: CapturedTurn) -> None:
         """A turn that a plugin denied never got as far as the lookup, and would be added on every run."""
-        if self.draft and turn not in self._replayed and (turn.attempts or not self.playback):
+        if self.draft and not self.has_answered(turn) and (turn.attempts or not self.playback):
             self.draft.add(turn, captured)
 
 

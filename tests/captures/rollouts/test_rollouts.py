@@ -107,6 +107,12 @@ def test_older_versions_have_only_running_counts(tmp_path, lines):
     assert figures(path)[0]["quota"] == {"(unknown)": {"5h": 3}}
 
 
+def test_a_call_with_no_output_gets_the_one_that_codex_sends(tmp_path):
+    path = rollout(tmp_path, [*START, CALL, FIRST, item("user", "two"), ANSWER, SECOND])
+    assert story(path)[1][0] == ["one", "ls", "aborted", "two"]
+    assert "Findings: none" in run("lint", path).stdout
+
+
 def test_the_first_versions_wrote_bare_items_and_no_counts(tmp_path):
     start = {"id": "t", "timestamp": "2025-08-01T12:00:00Z", "instructions": None}
     path = rollout(tmp_path, [start, {"record_type": "state"}, said("user", "one"), said("assistant", "done")])

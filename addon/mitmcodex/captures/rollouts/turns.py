@@ -6,6 +6,7 @@ request is the history before that run. Its counts follow it in a `token_usage_r
 open until the next one starts.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -27,6 +28,7 @@ from mitmcodex.protocol.text import one_line
 
 _COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens", "reasoning_output_tokens")
 _NOT_SENT = frozenset({"ghost_snapshot"})
+_ABORTABLE = frozenset({"function_call", "custom_tool_call"})
 _COPYING_SECONDS, _BETWEEN_COPIED_LINES = 1.0, 0.1
 """A fork's file may start with a copy of its parent's lines, with new times and no mark where they end.
 
@@ -61,6 +63,8 @@ class TurnBuilder:
     _model: str = ""
     _history: list[Item] = attrs.field(factory=list)
     _size: int = 0
+    _stand_ins: dict[str, Item] = attrs.field(factory=dict)
+    """For each call that lacks its output, the one that Codex makes up for a request and does not write down."""
     _open: _Response | None = None
     _ready: CapturedTurn | None = None
     _line: RolloutLine = attrs.field(factory=RolloutLine)
@@ -121,6 +125,11 @@ class TurnBuilder:
             self._asked = self._line
             if self._open:
                 self._open.takes_output = False
+        if item.type in _ABORTABLE:
+            aborted = {"type": f"{item.type}_output", "call_id": item.call_id, "output": "aborted"}
+            self._stand_ins[item.call_id] = Item.of(aborted)
+        elif item.is_tool_output:
+            self._stand_ins.pop(item.call_id, None)
         self._history.append(item)
         self._size += len(item.raw)
 
@@ -183,8 +192,15 @@ class TurnBuilder:
         own_from = number((self._session or {}).get("subagent_history_start_ordinal"))
         is_own = self._line.ordinal >= own_from if own_from else self._line.at >= self._copied_until
         at = self._asked.at or self._session_start()
-        self._open = _Response(tuple(self._history), self._size, self._model, at, is_own)
+        items = tuple(self._with_stand_ins() if self._stand_ins else self._history)
+        self._open = _Response(items, size_of(items) if self._stand_ins else self._size, self._model, at, is_own)
         return self._open
+
+    def _with_stand_ins(self) -> Iterator[Item]:
+        for item in self._history:
+            yield item
+            if item.call_id in self._stand_ins:
+                yield self._stand_ins[item.call_id]
 
     def _session_start(self) -> float:
         return RolloutLine(timestamp=as_text((self._session or {}).get("timestamp"))).at

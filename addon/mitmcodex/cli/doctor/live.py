@@ -4,10 +4,12 @@ The report is fit to paste in public. It has figures and our own words, and none
 """
 
 import contextlib
+import json
 import statistics
 import time
 import uuid
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -18,6 +20,7 @@ from mitmcodex.cli.doctor import Note
 from mitmcodex.cli.doctor.logs import cause_of
 from mitmcodex.launch.proxy import RunProxy
 from mitmcodex.protocol import errors, events
+from mitmcodex.protocol.headers import TURN_METADATA
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text, peek
 from mitmcodex.protocol.quota import number
 from mitmcodex.testing.client import Exchange, HandshakeRefused, ScriptedClient
@@ -72,12 +75,14 @@ class TransportTrial:
 
 def trials(options: Sequence[str], model: str | None) -> Iterator[TransportTrial]:
     session = str(uuid.uuid4())  # which keeps all three on one account
+    folder = json.dumps({"workspaces": {str(Path.cwd()): {}}})  # so that an account bound to it may serve
+    headers = {"session-id": session, TURN_METADATA: folder}
     for transport in TRANSPORTS:
         with _proxy(options, transport) as proxy:
             model = model or _choose_model(proxy)
             trial = TransportTrial(transport)
             try:
-                with ScriptedClient(f"{proxy.url}/v1", {"session-id": session}, model=model, timeout=90) as client:
+                with ScriptedClient(f"{proxy.url}/v1", headers, model=model, timeout=90) as client:
                     _converse(client, trial)
             except (OSError, httpx.HTTPError, HandshakeRefused):
                 trial.failure = "the proxy gave no answer"
@@ -161,6 +166,8 @@ def _cause(exchange: Exchange) -> str:
         return "an empty or unfinished answer"
     status = exchange.last.get("status", exchange.status)
     text = f"{exchange.error} {f'status {status}' * (status != 200)}"
+    if "mitmcodex: no account" in text and "has the model" not in text:
+        return "no account can serve here (see `mitmcodex accounts explain`)"
     if "model" in text and ("not supported" in text or "not_found" in text):
         return "the account lacks this model (name another with --model)"
     return "the backend cannot be reached" if errors.UNREACHABLE in text else cause_of(text)

@@ -90,8 +90,9 @@ class Recorder:
 
     def add(self, turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> None:
         """`flow` is the turn's, with its response as it will stay."""
-        targets = [target for target in (self._recording, self._history) if target]
         deck = self._playback.deck
+        is_replayed = deck and deck.has_answered(turn)  # `usage` would count it as spent
+        targets = [target for target in (self._recording, None if is_replayed else self._history) if target]
         if not (targets or (deck and deck.draft)) or may_bring_a_credential(turn.request.route):
             return
         captured = _captured(turn, flow, known)

@@ -3,6 +3,7 @@
 `SCREENSHOTS=docs/images` keeps its pictures, which are those of the docs.
 """
 
+import contextlib
 import json
 import re
 
@@ -54,6 +55,13 @@ def model():
     return respond
 
 
+def takes_escape(screen):
+    """Codex ignores one while its turn is ending. But one too many would undo the next, so each gets time to show."""
+    screen.press("Escape")
+    with contextlib.suppress(AssertionError):
+        return screen.wait_for("again to edit", timeout=5)
+
+
 def converse(screen):
     screen.wait_for("lose a cent")
     screen.say("Fix it, and have the rest audited")
@@ -66,7 +74,7 @@ def converse(screen):
     advice = " ".join(screen.wait_for(r"message\s+starts").split())
     assert 'That message starts: "Push it with ..."' in advice
     assert "(press Esc twice, Left once, then Enter)" in advice
-    eventually(lambda: screen.press("Escape") or "again to edit" in screen.wait_for(""))
+    eventually(lambda: takes_escape(screen), timeout=60)
     screen.press("Escape")
     screen.wait_for("Browsing transcript")
     screen.press("Left", "Enter")

@@ -211,7 +211,7 @@ async def test_only_a_chatgpt_turn_is_compressed(upstream, backend):
 def test_patience_grows_with_the_upload_a_slow_backend_and_a_direct_path():
     """These addresses are only compared."""
     direct, proxied = Network().transport(), Network("socks5://127.0.0.1:9").transport()
-    public, local = ("2001:1::1", 443), ("127.0.0.1", 443)
+    public, local = ("2000::1", 443), ("127.0.0.1", 443)
     assert [direct.patience(0, local), direct.patience(0, public), proxied.patience(0, public)] == [10, 60, 10]
     assert direct.patience(320_000, local) == 20
     direct.note_answer(8)

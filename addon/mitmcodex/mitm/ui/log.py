@@ -60,6 +60,11 @@ def say(line: str, level: int = logging.INFO) -> None:
     logger.log(level, _encodable(line))
 
 
+def notify(line: str, level: int = logging.INFO) -> None:
+    """Tell the user something that they must not miss, such as that money is spent or a file was deleted."""
+    say(line, level)
+
+
 def _encodable(text: str) -> str:
     encoding = getattr(sys.stdout, "encoding", None) or "ascii"
     return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -88,13 +88,13 @@ class Recorder:
             self._history.file.close()
             self._history = None
 
-    def add(self, turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> None:
-        """`flow` is the turn's, with its response as it will stay."""
+    def add(self, turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> Future[None] | None:
+        """Write a turn whose flow has its final response. Returns the write, if that is still under way."""
         deck = self._playback.deck
         is_replayed = deck and deck.has_answered(turn)  # `usage` would count it as spent
         targets = [target for target in (self._recording, None if is_replayed else self._history) if target]
         if not (targets or (deck and deck.draft)) or may_bring_a_credential(turn.request.route):
-            return
+            return None
         captured = _captured(turn, flow, known)
         if deck:
             deck.add(turn, captured)
@@ -106,8 +106,9 @@ class Recorder:
         is_large = len(turn.frame) + turn.reply.size > _LARGE
         if is_large or (self._queued and not self._queued.done()):
             self._queued = self._worker.submit(write)
-        else:
-            write()
+            return self._queued
+        write()
+        return None
 
     def running(self) -> None:
         self._is_running = True

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 
 import attrs
 from mitmproxy import flow as flows
@@ -116,7 +117,7 @@ class Resend:
     """mitmproxy's replay would dial with no credentials and no policy, and write over the flow's first answer."""
 
     outbound: Callable[[], Outbound]
-    keep: Callable[[Turn, http.HTTPFlow, TurnMetadata], None]
+    keep: Callable[[Turn, http.HTTPFlow, TurnMetadata], Future[None] | None]
     name: str = "codex-resend"
     _unedited: dict[str, http.Request] = attrs.field(factory=dict)
     """For each queued flow that the user has edited, its request as it was."""

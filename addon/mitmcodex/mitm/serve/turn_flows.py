@@ -8,6 +8,7 @@ ready-made response, or another URL.
 import asyncio
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 
 import attrs
 from cachetools import LRUCache
@@ -47,7 +48,7 @@ class TurnRegister:
     """Numbers the turns of each thread, and knows which are running."""
 
     on_end: Callable[[Turn], None]
-    keep: Callable[[Turn, http.HTTPFlow, TurnMetadata], None]
+    keep: Callable[[Turn, http.HTTPFlow, TurnMetadata], Future[None] | None]
     """Gets each turn once, for the recordings."""
     running: set["TurnFlow"] = attrs.field(factory=set)
     threads: ThreadBook = attrs.field(factory=ThreadBook)

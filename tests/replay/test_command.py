@@ -239,7 +239,7 @@ def test_a_baseline_is_read_as_editors_save_it_and_refused_when_damaged(capture,
         (["--set", "codex_opa_url="], "is empty"),
         (["--set", "codex_plugins=leak-gard"], "no plugin leak-gard"),
         (["--baseline", "absent.json"], "Cannot read the baseline"),
-        (["--junit", "run.mitm"], "would be overwritten"),
+        (["--junit", "run.mitm"], "also reads or writes that file"),
         (["--junit", "run.mitm/junit.xml"], "Cannot write"),
     ],
 )

@@ -269,10 +269,10 @@ def test_scrub_makes_it_fit_to_share_and_without_it_the_command_says_what_it_hol
 def test_it_opens_on_request_and_refuses_without_loss(tmp_path, monkeypatch):
     file, page, opened = recording(tmp_path / "r", turn(1, 9)), tmp_path / "page.html", []
     saved = file.read_bytes()
-    assert "is a capture" in run("report", file, "-o", file, status=2).stderr
+    assert "also reads or writes" in run("report", file, "-o", file, status=2).stderr
     assert file.read_bytes() == saved
     (damaged := tmp_path / "damaged").write_bytes(b"\0" + saved[40:].replace(b'"turn"', b"turn"))
-    assert "would replace it" in run("report", file, damaged, "-o", damaged, status=2).stderr
+    assert "also reads or writes" in run("report", file, damaged, "-o", damaged, status=2).stderr
     assert damaged.read_bytes().startswith(b"\0")
     assert "There is no turn" in run("report", "-o", page, status=2).stderr
     with monkeypatch.context() as patch:

@@ -37,6 +37,11 @@ def folder_in(state: Path) -> Path:
     return state / "history"
 
 
+def is_session(path: Path) -> bool:
+    """Whether the file is named as a session is, in whichever folder."""
+    return bool(_NAME(path.name))
+
+
 def sessions(folder: Path) -> list[Session]:
     """The one that changed last comes last. Files that we did not name are not ours to list or to delete."""
     found = []

@@ -11,7 +11,8 @@ import attrs
 
 from mitmcodex.captures.history import sessions
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.captures.recording.appending import RecordingFile, try_lock
+from mitmcodex.captures.recording.appending import RecordingFile
+from mitmcodex.captures.saving import try_lock
 from mitmcodex.protocol.limits import MB
 
 _SMALLEST_PART = 64 * MB

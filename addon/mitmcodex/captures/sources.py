@@ -125,6 +125,13 @@ def format_of(path: Path) -> Format | None:
     return None
 
 
+def head_of(path: Path, *, unpacks: bool) -> bytes:
+    """The file's first bytes, or none if they cannot be unpacked. Raises `OSError`."""
+    with path.open("rb") as file, contextlib.suppress(*_BAD_PACKING):
+        return ((_decoder(file) if unpacks else None) or file).read(_HEAD)
+    return b""
+
+
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[BinaryIO]:
     """The plain bytes, at their start. If a compressed file is damaged, the block first gets what could be unpacked."""

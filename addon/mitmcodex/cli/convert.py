@@ -9,8 +9,8 @@ import click
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.recording import lines
-from mitmcodex.captures.recording.appending import PRIVATE
 from mitmcodex.captures.recording.writer import RecordingWriter, TooLarge
+from mitmcodex.captures.saving import FLOWS, RECORDING
 from mitmcodex.cli import reading
 from mitmcodex.cli.output import BadInput, saving
 from mitmcodex.protocol.text import counted, printable
@@ -24,13 +24,11 @@ OUT = click.Path(dir_okay=False, path_type=Path)
 def convert(source: Path, target: Path) -> None:
     """Copy a capture's turns into a recording if OUT ends in .jsonl, and else into a flow file.
 
-    From a damaged file, the turns before the damage are copied, and the exit status is 2.
+    From a damaged file, all that can be read is copied, and the exit status is 2.
     """
     as_recording = is_recording(target)
-    if target.exists() and source.exists() and target.samefile(source):
-        raise click.UsageError("IN and OUT are the same file. Give OUT another name.")
     with reading.records_in(source) as turns:
-        with saving(target, PRIVATE) as file:
+        with saving(target, RECORDING if as_recording else FLOWS, [source], private=True) as file:
             written = write(turns, file, as_recording=as_recording)
         others = f" and {counted(written['sibling'], 'other call')}" if written["sibling"] else ""
         click.echo(printable(f"Wrote {counted(written['turn'], 'turn')}{others} to {target}."), err=True)

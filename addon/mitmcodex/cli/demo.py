@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from mitmcodex.captures import saving
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, report
 from mitmcodex.cli.gathering import Gathered
@@ -31,6 +32,10 @@ QUESTION, FOLLOW_UP = "Run echo hello", "What did it print?"
 )
 def demo(client: str, write: Path | None, page: Path | None) -> None:
     """Hold a conversation offline, check that the model saw all of it, and write its report."""
+    if write:
+        output.check_output(write, saving.FLOWS)
+    if page:
+        output.check_output(page, saving.REPORT, filter(None, [write]))
     binary = None if client == "scripted" else find_codex()
     if client == "codex" and binary is None:
         raise click.ClickException("Codex is not installed. Put it on PATH, or use --client scripted.")
@@ -38,7 +43,7 @@ def demo(client: str, write: Path | None, page: Path | None) -> None:
     click.echo("Proxy:   the real mitmdump, with two accounts, of which 'personal' runs out after one turn")
     click.echo("Backend: a strict fake on loopback\n")
     with tempfile.TemporaryDirectory(prefix="mitmcodex-demo-") as folder, FakeBackend() as backend:
-        capture = write or Path(folder, "demo.mitm")
+        capture = Path(folder, "demo.mitm")
         try:
             with Proxy(backend, arguments=["-w", capture]) as proxy:
                 proxy.add_account(backend.account("personal", turns_left=1), priority=1)
@@ -52,8 +57,11 @@ def demo(client: str, write: Path | None, page: Path | None) -> None:
         click.echo("\nmitmdump printed:")
         click.echo("\n".join(f"  {line}" for line in proxy.output.splitlines() if " | turn " in line) + "\n")
         checks = _checks(turns, backend, retries, capture.read_bytes() + proxy.output.encode())
+        if write:
+            with output.saving(write, saving.FLOWS, private=True) as file:
+                file.write(capture.read_bytes())
         page = page or Path(tempfile.mkdtemp(prefix="mitmcodex-report-"), "demo.html")
-        report.write(Gathered({capture: capture.name}, [capture]), page)
+        report.write(Gathered({capture: (write or capture).name}, [capture]), page)
     for claim, holds in checks.items():
         click.echo(f"{'ok    ' if holds else 'FAILED'} {claim}")
     click.echo(f"\nIts report, for a browser: {page.resolve().as_uri()}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
-from mitmcodex.captures.saving import replacing
+from mitmcodex.captures.saving import Kind, check, replacing
 from mitmcodex.protocol.text import printable
 
 if TYPE_CHECKING:  # rich takes longer to import than a small recording takes to list
@@ -61,10 +61,21 @@ def print_json_list(members: Iterable[object]) -> None:
 
 
 @contextlib.contextmanager
-def saving(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """The file gets its whole new content, or keeps its old one. It keeps its mode too: `mode` is for a new file."""
+def saving(path: Path, kind: Kind, others: Iterable[Path] = (), *, private: bool) -> Iterator[BinaryIO]:
+    """Write an output whole, or end the command with the reason why not."""
+    with _naming_failure(path), replacing(path, kind, others, private=private) as file:
+        yield file
+
+
+def check_output(path: Path, kind: Kind, others: Iterable[Path] = ()) -> None:
+    """End the command before it does any work, if `saving` would refuse the file."""
+    with _naming_failure(path):
+        check(path, kind, others)
+
+
+@contextlib.contextmanager
+def _naming_failure(path: Path) -> Iterator[None]:
     try:
-        with replacing(path, mode) as file:
-            yield file
+        yield
     except OSError as error:
         raise BadInput(printable(f"Cannot write {path}: {error.strerror or error}.")) from None

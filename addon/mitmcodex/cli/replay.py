@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from mitmcodex.captures import sources
 from mitmcodex.captures.record import CaptureError
+from mitmcodex.captures.saving import BASELINE, JUNIT, is_private
 from mitmcodex.cli import reading
-from mitmcodex.cli.output import BadInput, saving
+from mitmcodex.cli.output import BadInput, check_output, saving
 from mitmcodex.mitm.options import PLUGIN_NAMES, comma_separated
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import load_chain
@@ -40,12 +40,17 @@ def replay(
     """
     if baseline and len(files) > 1:
         raise click.UsageError("--baseline takes one capture. Without it, each FILE has its own FILE.baseline.json.")
-    for written in filter(None, [junit_file, baseline]):
-        if sources.format_of(written):  # as after `--junit *.mitm`
-            raise click.UsageError(f"{printable(str(written))} is a capture, and would be overwritten.")
-    suites = [asyncio.run(_replay_file(file, settings, baseline, update)) for file in files]
+    places = [baseline or Path(f"{file}.baseline.json") for file in files]
     if junit_file:
-        with saving(junit_file) as file:
+        check_output(junit_file, JUNIT, [*files, *places])
+    for place in places if update else ():
+        check_output(place, BASELINE, files)
+    suites = [
+        asyncio.run(_replay_file(file, settings, place if baseline or update or place.exists() else None, update))
+        for file, place in zip(files, places, strict=True)
+    ]
+    if junit_file:
+        with saving(junit_file, JUNIT, private=any(map(is_private, files))) as file:
             file.write(junit.report(suites))
     differs = not update and any(suite.failures for suite in suites)
     raise SystemExit(2 if any(suite.error for suite in suites) else int(differs))
@@ -53,11 +58,10 @@ def replay(
 
 async def _replay_file(path: Path, settings: Sequence[str], baseline: Path | None, update: bool) -> Suite:
     suite = Suite(printable(str(path)))
-    place = baseline or Path(f"{path}.baseline.json")
     plugins = _plugins(settings)  # new ones, so that no file's result leans on another
     async with contextlib.aclosing(plugins):
         try:
-            accepted = Baseline.load(place) if not update and (baseline or place.exists()) else None
+            accepted = Baseline.load(baseline) if baseline and not update else None
             run = Replay(plugins, accepted, Baseline() if update else None)
             with reading.records_in(path) as capture:
                 async for case in run.cases(capture):
@@ -66,10 +70,10 @@ async def _replay_file(path: Path, settings: Sequence[str], baseline: Path | Non
             if not run.turns:
                 raise CaptureError(f"Cannot replay {suite.name}: it has only prewarms, and no turn.")
             click.echo(f"{suite.name}: {_summary(suite, run)}")
-            if run.update is not None:
-                with saving(place) as file:
+            if baseline and run.update is not None:
+                with saving(baseline, BASELINE, private=is_private(path)) as file:
                     file.write(run.update.dump())
-                click.echo(printable(f"Wrote {place}"), err=True)
+                click.echo(printable(f"Wrote {baseline}"), err=True)
         except (CaptureError, BadInput) as error:
             suite.error = str(error)
             click.echo(f"Error: {error}", err=True)

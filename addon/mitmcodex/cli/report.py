@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from mitmcodex.captures import scrubbing, sources
+from mitmcodex.captures import saving, scrubbing
 from mitmcodex.cli import output
 from mitmcodex.cli.gathering import Gathered, files_argument, since_option
 from mitmcodex.protocol.text import counted, printable, size_text
@@ -59,7 +59,7 @@ def report(files: Sequence[Path], target: Path, since: float, opens: bool, scrub
 
 def write(gathered: Gathered, target: Path, since: float = 0.0, scrubber: Scrubber | None = None) -> Contents:
     """With no turn, it writes nothing."""
-    _refuse_to_replace_source(gathered, target)
+    output.check_output(target, saving.REPORT, gathered.names)
     if scrubber:
         for _, turns in gathered.each(since):
             scrubbing.study(turns, scrubber)
@@ -71,16 +71,9 @@ def write(gathered: Gathered, target: Path, since: float = 0.0, scrubber: Scrubb
     except PageTooLarge as error:
         raise output.BadInput(f"{error}. Name fewer files, or give --since.") from None
     if contents.turns:
-        with output.saving(target, 0o666 if scrubber else 0o600) as file:
+        with output.saving(target, saving.REPORT, gathered.names, private=not scrubber) as file:
             file.write(html.page(contents.data() | {"scrubbed": bool(scrubber)}))
     return contents
-
-
-def _refuse_to_replace_source(gathered: Gathered, target: Path) -> None:
-    """A file that is too damaged to be known as a capture may still be worth mending."""
-    is_read = target.is_file() and any(path.is_file() and path.samefile(target) for path in gathered.names)
-    if what := "a capture" if sources.format_of(target) else "one of the files to read" if is_read else "":
-        raise output.BadInput(printable(f"{target} is {what}, and the page would replace it. Give -o another name."))
 
 
 def _what_it_holds(contents: Contents, scrubber: Scrubber | None) -> str:

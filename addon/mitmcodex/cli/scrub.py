@@ -9,6 +9,7 @@ import click
 from mitmcodex.captures import scrubbing, sources
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.captures.saving import FLOWS, RECORDING
 from mitmcodex.cli import reading
 from mitmcodex.cli.convert import OUT, is_recording, write
 from mitmcodex.cli.output import BadInput, saving
@@ -41,7 +42,7 @@ def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[
     if not outline:
         raise BadInput(printable(f"Nothing was written: {source} has no turn that could be replayed."))
     try:
-        with saving(target) as file:
+        with saving(target, RECORDING if as_cassette else FLOWS, [source], private=False) as file:
             counts = _copy(source, file, scrubber, cassette)
             file.flush()
             if (draft := Path(file.name)).is_file() and not counts.emptied and not _has_outline(draft, outline):

@@ -1,6 +1,5 @@
 """Record modes: which requests a cassette answers, and which go to the backend and are added to it."""
 
-import codecs
 import tempfile
 import weakref
 from pathlib import Path
@@ -8,10 +7,9 @@ from pathlib import Path
 import attrs
 
 from mitmcodex.accounts.retry import once
-from mitmcodex.captures import scrubbing, sources
+from mitmcodex.captures import saving, scrubbing
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.captures.recording import lines
-from mitmcodex.captures.saving import replacing
 from mitmcodex.conversation.turn import ANSWERED, Turn
 from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.interfaces import Detour, Send
@@ -64,7 +62,7 @@ class Draft:
             has_answers = any(step.meta.outcome in (*ANSWERED, "denied", "incomplete") for step in turns)
             if not (has_answers or (self.cassette.has_calls and not turns) or (turns and not before)):
                 return f"nothing was recorded in {self.path}" + (", since no turn got an answer." if turns else ".")
-            with replacing(self.path) as file:
+            with saving.replacing(self.path, saving.RECORDING, private=False) as file:
                 file.writelines(written(self.cassette, self._scrubber, before if self.adds else b""))
         except OSError as error:
             raise self._unwritable(error) from None
@@ -77,10 +75,8 @@ class Draft:
         return f"{done} {'to' if self.adds and before else 'in'} {self.path}.{warning} Read it before you commit it."
 
     def _before(self) -> bytes:
+        saving.check(self.path, saving.RECORDING, append=self.adds)
         data = self.path.read_bytes() if self.path.exists() else b""
-        is_plain = data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-        if data.strip() and not (sources.format_of(self.path) == "recording" and (is_plain or not self.adds)):
-            raise CaptureError(f"{self.path} is not a recording in plain UTF-8, and stays as it is. Give another file.")
         return data if data.strip() else b""
 
     def _unwritable(self, error: OSError) -> CaptureError:

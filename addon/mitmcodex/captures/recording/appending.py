@@ -6,23 +6,16 @@ writer takes back the half line. Either way a new header follows, after which no
 
 import codecs
 import contextlib
-import io
 import mmap
 import os
-import stat
-import sys
 from pathlib import Path
 
+from mitmcodex.captures import saving
 from mitmcodex.captures.metadata import Unreadable
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.recording import lines
 from mitmcodex.captures.recording.writer import RecordingWriter
 from mitmcodex.protocol import jsontext
-
-if sys.platform != "win32":
-    import fcntl
-
-PRIVATE = 0o600
 
 
 class RecordingFile:
@@ -34,17 +27,15 @@ class RecordingFile:
         self._is_ours = not os.path.lexists(path)
         self._writer: RecordingWriter | None = None
         self._has_begun = False
-        path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists() and not path.is_file():
             raise OSError("it is not a plain file")
-        self._file = io.FileIO(path, "a+", opener=lambda name, flags: os.open(name, flags, PRIVATE))
+        self._buffered = saving.streaming(path, saving.RECORDING, append=append, empties=False)
+        self._file = open(self._buffered.fileno(), "a+b", buffering=0, closefd=False)  # noqa: SIM115
         try:
-            if not try_lock(self._file.fileno()):
-                raise OSError("another mitmcodex is writing to it")
             if append:
-                self._check_header()
+                self._check_version()
         except BaseException:
-            self._file.close()
+            self._buffered.close()
             raise
 
     @property
@@ -69,12 +60,12 @@ class RecordingFile:
 
     def close(self) -> None:
         is_unused = self._is_ours and not self.status.st_size
-        self._file.close()
+        self._buffered.close()
         if is_unused:
             with contextlib.suppress(OSError):
                 self.path.unlink()
 
-    def _check_header(self) -> None:
+    def _check_version(self) -> None:
         self._file.seek(0)
         first = self._file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0]
         if "mitmcodex" in (header := jsontext.peek(first)):
@@ -82,13 +73,8 @@ class RecordingFile:
                 lines.check_version(header)
             except lines.BadLine as error:
                 raise Unreadable(str(error)) from None
-        elif not (lines.HEADER.startswith(first) and self.status.st_size <= len(lines.HEADER)):
-            raise Unreadable("it is not a recording in plain UTF-8, so nothing can be added to it")
 
     def _begin(self) -> None:
-        if stat.S_IMODE(self.status.st_mode) != PRIVATE:
-            with contextlib.suppress(OSError):  # someone else's file, or a disk without modes
-                self.path.chmod(PRIVATE)
         if not (self._append or self._has_begun):
             self._file.truncate(0)
         self._has_begun = True
@@ -100,13 +86,3 @@ class RecordingFile:
                 self._file.write(b"\n")
             elif unfinished:
                 self._file.truncate(start)
-
-
-def try_lock(descriptor: int) -> bool:
-    """The lock ends with the process. Windows needs none, since it deletes no open file."""
-    if sys.platform != "win32":
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            return not isinstance(error, BlockingIOError)  # some disks have no locks
-    return True

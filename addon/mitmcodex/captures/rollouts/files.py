@@ -29,6 +29,7 @@ _ENVELOPE = rb'"type"\s*:\s*"(session_meta|response_item|turn_context|event_msg)
 _SORTED = rb'"payload"\s*:\s*\{\s*"'
 _BARE = rb'"id"\s*:\s*"[^"]*"\s*,\s*"timestamp"\s*:\s*"[^"]*"\s*,\s*"instructions"'
 is_rollout = re.compile(rb"(\xef\xbb\xbf|\s)*\{[^{\n]*?(%b|%b|%b)" % (_ENVELOPE, _SORTED, _BARE)).match
+NAMES = "rollout-*.jsonl*"
 _TREES = ("sessions", "archived_sessions")
 _IS_ID = re.compile(r"[\w-]{1,100}").fullmatch
 _MOST_BASES = 200
@@ -36,7 +37,7 @@ _MOST_BASES = 200
 
 def under(folder: Path) -> list[Path]:
     """Oldest first, since a name starts with the time. Codex makes a file before it writes the first line."""
-    found = (path for path in folder.rglob("rollout-*.jsonl*") if path.is_file() and path.stat().st_size)
+    found = (path for path in folder.rglob(NAMES) if path.is_file() and path.stat().st_size)
     return sorted(found, key=lambda path: path.name)
 
 

@@ -4,7 +4,6 @@ An ordinary turn is written at once, before its client has the ending. One that 
 while that works the turns behind it queue there too, so that the order holds.
 """
 
-import contextlib
 import itertools
 import logging
 import os
@@ -15,16 +14,17 @@ import attrs
 from mitmproxy import ctx, http
 from mitmproxy.exceptions import OptionsError
 
-from mitmcodex.captures import history
+from mitmcodex.captures import history, saving
 from mitmcodex.captures.bodies import SplitBody
 from mitmcodex.captures.history_writer import HistoryWriter
 from mitmcodex.captures.metadata import TurnMetadata, Unreadable
-from mitmcodex.captures.record import CapturedTurn, CaptureError, recorded_events
+from mitmcodex.captures.record import CapturedTurn, recorded_events
 from mitmcodex.captures.recording.appending import RecordingFile
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.mitm.files.places import history_folder, located
+from mitmcodex.mitm.files.places import files_in_use, history_folder
 from mitmcodex.mitm.flows import forwardable
 from mitmcodex.mitm.internals import builtin
+from mitmcodex.mitm.internals.saved_flows import SavedFlows
 from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.playback import PlaybackAddon
 from mitmcodex.mitm.serve.sibling_bodies import may_bring_a_credential
@@ -58,6 +58,7 @@ class _Target:
 class Recorder:
     _playback: PlaybackAddon
     name: str = "codex-recorder"
+    addons: list[object] = attrs.field(factory=lambda: [SavedFlows(files_in_use)])
     _is_running: bool = False
     _given: str | None = None
     _recording: _Target | None = None
@@ -169,18 +170,8 @@ def _open(given: str, is_running: bool) -> _Target:
 
 
 def _refuse_shared_file() -> None:
-    given = ctx.options
-    files = {
-        "codex_record": (given.codex_record or "").removeprefix("+"),
-        "codex_replay": given.codex_replay,
-        "-r": given.rfile,
-        "-w": (given.save_stream_file or getattr(given, "tether_write", "")).removeprefix("+"),
-    }
-    writers = ["codex_record"] + ["codex_replay"] * (given.codex_record_mode != "none")
-    for writer, name in itertools.product(writers, files):
-        with contextlib.suppress(OSError, RuntimeError, CaptureError):  # no such file, user or session
-            if writer == name or not (files[writer] and files[name]):
-                continue
-            ours, theirs = Path(files[writer]).expanduser(), located(files[name])
-            if ours.resolve() == theirs.resolve() or ours.samefile(theirs):
-                raise OptionsError(f"{writer} would write over the capture in {name}. Give it another file.")
+    files = files_in_use()
+    writers = ["codex_record"] + ["codex_replay"] * (ctx.options.codex_record_mode != "none")
+    for writer, name in itertools.permutations(files, 2):
+        if writer in writers and saving.is_same(files[writer], files[name]):
+            raise OptionsError(f"{writer} would write over the capture in {name}. Give it another file.")

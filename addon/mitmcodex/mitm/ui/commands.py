@@ -13,6 +13,7 @@ from mitmproxy.exceptions import CommandError
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.status import local_time, notes, status_of
 from mitmcodex.accounts.store import StoreError
+from mitmcodex.captures import saving
 from mitmcodex.display import layout, pages
 from mitmcodex.mitm.flows import command, metadata_of
 from mitmcodex.mitm.internals import builtin
@@ -90,11 +91,13 @@ class Commands:
         if not kept:
             raise CommandError("None of these flows is one of Codex's turns, so nothing was written.")
         try:
-            with Path(path).open("w", encoding="utf-8") as file:
+            Path(path).parent.stat()  # a folder that is missing is most likely misspelt
+            with saving.replacing(Path(path), saving.EXPORT, private=True) as file:
+                file.write(saving.EXPORT_MARK)
                 for section in pages.story(filter(None, map(turns.turn_of, kept))):
-                    file.write(layout.as_markdown([section]) + "\n")
+                    file.write(f"{layout.as_markdown([section])}\n".encode())
         except OSError as error:
-            raise CommandError(f"Cannot write {path}: {error.strerror}.") from None
+            raise CommandError(f"Cannot write {path}: {error.strerror or error}.") from None
         say(f"Wrote {counted(len(kept), 'turn')} to {path}.", log.ALERT)
 
 

@@ -1,6 +1,7 @@
 """doctor's checks that dial nothing. The rest are in test_doctor_dialling.py."""
 
 import contextlib
+import os
 import sqlite3
 from datetime import datetime
 
@@ -10,7 +11,8 @@ from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.store import Store, default_path
 from mitmcodex.cli.doctor import config, logins, logs, proxy
-from mitmcodex.cli.doctor.config import BadConfig, Config
+from mitmcodex.launch.route import BadConfig, CodexRoute
+from mitmcodex.launch.variables import NetworkVariables
 from mitmcodex.testing import FakeAccount
 
 BASE = 'openai_base_url = "http://127.0.0.1:9/backend-api/codex"\n'
@@ -24,7 +26,7 @@ def text(notes):
 def check(tmp_path):
     def checked(content):
         (tmp_path / "config.toml").write_bytes(content.encode() if isinstance(content, str) else content)
-        return text(config.check(Config.read(tmp_path / "config.toml")))
+        return text(config.check(CodexRoute(tmp_path)))
 
     return checked
 
@@ -72,7 +74,7 @@ def test_a_bad_config_names_its_fault(check, content, reason):
 
 def test_proxy_variables(check, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "http://office.invalid:3128")
-    assert config.forward_proxy() is None
+    assert config.forward_proxy(NetworkVariables(os.environ)) is None
     monkeypatch.setenv("HTTPS_PROXY", "127.0.0.1:9")
     assert check("") == "ok: HTTPS_PROXY sends Codex through http://127.0.0.1:9."
     monkeypatch.setenv("NO_PROXY", "localhost, .chatgpt.com")
@@ -83,9 +85,9 @@ def test_proxy_variables(check, monkeypatch):
 
 def test_a_ca_file_that_cannot_be_used(tmp_path, monkeypatch):
     monkeypatch.setenv("CODEX_CA_CERTIFICATE", str(tmp_path / "ca.pem"))
-    assert "problem: Cannot use CODEX_CA_CERTIFICATE" in text(proxy.check_ca(None, None))
+    assert "problem: Cannot use CODEX_CA_CERTIFICATE" in text(proxy.check_ca(None, None, NetworkVariables(os.environ)))
     (tmp_path / "ca.pem").write_text("words", encoding="utf-8")
-    assert "it holds no PEM certificate" in text(proxy.check_ca(None, None))
+    assert "it holds no PEM certificate" in text(proxy.check_ca(None, None, NetworkVariables(os.environ)))
 
 
 def on_disk(folder):

@@ -6,6 +6,8 @@ import sys
 import pytest
 
 from mitmcodex.cli.doctor import config
+from mitmcodex.launch.route import CodexRoute
+from mitmcodex.launch.variables import NetworkVariables
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +20,7 @@ def no_proxies(monkeypatch):
 def test_the_upper_case_wins(monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:8080")
     monkeypatch.setenv("https_proxy", "http://127.0.0.1:3128")
-    assert config.forward_proxy().port == 8080
+    assert config.forward_proxy(NetworkVariables(os.environ)).port == 8080
 
 
 @pytest.mark.parametrize(
@@ -27,5 +29,5 @@ def test_the_upper_case_wins(monkeypatch):
 def test_no_proxy_is_read_entry_by_entry(monkeypatch, tmp_path, listed, is_bypassed):
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:8080")
     monkeypatch.setenv("NO_PROXY", listed)
-    notes = config.check(config.Config(tmp_path / "config.toml"))
+    notes = config.check(CodexRoute(tmp_path))
     assert any(note.level == "problem" for note in notes) == is_bypassed

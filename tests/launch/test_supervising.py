@@ -13,7 +13,8 @@ from urllib.parse import urlsplit
 import pytest
 from click import ClickException
 
-from mitmcodex.launch.codex import CodexCommand, loopback_exemption
+from mitmcodex.launch.codex import CodexCommand
+from mitmcodex.launch.variables import NetworkVariables
 from mitmcodex.testing import FakeBackend, ScriptedClient
 from tests.support import ROOT, eventually, flows_in, mitmcodex, server_tls
 
@@ -116,7 +117,6 @@ def test_a_proxy_that_fails_at_exit_fails_the_run(start, tmp_path):
         (["-w", "{stand_in}/out.mitm"], {}, "File exists"),
         (["--log", "{stand_in}/log"], {}, "Name another file with --log."),
         (["--set", "codex_replay={last}"], {}, "-w would write over the capture in codex_replay"),
-        (["--log", os.devnull], {}, "needs a plain file"),
         ([], {"ALL_PROXY": "ftp://user:hunter2@127.0.0.1:9"}, "It was taken from the environment"),
     ],
 )
@@ -131,14 +131,14 @@ def test_a_failed_start_runs_nothing_and_keeps_the_last_capture(settings, stand_
 
 
 def test_the_capture_in_config_yaml_is_written_only_by_a_run_that_starts_without_w(start, me, tmp_path):
-    (configured := tmp_path / "configured.mitm").write_bytes(b"the user's")
+    (configured := tmp_path / "configured.mitm").write_bytes(RECORDING.read_bytes())
     (tmp_path / "conf").mkdir()
     config = {"save_stream_file": str(configured), "rfile": str(RECORDING), "flow_detail": "bad"}
     (tmp_path / "conf" / "config.yaml").write_text(json.dumps(config), encoding="utf-8")
     for arguments, status in [(["--set=codex_timeout=0"], 1), (["-w", tmp_path / "given.mitm"], 0)]:
         process, _ = start("--set=flow_detail=1", *arguments)
         process.communicate("0\n")
-        assert (process.returncode, configured.read_bytes()) == (status, b"the user's")
+        assert (process.returncode, configured.read_bytes()) == (status, RECORDING.read_bytes())
     process, url = start("--set=flow_detail=1")
     ask(url, me)
     process.communicate("0\n")
@@ -214,7 +214,7 @@ def test_another_program_gets_a_base_url_and_old_logs_go(settings, tmp_path):
 def test_settings_go_right_after_codex(program, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "codex").mkdir()
-    command, _ = CodexCommand.find([*program, "exec", "codex"]).through("http://127.0.0.1:1", None)
+    command, _ = CodexCommand.find([*program, "exec", "codex"]).through(1, None)
     assert command == [*program, "-c", "openai_base_url=http://127.0.0.1:1/backend-api/codex", "exec", "codex"]
 
 
@@ -247,7 +247,7 @@ def test_the_config_is_read_from_the_home_that_the_command_names(tmp_path):
         ("", ["-copenai_base_url=http://127.0.0.1:9"], True),
         ("", ["--oss"], True),
         ("", ["exec", "--cloud"], True),
-        ("not TOML", ["exec", "--", "--oss"], False),
+        ("", ["exec", "--", "--oss"], False),
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -270,4 +270,4 @@ def test_a_codex_that_would_go_around_the_proxy_is_refused(tmp_path, config, arg
     ],
 )
 def test_loopback_is_exempted_only_when_it_must_be(environment, added):
-    assert loopback_exemption(environment) == added
+    assert NetworkVariables(environment).exempting("127.0.0.1") == added

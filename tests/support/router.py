@@ -7,6 +7,7 @@ import ctypes
 import socket
 import struct
 import threading
+import time
 
 import attrs
 from yarl import URL
@@ -28,6 +29,8 @@ class Router:
         """An https proxy has the backend's certificate."""
         self.backend, self.kind = backend, kind
         self.tunnels, self.asked_for, self.opened = set(), [], 0
+        self.answers_at = 0.0
+        """What the backend sends waits until then, on the monotonic clock."""
         self._server = None
         self._reserved = self._bind(0)  # it refuses connections, and nobody else can take the port
         self.port = self._reserved.getsockname()[1]
@@ -109,6 +112,8 @@ class Router:
     async def _pump(self, tunnel, source, sink):
         with contextlib.closing(sink), contextlib.suppress(OSError):
             while data := await source.read(65536):
+                if sink is tunnel.near:
+                    await asyncio.sleep(self.answers_at - time.monotonic())
                 if tunnel.forgotten == "reset":
                     linger = struct.pack("ii", 1, 0)
                     tunnel.near.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)

@@ -137,15 +137,6 @@ async def test_a_dial_that_hangs_is_waited_for(upstream, monkeypatch):
     assert told.startswith("upstream_unreachable") and "no answer" in told
 
 
-async def test_silence_after_the_first_event_is_no_dead_connection(upstream, backend, monkeypatch):
-    monkeypatch.setattr(connections, "PATIENCE", 0.5)
-    asked = upstream(backend.options)
-    await outcome(asked)
-    backend.script(thinking := Reply(pause_after=1))
-    asyncio.get_running_loop().call_later(1.2, thinking.resume.set)
-    assert await outcome(asked) == "answered"
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="dropping packets needs Linux")
 async def test_the_kernel_finds_a_path_that_dies_in_mid_response(upstream, backend, monkeypatch):
     monkeypatch.setattr(connections, "_PROBES", {"TCP_KEEPIDLE": 1, "TCP_KEEPINTVL": 1, "TCP_USER_TIMEOUT": 1000})
@@ -159,7 +150,7 @@ async def test_the_kernel_finds_a_path_that_dies_in_mid_response(upstream, backe
 
 @pytest.mark.parametrize("way", ["relay"], indirect=True)
 async def test_an_idle_link_that_died_is_replaced_unseen(upstream, backend, monkeypatch):
-    monkeypatch.setattr(relay, "_TRUSTED_IDLE", 0)
+    monkeypatch.setattr(relay, "TRUSTED_IDLE", 0)
     with Router(backend) as router:
         asked = upstream(router.options)
         assert [await outcome(asked), await outcome(asked), backend.sockets_opened] == ["answered", "answered", 1]
@@ -206,13 +197,3 @@ async def test_only_a_chatgpt_turn_is_compressed(upstream, backend):
     await (await asked.fetch(search, Credentials())).read(100)
     assert [request.headers.get("content-encoding") for request in backend.requests] == ["zstd", None, None]
     assert backend.turns[0].raw == TURN.body
-
-
-def test_patience_grows_with_the_upload_a_slow_backend_and_a_direct_path():
-    """These addresses are only compared."""
-    direct, proxied = Network().transport(), Network("socks5://127.0.0.1:9").transport()
-    public, local = ("2000::1", 443), ("127.0.0.1", 443)
-    assert [direct.patience(0, local), direct.patience(0, public), proxied.patience(0, public)] == [10, 60, 10]
-    assert direct.patience(320_000, local) == 20
-    direct.note_answer(8)
-    assert direct.patience(0, local) == 24

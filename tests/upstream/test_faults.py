@@ -93,9 +93,15 @@ def test_a_token_that_expires_in_an_outage_neither_fails_nor_pays(start_proxy, c
     assert backend.turns[-1].account == "a"
 
 
-def test_forgotten_connections_cost_one_failure_at_most(start_proxy, connect, backend, router, mode, tmp_path):
-    hasty = "from mitmcodex.upstream import connections, link\nconnections.PATIENCE = link._PONG_TIMEOUT = 1"
-    proxy = start_proxy(*write_addon(tmp_path, hasty), **router.options, codex_websockets=mode)
+def test_connections_that_were_forgotten_while_idle_are_not_reused(
+    start_proxy, connect, backend, router, mode, tmp_path
+):
+    hasty = """
+from mitmcodex.upstream import connections, link, relay
+connections.TRUSTED_IDLE = relay.TRUSTED_IDLE = 0
+link._PONG_TIMEOUT = 1
+"""
+    proxy = start_proxy(*write_addon(tmp_path, hasty), **router.options, codex_websockets=mode, codex_timeout=10)
     clients = [connect(proxy) for _ in range(3)]
     for how in ("reset", "silence"):
         backend.script(*(held := [Reply(pause_after=3) for _ in clients]))
@@ -109,9 +115,23 @@ def test_forgotten_connections_cost_one_failure_at_most(start_proxy, connect, ba
         assert len(router.tunnels) >= 3
         router.forget(how)
         before = len(backend.turns)
-        failures = [error["message"] for client in clients if (error := ask(client, mode).error)]
-        assert len(failures) <= 1 and len(backend.turns) - before == 3 - len(failures)
-        assert not any("codex_timeout" in message for message in failures)
+        assert ([ask(client, mode).error for client in clients], len(backend.turns) - before) == ([None] * 3, 3)
+
+
+def test_a_backend_that_is_slow_to_begin_on_a_reused_connection_is_waited_for(
+    backend, router, start_proxy, connect, tmp_path
+):
+    """SLOW_SECONDS=65 makes it as slow as the live backend is reported to be."""
+    backend.websockets = True
+    trust = "from mitmcodex.upstream import connections, relay\nconnections.TRUSTED_IDLE = relay.TRUSTED_IDLE = 30"
+    options = [{**router.options, "codex_websockets": mode} for mode in ("bridge", "relay")]
+    clients = [connect(start_proxy(*write_addon(tmp_path, trust), **each), timeout=90) for each in options]
+    for client in clients:
+        client.ask("one")
+    opened, router.answers_at = router.opened, time.monotonic() + float(os.environ.get("SLOW_SECONDS", "11"))
+    with ThreadPoolExecutor() as threads:
+        answers = list(threads.map(lambda client: client.ask("two").text, clients))
+    assert (answers, len(backend.turns), router.opened) == (["You said: two"] * 2, 4, opened)
 
 
 def test_what_the_backend_sends_and_does(start_proxy, connect, backend, mode):

@@ -14,7 +14,7 @@ from mitmcodex.captures import history, sources
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.captures.rollouts import files as rollouts
 from mitmcodex.cli import reading
-from mitmcodex.launch.codex import codex_home
+from mitmcodex.launch.home import codex_home
 from mitmcodex.protocol.text import printable
 
 _AGO = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(m|min|minute|h|hour|d|day|w|week)s?(?: ago)?").fullmatch

@@ -13,15 +13,16 @@ from pathlib import Path
 import click
 
 from mitmcodex.captures import history
+from mitmcodex.channel.events import Event, FirstTurn, Notice
 from mitmcodex.launch import daemon, other_programs
-from mitmcodex.launch.codex import CodexCommand, codex_home, find_codex, refuse_shell_script
+from mitmcodex.launch.codex import CodexCommand, find_codex, refuse_shell_script
+from mitmcodex.launch.gateways import BaseUrls
+from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.proxy import RunProxy
-from mitmcodex.launch.tools import FIRST_TURN
+from mitmcodex.launch.route import BadConfig, CodexRoute
 from mitmcodex.protocol.text import printable
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127  # as a shell has them
-_REPEATED = ("Account ", "Paid use starts", "The login of ", history.CASSETTE)
-"""How the lines of the proxy's log start that the user must not miss."""
 _TOKEN_NOTICE = (
     "codex_client_token is set, so Codex is served only if that token is its API key. "
     "To do without it for one run, add `--set codex_client_token`, with no value."
@@ -52,44 +53,71 @@ def run(
     name, *rest = command or ["codex"]
     program = _locate(name)
     refuse_shell_script(command)
-    if codex := CodexCommand.find([name, *rest]):
-        codex.refuse_bypass()
+    codex = CodexCommand.find([name, *rest])
+    route = codex.route if codex else CodexRoute(codex_home())
+    try:
+        if codex:
+            codex.refuse_bypass()
+        base_urls = BaseUrls.of(route, is_codex=codex is not None)
+    except BadConfig as error:
+        raise click.ClickException(printable(str(error))) from None
     arguments = [f"--set={option}" for option in options] + [f"--scripts={script}" for script in scripts]
     arguments += [f"--set=codex_accounts={account}" for account in accounts]
     if record is not None:
         arguments.append(f"--set=codex_record={record}")
-    proxy = RunProxy.start(arguments, write, log, _how_to_record(arguments, command))
+    notices = _Notices()
+    environment = {**route.variables.all, **base_urls.variables, **_how_to_record(arguments, command)}
+    proxy = RunProxy.start(arguments, write, log, environment, notices.take)
     try:
-        readiness = proxy.wait_until_ready()
-        for line in proxy.said(history.KEEPS):
-            click.echo(line, err=True)
-        if readiness["needs_token"]:
+        ready = proxy.wait_until_ready()
+        if not ready.may_keep_text:
+            proxy.log.keep_no_text()
+        if ready.needs_token:
             click.echo(_TOKEN_NOTICE, err=True)
+        notices.is_holding = sys.stderr.isatty()
         if codex:
-            side_url = proxy.side_url if readiness["wants_side_requests"] else None
-            (_, *rest), variables = codex.through(proxy.url, side_url)
+            port, side_port = proxy.ports
+            (_, *rest), variables = codex.through(port, side_port if ready.wants_side_requests else None)
             status = _supervise([program, *rest], variables, proxy)
         else:
-            with other_programs.variables(proxy.url, readiness) as variables:
+            with other_programs.variables(proxy.url, ready, route, base_urls) as variables:
                 _introduce(name, variables)
                 status = _supervise([program, *rest], variables, proxy)
     finally:
         proxy_status = proxy.stop()
-    for line in dict.fromkeys(line for start in _REPEATED for line in proxy.said(start)):
-        click.echo(printable(line), err=True)
-    for line in proxy.said(history.CANNOT_WRITE):
-        click.echo(f"Warning: {line}", err=True)
+        notices.release()
+    if proxy.log.failure:
+        click.echo(f"Warning: {proxy.log.failure}", err=True)
     if proxy_status:
-        click.echo(f"The proxy ended with status {proxy_status}. {proxy.last_words()}", err=True)
+        click.echo(f"The proxy ended with status {proxy_status}. {proxy.last_words()}".rstrip(), err=True)
     if (daemon.environment(codex_home()) or {}).get("HTTPS_PROXY") == proxy.url:
         click.echo(f"Warning: Codex's daemon has kept this proxy, which has ended. {daemon.STOP}.", err=True)
-    if not (status or proxy_status or proxy.mentions(FIRST_TURN)):
+    if not (status or proxy_status or FirstTurn() in proxy.channel.events):
         advice = "" if codex else f" {other_programs.RECIPE}"
-        if readiness["is_replay"]:
+        if ready.is_replay:
             raise click.ClickException(f"{name} sent the proxy no turn, so nothing was replayed.{advice}")
         if advice:
             click.echo(f"Warning: {name} sent the proxy no turn.{advice}", err=True)
     raise SystemExit(_as_a_shell_says(status or proxy_status))
+
+
+class _Notices:
+    """Prints each of the proxy's notices once. While the command may be drawing on the terminal, they wait."""
+
+    def __init__(self) -> None:
+        self.is_holding = False
+        self._is_printed: dict[Notice, bool] = {}
+
+    def take(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            self._is_printed.setdefault(event, False)
+            if not self.is_holding:
+                self.release()
+
+    def release(self) -> None:
+        for notice in [notice for notice, is_printed in self._is_printed.items() if not is_printed]:
+            self._is_printed[notice] = True
+            click.echo(f"Warning: {notice.text}" if notice.is_warning else notice.text, err=True)
 
 
 def _how_to_record(arguments: Sequence[str], command: Sequence[str]) -> dict[str, str]:
@@ -102,8 +130,8 @@ def _how_to_record(arguments: Sequence[str], command: Sequence[str]) -> dict[str
 def _introduce(name: str, variables: Mapping[str, str]) -> None:
     base = variables["OPENAI_BASE_URL"]
     click.echo(f"{name} is not Codex. OpenAI's SDKs in it need only OPENAI_BASE_URL={base}", err=True)
-    if forward := variables.get("HTTPS_PROXY"):
-        click.echo(f"It gets that, and HTTPS_PROXY={forward} for any Codex that it starts.", err=True)
+    if forward := next(filter(variables.get, ("HTTPS_PROXY", "HTTP_PROXY")), None):
+        click.echo(f"It gets that, and {forward}={variables[forward]} for any Codex that it starts.", err=True)
     else:
         click.echo(f"It gets that, and keeps your own proxy. {other_programs.RECIPE}", err=True)
 

@@ -6,31 +6,21 @@ import json
 import os
 import re
 import shutil
-import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import attrs
 import click
 
-from mitmcodex.launch.proxy import HOST
-from mitmcodex.protocol.jsontext import as_object
-from mitmcodex.protocol.text import decode_saved
+from mitmcodex.channel import HOST
+from mitmcodex.launch.home import codex_home
+from mitmcodex.launch.route import CodexRoute
+from mitmcodex.protocol.routes import BASE_PATH
 
 # `codex`, `codex.cmd`, `npx @openai/codex@latest`, or a release's `codex-x86_64-…`.
 _CODEX = re.compile(r"codex(@.*|\.(exe|cmd|js)|-(x86_64|aarch64)-.*)?", re.IGNORECASE)
-CA_VARIABLES = ("CODEX_CA_CERTIFICATE", "SSL_CERT_FILE")
 _ELSEWHERE = ("--oss", "--remote", "--cloud")
-
-
-def codex_home(environment: Mapping[str, str] = os.environ) -> Path:
-    return Path(environment.get("CODEX_HOME") or Path.home() / ".codex")
-
-
-def trusted_ca(environment: Mapping[str, str] = os.environ) -> str | None:
-    """The file of certificates that Codex trusts besides the system's."""
-    return next(filter(None, map(environment.get, CA_VARIABLES)), None)
 
 
 def find_codex() -> Path | None:
@@ -45,7 +35,7 @@ def find_codex() -> Path | None:
     return Path(found) if found else None
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class CodexCommand:
     program: Sequence[str]
     """Up to and including Codex itself."""
@@ -58,37 +48,64 @@ class CodexCommand:
                 return cls(command[:index], command[index:])
         return None
 
+    @cached_property
+    def route(self) -> CodexRoute:
+        """Where this command would send its requests without the proxy."""
+        assigned = dict(word.split("=", 1) for word in self.program if "=" in word)  # as in `env CODEX_HOME=… codex`
+        environment = {**os.environ, **assigned}
+        files = ["config.toml", *(f"{profile}.config.toml" for profile in self._values("-p", "--profile"))]
+        user_files = () if "--ignore-user-config" in self._options() else files
+        return CodexRoute(codex_home(environment), environment, user_files, self._overrides())
+
     def refuse_bypass(self) -> None:
-        """Codex would work as usual in these cases, with nothing recorded and no plugin asked."""
-        overrides = self._overrides()
-        if "openai_base_url" in overrides:
+        """Refuse a command whose Codex would go around the proxy, and so around its plugins. Raises `BadConfig` too."""
+        route = self.route
+        if "openai_base_url" in route.overrides:
             raise click.ClickException(
                 "-c openai_base_url would take Codex around the proxy. Give that URL to --set codex_upstream=… instead."
             )
+        if "openai_base_url" in route.managed.settings:
+            raise click.ClickException(
+                f"{route.managed.path} sets openai_base_url, which wins over -c and would take Codex around the proxy. "
+                "Ask its owner to point it at `mitmcodex serve`."
+            )
         if flag := next((flag for flag in _ELSEWHERE if flag in self._options()), None):
             raise click.ClickException(f"With {flag}, Codex would go around the proxy. Leave it out.")
-        providers = [layer["model_provider"] for layer in (*self._configs(), overrides) if "model_provider" in layer]
-        if providers and providers[-1] != "openai":
+        if route.provider != "openai":
             raise click.ClickException(
-                f"Codex's model_provider is {providers[-1]!r}, which would go around the proxy. Add "
+                f"Codex's model_provider is {route.provider!r}, which would go around the proxy. Add "
                 "`-c model_provider=openai` after `codex`, or point that provider's base_url at `mitmcodex serve`."
             )
+        self._direct_host()
 
-    def through(self, url: str, usage_url: str | None) -> tuple[list[str], dict[str, str]]:
-        """The command line, and the variables to add to its environment.
+    def through(self, port: int, side_port: int | None) -> tuple[list[str], dict[str, str]]:
+        """The command line that uses the proxy on these ports, and the variables to add to its environment.
 
         Codex calls `-c` deprecated, and has nothing in its place: `app-server` refuses `--profile`.
         """
-        settings = [f"openai_base_url={url}/backend-api/codex"]
-        if usage_url:
+        host, added = self._direct_host()
+        settings = [f"openai_base_url=http://{host}:{port}{BASE_PATH}"]
+        if side_port:
             # Were both on one origin, Codex would move inference to the origin that wham/accounts/check names.
-            settings.append(f"chatgpt_base_url={usage_url}/backend-api/")
-        added = loopback_exemption(os.environ)
-        policies = [as_object(config.get("shell_environment_policy")) for config in self._configs()]
+            settings.append(f"chatgpt_base_url=http://{host}:{side_port}/backend-api/")
         for name in added:  # The commands that Codex runs get the user's value back.
-            if not any(name in as_object(policy.get("set")) for policy in policies):
-                settings.append(f"shell_environment_policy.set.{name}={json.dumps(os.environ.get(name, ''))}")
+            if self.route.setting("shell_environment_policy", "set", name) is None:
+                value = self.route.variables.environment.get(name, "")
+                settings.append(f"shell_environment_policy.set.{name}={json.dumps(value)}")
         return [*self.program, *(part for setting in settings for part in ("-c", setting)), *self.arguments], added
+
+    def _direct_host(self) -> tuple[str, dict[str, str]]:
+        """A name for loopback that Codex reaches without the user's own proxy, and the variables that it takes."""
+        for host in (HOST, "localhost"):
+            added = self.route.variables.exempting(host)
+            is_assigned = any(word.partition("=")[0] in added for word in self.program)
+            if not (is_assigned or self.route.with_variables(added).variables.would_proxy_loopback(host)):
+                return host, added
+        place = "the command line" if is_assigned else self.route.env_file
+        raise click.ClickException(
+            f"Codex would go around the proxy, and hand its login to {self.route.variables.proxy_variable('http')} in "
+            f"the clear. Add {HOST} to NO_PROXY in {place}, which wins over the environment."
+        )
 
     def _options(self) -> list[str]:
         """With `--name=value` and `-xvalue` split in two."""
@@ -104,16 +121,6 @@ class CodexCommand:
     def _overrides(self) -> dict[str, str]:
         pairs = (override.partition("=") for override in self._values("-c", "--config"))
         return {key.strip(): value.strip(" '\"") for key, _, value in pairs}
-
-    def _configs(self) -> Iterator[dict[str, Any]]:
-        """Later ones win. A file that cannot be read is Codex's to complain about."""
-        if "--ignore-user-config" in self._options():
-            return
-        assigned = dict(word.split("=", 1) for word in self.program if "=" in word)  # as in `env CODEX_HOME=… codex`
-        home = codex_home({**os.environ, **assigned})
-        for name in ("config.toml", *(f"{profile}.config.toml" for profile in self._values("-p", "--profile"))):
-            with contextlib.suppress(OSError, ValueError):
-                yield tomllib.loads(decode_saved((home / name).read_bytes()))
 
 
 def refuse_shell_script(command: Sequence[str]) -> None:
@@ -134,12 +141,3 @@ def _is_argument(word: str) -> bool:
     if shutil.which(word):
         return False
     return "=" in word or " " in word or (Path(word).name != word and Path(word).is_dir())
-
-
-def loopback_exemption(environment: Mapping[str, str]) -> dict[str, str]:
-    """Codex sends even a loopback request, with its login in the clear, to HTTP_PROXY unless NO_PROXY says not to."""
-    if not any(value for name, value in environment.items() if name.upper() in ("HTTP_PROXY", "ALL_PROXY")):
-        return {}
-    name = "no_proxy" if "no_proxy" in environment and "NO_PROXY" not in environment else "NO_PROXY"
-    hosts = [host.strip() for host in environment.get(name, "").split(",") if host.strip()]
-    return {} if HOST in hosts else {name: ",".join([*hosts, HOST])}

@@ -5,15 +5,18 @@ it gets the proxy as a forward proxy. mitm/tether.py lets every other host pass 
 """
 
 import contextlib
-import os
 import re
 import tempfile
-import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 
-from mitmcodex.launch.codex import loopback_exemption, trusted_ca
-from mitmcodex.launch.tools import Readiness
+import click
+
+from mitmcodex.channel import HOST
+from mitmcodex.channel.events import Ready
+from mitmcodex.launch.gateways import BaseUrls
+from mitmcodex.launch.route import CodexRoute
+from mitmcodex.launch.variables import NetworkVariables
 
 RECIPE = (
     "A Codex that it starts needs `-c openai_base_url=$OPENAI_BASE_URL` to use the proxy. "
@@ -23,22 +26,34 @@ _CERTIFICATE = re.compile(rb"-----BEGIN (?:TRUSTED )?CERTIFICATE-----[^-]+-----E
 
 
 @contextlib.contextmanager
-def variables(url: str, readiness: Readiness) -> Iterator[dict[str, str]]:
-    """Those to add. The user's own proxy stays in place, since our tunnels cannot pass through it.
+def variables(url: str, ready: Ready, route: CodexRoute, base_urls: BaseUrls) -> Iterator[dict[str, str]]:
+    """The variables to add. The user's own proxy stays in place, since our tunnels cannot pass through it.
 
     A replay comes first even then: it must not reach the backend.
     """
-    added = {"OPENAI_BASE_URL": f"{url}/v1", **loopback_exemption(os.environ)}
-    proxies = urllib.request.getproxies_environment()
-    own = proxies.get("https") or proxies.get("all") or ""
-    if own and not readiness["is_replay"]:
+    scheme = "http" if (base_urls.codex or "").startswith("http:") else "https"
+    added = {"OPENAI_BASE_URL": f"{url}/v1", **route.variables.exempting(HOST)}
+    if (route.variables.proxy("https") or route.variables.proxy(scheme)) and not ready.is_replay:
         yield added
         return
-    with tempfile.TemporaryDirectory(prefix="mitmcodex-") as folder:
-        bundle = Path(folder, "ca.pem")
-        bundle.write_bytes(b"\n".join(map(_certificates, (readiness["ca_file"], trusted_ca()))))
-        # Codex prefers the upper case, and Python the lower, so Python's own requests go as they did.
-        yield {**added, "https_proxy": own, "HTTPS_PROXY": url, "CODEX_CA_CERTIFICATE": str(bundle)}
+    # Codex prefers the upper case, and Python the lower, so Python's own requests go as they did.
+    added |= {
+        f"{scheme}_proxy": NetworkVariables(route.environment).proxy(scheme) or "",
+        f"{scheme.upper()}_PROXY": url,
+    }
+    if ready.is_replay and route.with_variables(added).variables.proxy(scheme) != url:
+        raise click.ClickException(
+            f"{route.env_file} sets {scheme.upper()}_PROXY, which would take a Codex around the replay and to the live "
+            "backend. Set CODEX_HOME to a folder without that line."
+        )
+    with contextlib.ExitStack() as cleanup:
+        try:
+            bundle = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mitmcodex-")), "ca.pem")
+            bundle.write_bytes(b"\n".join(map(_certificates, (ready.ca_file, route.variables.ca_file))))
+        except OSError as error:
+            reason = f"Cannot write a temporary file: {error.strerror}."
+            raise click.ClickException(f"{reason} Free some space, or set TMPDIR to another folder.") from None
+        yield {**added, "CODEX_CA_CERTIFICATE": str(bundle)}
 
 
 def _certificates(path: str | None) -> bytes:

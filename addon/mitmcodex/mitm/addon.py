@@ -16,6 +16,7 @@ from mitmcodex.accounts.pool import OwnLogin, Pool
 from mitmcodex.accounts.refresh import Refresher
 from mitmcodex.accounts.store import StoreError, default_path
 from mitmcodex.accounts.store_cache import StoreCache
+from mitmcodex.channel import sender
 from mitmcodex.conversation.transcript import Budget
 from mitmcodex.mitm import options
 from mitmcodex.mitm.files.opening import Opening
@@ -23,6 +24,7 @@ from mitmcodex.mitm.files.recorder import Recorder
 from mitmcodex.mitm.internals import builtin, hooks, process
 from mitmcodex.mitm.internals.full_disk import FullDisk
 from mitmcodex.mitm.internals.given_options import GivenOptions
+from mitmcodex.mitm.internals.resident import Anchor
 from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.playback import PlaybackAddon
 from mitmcodex.mitm.serve.admission import Admission
@@ -63,7 +65,8 @@ def make_addons() -> list[object]:
     ]
     showing = [log, Views(), Rows(), Editing(), Commands(codex.settings, codex.accounts), retention]
     files = [recorder, Opening(lambda: codex.settings().keep), FullDisk()]
-    return [codex, playback, *serving, *showing, *files, GivenOptions()]
+    addons = [codex, playback, *serving, *showing, *files, GivenOptions()]
+    return [*addons[:-1], Anchor(addons), addons[-1]]
 
 
 class BadOption(Exception):
@@ -121,6 +124,7 @@ class CodexAddon:
 
     def load(self, loader: Loader) -> None:
         options.declare(loader)
+        sender.connect(stop=ctx.master.shutdown)
 
     def configure(self, updated: set[str]) -> None:
         hooks.listeners.forget()  # the scripts may be in a new order
@@ -157,7 +161,7 @@ class CodexAddon:
         await self._opened.aclose()
 
     def apply(self, settings: Settings, reloads_plugins: bool) -> None:
-        transport = self._transport(settings.network)
+        transport = self.transport(settings.network)
         https = Https(transport, settings.backends, settings.limits, settings.timeout, settings.reconnect)
         if reloads_plugins:
             given = settings.plugins, settings.plugin_config, settings.opa_url
@@ -175,7 +179,8 @@ class CodexAddon:
         self._budget.limits = settings.limits
         self._retention.limit_to(settings.keep)
 
-    def _transport(self, network: Network) -> httpx.AsyncBaseTransport:
+    def transport(self, network: Network) -> httpx.AsyncBaseTransport:
+        """The connections for one way out, which stay open until exit. Raises `OptionsError`."""
         if network not in self._transports:
             try:
                 self._transports[network] = network.transport()

@@ -15,8 +15,8 @@ from mitmproxy.exceptions import OptionsError
 
 from mitmcodex.accounts.refresh import TOKEN_URL
 from mitmcodex.mitm.internals.builtin import parse_size
-from mitmcodex.mitm.serve.guard import host_of
 from mitmcodex.playback.matching import Matcher
+from mitmcodex.protocol.addresses import host_of
 from mitmcodex.protocol.limits import Limits
 from mitmcodex.protocol.routes import Backends
 from mitmcodex.upstream.network import Network

@@ -1,30 +1,34 @@
-"""The proxy's end of `mitmcodex run`: it stands in for Codex on the network, and ends with its parent."""
+"""The proxy's end of `mitmcodex run`: it stands in for Codex on the network, and says when it is ready."""
 
 import contextlib
-import json
 import logging
 import os
-import sys
-import threading
-import urllib.request
 import weakref
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from mitmproxy import connection, ctx, http, tls
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.proxy import server_hooks
+from yarl import URL
 
 from mitmcodex.captures import metadata
 from mitmcodex.captures.record import CaptureError
-from mitmcodex.launch.codex import trusted_ca
-from mitmcodex.launch.tools import FIRST_TURN, READY, Readiness
+from mitmcodex.channel import sender
+from mitmcodex.channel.events import FirstTurn, Ready
+from mitmcodex.launch.gateways import BaseUrls
+from mitmcodex.launch.variables import NetworkVariables
 from mitmcodex.mitm import options
 from mitmcodex.mitm.addon import CodexAddon
 from mitmcodex.mitm.files.places import located
 from mitmcodex.mitm.flows import kind_of
 from mitmcodex.mitm.internals import builtin
+from mitmcodex.mitm.internals.given_options import set_on_command_line
+from mitmcodex.mitm.serve.admission import Admission
+from mitmcodex.mitm.serve.gateways import Gateway, Gateways
+from mitmcodex.mitm.ui.log import notify
+from mitmcodex.protocol.routes import Backends
+from mitmcodex.upstream.network import Network
 
 logger = logging.getLogger(__name__)
 
@@ -32,33 +36,32 @@ logger = logging.getLogger(__name__)
 class Tether:
     name = "codex-tether"
 
-    def __init__(self, codex: CodexAddon) -> None:
-        self._codex = codex
-        self._saw_a_turn = False
+    def __init__(self, codex: CodexAddon, admission: Admission) -> None:
+        self._codex, self._admission = codex, admission
         self._tunnels: weakref.WeakSet[connection.Client] = weakref.WeakSet()
 
     def load(self, loader: Loader) -> None:
         options.declare_tether(loader)
 
     def running(self) -> None:
-        threading.Thread(target=_stop_when_input_ends, daemon=True).start()
-        if not builtin.has_startup_errors() and not self._codex.settings().playback:  # playback dials nothing
-            _reach_out_as_codex_would()
         if not builtin.has_startup_errors():
-            settings = self._codex.settings()
-            readiness = Readiness(
-                wants_side_requests=bool(settings.playback or self._codex.accounts()),
-                needs_token=settings.client_token is not None,
-                is_replay=settings.replay is not None,
-                ca_file=str(Path(ctx.options.confdir, "mitmproxy-ca.pem").expanduser()),
-            )
-            if not ctx.options.tether_write or _open_capture(ctx.options.tether_write):
-                print(READY + json.dumps(readiness), flush=True)
+            self._reach_out_as_the_command_would()
+        if builtin.has_startup_errors() or (ctx.options.tether_write and not _open_capture(ctx.options.tether_write)):
+            return
+        settings, gateway = self._codex.settings(), self._admission.gateways.codex
+        is_pooled = bool(self._codex.accounts()) and (gateway is None or gateway.is_pooled)
+        ready = Ready(
+            wants_side_requests=bool(settings.playback) or is_pooled,
+            needs_token=settings.client_token is not None,
+            is_replay=settings.replay is not None,
+            may_keep_text=ctx.options.codex_history != "off",
+            ca_file=str(Path(ctx.options.confdir, "mitmproxy-ca.pem").expanduser()),
+        )
+        sender.send(ready)
 
     def response(self, flow: http.HTTPFlow) -> None:
-        if not self._saw_a_turn and kind_of(flow) == "turn" and not flow.metadata[metadata.KEY].get("prewarm"):
-            self._saw_a_turn = True
-            print(FIRST_TURN, flush=True)
+        if kind_of(flow) == "turn" and not flow.metadata[metadata.KEY].get("prewarm"):
+            sender.send_once(FirstTurn())
 
     error = response
 
@@ -75,12 +78,44 @@ class Tether:
         if data.context.client in self._tunnels:
             data.ignore_connection = True
 
+    def _reach_out_as_the_command_would(self) -> None:
+        """Take over its gateways, proxies and CA. Its variables cannot point at this proxy, whose port is new."""
+        urls, variables = BaseUrls.from_environment(), NetworkVariables(os.environ)
+        codex_url, chosen_proxy = URL(urls.codex) if urls.codex else None, self._codex.settings().network.proxy
+        if self._codex.settings().playback:  # which dials nothing
+            self._admission.gateways = Gateways(codex_url=codex_url)
+            return
+        _default("codex_upstream_proxy", variables.proxy_for(ctx.options.codex_upstream))
+        _default("codex_upstream_ca", variables.ca_file)
+        if builtin.has_startup_errors():
+            return
 
-def _stop_when_input_ends() -> None:
-    """The pipe closes however the parent ends, even when it is killed. Unlike a signal, it works on Windows."""
-    while os.read(sys.stdin.fileno(), 1024):
-        pass
-    ctx.master.shutdown()
+        def gateway(url: str | None, setting: str, is_side: bool = False) -> Gateway | None:
+            configured = self._codex.settings().backends
+            if url is None or (backends := _diverted(configured, url)) == configured or not urls.is_gateway(url):
+                return None
+            network = Network(chosen_proxy or variables.proxy_for(url), ctx.options.codex_upstream_ca)
+            # A user who has named an upstream has said where the pool's logins go.
+            is_pooled = is_side or configured.chatgpt == backends.chatgpt or configured.api == backends.api
+            if not is_pooled:
+                notify(f"{setting} names {url}, so requests go there with the client's own login, and not to the pool.")
+            return Gateway(backends, self._codex.transport(network), is_pooled)
+
+        self._admission.gateways = Gateways(
+            codex=(codex := gateway(urls.codex, "Codex's openai_base_url")),
+            side=gateway(urls.side, "Codex's chatgpt_base_url", is_side=True) if self._codex.accounts() else None,
+            sdk=codex if urls.sdk == urls.codex else gateway(urls.sdk, "OPENAI_BASE_URL"),
+            codex_url=codex_url,
+        )
+
+
+def _diverted(configured: Backends, gateway: str) -> Backends:
+    """Put a gateway in the place of each upstream that this run's own command line does not name."""
+    named = {spec.partition("=")[0] for spec in set_on_command_line()}
+    return Backends(
+        configured.chatgpt if "codex_upstream" in named else gateway,
+        configured.api if "codex_api_upstream" in named else gateway,
+    )
 
 
 def _open_capture(target: str) -> bool:
@@ -98,18 +133,8 @@ def _open_capture(target: str) -> bool:
     return True
 
 
-def _reach_out_as_codex_would() -> None:
-    """Elsewhere these variables may point at this very proxy. Here they cannot, since its port is new."""
-    upstream, proxies = urlsplit(ctx.options.codex_upstream), urllib.request.getproxies_environment()
-    proxy = proxies.get(upstream.scheme) or proxies.get("all")
-    if proxy and not urllib.request.proxy_bypass(upstream.netloc):
-        _default("codex_upstream_proxy", proxy if "://" in proxy else f"http://{proxy}")
-    if ca_file := trusted_ca():
-        _default("codex_upstream_ca", ca_file)
-
-
-def _default(option: str, value: str) -> None:
-    if getattr(ctx.options, option) is None:
+def _default(option: str, value: str | None) -> None:
+    if value and getattr(ctx.options, option) is None:
         try:
             ctx.options.update(**{option: value})
         except OptionsError as error:

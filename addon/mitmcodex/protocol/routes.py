@@ -7,6 +7,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 import attrs
 
+BASE_PATH = "/backend-api/codex"
+"""What ends the base URL that Codex is given."""
 RESPONSES = "codex/responses"
 COMPACT = "codex/responses/compact"
 MODELS = "codex/models"

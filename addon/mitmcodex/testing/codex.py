@@ -15,9 +15,9 @@ from typing import Any, Self
 
 import attrs
 
+from mitmcodex.channel.receiver import wait_or_kill
 from mitmcodex.launch import daemon
 from mitmcodex.launch.codex import find_codex
-from mitmcodex.launch.tools import wait_or_kill
 from mitmcodex.protocol.jsontext import peek
 from mitmcodex.testing.accounts import FakeAccount
 from mitmcodex.testing.backend import FakeBackend

@@ -15,7 +15,9 @@ import attrs
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.store import Store
-from mitmcodex.launch.tools import PATH, launcher, wait_or_kill
+from mitmcodex.channel.events import Listening
+from mitmcodex.channel.receiver import Receiver
+from mitmcodex.launch.tools import PATH, launcher
 from mitmcodex.testing.accounts import FakeAccount
 from mitmcodex.testing.backend import FakeBackend
 from mitmcodex.testing.codex import NOWHERE
@@ -46,6 +48,7 @@ class Proxy:
     script: Path = attrs.field(default=PATH, kw_only=True)
     port: int = attrs.field(default=0, kw_only=True)
     process: subprocess.Popen[bytes] = attrs.field(init=False)
+    _channel: Receiver = attrs.field(init=False)
     _root: Path = attrs.field(init=False)
     _final_output: str | None = attrs.field(default=None, init=False)
     _cleanup: contextlib.ExitStack = attrs.field(factory=contextlib.ExitStack, init=False)
@@ -56,7 +59,10 @@ class Proxy:
             self.home = self.home or self._root / "home"
             self._launch()
             cleanup.callback(self.stop)
-            self.port = int(self.wait_for(r'openai_base_url = "http://.*:(\d+)/', timeout=60)[1])
+            if not (listening := self._channel.wait_for(Listening, self.process, timeout=60)):
+                ending = "did not start listening" if self.process.poll() is None else "exited"
+                raise ProxyError(f"mitmdump {ending}:\n{self.output}")
+            self.port = listening.port
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -106,8 +112,7 @@ class Proxy:
 
     def stop(self) -> int:
         """End it as Ctrl-C would, so that it finishes its files, and return its exit status."""
-        self.process.terminate()
-        wait_or_kill(self.process, 30)
+        self._channel.stop(self.process, 30)
         self._final_output = self.output
         return self.process.returncode
 
@@ -126,6 +131,7 @@ class Proxy:
         command += self.arguments  # last, since a filter takes all that follows it, loopback upstreams too
         private = {"MITMCODEX_HOME": str(self.home), "CODEX_HOME": str(self._root / "codex")}
         env = {**os.environ, **private, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", **self.env}
-        self._final_output = None
+        self._final_output, self._channel = None, Receiver()
+        env |= self._channel.variables
         with (self._root / "output").open("wb") as output:
             self.process = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)

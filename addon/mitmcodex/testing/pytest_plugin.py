@@ -78,8 +78,8 @@ def codex_replay(request: pytest.FixtureRequest) -> Iterator[Callable[..., Repla
             return started[-1]
 
         yield start
-    signs = "mitmcodex: replay miss:", f"{history.CASSETTE}Cannot write"
-    if failed := [proxy.output for proxy in started if any(sign in proxy.output for sign in signs)]:
+    # The proxy exits with 1 after a miss, or if it could not save its cassette.
+    if failed := [proxy.output for proxy in started if proxy.process.returncode == 1]:
         pytest.fail("\n".join(failed), pytrace=False)
 
 

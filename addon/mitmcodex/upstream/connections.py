@@ -3,9 +3,10 @@
 A fault while dialling becomes a `Failure` here, before a byte of the request is written. That is how the rest knows
 what is safe to send again.
 
-A router that forgets a connection tells nobody. The kernel finds that out by its probes. Behind something that
-acknowledges in the backend's place, such as a proxy, the only sign is that a connection which sat idle gives no
-answer. Either way the other idle connections took the same path, so none of them is used again.
+A router that forgets a connection tells nobody. The kernel finds that out by its probes, and the other idle connections
+took the same path, so none of them is used again. Behind something that acknowledges in the backend's place, such as a
+proxy, a dead connection looks like a backend that is thinking. So there a connection is not reused once it has sat
+idle, and silence alone never ends a request before its timeout.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ import socket
 import ssl
 import time
 import weakref
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
@@ -33,43 +34,23 @@ from mitmcodex.protocol.routes import Backends
 from mitmcodex.upstream import faults
 
 CONNECT_TIMEOUT = 10.0
-PATIENCE = 10.0
-"""The least time, in seconds, that a connection which sat idle gets to begin its answer."""
-_DIRECT_PATIENCE = 60.0
-"""The same with nothing in between. The kernel is then the better judge, and a slow backend is the likelier cause."""
-_SLOWEST_UPLINK = 32_000
-"""Bytes a second. The kernel takes an upload long before the backend has it."""
 _IDLE_LIMIT = 30.0
+TRUSTED_IDLE = 1.0
+"""The seconds for which an idle connection is taken to be alive, where the kernel cannot vouch for the whole path."""
 _MAX_HEADER = 400 * 1024
 """About what Codex takes. aiohttp would stop at 8 kB, which a content security policy can pass."""
 # The kernel gives up after 20 s without an acknowledgement. Each system has some of these names.
 _PROBES = {"TCP_KEEPIDLE": 5, "TCP_KEEPALIVE": 5, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 20_000}
 
 
-@attrs.define
-class _Wait:
-    """A request's wait for the head of its response. The clock starts once it has a connection."""
-
-    deadline: asyncio.Timeout
-    timeout: float
-    size: int | None
-    """Of the upload. None if even a live backend may be silent for long."""
-    started: float = 0.0
-    is_suspect: bool = False
-
-    def start(self, patience: float) -> None:
-        self.started, self.is_suspect = time.monotonic(), patience < self.timeout
-        self.deadline.reschedule(asyncio.get_running_loop().time() + min(patience, self.timeout))
-
-
-_wait: ContextVar[_Wait | None] = ContextVar("wait", default=None)
-"""aiohttp passes nothing of ours from a request to its connector."""
+_start_clock: ContextVar[Callable[[], None] | None] = ContextVar("start_clock", default=None)
+"""Starts a request's timeout once it has a connection. aiohttp passes nothing of ours on to its connector."""
 
 
 class Connections(httpx.AsyncBaseTransport):
     """The transport of every request, and the source of the relay's sockets. It raises only `Failure`.
 
-    A request's extensions give `timeout.read`, and `is_prompt` if a live backend begins to answer it at once.
+    A request's extensions give `timeout.read`.
     """
 
     def __init__(self, tls: ssl.SSLContext, proxy: URL | None) -> None:
@@ -78,19 +59,18 @@ class Connections(httpx.AsyncBaseTransport):
         self._tls, self._via = tls, proxy
         self._known_hosts = {URL(Backends().chatgpt).host, URL(Backends().api).host}
         self._first_use: weakref.WeakKeyDictionary[object, float] = weakref.WeakKeyDictionary()
-        self._slowest_answer = 0.0
+        self._last_use: weakref.WeakKeyDictionary[object, float] = weakref.WeakKeyDictionary()
         self._pool: aiohttp.ClientSession | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         self._pool = self._pool or self.session()
         host, timeout = request.url.host, request.extensions["timeout"]["read"]
         headers = dict(request.headers.multi_items())
-        size = int(headers.get("content-length", 0)) if request.extensions["is_prompt"] else None
-        wait = _Wait(asyncio.timeout(None), timeout, size)
+        deadline = asyncio.timeout(None)
         body = request.read() if isinstance(request.stream, httpx.ByteStream) else request.stream
-        token = _wait.set(wait)
+        token = _start_clock.set(lambda: deadline.reschedule(asyncio.get_running_loop().time() + timeout))
         try:
-            async with wait.deadline:
+            async with deadline:
                 response = await self._pool.request(
                     request.method,
                     as_yarl(request.url),
@@ -100,10 +80,9 @@ class Connections(httpx.AsyncBaseTransport):
                     allow_redirects=False,
                 )
         except faults.BREAKS as cause:
-            raise self.broken(cause, host, timeout, was_idle=wait.is_suspect) from None
+            raise self.broken(cause, host, timeout) from None
         finally:
-            _wait.reset(token)
-        self.note_answer(time.monotonic() - wait.started)
+            _start_clock.reset(token)
         stream = _Body(self, response, timeout)
         return httpx.Response(response.status, headers=response.raw_headers, stream=stream)
 
@@ -131,18 +110,8 @@ class Connections(httpx.AsyncBaseTransport):
     def note_fault(self) -> None:
         self.last_fault = time.monotonic()
 
-    def patience(self, size: int, peer: tuple[str, int] | None) -> float:
-        """For an answer to `size` bytes on a connection that sat idle. A backend that has been slow gets longer."""
-        is_direct = peer and not self._via and _is_public(peer[0])
-        return max(_DIRECT_PATIENCE if is_direct else PATIENCE, 3 * self._slowest_answer) + size / _SLOWEST_UPLINK
-
-    def note_answer(self, seconds: float) -> None:
-        self._slowest_answer = max(seconds, 0.9 * self._slowest_answer)
-
-    def broken(self, cause: Exception, host: str, timeout: float, *, was_idle: bool = False) -> errors.Failure:
+    def broken(self, cause: Exception, host: str, timeout: float) -> errors.Failure:
         self.note_fault()
-        if was_idle and isinstance(cause, TimeoutError):
-            return errors.bad_gateway(f"the connection to {host} died while it was idle.")
         return faults.of_break(cause, host, timeout)
 
     def route(self, request: aiohttp.ClientRequest) -> None:
@@ -156,19 +125,24 @@ class Connections(httpx.AsyncBaseTransport):
 
     def admit(self, connection: Connection, request: aiohttp.ClientRequest) -> bool:
         """Whether the request may use this connection."""
-        first_use = self._first_use.get(connection.protocol)
+        protocol = connection.protocol
+        first_use = self._first_use.get(protocol)
         if first_use is None:
-            self._first_use[connection.protocol] = time.monotonic()
+            self._first_use[protocol] = time.monotonic()
             self._known_hosts.add((self._via or request.url).host)
             _ask_for_probes(connection)
-        elif first_use < self.last_fault:
+        elif first_use < self.last_fault or self._is_doubtful(connection):
             return False
-        if wait := _wait.get():
-            if first_use is None or wait.size is None or connection.transport is None:
-                wait.start(wait.timeout)
-            else:
-                wait.start(self.patience(wait.size, connection.transport.get_extra_info("peername")))
+        connection.add_callback(lambda: self._last_use.update({protocol: time.monotonic()}))
+        if start_clock := _start_clock.get():
+            start_clock()
         return True
+
+    def _is_doubtful(self, connection: Connection) -> bool:
+        """Whether a connection has sat idle behind a proxy or a private address, where it may have died unseen."""
+        peer = connection.transport and connection.transport.get_extra_info("peername")
+        is_direct = peer and not self._via and _is_public(peer[0])
+        return not is_direct and time.monotonic() - self._last_use.get(connection.protocol, 0.0) > TRUSTED_IDLE
 
     def explain(self, cause: Exception, url: URL) -> errors.Failure:
         is_known = (self._via or url).host in self._known_hosts

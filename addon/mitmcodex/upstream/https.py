@@ -65,14 +65,12 @@ class Https:
         self, request: Request, url: httpx.URL, credentials: Credentials, given: dict[str, str], body: bytes
     ) -> Download:
         given = given | self.cookies.headers(credentials, url)
-        # Any other request may be worked on for minutes before its first byte.
-        is_prompt = request.route.method == "GET" or request.fields.get("stream") == b"true"
         outgoing = httpx.Request(
             request.route.method,
             url,
             headers=[(name.encode(), value.encode(errors="replace")) for name, value in given.items()],
             stream=_Slices(body) if len(body) > 2 * _SLICE else httpx.ByteStream(body),
-            extensions={"timeout": {"read": self.timeout}, "is_prompt": is_prompt},
+            extensions={"timeout": {"read": self.timeout}},
         )
         response = await self.transport.handle_async_request(outgoing)
         received = response.headers.multi_items()

@@ -14,6 +14,8 @@ from typing import Self
 import aiohttp
 import attrs
 
+from mitmcodex.channel import sender
+from mitmcodex.channel.events import Relayed
 from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.protocol import errors, events, frames, headers, sse
@@ -26,7 +28,7 @@ from mitmcodex.protocol.items import Items
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.request import Request
 from mitmcodex.upstream import faults
-from mitmcodex.upstream.connections import Connections, as_yarl
+from mitmcodex.upstream.connections import TRUSTED_IDLE, Connections, as_yarl
 from mitmcodex.upstream.https import Https
 from mitmcodex.upstream.link import Declined, Link, Message
 
@@ -34,8 +36,6 @@ logger = logging.getLogger(__name__)
 
 MAX_FRAME = 16 * MB
 """The backend's socket refuses larger frames."""
-_TRUSTED_IDLE = 1.0
-"""Seconds. A socket that has been quiet for longer must answer a ping before it gets a request."""
 # The backend has refused these outright, so sending again pays for nothing twice.
 _NEEDS_NEW_SOCKET = (errors.UNKNOWN_PARENT, "websocket_connection_limit_reached")
 # With these the account or the moment is at fault, not the socket. HTTPS then gets the refusal, with its reason.
@@ -94,7 +94,7 @@ class Relay:
         if not self._declined:
             await faults.redial(partial(self._connect, request, credentials), self.https.reconnect)
         if self._link is None:
-            return await self.https.respond(request, credentials)
+            return await self._post(request, credentials)
         return await self._send(self._link, request, credentials)
 
     async def fetch(self, request: Request, credentials: Credentials) -> Download:
@@ -108,7 +108,7 @@ class Relay:
     async def _is_alive(self, link: Link) -> bool:
         if not link.inbox.empty():  # a close, or a late event that would pass for this request's answer
             return False
-        trusted_since = max(time.monotonic() - _TRUSTED_IDLE, self._connections.last_fault)
+        trusted_since = max(time.monotonic() - TRUSTED_IDLE, self._connections.last_fault)
         if link.heard_at > trusted_since or await link.answers_ping():
             return True
         self._connections.note_fault()
@@ -132,6 +132,10 @@ class Relay:
             self._declined = True
             logger.info(f"No WebSocket to the backend ({type(cause).__name__}), so this turn goes over HTTPS.")
 
+    async def _post(self, request: Request, credentials: Credentials) -> Answer:
+        sender.send_once(Relayed(is_on_socket=False))
+        return await self.https.respond(request, credentials)
+
     async def _send(self, link: Link, request: Request, credentials: Credentials) -> Answer:
         held = self._held
         if held and held.settings == _settings(request) and request.items[: len(held.items)] == held.items:
@@ -139,7 +143,8 @@ class Relay:
         else:
             frame = frames.write_create(request, None, request.items)
         if len(frame) > MAX_FRAME:
-            return await self.https.respond(request, credentials)
+            return await self._post(request, credentials)
+        sender.send_once(Relayed(is_on_socket=True))
         # Quota and turn state in the handshake are stale after its first response.
         shown = {name: value for name, value in self._handshake.items() if not held or name in _LASTING_HEADERS}
         host = self.https.url_of(request, credentials).host
@@ -147,16 +152,11 @@ class Relay:
 
     async def _exchange(self, link: Link, request: Request, frame: bytes, host: str) -> AsyncGenerator[list[Event]]:
         reply, connections, timeout = AssembledReply(), self._connections, self.https.timeout
-        peer = link.socket.get_extra_info("peername")
-        patience = min(timeout, connections.patience(len(frame), peer)) if self._held else timeout
-        started, is_suspect = time.monotonic(), patience < timeout
         self._held = held = None
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 await link.socket.send_frame(frame, aiohttp.WSMsgType.TEXT)
                 message = await link.inbox.get()
-            is_suspect = False
-            connections.note_answer(time.monotonic() - started)
             while True:
                 batch = [self._event_in(message)]
                 while batch[-1].type not in events.TERMINAL and link.is_open and not link.inbox.empty():
@@ -171,7 +171,7 @@ class Relay:
                 async with asyncio.timeout(timeout):
                     message = await link.inbox.get()
         except faults.BREAKS as cause:
-            raise connections.broken(cause, host, timeout, was_idle=is_suspect) from None
+            raise connections.broken(cause, host, timeout) from None
         finally:
             if held is None and self._link is link:  # the one sure way to stop a response and to know what is held
                 self.hang_up()

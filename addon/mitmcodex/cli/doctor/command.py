@@ -10,7 +10,7 @@ import click
 from mitmcodex.cli import output
 from mitmcodex.cli.doctor import Note, daemon, logins, logs, proxy
 from mitmcodex.cli.doctor import config as configs
-from mitmcodex.cli.doctor.config import BadConfig, Config
+from mitmcodex.launch.route import BadConfig, CodexRoute, without_secrets
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
@@ -41,9 +41,9 @@ def doctor(
     if account or model or options:
         raise click.UsageError("--account, --model and --set are for --live.")
     home = codex_home.expanduser()
-    config, notes = _check_route(home / "config.toml")
+    notes = _check_route(route := CodexRoute(home))
     notes["accounts"] = list(logins.check(home / "auth.json"))
-    notes["log"], counts = logs.check(config.log_database)
+    notes["log"], counts = logs.check(configs.log_database(route))
     flat = [(area, note) for area, found in notes.items() for note in found]
     if as_json:
         output.print_json({"checks": _as_json(flat), "log": [attrs.asdict(count) for count in counts]})
@@ -89,18 +89,15 @@ def _exit(notes: Sequence[tuple[str, Note]]) -> NoReturn:
     raise SystemExit(int(any(note.level == "problem" for _, note in notes)))
 
 
-def _check_route(path: Path) -> tuple[Config, dict[str, list[Note]]]:
-    """With a config that cannot be used, it is not known where the proxy is."""
-    config = Config(path)
+def _check_route(route: CodexRoute) -> dict[str, list[Note]]:
     try:
-        config = Config.read(path)
-        found = list(configs.check(config))
-    except BadConfig as error:
-        return config, {"config": [Note("problem", str(error))]}
-    base, forward = config.base_url, configs.forward_proxy()
-    return config, {
+        found = list(configs.check(route))
+    except BadConfig as error:  # then it is not known where the proxy is
+        return {"config": [Note("problem", str(error))]}
+    base, forward = route.base_url and without_secrets(route.base_url), configs.forward_proxy(route.variables)
+    return {
         "config": found,
         "proxy": list(proxy.check(base, forward)),
-        "CA": list(proxy.check_ca(base, forward)),
-        "daemon": list(daemon.check(path.parent, base)),
+        "CA": list(proxy.check_ca(base, forward, route.variables)),
+        "daemon": list(daemon.check(route, base)),
     }

@@ -1,25 +1,26 @@
 """Whether Codex's daemon takes the way that this environment would. It keeps the variables of its first start."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
+import attrs
 from yarl import URL
 
 from mitmcodex.cli.doctor import Note, proxy
 from mitmcodex.cli.doctor.config import forward_proxy
 from mitmcodex.launch import daemon
-from mitmcodex.launch.codex import trusted_ca
+from mitmcodex.launch.route import CodexRoute
 
 
-def check(codex_home: Path, base: URL | None) -> Iterator[Note]:
-    if (kept := daemon.environment(codex_home)) is None:
+def check(route: CodexRoute, base: URL | None) -> Iterator[Note]:
+    if (environment := daemon.environment(route.home)) is None:
         return
-    wanted, used = forward_proxy(), forward_proxy(kept)
+    kept = attrs.evolve(route, environment=environment).variables
+    wanted, used = forward_proxy(route.variables), forward_proxy(kept)
     advice = f"{daemon.STOP}, or start Codex with --no-daemon."
     if wanted and not base and used != wanted:
         effect = "the terminal UI goes around the proxy"
         yield Note("problem", f"Codex's daemon started without this HTTPS_PROXY, so {effect}. {advice}")
-    elif wanted and not base and trusted_ca(kept) != trusted_ca():
+    elif wanted and not base and kept.ca_file != route.variables.ca_file:
         yield Note("problem", f"Codex's daemon started with another CODEX_CA_CERTIFICATE, and keeps it. {advice}")
     elif used and used != wanted:
         cause = f"Codex's daemon has kept HTTPS_PROXY={used} from its start"

@@ -16,9 +16,12 @@ import attrs
 import click
 import httpx
 
+from mitmcodex.channel.events import Relayed
 from mitmcodex.cli.doctor import Note
 from mitmcodex.cli.doctor.logs import cause_of
+from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.proxy import RunProxy
+from mitmcodex.launch.route import CodexRoute
 from mitmcodex.protocol import errors, events
 from mitmcodex.protocol.headers import TURN_METADATA
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text, peek
@@ -86,9 +89,13 @@ def trials(options: Sequence[str], model: str | None) -> Iterator[TransportTrial
                     _converse(client, trial)
             except (OSError, httpx.HTTPError, HandshakeRefused):
                 trial.failure = "the proxy gave no answer"
-            if not trial.failure and proxy.mentions("goes over HTTPS"):
-                trial.failure = "the backend took no WebSocket, so the turns went over HTTPS"
+        if not trial.failure and transport == "relay" and not _stayed_on_socket(proxy):
+            trial.failure = "the backend took no WebSocket, so the turns went over HTTPS"
         yield trial
+
+
+def _stayed_on_socket(proxy: RunProxy) -> bool:
+    return [event.is_on_socket for event in proxy.channel.events if isinstance(event, Relayed)] == [True]
 
 
 def choice(tried: Sequence[TransportTrial]) -> TransportTrial | None:
@@ -110,9 +117,11 @@ def advice(best: TransportTrial | None) -> Note:
 @contextlib.contextmanager
 def _proxy(options: Sequence[str], transport: str) -> Iterator[RunProxy]:
     settings = _overlay(_overlay(_DEFAULTS, options), [*_FIXED, f"codex_websockets={transport}"])
-    proxy = RunProxy.start([f"--set={setting}" for setting in settings], "", None, {})
+    proxy = RunProxy.start(
+        [f"--set={setting}" for setting in settings], "", None, CodexRoute(codex_home()).variables.all
+    )
     try:
-        if not proxy.wait_until_ready()["wants_side_requests"]:
+        if not proxy.wait_until_ready().wants_side_requests:
             raise click.ClickException("--live needs an account in the pool. Add one with `mitmcodex accounts add`.")
         yield proxy
     finally:

@@ -1,7 +1,6 @@
 """Whether the proxy answers, and whether Codex would trust its certificates."""
 
 import contextlib
-import os
 import socket
 import ssl
 from collections.abc import Iterator
@@ -11,12 +10,10 @@ import httpx
 from yarl import URL
 
 from mitmcodex.cli.doctor import Note
-from mitmcodex.cli.doctor.config import BASE_PATH
-from mitmcodex.launch.codex import CA_VARIABLES
-from mitmcodex.protocol.jsontext import as_object, as_text, peek
-from mitmcodex.protocol.routes import Route
+from mitmcodex.launch.knocking import FAILURES, TIMEOUT, knock
+from mitmcodex.launch.variables import NetworkVariables
+from mitmcodex.protocol.routes import BASE_PATH, Route
 
-_TIMEOUT = 5
 _CA_ADVICE = (
     f"Set CODEX_CA_CERTIFICATE to mitmproxy-ca-cert.pem in mitmproxy's confdir, by default {Path('~/.mitmproxy')}."
 )
@@ -29,7 +26,7 @@ def check(base: URL | None, forward: URL | None) -> Iterator[Note]:
         return
     try:
         is_served = Route("POST", (url / "responses").path).is_turn
-        status, refusal = _knock(url if is_served else url.with_path(BASE_PATH))
+        status, refusal = knock(url if is_served else url.with_path(BASE_PATH))
         if refusal and not is_served:
             yield Note("problem", f"mitmcodex serves nothing at {url}. End the base URL in {BASE_PATH}.")
         elif not refusal:
@@ -41,19 +38,19 @@ def check(base: URL | None, forward: URL | None) -> Iterator[Note]:
                 yield Note("warning", f"It refuses a request with no credentials: {refusal}")
     except httpx.TimeoutException:
         yield Note(
-            "problem", f"{url.origin()} did not answer in {_TIMEOUT} s. Check the address, and restart the proxy."
+            "problem", f"{url.origin()} did not answer in {TIMEOUT} s. Check the address, and restart the proxy."
         )
-    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError):
+    except FAILURES:
         yield Note("problem", f"Nothing answers at {url.origin()}. Start the proxy there: `mitmcodex serve`.")
 
 
-def check_ca(base: URL | None, forward: URL | None) -> Iterator[Note]:
-    name = next((name for name in CA_VARIABLES if os.environ.get(name)), None)
-    trusted = f"{name} ({os.environ[name]})" if name else "the system's certificates"
+def check_ca(base: URL | None, forward: URL | None, variables: NetworkVariables) -> Iterator[Note]:
+    name = variables.ca_variable
+    trusted = f"{name} ({variables.ca_file})" if name else "the system's certificates"
     context = ssl.create_default_context()
     try:
         if name:
-            context.load_verify_locations(os.environ[name])
+            context.load_verify_locations(variables.ca_file)
     except OSError as error:
         reason = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
         yield Note("problem", f"Cannot use {trusted}: {reason}. {_CA_ADVICE}")
@@ -65,8 +62,8 @@ def check_ca(base: URL | None, forward: URL | None) -> Iterator[Note]:
         yield Note("ok", "None is needed: Codex reaches no proxy over TLS.")
         return
     try:
-        _knock(url, context, tunnel)
-    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        knock(url, context, tunnel)
+    except FAILURES as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             yield Note("problem", f"The proxy's certificate is not trusted by {trusted}. {_CA_ADVICE}")
         else:
@@ -76,21 +73,6 @@ def check_ca(base: URL | None, forward: URL | None) -> Iterator[Note]:
 
 
 def is_listening(url: URL) -> bool:
-    with contextlib.suppress(OSError), socket.create_connection((url.host, url.port or 0), _TIMEOUT):
+    with contextlib.suppress(OSError), socket.create_connection((url.host, url.port or 0), TIMEOUT):
         return True
     return False
-
-
-def _knock(url: URL, trust: ssl.SSLContext | None = None, tunnel: URL | None = None) -> tuple[int, str]:
-    """The status, and mitmcodex's message if it is mitmcodex that answers.
-
-    This is half a WebSocket handshake, with no credentials. mitmcodex refuses it without asking the backend.
-    """
-    proxy = str(tunnel) if tunnel else None
-    with (
-        httpx.Client(verify=trust or False, proxy=proxy, trust_env=False, timeout=_TIMEOUT) as client,
-        client.stream("GET", str(url / "responses"), headers={"upgrade": "websocket"}) as response,
-    ):
-        body = next(response.iter_raw(4096), b"") if response.status_code >= 400 else b""
-    signature, _, message = as_text(as_object(peek(body).get("error")).get("message")).partition(": ")
-    return response.status_code, message if signature == "mitmcodex" else ""

@@ -15,7 +15,7 @@ _PARTS = {
     "addons.errorcheck:ErrorCheckHandler": "has_errored",
     "addons.next_layer:NextLayer": "next_layer",
     "addons.proxyauth:ProxyAuth": "authenticated requestheaders",
-    "addons.proxyserver:Proxyserver": "connections listen_addrs",
+    "addons.proxyserver:Proxyserver": "connections is_running listen_addrs servers",
     "addons.readfile:ReadFile": "filter load_flows_from_path",
     "addons.save": "_path",
     "addons.save:Save": "active_flows current_path filt maybe_rotate_to_new_file save_flow stream",
@@ -46,6 +46,7 @@ _PARTS = {
     "proxy.layers.http:HttpLayer": "_handle_event connections event_to_child make_stream streams",
     "proxy.layers.http:HttpStream": "_handle_event check_body_size client_state flow mode request_body_buf "
     "start_request_stream state_consume_request_body stream_id",
+    "proxy.mode_servers:ServerInstance": "listen_addrs mode start stop",
     "proxy.server:ConnectionHandler": "drain_writers server_event timeout_watchdog transports",
     "proxy.server:TimeoutWatchdog": "register_activity timeout",
     "utils.human": "parse_size",

@@ -19,7 +19,7 @@ class GivenOptions:
     def load(self, loader: Loader) -> None:
         deferred = ctx.options.deferred
         given = {name: deferred.pop(name) for name in list(deferred) if name in ctx.options}
-        typed = _set_on_command_line()
+        typed = set_on_command_line()
         for name, value in given.items():
             deferred[name] = value
             try:
@@ -39,7 +39,7 @@ class GivenOptions:
                 logger.error(f"mitmcodex: there is no option {name}. Did you mean {nearest}?")
 
 
-def _set_on_command_line() -> list[str]:
+def set_on_command_line() -> list[str]:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--set", action="append", default=[])
     return list(parser.parse_known_args()[0].set)

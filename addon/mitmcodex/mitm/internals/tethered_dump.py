@@ -3,8 +3,9 @@
 mitmproxy lets that file replace `--set`, and empties its `save_stream_file` on reading it, before any flag or script.
 """
 
+import io
 import sys
-from collections.abc import Callable
+from collections.abc import Buffer, Callable
 from typing import Any
 
 from mitmproxy import optmanager
@@ -22,6 +23,18 @@ def _parse_config(text: str) -> dict[str, Any]:
     return {name: value for name, value in config.items() if name not in unwanted}
 
 
+class _Output(io.FileIO):
+    """The pipe to `run`. mitmproxy would exit at once, with its files unfinished, when a killed `run` stops reading."""
+
+    def write(self, data: Buffer, /) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return memoryview(data).nbytes
+
+
 if __name__ == "__main__":
+    pipe = io.BufferedWriter(_Output(sys.stdout.fileno(), "w", closefd=False))
+    sys.stdout = sys.stderr = io.TextIOWrapper(pipe, "utf-8", "backslashreplace", line_buffering=True)
     optmanager.parse, sys.argv[0] = _parse_config, "mitmdump"
     sys.exit(mitmdump())

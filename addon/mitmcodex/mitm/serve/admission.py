@@ -22,12 +22,14 @@ from mitmcodex.mitm.flows import forwardable, header_items, take_credentials
 from mitmcodex.mitm.internals import builtin, seam
 from mitmcodex.mitm.internals.messages import make_response
 from mitmcodex.mitm.options import Settings
-from mitmcodex.mitm.serve import guard
+from mitmcodex.mitm.serve import guard, peers
+from mitmcodex.mitm.serve.gateways import Gateway, Gateways
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.posts import PostServer, refuse
 from mitmcodex.mitm.serve.sockets import SocketServer
 from mitmcodex.mitm.ui.log import say
 from mitmcodex.protocol import errors, headers, routes, workspaces
+from mitmcodex.protocol.addresses import host_of, is_loopback
 from mitmcodex.protocol.credentials import Credentials, bearer_token
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.request import Request
@@ -46,6 +48,8 @@ class Admission:
     posts: PostServer
     sockets: SocketServer
     name: str = "codex-admission"
+    gateways: Gateways = attrs.field(factory=Gateways)
+    _other_users: weakref.WeakSet[connection.Client] = attrs.field(factory=weakref.WeakSet)
     _undialled: weakref.WeakSet[connection.Server] = attrs.field(factory=weakref.WeakSet)
     _outgoing: dict[str, tuple[str, int]] = attrs.field(factory=dict)
     _workspace_origins: set[str] = attrs.field(factory=set)
@@ -53,6 +57,11 @@ class Admission:
 
     def settings(self) -> Settings:
         return self.outbound().settings
+
+    def client_connected(self, client: connection.Client) -> None:
+        peer = _plain(client.peername)
+        if is_loopback(peer[0]) and peers.is_another_user(peer, _plain(client.sockname)):
+            self._other_users.add(client)
 
     def next_layer(self, nextlayer: layer.NextLayer) -> None:
         if self.is_configured():
@@ -78,7 +87,7 @@ class Admission:
             data.context.server.tls = True
 
     def server_connected(self, data: server_hooks.ServerConnectionHookData) -> None:
-        if data.server.sockname and not guard.is_loopback(data.client.peername[0]):
+        if data.server.sockname and self._is_stranger(data.client):
             self._outgoing[data.server.id] = _plain(data.server.sockname)
 
     def server_disconnected(self, data: server_hooks.ServerConnectionHookData) -> None:
@@ -107,12 +116,13 @@ class Admission:
 
     def _claim(self, flow: http.HTTPFlow, arrival: seam.Arrival) -> seam.Serve | seam.Forward | seam.Hide | None:
         request, settings = flow.request, self.settings()
+        is_for_gateway = self.gateways.take_over(request)
         route = Route(request.method, request.path)
-        named = {name.lower().removesuffix(".") for name in (request.host, guard.host_of(arrival.host_header))}
+        named = {name.lower().removesuffix(".") for name in (request.host, host_of(arrival.host_header))}
         if self._is_token_request(request, named):
             builtin.require_proxyauth(flow)  # the one hook that it must not miss
             return seam.Hide()
-        to_proxy = _is_this_proxy(request.host, request.port)
+        to_proxy = is_for_gateway or _is_this_proxy(request.host, request.port)
         is_direct = arrival.direct and (bool(route.name) or request.path.partition("?")[0].endswith("/responses"))
         has_login = request.path.startswith("/backend-api/") and "chatgpt-account-id" in request.headers
         origin = "" if to_proxy or named & settings.hosts else _addressed_origin(flow, arrival)
@@ -121,13 +131,19 @@ class Admission:
             return None
         flow.metadata[metadata.KEY] = TurnMetadata(kind="other").dump()
         given = dict(header_items(request))
-        own = self._own_credentials(take_credentials(request), route)
-        hosts = settings.hosts if arrival.direct or to_proxy else settings.hosts | named
-        if reason := guard.refusal(given, self._peer(flow), arrival.host_header, hosts, settings.client_token):
+        is_codex = is_for_gateway or headers.is_from_codex(given)
+        gateway = self.gateways.choose(route, is_from_codex=is_codex) if to_proxy else None
+        own = self._own_credentials(take_credentials(request), takes_keys=route.on_api_path or gateway is not None)
+        hosts = settings.hosts if arrival.direct or (to_proxy and not is_for_gateway) else settings.hosts | named
+        if reason := guard.refusal(
+            given, self._is_stranger(flow.client_conn), arrival.host_header, hosts, settings.client_token
+        ):
             return _refuse(errors.failure(403, "forbidden", reason))
         if (to_proxy or is_direct) and not route.name:
             return _refuse(errors.stop("there is nothing at this path. End the base URL in /backend-api/codex or /v1."))
         outbound = partial(self._towards, origin, route) if origin else self.outbound
+        if gateway:
+            outbound = partial(self._through, gateway)
         if given.get("upgrade", "").lower() != "websocket":
             posts = attrs.evolve(self.posts, outbound=outbound)
             return seam.Serve(partial(posts.serve, own, request.url), settings.limits.body)
@@ -148,12 +164,15 @@ class Admission:
             say(f"mitmcodex: requests for {origin} keep the client's own login. The pool serves codex_upstream alone.")
         return self.outbound().towards(origin, route, is_pooled)
 
-    def _own_credentials(self, taken: dict[str, str], route: Route) -> Credentials:
+    def _through(self, gateway: Gateway) -> Outbound:
+        return self.outbound().diverted(gateway.backends, gateway.is_pooled, gateway.transport)
+
+    def _own_credentials(self, taken: dict[str, str], takes_keys: bool) -> Credentials:
         token = self.settings().client_token
         if token is not None and guard.is_token(bearer_token(taken), token):
             del taken["authorization"]  # it is for us, not for the backend
         taken.pop(headers.CLIENT_TOKEN, None)
-        return Credentials.of_client(taken, on_api_path=route.on_api_path)
+        return Credentials.of_client(taken, on_api_path=takes_keys)
 
     def _forward(
         self, flow: http.HTTPFlow, route: Route, own: Credentials, settings: Settings
@@ -184,16 +203,18 @@ class Admission:
             lambda sent: own.headers if (sent.scheme, sent.host, sent.port) == upstream else {}, own.mask
         )
 
-    def _peer(self, flow: http.HTTPFlow) -> str | None:
-        """A stranger can ask the proxy to connect to itself, and would then arrive from loopback."""
-        address = _plain(flow.client_conn.peername)
-        return None if address in self._outgoing.values() else address[0]
+    def _is_stranger(self, client: connection.Client) -> bool:
+        """A stranger can ask the proxy to connect to itself, and would then arrive as the proxy's own user."""
+        peer = _plain(client.peername)
+        return not is_loopback(peer[0]) or client in self._other_users or peer in self._outgoing.values()
 
     def _is_taken_over(self, host: str, port: int) -> bool:
         if not self.is_configured() or self._is_token_host(host, port):
             return False
         is_ours = host.lower().removesuffix(".") in self.settings().hosts or _is_this_proxy(host, port)
-        return is_ours or (host.lower(), port) in map(_address, self._workspace_origins)
+        return (
+            is_ours or self.gateways.is_at(host, port) or (host.lower(), port) in map(_address, self._workspace_origins)
+        )
 
     def _is_token_request(self, request: http.Request, named: set[str]) -> bool:
         urls = map(URL, (TOKEN_URL, self.settings().token_url))
@@ -229,4 +250,4 @@ def _plain(address: connection.Address) -> tuple[str, int]:
 
 
 def _is_this_proxy(host: str, port: int) -> bool:
-    return any(port == address[1] for address in builtin.listen_addresses()) and guard.is_loopback(host)
+    return any(port == address[1] for address in builtin.listen_addresses()) and is_loopback(host)

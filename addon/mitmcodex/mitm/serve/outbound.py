@@ -3,6 +3,7 @@
 from typing import Literal
 
 import attrs
+import httpx
 
 from mitmcodex.accounts.pool import OwnLogin, Pool
 from mitmcodex.conversation.turn import Turn
@@ -34,20 +35,27 @@ class Outbound:
 
     def towards(self, origin: str, route: Route, is_pooled: bool) -> "Outbound":
         """For a client that addressed another origin, which is where its own login goes, and no pool account's."""
-        if self.https is None:
-            return self
         configured, written = self.settings.backends, origin + ("/v1" if route.on_api_path else "/backend-api/codex")
         backends = Backends(
             *(url if origin_of(url) == origin else written for url in (configured.chatgpt, configured.api))
         )
-        upstream = _ByLogin(own=attrs.evolve(self.https, backends=backends), pooled=self.https)
-        payer = self.pipeline.payer
-        if isinstance(payer, Pool) and not is_pooled:
-            payer = payer.elsewhere()
-        pipeline = attrs.evolve(self.pipeline, upstream=upstream, payer=payer)
+        return self.diverted(backends, is_pooled)
+
+    def diverted(
+        self, backends: Backends, is_pooled: bool, transport: httpx.AsyncBaseTransport | None = None
+    ) -> "Outbound":
+        """Send the client's own login to `backends`. If the pool serves, its logins go to the configured upstreams."""
+        if self.https is None:
+            return self
+        own = attrs.evolve(self.https, backends=backends, transport=transport or self.https.transport)
+        settings, payer = attrs.evolve(self.settings, backends=backends), self.pipeline.payer
+        if not is_pooled:
+            payer = payer.elsewhere() if isinstance(payer, Pool) else payer
+            return Outbound(attrs.evolve(self.pipeline, upstream=own, payer=payer), settings, own)
         # A relay knows one backend.
-        mode: Literal["bridge", "decline"] = "decline" if self.settings.websockets == "decline" else "bridge"
-        return Outbound(pipeline, attrs.evolve(self.settings, backends=backends, websockets=mode), self.https)
+        mode: Literal["bridge", "decline"] = "decline" if settings.websockets == "decline" else "bridge"
+        pipeline = attrs.evolve(self.pipeline, upstream=_ByLogin(own=own, pooled=self.https))
+        return Outbound(pipeline, attrs.evolve(settings, websockets=mode), self.https)
 
     def refuse_if_held(self, request: Request) -> None:
         """For what can go only with the client's own login. Raises `Failure`."""

@@ -5,13 +5,15 @@ import sys
 import time
 
 import attrs
-from mitmproxy import ctx, http
+from mitmproxy import ctx, http, log
 
+from mitmcodex.channel import sender
+from mitmcodex.channel.events import Listening, Notice
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.lint.checker import Checker
 from mitmcodex.mitm.flows import kind_of, metadata_of
 from mitmcodex.mitm.internals import builtin
-from mitmcodex.protocol.text import one_line
+from mitmcodex.protocol.text import one_line, printable
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +55,7 @@ def say_base_url(source: str) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     say(f"mitmcodex {source}. Put this line at the top of Codex's config.toml:")
     say(f'openai_base_url = "http://{host}:{port}/backend-api/codex"')
+    sender.send(Listening(port))
 
 
 def say(line: str, level: int = logging.INFO) -> None:
@@ -61,8 +64,12 @@ def say(line: str, level: int = logging.INFO) -> None:
 
 
 def notify(line: str, level: int = logging.INFO) -> None:
-    """Tell the user something that they must not miss, such as that money is spent or a file was deleted."""
+    """Tell the user something that they must not miss, such as that money is spent, whatever the log's level."""
+    sender.send(Notice(printable(line), is_warning=level >= logging.WARNING))
+    level = max(level, log.ALERT) if not builtin.is_mitmdump() else level  # a UI shows an alert in its status bar
     say(line, level)
+    if "termlog_verbosity" in ctx.options and level < logging.getLevelName(ctx.options.termlog_verbosity.upper()):
+        print(_encodable(line), file=sys.stderr)
 
 
 def _encodable(text: str) -> str:

@@ -1,0 +1,49 @@
+"""The proxy's end of the channel. A process has one at most, and without one an event goes nowhere."""
+
+import contextlib
+import os
+import socket
+import threading
+from collections.abc import Callable
+
+import msgspec
+
+from mitmcodex.channel import HOST, VARIABLE
+from mitmcodex.channel.events import Event
+
+_connection: socket.socket | None = None
+_writing = threading.Lock()
+_sent_once: set[Event] = set()
+
+
+def connect(stop: Callable[[], None]) -> None:
+    """Open the channel that the environment names, if any. `stop` is called from a thread when the starter asks."""
+    global _connection
+    if not (address := os.environ.pop(VARIABLE, "")):  # a program that a plugin starts must not inherit it
+        return
+    port, _, key = address.partition(":")
+    with contextlib.suppress(OSError):  # the starter has gone already, which `_wait_for_stop` sees
+        _connection = socket.create_connection((HOST, int(port)))
+        _connection.sendall(f"{key}\n".encode())
+    threading.Thread(target=_wait_for_stop, args=(stop,), daemon=True).start()
+
+
+def send(event: Event) -> None:
+    if _connection:
+        with _writing, contextlib.suppress(OSError):  # the starter has gone, and the proxy is stopping
+            _connection.sendall(msgspec.json.encode(event) + b"\n")
+
+
+def send_once(event: Event) -> None:
+    """Send an event unless an equal one has been sent this way."""
+    if event not in _sent_once:
+        _sent_once.add(event)
+        send(event)
+
+
+def _wait_for_stop(stop: Callable[[], None]) -> None:
+    with contextlib.suppress(OSError):
+        if _connection:
+            _connection.recv(1)
+    with contextlib.suppress(RuntimeError):  # the event loop has closed by itself
+        stop()

@@ -44,7 +44,7 @@ class TurnMetadata(Attempted):
     client_headers: dict[str, str] = attrs.field(factory=dict)
     """Those of the handshake or the POST, without credentials."""
     frame: bytes | None = attrs.field(default=None, repr=False)
-    """What the client sent. None when the flow's request body is just that."""
+    """What the client sent, less what a guard took out. None when the flow's request body is just that."""
     prewarm: bool = False
     incremental: bool = False
     complete: bool = True
@@ -60,6 +60,8 @@ class TurnMetadata(Attempted):
     """The account of the thread's previous turn, if another one served this."""
     attempts: list[Attempt] = attrs.field(factory=list)
     verdicts: list[Verdict] = attrs.field(factory=list)
+    withheld: list[str] = attrs.field(factory=list)
+    """The plugins that judged text which this record lacks, because a guard took it out."""
     outcome: Outcome = "running"
     error_code: str = ""
     error_message: str = ""
@@ -75,6 +77,7 @@ class TurnMetadata(Attempted):
     @classmethod
     def of(cls, turn: Turn, number: int = 0, *, edited: bool = False, thread: Thread | None = None) -> "TurnMetadata":
         """Text is made printable here: a flow with a lone surrogate in it cannot be saved."""
+        turn = turn.kept
         request, failure = turn.request, turn.failure
         thread = thread or (Thread.of(turn.sent) if request.route.is_turn else Thread())
         answered_by = as_text(turn.reply.response.get("model"))
@@ -100,6 +103,7 @@ class TurnMetadata(Attempted):
             edited=edited,
             attempts=list(turn.attempts),
             verdicts=[attrs.evolve(verdict, reason=printable(verdict.reason)) for verdict in turn.verdicts],
+            withheld=list(turn.withheld),
             outcome=turn.outcome,
             error_code=one_line(failure.code) if failure else "",
             error_message=one_line(failure.message, 1000) if failure else "",

@@ -136,6 +136,7 @@ def plain_events(response_id: str, meta: TurnMetadata, output: Items) -> list[Ev
 
 def recorded_response(turn: Turn) -> tuple[int, Headers, bytes]:
     """As a flow holds it."""
+    turn = turn.kept
     if (stream := recorded_events(turn)) is None:
         assert turn.failure
         return turn.failure.status, turn.failure.http_headers, turn.failure.as_body()
@@ -144,9 +145,11 @@ def recorded_response(turn: Turn) -> tuple[int, Headers, bytes]:
 
 def recorded_events(turn: Turn) -> list[Event] | None:
     """Every event from the backend, withheld ones too, then our own error if we ended the turn. None for a refusal."""
+    turn = turn.kept
     stream, failure = turn.reply.received, turn.failure
     if failure and not stream:
         return list(failure.stream) or None
     if failure and stream[-1].type not in (ERROR, FAILED):
-        return [*stream, failure.as_frame()]
+        is_replaced = turn.outcome == "failed" and turn.reply.response  # the client got our ending in its place
+        return [*(stream[:-1] if is_replaced else stream), failure.as_frame()]
     return stream

@@ -41,6 +41,7 @@ class Transcript:
     _charged: int = 0
     """To the budget: `_size`, or while a turn runs, the size of its request."""
     _answered: bool = False
+    _was_prewarm: bool = False
     _complete: bool = True
     _stored_parent: str | None = None
     """The response at the backend that `items` continue."""
@@ -79,6 +80,7 @@ class Transcript:
             self.items = turn.request.items + output
             self._size = self._charged + _size_of(output)
             self._complete, self._stored_parent = turn.complete, turn.request.get("previous_response_id")
+            self._was_prewarm = turn.prewarm
             self._answered = not turn.prewarm or (turn.incremental and self._answered)
         self._charge(self._size)
 
@@ -102,8 +104,10 @@ class Transcript:
         new_from = first_unanswered(whole.items)
         if self._answered:  # whatever roles a delta's items claim, the model has not seen them
             new_from = min(new_from, len(self.items))
+        complete = turn.complete and self._complete
+        follows_prewarm = complete and bool(self.items) and self._was_prewarm
         return attrs.evolve(
-            turn, request=whole, sent=whole, new_from=new_from, complete=turn.complete and self._complete
+            turn, request=whole, sent=whole, new_from=new_from, complete=complete, follows_prewarm=follows_prewarm
         )
 
     def _is_stored(self, request: Request) -> bool:

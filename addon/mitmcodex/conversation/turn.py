@@ -5,8 +5,8 @@ which outcome. A response that is whole can still be denied or killed, until `fi
 the client gets. After that, every change raises.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, Protocol
 
 import attrs
 
@@ -15,7 +15,7 @@ from mitmcodex.protocol import errors, frames, jsontext, routes
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import OPENING, Event
 from mitmcodex.protocol.headers import Headers
-from mitmcodex.protocol.items import first_unanswered
+from mitmcodex.protocol.items import Item, Items, first_unanswered
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 
@@ -89,6 +89,18 @@ class Attempted:
         return self.pacing[0][0] / 1000 if self.pacing else None
 
 
+class Cover(Protocol):
+    """Takes out of a turn's record what the guards took out of its request."""
+
+    def __call__(self, turn: "Turn") -> "Turn": ...
+
+    def events(self, stream: Sequence[Event]) -> list[Event]:
+        """Return events of this turn as its record has them."""
+
+    def taken_out(self) -> Iterable[tuple[Item, Items]]:
+        """Return each item that a guard changed, with what took its place."""
+
+
 @attrs.frozen(repr=False, eq=False, slots=False)
 class Turn(Attempted):
     """A request to a sibling route is held in one of these too, with an empty reply."""
@@ -124,6 +136,25 @@ class Turn(Attempted):
     """The seconds for which the request waited for the user. No other time here includes them."""
     pacing: list[tuple[int, int]] = attrs.field(factory=list)
     """(milliseconds since the start, events received before then), from the first output on, at most every 20 ms."""
+    follows_prewarm: bool = False
+    """Whether its frame continues a prewarm that had items."""
+    cover: Cover | None = None
+    withheld: tuple[str, ...] = ()
+    """In the `kept` copy, the plugins that judged text which the copy lacks."""
+    identity: object = attrs.field(factory=object)
+    """A copy of a turn is equal to it."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Turn) and other.identity is self.identity
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
+    @property
+    def kept(self) -> "Turn":
+        """The turn as a flow, a file or a log may have it: without what a guard took out."""
+        kept = self.cover(self) if self.cover else self
+        return kept if kept is self else attrs.evolve(kept, cover=None)
 
     @classmethod
     def posted(cls, route: Route, headers: Headers, body: bytes) -> "Turn":
@@ -149,6 +180,9 @@ class Turn(Attempted):
 
     def start(self, now: float) -> None:
         self._set(started_at=now)
+
+    def cover_with(self, cover: Cover) -> None:
+        self._set(cover=cover)
 
     def note_hold(self, seconds: float) -> None:
         self._set(held=self.held + seconds)

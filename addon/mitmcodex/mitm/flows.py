@@ -12,6 +12,7 @@ from mitmcodex.captures.threads import Thread
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.display import news
 from mitmcodex.protocol import headers
+from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.routes import Route
 
@@ -29,6 +30,14 @@ def take_credentials(request: http.Request) -> dict[str, str]:
     for name in taken:
         del request.headers[name]
     return taken
+
+
+def hide_login(request: http.Request, login: Credentials) -> Credentials:
+    """Hide a login in a request's query and other headers. Return the credentials that can restore it."""
+    login = login.with_query(request.path)
+    request.data.path = login.hide(request.data.path)
+    request.headers.fields = tuple((name, login.hide(value)) for name, value in request.headers.fields)
+    return login
 
 
 def forwardable(message: http.Message) -> dict[str, str]:

@@ -32,7 +32,7 @@ class Screening(Protocol):
     """Whether `events` must see the stream. While False, streaming costs nothing."""
 
     async def request(self) -> None:
-        """May rewrite the turn. Called for every route, siblings included, but not for prewarms."""
+        """May rewrite the turn. Called for every route, siblings included. A prewarm is judged with the next turn."""
 
     async def events(self, batch: list[Event]) -> list[Event]:
         """Return those that may reach the client now. The last call has `turn.reply.terminal` set, and lacks it."""
@@ -42,6 +42,9 @@ class Screening(Protocol):
 
     async def ended(self) -> None:
         """Called however the turn went. It is too late to deny it."""
+
+    async def conceal(self) -> None:
+        """Called last, for every route and for prewarms. After it, `turn.kept` has all that a record may have."""
 
 
 class Plugins(Protocol):

@@ -28,9 +28,12 @@ _ENOUGH_TO_KNOW = 12
 @attrs.frozen
 class Masked:
     upstream: Upstream
+    own: Credentials = attrs.field(factory=Credentials)
+    """The client's login. Where the client wrote it outside its headers, it was hidden, and is put back here."""
 
     async def respond(self, request: Request, credentials: Credentials) -> Answer:
         """Returns at the first output, so that a refusal inside a 200 is raised like any other."""
+        request, credentials = self._for_the_wire(request, credentials)
         with _masking_failures(credentials):
             answer = await (await self.upstream.respond(request, credentials)).until_output()
         answer.headers = _headers(answer.headers, credentials)
@@ -38,9 +41,28 @@ class Masked:
         return answer
 
     async def fetch(self, request: Request, credentials: Credentials) -> Download:
+        request, credentials = self._for_the_wire(request, credentials)
         with _masking_failures(credentials):
             download = await self.upstream.fetch(request, credentials)
         return Download(download.status, _headers(download.headers, credentials), _body(download.chunks, credentials))
+
+    def _for_the_wire(self, request: Request, credentials: Credentials) -> tuple[Request, Credentials]:
+        restore, metadata = self.own.restore, request.opaque or request.fields.get("client_metadata", b"")
+        outside = "\n".join([request.route.target, *request.headers.values()]).encode(errors="replace")
+        if restore(outside) == outside and restore(metadata) == metadata:
+            return request, credentials
+
+        def restored(text: str) -> str:
+            return restore(text.encode(errors="surrogateescape")).decode(errors="surrogateescape")
+
+        request = attrs.evolve(
+            request,
+            route=attrs.evolve(request.route, target=restored(request.route.target)),
+            headers={name: restored(value) for name, value in request.headers.items()},
+            fields={name: restore(raw) if name == "client_metadata" else raw for name, raw in request.fields.items()},
+            opaque=request.opaque and restore(request.opaque),
+        )
+        return request, attrs.evolve(credentials, quoted=tuple(self.own.secrets))
 
 
 @contextlib.contextmanager

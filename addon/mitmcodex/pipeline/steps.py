@@ -64,6 +64,7 @@ class Pipeline:
                     self.payer.learn(turn)
             turn.stop_clock(time.time())
             await screening.ended()
+            await screening.conceal()
             if watcher:
                 await watcher.ended()
         last = turn.finish()
@@ -73,12 +74,16 @@ class Pipeline:
     async def fetch(self, turn: Turn, own: Credentials, scope: CancelScope, watcher: Watcher | None) -> Download:
         """The same steps for a sibling route. If they fail, the response says why, and so does `turn.failure`."""
         turn.start(time.time())
-        with ending(turn):
-            if watcher:
-                await scope.wait(watcher.started())
-            (upstream, payer), own = await scope.wait(self._prepare(turn, own, self.plugins.screen(turn), watcher))
-            send = Masked(upstream).fetch
-            return await scope.wait(payer.fetch(turn, own, send) if payer else send(turn.sent, own))
+        screening = self.plugins.screen(turn)
+        try:
+            with ending(turn):
+                if watcher:
+                    await scope.wait(watcher.started())
+                (upstream, payer), own = await scope.wait(self._prepare(turn, own, screening, watcher))
+                send = Masked(upstream, own).fetch
+                return await scope.wait(payer.fetch(turn, own, send) if payer else send(turn.sent, own))
+        finally:
+            await screening.conceal()
         assert turn.failure
         return Download.of(turn.failure.status, turn.failure.http_headers, turn.failure.as_body())
 
@@ -87,17 +92,16 @@ class Pipeline:
     ) -> tuple[Detour, Credentials]:
         if turn.failure:
             raise turn.failure
-        if not turn.prewarm:  # its items are screened with the next turn
-            await screening.request()
-            if watcher and (detour := await watcher.review()):
-                return detour, Credentials(is_api_key=own.is_api_key)
+        await screening.request()
+        if watcher and not turn.prewarm and (detour := await watcher.review()):
+            return detour, Credentials(is_api_key=own.is_api_key)
         return (self.recorded and self.recorded(turn)) or Detour(self.upstream, self.payer), own
 
     async def _ask(self, turn: Turn, own: Credentials, screening: Screening, watcher: Watcher | None) -> Answer:
         (upstream, payer), own = await self._prepare(turn, own, screening, watcher)
         if turn.prewarm:  # nothing leaves the machine
             return Answer.of(events.empty_response(f"resp_prewarm_{uuid.uuid4().hex}"))
-        send = Masked(upstream).respond
+        send = Masked(upstream, own).respond
         return await (payer.respond(turn, own, send) if payer else send(turn.sent, own))
 
     async def _stream(

@@ -83,6 +83,7 @@ class _Writer:
         notable = ("deny", "error") if is_moot else ("deny", "error", "rewrite")
         verdicts = [attrs.asdict(verdict) for verdict in meta.verdicts if verdict.action in notable]
         line |= {"edited": meta.edited, "verdicts": self.scrubber.values(verdicts)}
+        line |= {"withheld": verdicts and meta.withheld}
         given = {key: value for key, value in line.items() if value}
         return [*self._lines, jsontext.dumps({"turn": name, **given, **self.scrubber.values(step.keys)})]
 

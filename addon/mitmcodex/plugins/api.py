@@ -45,7 +45,7 @@ class PluginError(Exception):
 
 
 class Plugin:
-    """Override any of the four hooks. The parameters of `__init__` are the plugin's settings.
+    """Override any of the hooks. The parameters of `__init__` are the plugin's settings.
 
     A hook that returns `None` allows. A plain `def` runs in a thread of its own and may block; an `async def`
     runs on the proxy's event loop and must not. One instance serves all conversations, at the same time.
@@ -57,6 +57,8 @@ class Plugin:
     """True keeps the plugin from ever being run on a part of a conversation."""
     runs_in_replay: ClassVar[bool] = True
     """False leaves it out of `mitmcodex replay`, as suits one that writes files or sends reports."""
+    keeps_originals: ClassVar[bool] = False
+    """True says that its rewrites hide nothing, so a capture may keep the text that they replace."""
     mode: ClassVar[Mode] = "enforce"
     timeout: ClassVar[float] = 5.0
     """Seconds for a request with its items, for a tool call, and for a response."""
@@ -79,6 +81,10 @@ class Plugin:
 
     def on_response(self, turn: TurnView, response: Response) -> Returns[None]:
         """Called when the turn has ended, however it did."""
+        return None
+
+    def on_record(self, turn: TurnView) -> Returns[Rewrite]:
+        """Return what to take out of a capture. It may be asked about any text, a prewarm's or a reply's too."""
         return None
 
     def uses(self, hook: str) -> bool:

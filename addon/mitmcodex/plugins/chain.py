@@ -20,13 +20,14 @@ from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.turn import QUOTED_MESSAGE, Action, Phase, Turn, Verdict
 from mitmcodex.plugins import views
 from mitmcodex.plugins.api import Deny, PluginError, Rewrite, Skip
+from mitmcodex.plugins.concealing import Concealment
 from mitmcodex.plugins.holding import Hold, calls_in
 from mitmcodex.plugins.isolation import describe, in_task
-from mitmcodex.plugins.slot import Slot, checked
-from mitmcodex.protocol import errors, events, jsontext, routes
+from mitmcodex.plugins.slot import Slot, encoded_fields, replacement_of
+from mitmcodex.protocol import errors, events, routes
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import ROUTING_HINT
-from mitmcodex.protocol.items import Item, Items, first_unanswered, is_typed, typed_text
+from mitmcodex.protocol.items import Items, first_unanswered, is_typed, typed_text
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
 
@@ -48,8 +49,10 @@ _UNSEEN_CALLS = "it judges tool calls, and cannot read those of chat completions
 
 
 class ChainScreening:
-    def __init__(self, turn: Turn, slots: tuple[Slot, ...], passed: LRUCache[str, int]) -> None:
-        self.turn, self.slots, self._passed = turn, slots, passed
+    def __init__(
+        self, turn: Turn, slots: tuple[Slot, ...], passed: LRUCache[str, int], concealment: Concealment | None
+    ) -> None:
+        self.turn, self.slots, self._passed, self._concealment = turn, slots, passed, concealment
         self.holds_events = any(slot.enforces for slot in self._using("on_tool_call"))
         # As the plugins left it. An addon may edit `turn.sent` later, and even give it credentials for a detour.
         self._screened, self._new_from = turn.sent, turn.new_from
@@ -68,6 +71,13 @@ class ChainScreening:
                 self._deny(slot, "denied this request", _UNSEEN_CALLS, "Use the Responses API.")
         if self.slots and not self.turn.resent and (request := self.turn.request).route.is_turn and request.items:
             self._passed[request.thread] = hash(request.items[-1].raw)
+        if self._concealment:
+            await self._concealment.study_request(self.turn, is_passed=not self.turn.prewarm)
+
+    async def conceal(self) -> None:
+        if self._concealment:
+            await self._concealment.study_request(self.turn, is_passed=False)
+            await self._concealment.study_reply(self.turn)
 
     async def events(self, batch: list[Event]) -> list[Event]:
         passing, terminal = self._hold.take(batch), self.turn.reply.terminal
@@ -121,7 +131,11 @@ class ChainScreening:
                     if isinstance(results[-1], Deny):
                         break
                     if isinstance(results[-1], Rewrite):
-                        sent, new_from = _rewritten(sent, new_from, results[-1])
+                        before, (sent, new_from) = sent, _rewritten(sent, new_from, results[-1])
+                        if self._concealment and slot.enforces:
+                            self._concealment.learn(slot, hook, before, results[-1])
+            if self._concealment:
+                self._concealment.screened_by.add(slot)
             if slot.enforces and sent is not self._screened:
                 self.turn.rewrite(sent)
                 self._screened, self._new_from = sent, new_from
@@ -198,9 +212,15 @@ class Chain:
         """Whether any plugin may stop or change a request or a tool call."""
         return any(slot.enforces and slot.hooks - {"on_response"} for slot in self.slots)
 
+    @property
+    def guards(self) -> list[Slot]:
+        return [slot for slot in self.slots if slot.is_guard]
+
     def screen(self, turn: Turn) -> ChainScreening:
-        slots = self.slots if turn.request.route.carries_text and not turn.prewarm else ()
-        return ChainScreening(turn, slots, self._passed)
+        slots, concealment = self.slots if turn.request.route.carries_text else (), None
+        if slots and (guards := self.guards):
+            turn.cover_with(concealment := Concealment(guards, self._passed.get(turn.request.thread)))
+        return ChainScreening(turn, () if turn.prewarm else slots, self._passed, concealment)
 
     async def aclose(self) -> None:
         for slot in self.slots:
@@ -232,18 +252,13 @@ def _rewritten(request: Request, new_from: int, rewrite: Rewrite) -> tuple[Reque
     """The changed request, and where its new items start."""
     if request.opaque is not None or "input" in rewrite.fields:
         raise PluginError("a Rewrite cannot change an upload, and changes `input` only through `items`")
-    fields = dict(request.fields)
-    for name, value in rewrite.fields.items():
-        if value is None:
-            fields.pop(name, None)
-        else:
-            fields[name] = value if isinstance(value, bytes) else jsontext.dumps(value)
+    fields = {name: value for name, value in {**request.fields, **encoded_fields(rewrite)}.items() if value is not None}
     if rewrite.fields.keys() & {"model", "service_tier"}:
         request = request.without_header(ROUTING_HINT)  # it names the old ones, and is made again on the way out
     items, shift = list(request.items), 0
     replaced = {range(len(items))[index]: given for index, given in rewrite.items.items()}
     for index, given in sorted(replaced.items(), reverse=True):
-        replacement = items[index : index + 1] = list(map(checked, [given] if isinstance(given, Item) else given))
+        replacement = items[index : index + 1] = replacement_of(given)
         shift += len(replacement) - 1 if index < new_from else 0
     return attrs.evolve(request, fields=fields, items=tuple(items)), new_from + shift
 

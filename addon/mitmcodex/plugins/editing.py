@@ -44,6 +44,18 @@ def edit_text(item: Item, edit: Edit) -> Item:
     return item if edited == data else canonical(edited)
 
 
+def texts_in(item: Item) -> list[str]:
+    """Return the texts that `edit_text` would edit."""
+    texts: list[str] = []
+
+    def note(text: str) -> str:
+        texts.append(text)
+        return text
+
+    edit_value(jsontext.loads(item.raw), note)
+    return texts
+
+
 def edit_value(value: Any, edit: Edit, key: str = "", is_free: bool = False) -> Any:
     """The same for the decoded value of the field `key`."""
     if key in _OPAQUE or key.startswith("encrypted_"):

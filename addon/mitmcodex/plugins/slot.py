@@ -5,10 +5,11 @@ import contextlib
 import difflib
 import inspect
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 import attrs
+from cachetools import LRUCache
 
 from mitmcodex.plugins.api import HOOKS, Deny, Mode, Plugin, PluginError, Rewrite, Skip
 from mitmcodex.plugins.editing import canonical
@@ -16,7 +17,9 @@ from mitmcodex.plugins.isolation import Threads, describe, in_task
 from mitmcodex.plugins.memo import Memo, Results
 from mitmcodex.plugins.settings import suggestion
 from mitmcodex.plugins.views import TurnView
-from mitmcodex.protocol.items import Item
+from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.items import Item, Items
+from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.text import counted
 
 _RESULTS: dict[str, tuple[type, ...]] = {
@@ -24,7 +27,14 @@ _RESULTS: dict[str, tuple[type, ...]] = {
     "on_request": (Deny, Rewrite, Skip),
     "on_tool_call": (Deny, Skip),
     "on_response": (),
+    "on_record": (Rewrite,),
 }
+_REMEMBERED_ITEMS = 16384
+_REMEMBERED_BYTES = 64 * MB
+
+
+def _size_of(items: Items) -> int:
+    return min(_REMEMBERED_BYTES, 300 + sum(len(item.raw) for item in items))
 
 
 @attrs.define(repr=False, eq=False)
@@ -37,6 +47,12 @@ class Slot:
     hooks: frozenset[str] = attrs.field(init=False)
     _memo: Memo[Item | Deny] = attrs.field(init=False)
     _threads: Threads = attrs.field(factory=Threads, init=False)
+    removed: LRUCache[int, Items] = attrs.field(factory=lambda: LRUCache(_REMEMBERED_BYTES, _size_of), init=False)
+    """By the hash of an item that `on_request` took text out of, what it put in its place."""
+    takes_out: LRUCache[int, bool] = attrs.field(factory=lambda: LRUCache(_REMEMBERED_ITEMS), init=False)
+    """By the hash of an item that `on_item` changed, whether that took text out."""
+    values: LRUCache[int, dict[str, str]] = attrs.field(factory=lambda: LRUCache(_REMEMBERED_ITEMS), init=False)
+    """By the hash of a change, the values that it replaced."""
 
     def __attrs_post_init__(self) -> None:
         _check_hooks(self.plugin)
@@ -46,6 +62,21 @@ class Slot:
     @property
     def enforces(self) -> bool:
         return self.mode == "enforce"
+
+    @property
+    def has_record_hook(self) -> bool:
+        return type(self.plugin).on_record is not Plugin.on_record
+
+    @property
+    def is_guard(self) -> bool:
+        """Whether it may take text out of a request that no capture should have either."""
+        may_rewrite = self.has_record_hook or bool(self.hooks & {"on_item", "on_request"})
+        return self.enforces and may_rewrite and not self.plugin.keeps_originals
+
+    @property
+    def is_unpredictable(self) -> bool:
+        """Whether only a real request shows what it takes out."""
+        return "on_request" in self.hooks and not self.has_record_hook
 
     @contextlib.asynccontextmanager
     async def guarded(self) -> AsyncIterator[None]:
@@ -79,7 +110,10 @@ class Slot:
 
     async def screen_items(self, turn: TurnView) -> Deny | Rewrite | None:
         """What `on_item` has made of the turn's items, now or on an earlier turn."""
-        return combined(await self._memo.map(turn.items, self._screen_item))
+        return combined(await self.item_results(turn))
+
+    async def item_results(self, turn: TurnView) -> Results[Item | Deny]:
+        return await self._memo.map(turn.items, self._screen_item)
 
     async def _screen_item(self, item: Item) -> Item | Deny | None:
         result: Item | Deny | None = await self.call("on_item", item)
@@ -102,18 +136,32 @@ def _check_hooks(plugin: Plugin) -> None:
     """A misspelt hook would never be called, and the policy would pass everything."""
     kind = type(plugin)
     for name in [name for name in dir(kind) if not name.startswith("_") and not hasattr(Plugin, name)]:
-        meant = difflib.get_close_matches(name.lower(), [*HOOKS, "needs_history", "runs_in_replay"], 1, 0.85)
+        meant = difflib.get_close_matches(
+            name.lower(), [*_RESULTS, "needs_history", "runs_in_replay", "keeps_originals"], 1, 0.85
+        )
         if meant or (name.startswith("on_") and callable(getattr(kind, name))):
             hint = suggestion(name, meant or HOOKS)
             raise PluginError(f"{name} is not a hook or a setting. {hint} If it is your own, call it _{name}.")
     if all(getattr(kind, hook) is getattr(Plugin, hook) for hook in HOOKS):
         raise PluginError(f"it has no hook. Give it one of: {', '.join(HOOKS)}.")
-    for hook in HOOKS:
+    for hook in _RESULTS:
         parameters = list(inspect.signature(getattr(Plugin, hook)).parameters)
         try:
             inspect.signature(getattr(plugin, hook)).bind(*parameters[1:])
         except TypeError:
             raise PluginError(f"{hook} has the wrong parameters. Write def {hook}({', '.join(parameters)}).") from None
+
+
+def replacement_of(replacement: Item | Sequence[Item]) -> Items:
+    """Return the items that a `Rewrite` puts in one item's place."""
+    return tuple(map(checked, [replacement] if isinstance(replacement, Item) else replacement))
+
+
+def encoded_fields(rewrite: Rewrite) -> dict[str, bytes | None]:
+    return {
+        name: value if value is None or isinstance(value, bytes) else jsontext.dumps(value)
+        for name, value in rewrite.fields.items()
+    }
 
 
 def checked(item: object) -> Item:

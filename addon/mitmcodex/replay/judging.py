@@ -57,7 +57,7 @@ class Replay:
                 continue
             started, name, count = time.perf_counter(), _name(captured, captured.meta.thread), count + 1
             turn = await replay_turn(captured, transcripts, self.plugins)
-            result = Result.of(turn)
+            result = self._result(captured, turn)
             if captured.meta.kind == "turn" and not captured.meta.prewarm:
                 self.turns += 1
                 self.unanswered += captured.meta.outcome in ("failed", "cancelled")
@@ -79,6 +79,21 @@ class Replay:
             yield Case(name, findings, diff, time.perf_counter() - started)
         if self.baseline is not None and count < len(self.baseline):
             yield Case("the end", [f"the capture has fewer turns than its baseline: {count} of {len(self.baseline)}"])
+
+    def _result(self, captured: CapturedTurn, turn: Turn) -> Result:
+        """A loaded guard keeps the verdict that it gave on text which the capture lacks, and so cannot show again."""
+        meta, result = captured.meta, Result.of(turn)
+        loaded = {slot.name for slot in self.plugins.slots if slot.enforces}.intersection(meta.withheld)
+        given_again = {(verdict.plugin, verdict.phase, verdict.action) for verdict in result.verdicts}
+        standing = tuple(
+            verdict
+            for verdict in notable(meta.verdicts)
+            if verdict.plugin in loaded and verdict.phase == "request"
+            if (verdict.plugin, verdict.phase, verdict.action) not in given_again
+        )
+        if any(verdict.action != "rewrite" for verdict in standing):
+            return _as_captured(captured, turn)
+        return attrs.evolve(result, verdicts=standing + result.verdicts)
 
     def _compare(self, expected: Result, result: Result) -> tuple[list[str], str]:
         """A change to an item stays in the history, and is named only where it first shows."""
@@ -125,5 +140,6 @@ def _as_captured(captured: CapturedTurn, turn: Turn) -> Result:
         request = attrs.evolve(turn.sent, headers=captured.headers)
     else:
         request = Turn.posted(turn.sent.route, captured.headers, captured.body).sent
-    outcome = turn.outcome if meta.prewarm and captured.rebuilt else meta.outcome  # we answer prewarms ourselves
+    # We answer prewarms ourselves, and an addon's kill of that answer cannot be made again.
+    outcome = turn.outcome if meta.prewarm and (captured.rebuilt or meta.response_id) else meta.outcome
     return Result(request, outcome, notable(meta.verdicts))

@@ -12,7 +12,7 @@ import pytest
 
 from mitmcodex.launch.tools import launcher
 from mitmcodex.testing import FakeBackend, Proxy, Reply, ScriptedClient
-from tests.support import SCRIPT, eventually, flows_in, write_addon
+from tests.support import SCRIPT, eventually, flows_in, mitmcodex, write_addon
 
 user = ScriptedClient.user
 TRANSPORTS = pytest.mark.parametrize("transport", ["socket", "post"])
@@ -287,3 +287,68 @@ def test_a_capture_stays_readable_when_the_disk_fills_and_is_freed(start_proxy, 
     resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (-1, -1))
     assert client.ask("three").error is None
     assert [flow.metadata["codex"]["number"] for flow in flows_in(out)] == [1, 3]
+
+
+def test_a_login_outside_its_header_reaches_the_backend_and_no_addon_or_file(start_proxy, backend, me, tmp_path):
+    nosy = """
+def request(flow):
+    print("SEEN", flow.request.url, flow.request.headers, flow.request.content, flow.metadata)
+    flow.request.content = flow.request.content.replace(b"edit me", b"edited")
+def websocket_message(flow):
+    print("SEEN", flow.websocket.messages[-1].content)
+requestheaders = lambda flow: print("SEEN", flow.request.url)
+"""
+    files = tmp_path / "out", tmp_path / "record.jsonl"
+    proxy = start_proxy("-w", files[0], *write_addon(tmp_path, nosy), codex_record=files[1])
+    token, other = me.access_token, "only-in-the-query"
+    with ScriptedClient(proxy.base_url, me.headers | {"x-copy": token}) as client:
+        assert client.ask("hi", client_metadata={"auth": token}).error is None
+        client.url += f"?t={token}&access_token={other}"
+        assert client.post([user("hi")], client_metadata={"auth": token}).error is None
+    assert [turn.body["client_metadata"]["auth"] for turn in backend.turns] == [token] * 2
+    assert [turn.headers["x-copy"] for turn in backend.turns] == [token] * 2
+    assert backend.turns[1].path.endswith(f"?t={token}&access_token={other}")
+    backend.routes["/backend-api/wham/remote/enroll"] = lambda seen: Reply(body=seen.body)
+    for note, arrives in (("as it is", "as it is"), ("edit me", "edited")):
+        body = {"note": note, "login": token, "server_token": "a-servers-token"}
+        echoed = httpx.post(f"{proxy.url}/backend-api/wham/remote/enroll", json=body, headers=me.headers)
+        assert echoed.is_success and backend.requests[-1].body == body | {"note": arrives}
+    proxy.stop()
+    written = b"".join(path.read_bytes() for path in files) + proxy.output.encode()
+    assert b"as it is" in written and proxy.output.count("SEEN") > 8
+    assert [secret for secret in (token, other, "a-servers-token") if secret.encode() in written] == []
+
+
+def test_a_turn_that_is_killed_at_its_response_is_recorded_as_the_client_saw_it(start_proxy, connect, tmp_path):
+    killer = """
+import asyncio
+def response(flow):
+    last = flow.request.content[-200:]
+    if b"at once" in last:
+        flow.kill()
+    elif b"held" in last:
+        flow.intercept()
+        asyncio.get_running_loop().call_soon(flow.kill)
+"""
+    files = tmp_path / "out", tmp_path / "record.jsonl"
+    proxy = start_proxy("-w", files[0], *write_addon(tmp_path, killer), codex_record=files[1])
+    client = connect(proxy)
+    errors = [client.ask(text).error for text in ("one", "at once", "held", "two")]
+    errors.append(connect(proxy).post([user("at once")]).error)
+    assert [bool(error) and "killed" in error["message"] for error in errors] == [False, True, True, False, True]
+    proxy.stop()
+    assert proxy.output.count("| failed: ") == 3
+    for path in files:
+        rows = json.loads(mitmcodex("turns", path, "--json").stdout)
+        assert [row["outcome"] for row in rows] == ["completed", "failed", "failed", "completed", "failed"]
+        assert (mitmcodex("replay", path).returncode, mitmcodex("lint", path).returncode) == (0, 0)
+
+
+def test_a_large_turn_that_the_client_saw_complete_outlives_a_kill(start_proxy, connect, backend, tmp_path):
+    proxy = start_proxy(codex_record=tmp_path / "record.jsonl")
+    backend.script(Reply(text="Read."))
+    assert connect(proxy).create([user(f"{n} " + "x" * 200) for n in range(20000)]).text == "Read."
+    proxy.process.kill()
+    proxy.process.wait()
+    [row] = json.loads(mitmcodex("turns", tmp_path / "record.jsonl", "--json").stdout)
+    assert (row["outcome"], row["items"]) == ("completed", 20000)

@@ -19,6 +19,7 @@ from mitmcodex.cli.inspecting import show
 from mitmcodex.display import answers, news, pages
 from mitmcodex.display.form import BadForm, Form, with_setting
 from mitmcodex.mitm import addon
+from mitmcodex.mitm.serve.guard_notes import without_guarded_text
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.resend import GET_AN_ACCOUNT, facts_of, refusal, turn_for, unguarded
 from mitmcodex.pipeline.cancellation import CancelScope
@@ -29,6 +30,7 @@ from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import decode_saved, printable
 
 _LEFT_OUT = "This turn has no tools. A cassette leaves them out, with Codex's base prompt, so the model now sees less."
+_GUARDED = "A guard took text out of this thread when it ran. That text is left out now too."
 _STDERR = 2
 """The editor draws there, since stdout may be a pipe for the result."""
 
@@ -62,6 +64,13 @@ def resend(
     if first.meta.prewarm or first.request.opaque is not None:
         what = "is a prewarm, which asks nothing" if first.meta.prewarm else "has a request that cannot be read"
         raise output.BadInput(f"Row {n} {what}. `mitmcodex turns` lists the others.")
+    try:
+        if (guarded := without_guarded_text(first.request)) is not first.request:
+            click.echo(_GUARDED, err=True)
+            meta = attrs.evolve(first.meta, frame=None, thread_name="")  # a thread is named by its first prompt
+            first = attrs.evolve(first, meta=meta, body=guarded)
+    except Failure as failure:
+        raise _refused(failure) from None
     if not (first.request.model or models):
         raise output.BadInput(f"Row {n} names no model. Give one with --model.")
     if not (first.url or first.from_rollout or _has_tools(first.request)):
@@ -132,7 +141,7 @@ async def _ask(outbound: Outbound, request: Request, first: CapturedTurn, edited
         started_at=turn.started_at,
         method=first.method,
         headers=turn.sent.headers,
-        body=turn.sent,
+        body=turn.kept.sent,
         status=status,
         response_body=body,
         resent=True,

@@ -3,12 +3,16 @@
 import inspect
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import attrs
 from mitmproxy import addonmanager, ctx, exceptions, hooks, http
 
 logger = logging.getLogger(__name__)
+
+SAVING = frozenset({"save"})
+REPORTING = frozenset({"savehar", "dumper", "codex-log"})
+"""These addons, by name, write a flow down. They are told of an ending once nobody can change it."""
 
 
 @attrs.define
@@ -35,9 +39,18 @@ class Listeners:
             self._by_hook[hook] = [family for family in families if family]
         return self._by_hook[hook]
 
-    async def call(self, hook: str, argument: object) -> None:
+    async def call_only(self, names: Collection[str], hook: str, argument: object) -> None:
+        await self._call([[a] for family in self.of(hook) for a in family if _name_of(a) in names], hook, argument)
+
+    async def call(self, hook: str, argument: object, skipping: Collection[str] = ()) -> None:
+        families = self.of(hook)
+        if skipping:
+            families = [[addon for addon in family if _name_of(addon) not in skipping] for family in families]
+        await self._call(families, hook, argument)
+
+    async def _call(self, families: list[list[object]], hook: str, argument: object) -> None:
         """As in mitmproxy, an error skips the rest of its top-level addon, and `AddonHalt` skips everyone."""
-        for family in self.of(hook):
+        for family in families:
             try:
                 for addon in family:
                     result = getattr(addon, hook)(argument)
@@ -52,11 +65,16 @@ class Listeners:
 listeners = Listeners()
 
 
+def _name_of(addon: object) -> str:
+    return getattr(addon, "name", None) or type(addon).__name__.lower()
+
+
 async def run(
     hook: str,
     flow: http.HTTPFlow,
     *,
     may_pause: bool = True,
+    skipping: Collection[str] = (),
     before_hold: Callable[[], None] | None = None,
     on_hold: Callable[[float], None] | None = None,
 ) -> None:
@@ -64,7 +82,7 @@ async def run(
 
     `on_hold` gets the seconds of that wait.
     """
-    await listeners.call(hook, flow)
+    await listeners.call(hook, flow, skipping)
     if flow.intercepted and may_pause and before_hold:
         before_hold()
     await listeners.call(hooks.UpdateHook.name, [flow])

@@ -40,13 +40,15 @@ class Serve:
 
     coroutine: Callable[[http.HTTPFlow, "ClientStream"], Awaitable[None]]
     max_body: int = 0
+    is_private: bool = False
+    """Whether the flow goes without its body, should an addon answer before the coroutine has screened it."""
 
 
 @attrs.frozen
 class Forward:
-    """mitmproxy answers as usual. These headers are added on the wire, and no flow shows them."""
+    """mitmproxy answers as usual. The login is added on the wire, and no flow shows it."""
 
-    headers: Callable[[http.Request], Mapping[str, str]]
+    add_login: Callable[[http.Request], None]
     mask: Callable[[bytes], bytes]
     """For the headers, and the body of a refusal, before any addon sees it."""
 
@@ -174,7 +176,7 @@ class _Stream(h.HttpStream):
             if isinstance(self.claimed, Forward) and isinstance(command, h.SendHttp):
                 if isinstance(command.event, h.RequestHeaders):
                     command.event.request = command.event.request.copy()
-                    command.event.request.headers.update(self.claimed.headers(command.event.request))
+                    self.claimed.add_login(command.event.request)
             elif isinstance(self.claimed, Forward) and isinstance(command, h.HttpResponseHook):
                 if (response := self.flow.response) and (body := response.get_content(strict=False)):
                     response.content = self.claimed.mask(body)
@@ -199,7 +201,8 @@ class _Stream(h.HttpStream):
     def state_consume_request_body(self, event: events.Event) -> _Commands:
         serve = self.claimed
         if not isinstance(serve, Serve) or self.flow.response:
-            yield from super().state_consume_request_body(event)
+            if not (isinstance(serve, Serve) and serve.is_private and isinstance(event, h.RequestData)):
+                yield from super().state_consume_request_body(event)
         elif isinstance(event, h.RequestData):
             self.request_body_buf += event.data
             declared = self.flow.request.headers.get("content-length", "")

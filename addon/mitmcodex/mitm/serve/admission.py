@@ -18,7 +18,7 @@ from yarl import URL
 from mitmcodex.accounts.refresh import TOKEN_URL
 from mitmcodex.captures import metadata
 from mitmcodex.captures.metadata import TurnMetadata
-from mitmcodex.mitm.flows import forwardable, header_items, take_credentials
+from mitmcodex.mitm.flows import forwardable, header_items, hide_login, take_credentials
 from mitmcodex.mitm.internals import builtin, seam
 from mitmcodex.mitm.internals.messages import make_response
 from mitmcodex.mitm.options import Settings
@@ -26,7 +26,8 @@ from mitmcodex.mitm.serve import guard, peers
 from mitmcodex.mitm.serve.gateways import Gateway, Gateways
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.posts import PostServer, refuse
-from mitmcodex.mitm.serve.sockets import SocketServer
+from mitmcodex.mitm.serve.sibling_bodies import may_bring_a_credential
+from mitmcodex.mitm.serve.sockets import SocketServer, has_guards
 from mitmcodex.mitm.ui.log import say
 from mitmcodex.protocol import errors, headers, routes, workspaces
 from mitmcodex.protocol.addresses import host_of, is_loopback
@@ -100,7 +101,7 @@ class Admission:
             builtin.hide_proxyauth(flow)
         elif flow.live and not flow.is_replay and Route(request.method, request.path).name:
             if any(self._is_taken_over(host, request.port) for host in (request.host, request.pretty_host)):
-                take_credentials(request)
+                hide_login(request, Credentials(take_credentials(request)))
                 message = "this connection was not taken over. Reconnect, and check other addons' next_layer hooks."
                 body = errors.failure(503, "not_claimed", message).as_body()
                 flow.response = http.Response.make(503, body, headers.JSON)
@@ -134,6 +135,8 @@ class Admission:
         is_codex = is_for_gateway or headers.is_from_codex(given)
         gateway = self.gateways.choose(route, is_from_codex=is_codex) if to_proxy else None
         own = self._own_credentials(take_credentials(request), takes_keys=route.on_api_path or gateway is not None)
+        own = hide_login(request, own)
+        route = Route(request.method, request.path)
         hosts = settings.hosts if arrival.direct or (to_proxy and not is_for_gateway) else settings.hosts | named
         if reason := guard.refusal(
             given, self._is_stranger(flow.client_conn), arrival.host_header, hosts, settings.client_token
@@ -146,12 +149,15 @@ class Admission:
             outbound = partial(self._through, gateway)
         if given.get("upgrade", "").lower() != "websocket":
             posts = attrs.evolve(self.posts, outbound=outbound)
-            return seam.Serve(partial(posts.serve, own, request.url), settings.limits.body)
+            return seam.Serve(partial(posts.serve, own, request.url), settings.limits.body, self._is_private(route))
         if route.name != routes.RESPONSES:
             return self._forward(flow, route, own, outbound().settings)
         if settings.websockets == "decline":
             return _refuse(errors.failure(426, "websockets_declined", "codex_websockets is decline. Use POST."))
         return seam.Serve(partial(attrs.evolve(self.sockets, outbound=outbound).serve, own), settings.limits.body)
+
+    def _is_private(self, route: Route) -> bool:
+        return may_bring_a_credential(route) or has_guards(self.outbound())
 
     def _towards(self, origin: str, route: Route) -> Outbound:
         backends = self.settings().backends
@@ -199,9 +205,14 @@ class Admission:
         if settings.network.proxy:
             flow.server_conn.via = ("https" if proxy.scheme == "https" else "http", _address(settings.network.proxy))
         upstream = (flow.request.scheme, flow.request.host, flow.request.port)
-        return seam.Forward(
-            lambda sent: own.headers if (sent.scheme, sent.host, sent.port) == upstream else {}, own.mask
-        )
+
+        def add_login(sent: http.Request) -> None:
+            if (sent.scheme, sent.host, sent.port) == upstream:
+                sent.data.path = own.restore(sent.data.path)
+                sent.headers.fields = tuple((name, own.restore(value)) for name, value in sent.headers.fields)
+                sent.headers.update(own.headers)
+
+        return seam.Forward(add_login, own.mask)
 
     def _is_stranger(self, client: connection.Client) -> bool:
         """A stranger can ask the proxy to connect to itself, and would then arrive as the proxy's own user."""

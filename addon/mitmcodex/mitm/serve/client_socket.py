@@ -12,11 +12,13 @@ from mitmproxy.websocket import WebSocketData, WebSocketMessage
 from wsproto import events as ws
 from wsproto.frame_protocol import CloseReason, Opcode
 
+from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm.internals import hooks
 from mitmcodex.mitm.internals.seam import ClientStream
 from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.serve import offload
-from mitmcodex.protocol import errors
+from mitmcodex.protocol import errors, frames
+from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.events import Event
 
@@ -35,6 +37,10 @@ class ClientSocket:
     flow: http.HTTPFlow
     stream: ClientStream
     log: WebSocketData
+    own: Credentials
+    has_guards: Callable[[], bool]
+    """While it is true, a message keeps only its type in the flow, until `reveal` gives what a record may have."""
+    _unrevealed: list[tuple[WebSocketMessage, bytes]] = attrs.field(factory=list)
     _connection: wsproto.Connection = attrs.field(factory=lambda: wsproto.Connection(wsproto.ConnectionType.SERVER))
     _hook_order: asyncio.Lock = attrs.field(factory=asyncio.Lock)
     _parts: list[bytes] = attrs.field(factory=list)
@@ -67,6 +73,23 @@ class ClientSocket:
         await self.write(sent)
         return sent
 
+    def reveal(self, turn: Turn) -> None:
+        """Fill in the messages of a turn that has ended."""
+        if not self._unrevealed:
+            return
+        answers = [(message, data) for message, data in self._unrevealed if not message.from_client]
+        stream = [Event.parse(data) for _, data in answers]
+        for (message, _), event in zip(answers, turn.cover.events(stream) if turn.cover else stream, strict=True):
+            if not event.type.startswith((frames.STEER, frames.INJECT)):  # their refusals quote unscreened input
+                message.content = event.data
+        waiting = [(message, data) for message, data in self._unrevealed if message.from_client]
+        for message, data in waiting:
+            if data is turn.frame:
+                message.content = turn.kept.frame
+        self._unrevealed = [(message, data) for message, data in waiting if data is not turn.frame]
+        self._kept_bytes = sum(len(message.content) for message in self.log.messages)
+        self._trim(0)
+
     async def write(self, batch: list[Event]) -> None:
         await self.stream.write(b"".join([_text_frame(event.data) for event in batch]))
 
@@ -96,18 +119,32 @@ class ClientSocket:
         if not piece.message_finished:
             return None
         parts, self._parts = self._parts, []
-        message = await offload.if_large(size, lambda: b"".join(parts))
+        message = await offload.if_large(size, lambda: self.own.hide_in_metadata(b"".join(parts)))
         if not isinstance(piece, ws.TextMessage):
             return errors.stop("binary frames are not part of this protocol. Send JSON as text.")
         return await self._show(message, from_client=True)
 
     async def _show(self, data: bytes, from_client: bool) -> bytes | None:
         message = WebSocketMessage(Opcode.TEXT, from_client, data)
+        is_guarded = self.has_guards()
         async with self._hook_order:  # addons find their message at the end of the list
             self.log.messages.append(message)
-            await hooks.run("websocket_message", self.flow)
+            try:
+                await hooks.run("websocket_message", self.flow, skipping=hooks.REPORTING if is_guarded else ())
+            finally:
+                data = message.content
+                if is_guarded:
+                    self._withhold(message)
             self._trim(len(message.content))
-        return None if message.dropped else message.content
+        return None if message.dropped else data
+
+    def _withhold(self, message: WebSocketMessage) -> None:
+        kind = Event.parse(message.content).type
+        if kind == frames.INTERRUPT:
+            return
+        if not message.dropped and (not message.from_client or kind == frames.CREATE):
+            self._unrevealed = [*self._unrevealed[-KEPT_MESSAGES:], (message, message.content)]
+        message.content = Event.make(kind, withheld=True).data
 
     def _trim(self, added: int) -> None:
         messages = self.log.messages

@@ -43,7 +43,7 @@ class PostServer:
     register: TurnRegister
 
     async def serve(self, own: Credentials, arrived_at: str, flow: http.HTTPFlow, stream: ClientStream) -> None:
-        turn = await _read_turn(flow.request, stream.body, self.outbound().settings.limits.body)
+        turn = await _read_turn(flow.request, stream.body, own, self.outbound().settings.limits.body)
         outbound, redirected_to = self.outbound(), None if flow.request.url == arrived_at else flow.request.url
         watcher = TurnFlow(turn, own, flow, outbound, self.register, redirected_to=redirected_to)
         is_codex = is_from_codex(turn.client_headers)
@@ -72,7 +72,7 @@ async def send_response(flow: http.HTTPFlow, stream: ClientStream) -> None:
     )
 
 
-async def _read_turn(request: http.Request, body: bytes | None, limit: int) -> Turn:
+async def _read_turn(request: http.Request, body: bytes | None, own: Credentials, limit: int) -> Turn:
     route, kept = Route(request.method, request.path), forwardable(request)
     encoding = request.headers.get("content-encoding", "")
     try:
@@ -80,6 +80,7 @@ async def _read_turn(request: http.Request, body: bytes | None, limit: int) -> T
             raise errors.too_large("the request", limit, "codex_max_body")
         if encoding:  # a few kilobytes can unpack to the whole limit, and other streams should not wait for that
             body = await asyncio.get_running_loop().run_in_executor(_unpacker, decompress, body, encoding, limit)
+        body = await offload.if_large(len(body), partial(own.hide_in_metadata, body))
         return await offload.if_large(len(body), partial(Turn.posted, route, kept, body))
     except MemoryError:
         refusal = errors.failure(413, "request_too_large", "the request does not fit in memory. Lower codex_max_body.")
@@ -184,8 +185,8 @@ async def _serve_sibling(watcher: TurnFlow, stream: ClientStream, is_plain: bool
         body = bytes(shown)
         if sibling_bodies.may_bring_a_credential(turn.request.route):
             body = sibling_bodies.masked(body, watcher.own)
-            if sent := flow.request.raw_content:
-                flow.request.content = sibling_bodies.masked(sent, watcher.own)
+        elif turn.cover and turn.failure and not turn.attempts and (failure := turn.kept.failure):
+            body = failure.as_body()
         await watcher.finish(body)
     if not flow.error:  # else the connection is dropped, which is how HTTP says that a body is cut
         await stream.end()

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 
 import attrs
 from mitmproxy import flow as flows
@@ -22,7 +21,9 @@ from mitmcodex.mitm.flows import command, kind_of, metadata_of, record_turn, tak
 from mitmcodex.mitm.internals import builtin, hooks
 from mitmcodex.mitm.internals.flow_format import forget_backup
 from mitmcodex.mitm.internals.messages import make_request, make_response
+from mitmcodex.mitm.serve.guard_notes import without_guarded_text
 from mitmcodex.mitm.serve.outbound import Outbound
+from mitmcodex.mitm.serve.turn_flows import Keep, written
 from mitmcodex.pipeline.cancellation import CancelScope
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.playback.stable import without_replayed_reasoning
@@ -64,6 +65,11 @@ def unguarded(outbound: Outbound, before: TurnMetadata) -> Failure | None:
     loaded = [slot.name for slot in plugins.slots] if isinstance(plugins, Chain) else []
     for verdict in before.verdicts:
         kept_back = (verdict.phase, verdict.action, verdict.enforced) == ("request", "deny", True)
+        if kept_back and verdict.plugin in before.withheld:
+            return errors.stop(
+                f"nothing was sent: the plugin {one_line(verdict.plugin, 40)} denied this request, and the capture "
+                "lacks the text that it denied. Edit the text to send the rest."
+            )
         if kept_back and verdict.plugin not in loaded:
             return errors.stop(
                 f"nothing was sent: the plugin {one_line(verdict.plugin, 40)} denied this request, and is not loaded "
@@ -97,6 +103,10 @@ def turn_for(request: Request, before: CapturedTurn) -> Turn:
             first = first.with_fields(model=before.meta.model)
         request = with_lite_header(request) if before.from_rollout else request
         request = without_replayed_reasoning(retargeted(request, first))
+    try:
+        request = without_guarded_text(request)
+    except Failure as failure:
+        return Turn(attrs.evolve(request, opaque=b""), failure=failure, resent=True)
     turn = Turn.posted(request.route, request.headers, request.body)
     return attrs.evolve(turn, prewarm=before.meta.prewarm, resent=True)
 
@@ -108,7 +118,8 @@ def facts_of(turn: Turn, before: TurnMetadata, *, edited: bool) -> TurnMetadata:
         attrs.evolve(verdict, reason=f"{verdict.reason.removesuffix(f', {_EARLIER}')}, {_EARLIER}")
         for verdict in before.rewrites
     ]
-    known = attrs.evolve(known, verdicts=rewrites + known.verdicts, first_asked=before.first_asked)
+    withheld = list(dict.fromkeys(before.withheld + known.withheld))
+    known = attrs.evolve(known, verdicts=rewrites + known.verdicts, first_asked=before.first_asked, withheld=withheld)
     return known.in_thread(before.named_thread) if before.thread_name else known
 
 
@@ -117,7 +128,7 @@ class Resend:
     """mitmproxy's replay would dial with no credentials and no policy, and write over the flow's first answer."""
 
     outbound: Callable[[], Outbound]
-    keep: Callable[[Turn, http.HTTPFlow, TurnMetadata], Future[None] | None]
+    keep: Keep
     name: str = "codex-resend"
     _unedited: dict[str, http.Request] = attrs.field(factory=dict)
     """For each queued flow that the user has edited, its request as it was."""
@@ -181,13 +192,14 @@ class Resend:
         flow.response.timestamp_end = time.time()
         edited = given.body != before.body or unedited.url != flow.request.url
         flow.request.headers = make_request(given.method, given.url, turn.sent.headers).headers
+        turn = turn.kept
         flow.request.content = turn.sent.body
         flow.request.timestamp_start = flow.request.timestamp_end = started
         after = facts_of(turn, known, edited=edited)
         if kept_back:  # so a replay of this flow is refused too
-            after = attrs.evolve(after, verdicts=known.verdicts)
+            after = attrs.evolve(after, verdicts=known.verdicts, withheld=known.withheld)
         record_turn(flow, after, turn.sent.items)
-        self.keep(turn, flow, after)
+        await written(self.keep(turn, flow, after))
 
     def response(self, flow: http.HTTPFlow) -> None:
         """A revert would go back to before the answer, and lose it."""

@@ -1,14 +1,16 @@
 """Codex's other business, such as enrolling for remote control, has credentials in its bodies, as realtime has.
 
-The backend and the client get them as they are. The flow's copy is masked.
+The backend and the client get them as they are. The flow's copy is masked before any addon sees it.
 """
 
 import re
+from collections import defaultdict
 
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.routes import Route
 from mitmcodex.secrets.patterns import KNOWN, Scanner
 
+_MASKS = re.compile(rb"\[(?:masked|REDACTED:[\w -]+)\]")
 _JSON_VALUE = r'"\s*:\s*(?:\{[^{}]{0,200}?"value"\s*:\s*)?"(?P<secret>(?:[^"\\]++|\\.)++)'
 _NAME_ENDS = {
     "token": "oken",
@@ -37,3 +39,21 @@ def may_bring_a_credential(route: Route) -> bool:
 def masked(body: bytes, own: Credentials) -> bytes:
     """Any other byte stays, whatever the body's format, and even if it is cut."""
     return _SCANNER.redact(own.mask(body).decode("latin-1"), []).encode("latin-1")
+
+
+def unmasked(edited: bytes, body: bytes, own: Credentials) -> bytes:
+    """Put the credentials of `body` back into an edit of its masked copy, each after the name that it had."""
+    shown = masked(body, own)
+    between = _MASKS.split(shown)
+    if not (found := re.fullmatch(b"(.+?)".join(map(re.escape, between)), body, re.DOTALL)):
+        return edited
+    values: dict[bytes, list[bytes]] = defaultdict(list)
+    for before, value in zip(between, found.groups(), strict=False):
+        values[_last_word(before)].append(value)
+    pieces, masks = _MASKS.split(edited), _MASKS.findall(edited)
+    filled = [(values[_last_word(before)] or [mask]).pop(0) for before, mask in zip(pieces, masks, strict=False)]
+    return b"".join(piece + value for piece, value in zip(pieces, [*filled, b""], strict=True))
+
+
+def _last_word(text: bytes) -> bytes:
+    return b"".join(re.findall(rb"\w+", text[-200:])[-1:])

@@ -31,6 +31,7 @@ from mitmcodex.mitm.serve.heartbeat import Heartbeat
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.turn_flows import TurnFlow, TurnRegister
 from mitmcodex.pipeline.cancellation import Interrupted
+from mitmcodex.plugins.chain import Chain
 from mitmcodex.protocol import errors, events, frames
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
@@ -45,6 +46,10 @@ logger = logging.getLogger(__name__)
 MAX_WAITING_FRAMES = 64
 IDLE_LIMIT = 2 * 3600
 """Codex opens a new socket, unasked and unharmed, when it finds an idle one closed."""
+
+
+def has_guards(outbound: Outbound) -> bool:
+    return isinstance(plugins := outbound.pipeline.plugins, Chain) and bool(plugins.guards)
 
 
 @attrs.frozen
@@ -83,7 +88,9 @@ class SocketServer:
         flow.response = make_response(101, accept | (memory.headers() if memory else {}), b"")
         flow.response.timestamp_end = time.time()
         flow.websocket = WebSocketData()
-        socket = ClientSocket(lambda: self.outbound().settings, flow, stream, flow.websocket)
+        socket = ClientSocket(
+            lambda: self.outbound().settings, flow, stream, flow.websocket, own, lambda: has_guards(self.outbound())
+        )
         handshake = forwardable(flow.request)
         transcript = Transcript(flow.id, handshake, flow.request.path, self.budget, own.is_api_key)
         try:
@@ -207,3 +214,4 @@ class OpenSocket:
         watcher = self._running = TurnFlow(turn, self.own, flow, outbound := self.outbound(), self.register)
         self._heartbeat.start(outbound.settings.keepalive)
         await outbound.over(self._relay).run(turn, self.own, watcher.scope, self, watcher)
+        self.socket.reveal(turn)

@@ -9,6 +9,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 
 import attrs
 from cachetools import LRUCache
@@ -26,7 +27,8 @@ from mitmcodex.display.form import Form, gathered
 from mitmcodex.mitm.flows import forwardable, record_turn, take_credentials
 from mitmcodex.mitm.internals import builtin, hooks
 from mitmcodex.mitm.internals.messages import make_request, make_response
-from mitmcodex.mitm.serve import offload
+from mitmcodex.mitm.serve import offload, sibling_bodies
+from mitmcodex.mitm.serve.guard_notes import GuardNotes
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.turn_numbers import TurnNumbers
 from mitmcodex.pipeline.answer import Canned
@@ -39,8 +41,18 @@ from mitmcodex.protocol.items import Items
 from mitmcodex.protocol.request import Request
 
 _REMEMBERED_THREADS = 4096
+_WRITERS = hooks.SAVING | hooks.REPORTING
 _WHILE_RUNNING = b"\n"
 """mitmweb draws a request again only when its bytes change, and our view of it tells how the turn ended."""
+
+type Keep = Callable[[Turn, http.HTTPFlow, TurnMetadata], Future[None] | None]
+"""Gets each turn once, for the recordings, and returns the write if that is still under way."""
+
+
+async def written(write: Future[None] | None) -> None:
+    """Wait for a write, which goes on even if the waiting is cancelled."""
+    if write:
+        await asyncio.shield(asyncio.wrap_future(write))
 
 
 @attrs.define(eq=False)
@@ -48,8 +60,8 @@ class TurnRegister:
     """Numbers the turns of each thread, and knows which are running."""
 
     on_end: Callable[[Turn], None]
-    keep: Callable[[Turn, http.HTTPFlow, TurnMetadata], Future[None] | None]
-    """Gets each turn once, for the recordings."""
+    keep: Keep
+    notes: GuardNotes = attrs.field(factory=GuardNotes)
     running: set["TurnFlow"] = attrs.field(factory=set)
     threads: ThreadBook = attrs.field(factory=ThreadBook)
     numbers: TurnNumbers = attrs.field(factory=lambda: TurnNumbers(default_path().with_name("turn-numbers.db")))
@@ -79,6 +91,8 @@ class TurnFlow:
     _padding: bytes = b""
     _is_spread: bool = False
     _is_kept: bool = False
+    _masked_body: bytes | None = None
+    """What the flow shows of a body that may hold a credential."""
 
     async def started(self) -> None:
         turn = self.turn
@@ -102,7 +116,10 @@ class TurnFlow:
         await self._show_request(may_pause=True)
         self._gather()
         shown, request = turn.sent, self.flow.request
-        if request.raw_content is not shown.body:
+        if self._masked_body is not None:
+            if (body := request.get_content(strict=False) or b"") != self._masked_body:
+                self._take_body(sibling_bodies.unmasked(body, shown.body, self.own))
+        elif request.raw_content is not shown.body:
             self._take_body((request.get_content(strict=False) or b"").removesuffix(self._padding))
         added_credentials = {}
         if request.headers.fields != self._shown_headers:
@@ -150,22 +167,28 @@ class TurnFlow:
                 await self._show_request(may_pause=False)
             if flow.response:
                 flow.response.raw_content, flow.response.timestamp_end = body, time.time()
-            self._record_ending()
-            asyncio.get_running_loop().call_soon(self.register.on_end, turn)  # the client need not wait for it
+            known = self._record_ending()
             if turn.outcome == "cancelled":
                 flow.error = flow.error or flows.Error("Client disconnected.")
-            if flow.error:
-                await hooks.run("error", flow, may_pause=False)
-            else:
-                await hooks.run("response", flow, may_pause=bool(turn.attempts))
-            if flow.error and isinstance(self.scope.reason, errors.Failure):
-                turn.fail(self.scope.reason)
-            elif flow.error and not (turn.failure or turn.prewarm):
-                turn.fail(errors.stop(flow.error.msg))
+            hook = "error" if flow.error else "response"
+            try:
+                await hooks.run(hook, flow, may_pause=bool(turn.attempts) and not flow.error, skipping=_WRITERS)
+            except asyncio.CancelledError:
+                turn.cancel()
+                flow.error = flow.error or flows.Error("Client disconnected.")
+                raise
+            finally:
+                known = self._settled(known)
+                await hooks.listeners.call_only(hooks.SAVING, hook, flow)
+                known = self._settled(known)  # a full disk fails the turn
+                write = self._keep(known)
+                await hooks.listeners.call_only(hooks.REPORTING, hook, flow)
+                asyncio.get_running_loop().call_soon(self.register.on_end, turn)  # the client need not wait for it
         finally:
             flow.live = False
             hooks.forget_kill(flow)
             self.register.running.discard(self)
+        await written(write)
 
     def cut_short(self) -> None:
         """mitmproxy is exiting, and saves the flow as it is now."""
@@ -173,12 +196,15 @@ class TurnFlow:
         self.flow.error = flows.Error("The proxy stopped.")
         if self.flow.response:
             self.flow.response.raw_content = recorded_response(self.turn)[2]
-        self._record_ending()
+        self._keep(self._record_ending())
 
     def record(self) -> TurnMetadata:
-        known = TurnMetadata.of(self.turn, self._number, edited=self._edited, thread=self._thread())
+        kept = self.turn.kept
+        known = TurnMetadata.of(kept, self._number, edited=self._edited, thread=self._thread(kept))
+        if known.frame and sibling_bodies.may_bring_a_credential(kept.request.route):
+            known = attrs.evolve(known, frame=sibling_bodies.masked(known.frame, self.own))
         known = attrs.evolve(known, moved_from=self._moved_from) if self._moved_from else known
-        items = self.turn.sent.items if builtin.shows_comments() else ()  # reading what is new takes a while
+        items = kept.sent.items if builtin.shows_comments() else ()  # reading what is new takes a while
         record_turn(self.flow, known, items, keeps_news=self._told is items)
         self._told = items
         return known
@@ -206,9 +232,9 @@ class TurnFlow:
                 self._moved_from = before
             accounts[thread] = turn.account
 
-    def _thread(self) -> Thread:
+    def _thread(self, turn: Turn) -> Thread:
         """A name goes into the log, so it comes only from text that the plugins and the user have let pass."""
-        turn, book = self.turn, self.register.threads
+        book = self.register.threads
         if not turn.request.route.is_turn:
             return Thread()
         items = turn.sent.items if self._is_screened else ()
@@ -217,20 +243,47 @@ class TurnFlow:
             book.take_title(thread, turn.reply.items)
         return thread
 
-    def _record_ending(self) -> None:
+    def _record_ending(self) -> TurnMetadata:
         self._gather()
         if self._padding:
             body, sent = (self.flow.request.content or b"").removesuffix(self._padding), self.turn.sent.body
             self.flow.request.content = sent if body == sent else body  # keeping the later copy fragments the heap
             self._padding = b""
         self._note_account()
+        return self.record()
+
+    def _settled(self, known: TurnMetadata) -> TurnMetadata:
+        """Fail a turn whose flow was killed or could not be saved, and record the ending that the client now gets."""
+        flow, turn = self.flow, self.turn
+        if flow.error and isinstance(self.scope.reason, errors.Failure):
+            turn.fail(self.scope.reason)
+        elif flow.error and not (turn.failure or turn.prewarm):
+            turn.fail(errors.stop(flow.error.msg))
+        if not flow.error or (turn.outcome == known.outcome and not turn.failure):
+            return known
+        if flow.response and flow.response.status_code == 200 and turn.request.route.is_turn:
+            flow.response.raw_content = recorded_response(turn)[2]
         known = self.record()
-        if not self._is_kept:
-            self._is_kept = True
-            self.register.keep(self.turn, self.flow, known)
+        builtin.show_change(flow)
+        return known
+
+    def _keep(self, known: TurnMetadata) -> Future[None] | None:
+        if self._is_kept:
+            return None
+        self._is_kept = True
+        return self.register.keep(self.turn.kept, self.flow, known)
+
+    def _note_guarded_text(self) -> None:
+        """Playback leaves the user's state alone."""
+        if self.turn.cover and self.outbound.https:
+            self.register.notes.add(self.turn.request.thread, self.turn.cover.taken_out())
 
     async def _show_request(self, may_pause: bool) -> None:
-        body = await offload.if_large(len(self.turn.frame), lambda: self.turn.sent.body)
+        self._note_guarded_text()
+        sent = self.turn.kept.sent
+        body = await offload.if_large(len(self.turn.frame), lambda: sent.body)
+        if sibling_bodies.may_bring_a_credential(sent.route):
+            body = self._masked_body = await offload.if_large(len(body), partial(sibling_bodies.masked, body, self.own))
         body += self._padding
         self._reviewed, self.flow.request.raw_content = True, body
         self.flow.request.timestamp_end = time.time()
@@ -238,7 +291,7 @@ class TurnFlow:
             length = (b"content-length", b"%d" % len(body))
             self.flow.request.headers.fields += (length,)
             self._shown_headers += (length,)
-        if self.turn.verdicts or self.turn.outcome != "running":  # else it is as it started
+        if self.turn.verdicts or self.turn.outcome != "running" or self.turn.cover:  # else it is as it started
             self.record()
         await hooks.run(
             "request", self.flow, may_pause=may_pause, before_hold=self._spread, on_hold=self.turn.note_hold

@@ -34,6 +34,7 @@ class _Output:
 
 class ContextTrim(Plugin):
     timeout = 30.0
+    keeps_originals = True
 
     def __init__(
         self,

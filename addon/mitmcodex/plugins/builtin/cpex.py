@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from mitmcodex.plugins.api import Deny, Plugin, PluginError, Rewrite
+from mitmcodex.plugins.concealing import withheld
 from mitmcodex.plugins.editing import edit_text
-from mitmcodex.plugins.memo import Memo
+from mitmcodex.plugins.memo import Memo, Results
 from mitmcodex.plugins.settings import read_text
 from mitmcodex.plugins.slot import combined
 from mitmcodex.plugins.views import ToolCall, TurnView
@@ -55,10 +56,12 @@ class Cpex(Plugin):
         return bool(self._manager.has_hooks_for(_CALLS)) if hook == "on_tool_call" else super().uses(hook)
 
     async def on_request(self, turn: TurnView) -> Deny | Rewrite | None:
-        async def screen(item: Item) -> Item | Deny | None:
-            return await asyncio.wrap_future(self._submit(self._screen(turn, item)))
+        return combined(await self._results(turn))
 
-        return combined(await self._memo.map(turn.items, screen))
+    async def on_record(self, turn: TurnView) -> Rewrite | None:
+        """CPEX does not say which part of an item it blocked, so all of that item's text goes."""
+        results = await self._results(turn)
+        return Rewrite(items={at: withheld(turn.items[at]) if isinstance(new, Deny) else new for at, new in results})
 
     async def on_tool_call(self, turn: TurnView, call: ToolCall) -> Deny | None:
         """A call can be denied and not edited, so what a CPEX plugin would mask in it is left as it is."""
@@ -77,6 +80,12 @@ class Cpex(Plugin):
             await asyncio.wrap_future(self._submit(self._manager.shutdown()))
         finally:
             self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _results(self, turn: TurnView) -> Results[Item | Deny]:
+        async def screen(item: Item) -> Item | Deny | None:
+            return await asyncio.wrap_future(self._submit(self._screen(turn, item)))
+
+        return await self._memo.map(turn.items, screen)
 
     def _serve(self) -> None:
         with contextlib.closing(self._loop):

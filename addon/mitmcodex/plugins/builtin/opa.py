@@ -14,6 +14,7 @@ _EXAMPLE = "http://127.0.0.1:8181/v1/data/codex/request"
 
 class Opa(Plugin):
     needs_history = True
+    keeps_originals = True
 
     def __init__(
         self,

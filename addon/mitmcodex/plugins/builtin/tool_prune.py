@@ -25,6 +25,8 @@ class _Pruned:
 
 
 class ToolPrune(Plugin):
+    keeps_originals = True
+
     def __init__(self, remove: Sequence[str]) -> None:
         if not remove:
             raise PluginError('remove is empty. Name some tools, as in remove = ["web_search"].')

@@ -181,11 +181,13 @@ def test_a_form_that_cannot_be_used_is_kept(shell, editor, tmp_path, saved, mess
 
 
 def test_plugins_judge_it_and_what_one_kept_back_stays_back(shell, editor):
-    assert "leak-guard denied this request, and is not loaded now" in shell.refused(DENIED)
+    assert "leak-guard denied this request, and the capture lacks the text" in shell.refused(DENIED)
     guard = f"--set=codex_plugin_config={shell.folder / 'guard.toml'}"
-    assert json.loads(shell.resend(DENIED, guard, "--json", status=1).stdout)[1]["outcome"] == "denied"
+    editor(f"text.replace('[REDACTED:github-token]', {KEY!r}).encode()")
+    denied = shell.resend(DENIED, guard, "--edit", "--json", status=1).stdout
+    assert (json.loads(denied)[1]["outcome"], KEY in denied) == ("denied", False)
     assert shell.backend.turns == []
-    editor(f"text.replace({KEY!r}, 'my key').encode()")
+    editor("text.replace('[REDACTED:github-token]', 'my key').encode()")
     shell.resend(DENIED, "--edit")
     assert shell.backend.turns[0].texts[-1] == "Push with my key"
 

@@ -108,6 +108,8 @@ class Concealment:
             item, after = before.items[index], replacement_of(replacement)
             source = self._sources.get(item.raw, item.raw)
             self._sources |= {part.raw: source for part in after if part.raw not in self._sources}
+            if not after:  # it keeps its place, so that the record's history stays whole
+                after = (item if item.is_from_model else withheld(item),)
             if remembers and hash(source) not in slot.removed and _takes_out(item, after):
                 slot.removed[hash(source)] = slot.removed[hash(item.raw)] = after
         for name, value in encoded_fields(rewrite).items() if remembers else ():

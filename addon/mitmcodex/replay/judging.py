@@ -11,6 +11,7 @@ from mitmcodex.conversation.reply import AssembledReply, item_in
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.lint.checker import Checker
 from mitmcodex.plugins.chain import Chain
+from mitmcodex.plugins.concealing import withheld
 from mitmcodex.protocol import events
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
@@ -93,7 +94,12 @@ class Replay:
         )
         if any(verdict.action != "rewrite" for verdict in standing):
             return _as_captured(captured, turn)
-        return attrs.evolve(result, verdicts=standing + result.verdicts)
+        request = result.request
+        if loaded and len(request.items) > len(captured.request.items):  # a removed item is kept without its text
+            sent = set(captured.request.items)
+            items = tuple(item for item in request.items if item in sent or withheld(item) is not item)
+            request = attrs.evolve(request, items=items)
+        return attrs.evolve(result, request=request, verdicts=standing + result.verdicts)
 
     def _compare(self, expected: Result, result: Result) -> tuple[list[str], str]:
         """A change to an item stays in the history, and is named only where it first shows."""

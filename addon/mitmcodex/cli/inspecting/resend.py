@@ -65,7 +65,7 @@ def resend(
         what = "is a prewarm, which asks nothing" if first.meta.prewarm else "has a request that cannot be read"
         raise output.BadInput(f"Row {n} {what}. `mitmcodex turns` lists the others.")
     try:
-        if (guarded := without_guarded_text(first.request)) is not first.request:
+        if (guarded := without_guarded_text(first.request, first.meta.thread)) is not first.request:
             click.echo(_GUARDED, err=True)
             meta = attrs.evolve(first.meta, frame=None, thread_name="")  # a thread is named by its first prompt
             first = attrs.evolve(first, meta=meta, body=guarded)

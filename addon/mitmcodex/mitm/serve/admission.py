@@ -200,7 +200,7 @@ class Admission:
             return _refuse(errors.failure(403, "not_relayed", f"{reason} Use a plain HTTP proxy for this one."))
         if "api-key" in (offers := flow.request.headers.get(_SUBPROTOCOLS, "")):  # the browser way to send a key
             del flow.request.headers[_SUBPROTOCOLS]
-            own = attrs.evolve(own, headers={**own.headers, _SUBPROTOCOLS: offers})
+            own = attrs.evolve(own, headers={**own.headers, _SUBPROTOCOLS: own.restore(offers.encode()).decode()})
         flow.request.url = settings.backends.url(route, is_api_key=own.is_api_key)
         if settings.network.proxy:
             flow.server_conn.via = ("https" if proxy.scheme == "https" else "http", _address(settings.network.proxy))

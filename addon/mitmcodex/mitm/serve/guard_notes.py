@@ -47,9 +47,9 @@ class GuardNotes:
         self._noted.update(dict.fromkeys(fresh, True))
 
 
-def without_guarded_text(request: Request) -> Request:
+def without_guarded_text(request: Request, thread: str) -> Request:
     """Return the request less what guards once took out of its thread. Raises `Failure` if that cannot be read."""
-    path, places = _path_of(request.thread), dict[str, set[int]]()
+    path, places = _path_of(thread), dict[str, set[int]]()
     try:
         notes = path.read_text(encoding="latin-1")
     except (FileNotFoundError, NotADirectoryError):
@@ -61,7 +61,7 @@ def without_guarded_text(request: Request) -> Request:
 
     def line_without(line: str) -> str:
         bare = line.splitlines()[0]
-        if not (taken := places.get(_digest(request.thread, bare))):
+        if not (taken := places.get(_digest(thread, bare))):
             return line
         pieces = (WITHHELD if place in taken else piece for place, piece in enumerate(_PIECES(bare)))
         return "".join(pieces) + line[len(bare) :]

@@ -104,7 +104,7 @@ def turn_for(request: Request, before: CapturedTurn) -> Turn:
         request = with_lite_header(request) if before.from_rollout else request
         request = without_replayed_reasoning(retargeted(request, first))
     try:
-        request = without_guarded_text(request)
+        request = without_guarded_text(request, before.meta.thread)
     except Failure as failure:
         return Turn(attrs.evolve(request, opaque=b""), failure=failure, resent=True)
     turn = Turn.posted(request.route, request.headers, request.body)

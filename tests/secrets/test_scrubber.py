@@ -76,6 +76,14 @@ def test_deltas_add_up_to_the_scrubbed_text_wherever_they_are_split(cuts):
     assert "".join(json.loads(event.data)["delta"] for event in scrubber.stream(stream)) == scrubber.text(text)
 
 
+@given(st.lists(st.integers(0, 50), max_size=8))
+def test_a_password_is_found_in_deltas_that_split_its_name_too(cuts):
+    text = "Set DB_PASS=marmalade, then --token Ab3dEf6hIj9l."
+    stream = deltas(*(text[start:end] for start, end in pairwise([0, *sorted(cuts), len(text)])))
+    joined = "".join(json.loads(event.data)["delta"] for event in Scrubber().stream(stream))
+    assert joined.startswith("Set DB_PASS=scrubbed-1-secret, then --token scrubbed-2-secret")
+
+
 def test_a_secret_that_an_interrupt_cut_off_is_replaced():
     scrubber = Scrubber()
     scrubber.study(TOKENS[0].encode())

@@ -15,7 +15,7 @@ from mitmcodex.protocol.items import PASSTHROUGH, Item, is_typed, typed_text
 from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
-from mitmcodex.secrets.patterns import masked
+from mitmcodex.secrets.finding import hidden
 
 MAIN, SUBAGENT, REVIEW, FORK, SIDE_CHAT, TITLE = "main", "subagent", "review", "fork", "side chat", "title request"
 
@@ -106,8 +106,8 @@ def kind_of(facts: Mapping[str, Any], role: str = "") -> str:
 
 
 def excerpt(text: str, width: int) -> str:
-    """The start of captured text, fit for a log: keys are masked, and no word is cut that could be kept whole."""
-    line = one_line(masked(text[: width + _LONGEST_SECRET]), width)
+    """The start of captured text, fit for a log: secrets are hidden, and no word is cut that could be kept whole."""
+    line = one_line(hidden(text[: width + _LONGEST_SECRET]), width)
     whole_words = line.removesuffix("...").rpartition(" ")[0]
     return f"{whole_words} ..." if len(line) == width and line.endswith("...") and whole_words else line
 

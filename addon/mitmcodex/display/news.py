@@ -17,7 +17,7 @@ _WORD_JOINER = "\u2060"
 
 
 def news_of(meta: TurnMetadata, items: Sequence[Item]) -> str:
-    """The prompt, or else the command with its exit code and its last line. Keys are masked."""
+    """The prompt, or else the command with its exit code and its last line. Secrets are hidden."""
     if meta.prewarm or not items:
         return ""
     if meta.thread_kind == TITLE:

@@ -1,4 +1,4 @@
-"""Stand-ins for secrets. A fake keeps the form of its secret, and nothing else about it."""
+"""Stand-ins for secrets. A token's fake keeps its form, and any other fake is only a number."""
 
 import base64
 import random
@@ -9,8 +9,8 @@ from functools import lru_cache
 
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.credentials import jwt_parts
-from mitmcodex.secrets.finding import private_values
-from mitmcodex.secrets.patterns import KNOWN
+from mitmcodex.secrets.patterns import FORMS, TOKENS
+from mitmcodex.secrets.unmarked import candidates
 
 FAKE_MARK = "scrubbed"
 """`mitmcodex scrub` puts this word in its fakes, so that each can stand for whatever a live run has there."""
@@ -18,24 +18,35 @@ FAKE_MARK = "scrubbed"
 # A numbered name, or the end of a token. The plain word in a sentence stands for nothing.
 _MARKED = rf"(?i:(?<![\w.+@-])(?:[\w.+@-]*{FAKE_MARK}\d|[\w.+@-]{{4,}}{FAKE_MARK})(?:[\w+@-]|\.(?=\w))*)"
 _FAKE = re.compile(_MARKED)
+NUMBERED_SECRET = re.compile(rf"{FAKE_MARK}-(\d{{1,9}})-(secret|words|lines)")
+"""Its last word says what it may stand for."""
+_STANDS_FOR = {"secret": r"\S+?", "words": r"[^\n]+?", "lines": r".+?"}
 _LABEL = re.compile(r"sk-(?:proj-|svcacct-|admin-)?|rt_|user-|org-|proj_|").match
 _IS_HEX = re.compile(r"[0-9a-f-]+").fullmatch
 _CHARACTER = re.compile(r"(-----[A-Z ]+-----|\\[nrt])|\\u[0-9a-fA-F]{4}|[^\W_]")
 _LONGEST_PREFIX = 12
 _SERIALS_TRIED = 1000
+_LOOKAHEAD = 64
+"""So many characters after a fake show where its original ends."""
 _PUBLIC_CLAIMS = frozenset({"alg", "typ", "iss", "aud", "scp", "client_id", "chatgpt_plan_type", "role"})
 
 
 def lookalike(secret: str, serial: int) -> str:
     """Letters stay letters and digits stay digits. A token keeps the prefix that scanners know it by."""
     chance = random.Random(serial)
-    known = next((pattern for pattern in KNOWN.values() if pattern.fullmatch(secret)), None)
+    known = next((pattern for pattern in FORMS.values() if pattern.fullmatch(secret)), None)
     label = _LABEL(secret)
     for kept in range(label.end() if label else 0, _LONGEST_PREFIX):
         fake = secret[:kept] + _scrambled(secret[kept:], chance)
         if known is None or known.fullmatch(fake):
             return fake
     return _scrambled(secret, chance)
+
+
+def numbered(secret: str, number: int) -> str:
+    """Return a fake that shows neither the length of the secret nor its signs, and needs no quotes anywhere."""
+    extent = next(word for word, pattern in _STANDS_FOR.items() if re.fullmatch(pattern, secret, re.DOTALL))
+    return f"{FAKE_MARK}-{number}-{extent}"
 
 
 def is_jwt(token: str) -> bool:
@@ -62,24 +73,58 @@ def originals(recorded: Sequence[str], live: Sequence[str]) -> dict[str, str] | 
     found: dict[str, str] = {}
     for old, new in zip(recorded, live, strict=True):
         if old != new:
-            unmarked = {value for text in recorded for value in _unmarked(text) if value in old and value not in new}
-            parts = _finder(unmarked).split(old) if unmarked or FAKE_MARK in old.lower() else [old]
-            fakes = parts[1::2]
-            gaps = (f"(.{{{len(fake)}}})" if fake in unmarked else r"([\w.+@%=-]+)" for fake in fakes)
-            pattern = "".join(re.escape(text) + next(gaps, "") for text in parts[::2]) if fakes else ""
-            match = re.fullmatch(pattern, new, re.DOTALL) if fakes else None
-            if match is None or not all(map(_is_lookalike, unmarked.intersection(fakes))):
+            pairs = _paired(old, new, recorded)
+            if pairs is None and "[REDACTED:" in new:  # the guard may know more forms than when it was recorded
+                pairs = _paired(TOKENS.redact(old, []), new, recorded)
+            if pairs is None:
                 return None
-            for fake, original in zip(fakes, match.groups(), strict=True):
+            for fake, original in pairs:
                 if found.setdefault(fake, original) != original or ("@" in fake and "@" not in original):
                     return None
     return found
 
 
+def _paired(old: str, new: str, recorded: Sequence[str]) -> list[tuple[str, str]] | None:
+    """Pair each fake in `old` with what `new` has in its place. Return None if anything else differs."""
+    suspects = {value for text in recorded for value in _unmarked(text) if value in old and value not in new}
+    unmarked = set(filter(_is_lookalike, suspects))
+    literals, fakes = _split(old, unmarked)
+    if not fakes or not new.startswith(literals[0]):
+        return [] if old == new else None
+    pairs, done = [], len(literals[0])
+    for index, (fake, literal) in enumerate(zip(fakes, literals[1:], strict=True), 1):
+        if number := NUMBERED_SECRET.fullmatch(fake):
+            gap = _STANDS_FOR[number[2]]
+        else:
+            gap = f".{{{len(fake)}}}" if fake in unmarked else r"[\w.+@%=-]+?"
+        ending = r"\Z" * (index == len(fakes) and len(literal) <= _LOOKAHEAD)
+        pattern = f"(?:{gap})(?={re.escape(literal[:_LOOKAHEAD])}{ending})"
+        match = re.compile(pattern, re.DOTALL).match(new, done)
+        if match is None or not new.startswith(literal, match.end()):
+            return None
+        pairs.append((fake, match[0]))
+        done = match.end() + len(literal)
+    return pairs if done == len(new) else None
+
+
+def _split(text: str, unmarked: Collection[str]) -> tuple[list[str], list[str]]:
+    """Return the texts around the fakes, and the fakes. A numbered secret may stand inside a word."""
+    if not unmarked and FAKE_MARK not in text.lower():
+        return [text], []
+    finder, parts, done = _finder(unmarked), [], 0
+    for match in NUMBERED_SECRET.finditer(text):
+        parts += [*finder.split(text[done : match.start()]), match[0]]
+        done = match.end()
+    parts += finder.split(text[done:])
+    return parts[::2], parts[1::2]
+
+
 @lru_cache(maxsize=8192)
 def _unmarked(text: str) -> frozenset[str]:
     """What may be a fake that had no room for the mark, as a short or a hexadecimal one has not."""
-    return frozenset(value for value, _ in private_values(text) if not _FAKE.fullmatch(value))
+    return frozenset(
+        value for value in candidates(text) if not (_FAKE.fullmatch(value) or NUMBERED_SECRET.search(value))
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -96,15 +141,16 @@ def _finder(unmarked: Collection[str]) -> re.Pattern[str]:
 
 def marked(text: str) -> str:
     """With one mark in the place of every fake."""
-    return _FAKE.sub(f"<{FAKE_MARK}>", text)
+    return f"<{FAKE_MARK}>".join(_split(text, ())[0])
 
 
 def restored(text: str, found: Mapping[str, str]) -> str:
     """With what `originals` found in the place of each fake."""
     if not (present := [fake for fake in found if fake in text]):
         return text
-    unmarked = [fake for fake in present if not _FAKE.fullmatch(fake)]
-    return _finder(unmarked).sub(lambda match: found.get(match[0], match[0]), text)
+    unmarked = [fake for fake in present if not (_FAKE.fullmatch(fake) or NUMBERED_SECRET.fullmatch(fake))]
+    literals, fakes = _split(text, unmarked)
+    return "".join(literal + found.get(fake, fake) for literal, fake in zip(literals, [*fakes, ""], strict=True))
 
 
 def _scrambled(text: str, chance: random.Random) -> str:

@@ -1,36 +1,87 @@
-"""Find the values that a text shows to be private: by their form, or by the name that they are given under."""
+"""Find what a text shows to be private, however the text is escaped, coloured or encoded."""
 
+import base64
+import binascii
 import re
 from collections.abc import Iterator
 from typing import Literal
 
-from mitmcodex.secrets.patterns import TOKENS
+from mitmcodex.secrets.patterns import TOKENS, covered
+from mitmcodex.secrets.readings import Reading, readings
+from mitmcodex.secrets.spellings import spelled_secrets
 
-_SECRET_NAME = r"(?:token|api[_-]?key|secret(?:[_-]?key)?|private[_-]?key|passw(?:or)?d)"
-_IS_GIVEN = r"""(?:(?:\\*["'])?\s*[:=]\s*\\*["']|=)"""
-_OPAQUE = r"((?=[\w.+/~=-]*[\d-])[\w.+/~=-]{8,})(?![\w.+/~=(\[-])"
-_PASSWORD = r"((?=[\w.+/~=!@#$%^*-]*\d)\w[\w.+/~=!@#$%^*-]{7,}+)(?![(\[])"
-# As in YAML, an INI file or a header. Source code has names and types there, such as sha256_sum and Uint8Array.
-_BARE_TO_LINE_END = (
-    r"(?: ?: | = )(?!(?-i:[A-Z][a-z]+\d+[A-Z][a-z]+)\b)(?=[a-z\d+/=-]*\d)(?=[\d+/=-]*[a-z])"
-    r"""([a-z\d+/=-]{8,}+)(?=[\r\n"']|\\+[rn"]|\Z)"""
+type Kind = Literal["secrets", "emails", "account ids", "home folders", "other texts"]
+type Span = tuple[int, int, Kind]
+
+# In JSON inside JSON, a line starts after the "n" of an escape.
+EMAIL = re.compile(
+    r"(?:(?<![\w.+%\\-])|(?<=\\[nrt])|(?<=\\)(?![nrtu]))(?!git@)"
+    r"([\w.+%-]{1,64}@(?!\dx\.)(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,24})\b"
 )
-_SECRETS = [
-    re.compile(pattern, re.IGNORECASE | re.ASCII)
-    for pattern in (
-        rf"(?:(?:_token|api_?key|secret(?:_key)?|password){_IS_GIVEN}|bearer (?=\S*\d)){_OPAQUE}",
-        rf"{_SECRET_NAME}(?:{_IS_GIVEN}{_PASSWORD}|{_BARE_TO_LINE_END})",
-        rf"(?:authorization[\\\"': ]+basic (?=\S*[\d=])|--password (?=\S*\d)){_OPAQUE}",
-        r"""://[^\s/:@"\\]*+:((?=[^\s/@"\\]*\d)[^\s/@"\\]{8,}+)@""",
-    )
-]
-_ACCOUNT_ID = re.compile(
-    rf"(?:(?:account|user|installation|organization|workspace)[_-]id|safety_identifier){_IS_GIVEN}{_OPAQUE}", re.ASCII
+_NAME = r"(?:[\w@+-]|\.(?=\w)|\\u[0-9a-f]{4})+"
+_HOME = re.compile(
+    rf"(?:(?<![\w.])|(?<=\\[nrt])|(?<=/mnt/[a-z])|(?<=/var)|(?<=/[a-z]))\\*/(?:home|Users)\\*/({_NAME})"
+    rf"|:\\+[Uu]sers\\+({_NAME}(?: {_NAME}){{1,2}}(?=\\)|{_NAME})"
 )
+_TILDE = re.compile(
+    r"""~(?<![^\s"'`=:(]~)([a-z_][\w.-]{0,31}+)(?=/[\w.\s"']|/\Z)"""
+    r"""|(?:cd|ls) ~([a-z_][\w-]{0,31}+)"""
+    # Without a path, it must not be where code would have an operator.
+    r"""|~(?:(?<![^\n"]~)|(?<=[A-Z]=~)|(?<=[a-z:] ~))(?<!return ~)(?<!assert ~)(?<!yield ~)(?<!and ~)(?<!or ~)"""
+    r"""(?<!if ~)(?<!else ~)(?<!not ~)([a-z][a-z\d]{2,31}+)(?=[\r\n"]|\Z|,? [a-z]|\.\s)"""
+)
+_USER = re.compile(r"(?:~|USER=|USERNAME=|LOGNAME=|[gu]id=\d{1,10}\(|-(?:home|Users)-)(\w[\w.]{0,31}(?<!\.))")
+_LOGIN = re.compile(r"(?<![\w.-])([\w.-]{1,32}+)@\w")
+_OWNERS = re.compile(r"[r-][w-][xtT-][.@+]? {1,4}\d{1,6} ([\w.-]{1,32}+) {1,32}+([\w.-]{1,32}+) ")
+_BASE64 = re.compile(
+    r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{20,}+"
+    r"(?:(?<=[A-Za-z0-9+/]{60})\r?\n[A-Za-z0-9+/]++(?=={0,2}(?:[\r\n\"]|\Z)))*+={0,2}"
+)
+_PRINTABLE = re.compile(rb"[\t\n\r -~]+")
 
 
-def private_values(text: str) -> Iterator[tuple[str, Literal["secrets", "account ids"]]]:
-    yield from ((text[start:end], "secrets") for start, end, _ in TOKENS.spans(text))
-    for pattern in _SECRETS:
-        yield from ((match[match.lastindex or 0], "secrets") for match in pattern.finditer(text))
-    yield from ((value, "account ids") for value in _ACCOUNT_ID.findall(text))
+def secrets_in(reading: Reading) -> Iterator[tuple[int, int, str]]:
+    """Yield the span of each secret in the reading, and its kind. A token's kind is its name in the table."""
+    text = reading.text
+    tokens = list(TOKENS.spans(text))
+    yield from tokens
+    starts = {start for start, _, _ in tokens if text.startswith("-----", start)}
+    yield from ((start, end, "secret") for start, end in spelled_secrets(text) if start not in starts)
+    for match in _BASE64.finditer(text):
+        if decoded(match[0][:20]) and (plain := decoded(match[0])) and any(secrets_in(Reading(plain))):
+            yield *match.span(), "secret"
+
+
+def decoded(value: str) -> str:
+    """Return the text that the value is the base64 of, or an empty one."""
+    try:
+        data = base64.b64decode(value.replace("\n", "").replace("\r", "").encode(errors="replace"), validate=True)
+    except binascii.Error:
+        return ""
+    return data.decode() if _PRINTABLE.fullmatch(data) else ""
+
+
+def emails_in(text: str) -> Iterator[Span]:
+    if "@" in text:
+        yield from ((*match.span(1), "emails") for match in EMAIL.finditer(text))
+
+
+def homes_in(text: str) -> Iterator[Span]:
+    """Yield the user's name in each home folder."""
+    patterns = [_HOME] * ("home" in text or "sers" in text) + [_TILDE] * ("~" in text)
+    for pattern in patterns:
+        yield from ((*match.span(match.lastindex or 0), "home folders") for match in pattern.finditer(text))
+
+
+def possible_users(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the places where a shell prints a user's name, and where code may have any other word."""
+    yield from (match.span(1) for match in _USER.finditer(text))
+    if "@" in text:
+        yield from (match.span(1) for match in _LOGIN.finditer(text))
+    yield from (match.span(group) for match in _OWNERS.finditer(text) for group in (1, 2))
+
+
+def hidden(text: str) -> str:
+    """Hide every secret in a short text that is only shown, such as a row or a thread's name."""
+    spans = [(*each.original(start, end), kind) for each in readings(text) for start, end, kind in secrets_in(each)]
+    return covered(text, spans, "hidden", [])

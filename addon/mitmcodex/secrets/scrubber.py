@@ -1,7 +1,7 @@
 """Find what is private in a capture, and give each such value one fake that stands for it everywhere.
 
 It takes two passes. `study` learns values from headers, token patterns and telling names. The other methods then
-replace those values wherever they stand, in any JSON escaping, along with emails and home folders.
+replace those values wherever they stand, in any escaping, along with what each text itself shows to be private.
 """
 
 import base64
@@ -11,7 +11,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 from cachetools import LRUCache, cached
@@ -19,11 +19,12 @@ from cachetools import LRUCache, cached
 from mitmcodex.conversation.rewording import reword_deltas
 from mitmcodex.protocol import events, headers, jsontext
 from mitmcodex.protocol.events import Event
-from mitmcodex.secrets.fakes import FAKE_MARK, fake_jwt, is_jwt, lookalike, marked
-from mitmcodex.secrets.finding import private_values
-from mitmcodex.secrets.patterns import TOKENS, masked
-
-type Kind = Literal["secrets", "emails", "account ids", "home folders", "other texts"]
+from mitmcodex.secrets.fakes import FAKE_MARK, NUMBERED_SECRET, fake_jwt, is_jwt, lookalike, marked, numbered
+from mitmcodex.secrets.finding import EMAIL, Kind, Span, decoded, emails_in, homes_in, possible_users, secrets_in
+from mitmcodex.secrets.names import EVERYDAY
+from mitmcodex.secrets.patterns import FORMS, Scanner, masked
+from mitmcodex.secrets.readings import readings
+from mitmcodex.secrets.unmarked import ACCOUNT_ID, UUID
 
 _KINDS: tuple[Kind, ...] = ("secrets", "emails", "account ids", "home folders")
 _ID_HEADERS = frozenset({"chatgpt-account-id", "openai-organization", "openai-project"})
@@ -31,23 +32,17 @@ _COOKIE_HEADERS = frozenset({"cookie", "set-cookie"})
 _SECRET_HEADERS = (headers.SECRETS | {"proxy-authorization"}) - _COOKIE_HEADERS
 _SHORTEST = 6
 """A shorter value is replaced in its header alone. Elsewhere it is most likely just a word."""
+_LONGEST = 8192
+"""A longer value is replaced only where it is found, so that the search for learnt ones takes linear time."""
 _SHORTEST_COOKIE = 12
 _FEW_VALUES = 100
 """Up to here, a search for each is quicker than a look at every place in a text."""
 
-# In JSON inside JSON, a line starts after the "n" of an escape.
-_EMAIL = re.compile(
-    r"(?:(?<![\w.+%\\-])|(?<=\\[nrt])|(?<=\\)(?![nrtu]))(?!git@)"
-    r"([\w.+%-]{1,64}@(?!\dx\.)(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,24})\b"
-)
-_NAME = r"(?:[\w@+-]|\.(?=\w)|\\u[0-9a-f]{4})+"
-_HOME = re.compile(
-    rf"(?:(?<![\w.])|(?<=\\[nrt])|(?<=/mnt/[a-z])|(?<=/var)|(?<=/[a-z]))\\*/(?:home|Users)\\*/({_NAME})"
-    rf"|:\\+[Uu]sers\\+({_NAME}(?: {_NAME}){{1,2}}(?=\\)|{_NAME})"
-)
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _COOKIE = re.compile(r"(?<==)[^;,\s]+")
 _NUMBERED = re.compile(rf"{FAKE_MARK}(\d{{1,9}})(?:@example\.com)?")
+_FORMS = Scanner(FORMS)
+_PLAIN_NAME = re.compile(r"[\w.+@ -]+|[\w.+@ -]*(?:\\u[0-9a-f]{4}[\w.+@ -]*)+")
 _DEEPEST = 2
 """A call's arguments are JSON in a string, and may quote more of it."""
 _CACHED_BYTES = 256 * 1024**2
@@ -69,8 +64,12 @@ class Scrubber:
     _fakes: dict[tuple[Kind, str], str] = attrs.field(factory=dict, init=False)
     _serials: "itertools.count[int]" = attrs.field(factory=itertools.count, init=False)
     _counts: Counter[Kind] = attrs.field(factory=Counter, init=False)
-    _numbers: dict[Kind, set[int]] = attrs.field(factory=lambda: {"emails": set(), "home folders": set()}, init=False)
-    """Those of its fakes, and of the words in the capture that look like one. A fake must stand for one thing."""
+    _taken: set[int] = attrs.field(factory=set, init=False)
+    """The numbers of the words in the capture that look like a fake. A fake must stand for one thing."""
+    _last: Counter[Kind] = attrs.field(factory=Counter, init=False)
+    _tokens: set[str] = attrs.field(factory=set, init=False)
+    """The secrets whose fakes keep their form."""
+    _users: set[str] = attrs.field(factory=set, init=False)
     _studied: set[int] = attrs.field(factory=set, init=False)
     _literal: Callable[[bytes], bytes] = attrs.field(init=False)
 
@@ -98,10 +97,37 @@ class Scrubber:
                 self._studied.add(hash(piece))
                 text = piece.decode(errors="replace")
                 self._met.update(given for spelt, (given, _) in self._given.items() if spelt in text)
-                for taken in self._numbers.values():
-                    taken.update(map(int, _NUMBERED.findall(text)))
-                for value, kind in private_values(text):
-                    self._learn(value, kind)
+                self._taken.update(map(int, _NUMBERED.findall(text)))
+                self._taken.update(int(number) for number, _ in NUMBERED_SECRET.findall(text))
+                self._study_text(text)
+
+    def _study_text(self, text: str) -> None:
+        for start, end, _ in _FORMS.spans(text):
+            self._tokens.add(text[start:end])
+            self._learn(text[start:end], "secrets")
+        for reading in readings(text):
+            for start, end, _ in secrets_in(reading):
+                self._learn_secret(reading.text[start:end])
+            self._users.update(reading.text[start:end] for start, end, _ in homes_in(reading.text))
+        for value in ACCOUNT_ID.findall(text):
+            self._learn(value, "account ids")
+
+    def _learn_secret(self, value: str) -> None:
+        """Learn it in and out of base64 too. An everyday word is replaced only where it is given as a secret."""
+        if value.lower() in EVERYDAY or value in self._known:
+            return
+        data = value.encode(errors="replace")
+        encoded = [base64.b64encode(each).decode() for each in (data, data + b"\n")] if len(data) >= _SHORTEST else []
+        plain = decoded(value).strip()
+        for spelt in (
+            value,
+            value.rstrip("."),
+            *encoded,
+            plain,
+            plain.partition(":")[2] if len(plain.split()) == 1 else "",
+        ):
+            if spelt.lower() not in EVERYDAY:
+                self._learn(spelt, "secrets")
 
     def study_header(self, name: str, value: str) -> None:
         for start, end, kind in _private_parts(name, value):
@@ -151,7 +177,7 @@ class Scrubber:
         spans = list(self._spans(text))
         for value, kind in self._known.items():
             start = text.rfind(value[:_SHORTEST_COOKIE], -len(value))
-            if kind != "other texts" and start >= 0 and value.startswith(text[start:]):
+            if kind != "other texts" and start >= 0 and value != text[start:] and value.startswith(text[start:]):
                 spans.append((start, len(text), kind))
         return self._replaced(text, spans)
 
@@ -160,13 +186,29 @@ class Scrubber:
         return raw if (after := self.text(before)) == before else jsontext.dumps(after)
 
     def _learn(self, value: str, kind: Kind) -> None:
-        if len(value) >= _SHORTEST and value not in self._known:
+        if _SHORTEST <= len(value) <= _LONGEST and value not in self._known and not NUMBERED_SECRET.search(value):
             self._known[value] = kind
             self._lengths.setdefault(value[:_SHORTEST], set()).add(len(value))
             if is_jwt(value):  # making its fake finds the ids in it
                 self._fake(value, kind)
 
-    def _spans(self, text: str) -> Iterator[tuple[int, int, Kind]]:
+    def _spans(self, text: str) -> Iterator[Span]:
+        for start, end, _ in _FORMS.spans(text):
+            self._tokens.add(text[start:end])
+            yield start, end, "secrets"
+        decodings = list(readings(text))
+        spans: list[Span] = []
+        for reading in decodings:
+            found = [*self._values_in(reading.text), *emails_in(reading.text), *self._users_in(reading.text)]
+            found += [(start, end, "secrets") for start, end, _ in secrets_in(reading)]
+            spans += [(*reading.original(start, end), kind) for start, end, kind in found]
+        if decodings[0].text != text:  # a backslash may have been no escape, as in C:\Users\nina
+            spans += [*self._values_in(text), *homes_in(text)]
+        passwords = {end for _, end, kind in spans if kind == "secrets"}  # in a URL, the host makes one look like mail
+        yield from (span for span in spans if span[2] != "emails" or text.find("@", *span[:2]) not in passwords)
+
+    def _values_in(self, text: str) -> Iterator[Span]:
+        """Find the user's texts and the learnt values. One that may be a word or a number must stand alone."""
         for value, (given, _) in self._given.items():
             for match in re.finditer(re.escape(value), text):
                 self._met.add(given)
@@ -174,12 +216,16 @@ class Scrubber:
         for start in self._possible_starts(text):
             for length in self._lengths.get(text[start : start + _SHORTEST], ()):
                 if kind := self._known.get(value := text[start : start + length]):
-                    yield start, start + len(value), kind
-        yield from ((start, end, "secrets") for start, end, _ in TOKENS.spans(text))
-        if "@" in text:
-            yield from ((*match.span(1), "emails") for match in _EMAIL.finditer(text))
-        if "home" in text or "sers" in text:
-            yield from ((*match.span(match.lastindex or 0), "home folders") for match in _HOME.finditer(text))
+                    end = start + len(value)
+                    is_inside = text[start - 1 : start].isalnum() or text[end : end + 1].isalnum()
+                    if not (is_inside and length < _SHORTEST_COOKIE and (value.isalpha() or value.isdigit())):
+                        yield start, end, kind
+
+    def _users_in(self, text: str) -> Iterator[Span]:
+        yield from homes_in(text)
+        for start, end in possible_users(text) if self._users else ():
+            if text[start:end] in self._users:
+                yield start, end, "home folders"
 
     def _possible_starts(self, text: str) -> Iterable[int]:
         if len(self._lengths) > _FEW_VALUES:
@@ -187,21 +233,27 @@ class Scrubber:
         heads = (re.escape(head) for head in self._lengths if head in text)
         return [match.start() for head in heads for match in re.finditer(f"(?={head})", text)]
 
-    def _replaced(self, text: str, spans: Iterable[tuple[int, int, Kind]]) -> str:
-        pieces, done = [], 0
+    def _replaced(self, text: str, spans: Iterable[Span]) -> str:
+        """Replace each span by its fake. Spans that overlap get one together."""
+        merged: list[Span] = []
         for start, end, kind in sorted(spans, key=lambda span: (span[0], -span[1])):
-            if end > done:
-                pieces += [text[done:start], self._fake(text[max(start, done) : end], kind)]
-                done = end
+            if not merged or start >= merged[-1][1]:
+                merged += [(start, end, kind)] if start < end else []
+            elif end > merged[-1][1]:
+                merged[-1] = merged[-1][0], end, "secrets"
+        pieces, done = [], 0
+        for start, end, kind in merged:
+            pieces += [text[done:start], self._fake(text[start:end], kind)]
+            done = end
         return "".join(pieces) + text[done:]
 
     def _fake(self, value: str, kind: Kind) -> str:
         text, depth = self._given.get(value, (value, 0))
         if depth:
             return _escaped(self._fake(text, kind), depth, value.isascii())
-        if value not in self._given and _NUMBERED.fullmatch(value):  # it has been scrubbed before
-            return value
-        kind = "emails" if value not in self.renames and _EMAIL.fullmatch(value) else self._known.get(value, kind)
+        if value not in self._given and (_NUMBERED.fullmatch(value) or NUMBERED_SECRET.match(value)):
+            return value  # it has been scrubbed before
+        kind = "emails" if value not in self.renames and EMAIL.fullmatch(value) else self._known.get(value, kind)
         if (kind, value) not in self._fakes:
             self._counts[kind] += 1
             self._fakes[kind, value] = self._invent(value, kind)
@@ -211,10 +263,16 @@ class Scrubber:
         """Fakes are numbered, not derived from the value, so nobody can test a guess against one."""
         if value in self.renames:
             return self.renames[value]
-        if (taken := self._numbers.get(kind)) is not None:
-            taken.add(number := next(n for n in itertools.count(self._counts[kind]) if n not in taken))
-            return f"{FAKE_MARK}{number}{'@example.com' * (kind == 'emails')}"
+        if kind in ("emails", "home folders") and _PLAIN_NAME.fullmatch(value):
+            return f"{FAKE_MARK}{self._number(kind)}{'@example.com' * (kind == 'emails')}"
+        keeps_form = value in self._tokens or is_jwt(value) or UUID.fullmatch(value)
+        if not (keeps_form or (kind == "account ids" and "\x1b" not in value)):
+            return numbered(value, self._number("secrets"))
         return fake_jwt(value, next(self._serials), self._fake_claim) or lookalike(value, next(self._serials))
+
+    def _number(self, kind: Kind) -> int:
+        self._last[kind] = next(number for number in itertools.count(self._last[kind] + 1) if number not in self._taken)
+        return self._last[kind]
 
     def _fake_claim(self, name: str, value: str) -> str:
         if name in ("id", "sub", "name") or name.endswith("_id"):
@@ -234,7 +292,7 @@ def _escaped(text: str, depth: int, ascii_only: bool) -> str:
     return text
 
 
-def _private_parts(name: str, value: str) -> list[tuple[int, int, Kind]]:
+def _private_parts(name: str, value: str) -> list[Span]:
     if name in _COOKIE_HEADERS:
         cookies = value.partition(";")[0] if name == "set-cookie" else value
         return [(*match.span(), "secrets") for match in _COOKIE.finditer(cookies)]

@@ -89,3 +89,18 @@ def test_filters_find_what_happened_and_not_what_was_said(backend, start_proxy, 
         r"gpt-5.5 .*\[edited, answered by gpt-5.5-mini\] Dogs", mitmcodex("turns", tmp_path / "out").stdout
     )
     assert "asked for gpt-5.5, and answered by gpt-5.5-mini" in mitmcodex("show", tmp_path / "out", 3).stdout
+
+
+@pytest.mark.parametrize("guard", [False, True])
+def test_a_secret_that_was_sent_is_never_called_redacted(guard, backend, start_proxy, connect, tmp_path):
+    key, session = "ghp" + "_" + "Ab3dEf6hIj9l" * 3, tmp_path / "session.jsonl"
+    proxy = start_proxy(codex_record=session, **({"codex_plugins": "leak-guard"} if guard else {}))
+    connect(proxy, {"thread-id": "one"}).ask(f"DB_PASS=plumjam {key}")
+    proxy.wait_for("completed")
+    proxy.stop()
+    assert (key in backend.turns[0].texts[0]) != guard
+    (row,) = json.loads(mitmcodex("turns", session, "--json").stdout)
+    for shown in (proxy.output, row["thread_name"], row["news"]):
+        assert "DB_PASS=[hidden:secret]" in shown and "plumjam" not in shown and key not in shown
+        assert ("[REDACTED:github-token]" in shown) == guard
+        assert guard or "[hidden:github-token]" in shown

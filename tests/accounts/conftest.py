@@ -15,14 +15,14 @@ from mitmproxy import ctx, http
 from mitmcodex.accounts.pool import Pool
 from mitmcodex.accounts.store import default_path
 from mitmcodex.accounts.store_cache import StoreCache
-from mitmcodex.mitm.ui.log import say
+from mitmcodex.mitm.ui.log import notify, say
 
 def request(flow):
     if flow.request.path == "/start-over":
         os.environ["MITMCODEX_HOME"], options = flow.request.json()
         codex = ctx.master.addons.get("codex")
         codex._pool.store.close()
-        codex._pool = Pool(StoreCache(default_path()), say)
+        codex._pool = Pool(StoreCache(default_path()), say, notify)
         ctx.options.update(**options)
         flow.response = http.Response.make(204)
 """

@@ -29,7 +29,7 @@ def state_of(quota, general=None, for_big=None):
     return state.with_cooldown(None, "big", for_big, NOW) if for_big else state
 
 
-quotas = st.builds(Quota, windows, windows, st.builds(Credits, st.booleans()))
+quotas = st.builds(Quota, windows, windows, st.builds(Credits, st.booleans())).filter(lambda quota: quota.windows)
 states = st.builds(state_of, quotas, mostly(None, cooldowns), mostly(None, cooldowns))
 pools = st.lists(
     st.builds(

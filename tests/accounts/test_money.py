@@ -1,4 +1,7 @@
-"""Who pays, over generated histories of limits, faults and restarts. The pool and its store are real."""
+"""Who pays, over generated histories of limits, faults, restarts and a usage route that is down, slow or wrong.
+
+The pool and its store are real. What was paid is read from the fake accounts' own bills.
+"""
 
 import asyncio
 import contextlib
@@ -17,6 +20,7 @@ from mitmcodex.accounts import retry
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.pool import Pool
+from mitmcodex.accounts.quota import tracker
 from mitmcodex.accounts.store import Store
 from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.conversation.turn import Turn
@@ -32,11 +36,13 @@ from mitmcodex.upstream.https import Https
 NAMES, MODELS = "abc", ("gpt-5.5", "gpt-5.3-codex-spark")
 FOLDERS = {"one": "/srv/work/shop", "two": "/srv/workshop"}
 TROUBLES = {"fault": (503, "server_is_overloaded"), "mystery": (403, "never_seen_before")}
+ROUTE_FAULTS = ("down", "hangs", "lags", "hides credits", "denies credits")
 
 names, models = st.sampled_from(NAMES), st.sampled_from(MODELS)
 members = st.fixed_dictionaries(
     {
-        "kind": st.sampled_from(["plan", "plan", "credits", "seat", "key"]),
+        "kind": st.sampled_from(["plan", "plan", "credits", "credits", "seat", "named seat", "key"]),
+        "route": st.sampled_from([None, None, *ROUTE_FAULTS]),
         "priority": st.integers(0, 1),
         "allow_paid": st.sampled_from([True, True, False]),
         "is_bound": st.sampled_from([False] * 7 + [True]),
@@ -48,6 +54,7 @@ histories = st.lists(
         turns,
         st.tuples(st.just("reset"), names),
         st.tuples(st.just("trouble"), names, st.sampled_from([None, *TROUBLES])),
+        st.tuples(st.just("route"), names, st.sampled_from([None, *ROUTE_FAULTS])),
         st.tuples(st.just("wait"), st.sampled_from([30, 400])),
         st.tuples(st.just("restart")),
     ).flatmap(lambda step: st.tuples(st.just(step), turns)),
@@ -62,10 +69,14 @@ class World:
 
     accounts: dict
     troubles: dict = attrs.field(factory=dict)
+    routes: dict = attrs.field(factory=dict)
+    """What is wrong with each account's usage route."""
+    last_usage: dict = attrs.field(factory=dict)
+    told: set = attrs.field(factory=set)
+    """The accounts of which the pool has had true figures."""
     now: float = 1_800_000_000.0
     fills: bool = False
     asked: list = attrs.field(factory=list)
-    billed: bool = False
 
     def time(self):
         self.now += 0.001
@@ -74,10 +85,35 @@ class World:
     def is_included(self, name, model):
         return not (self.accounts[name].api_key or self.accounts[name].is_full_for(model))
 
-    def __call__(self, request):
+    def bill(self):
+        return sum(account.billed for account in self.accounts.values())
+
+    def reset(self, name):
+        account = self.accounts[name]
+        account.used_percent = account.model_limits[MODELS[1]] = 0
+        account.resets_at += 600
+
+    async def usage(self, account):
+        fault, usage = self.routes[account.name], account.usage()
+        if fault == "hangs":
+            await asyncio.Event().wait()
+        if fault == "down":
+            return httpx.Response(503)
+        if fault == "lags":
+            usage = self.last_usage.get(account.name, usage)
+        elif fault:
+            usage["credits"] = None if fault == "hides credits" else {"has_credits": False}
+            for limit in filter(None, [usage["rate_limit"], usage["additional_rate_limits"][0]["rate_limit"]]):
+                limit |= {"allowed": True, "limit_reached": False}
+        else:
+            self.told.add(account.name)
+        self.last_usage[account.name] = usage
+        return httpx.Response(200, json=usage)
+
+    async def __call__(self, request):
         account = next(a for a in self.accounts.values() if request.headers["authorization"].endswith(a.access_token))
         if request.method == "GET":
-            return httpx.Response(200, json=account.usage())
+            return await self.usage(account) if request.url.path.endswith("/usage") else httpx.Response(404)
         body = decompress(request.content, request.headers.get("content-encoding", ""), 2**20)
         model = json.loads(body)["model"]
         self.asked.append(account.name)
@@ -85,7 +121,8 @@ class World:
             return httpx.Response(refusal.status, json=refusal.body, headers=refusal.headers)
         if trouble := self.troubles.get(account.name):
             return httpx.Response(TROUBLES[trouble][0], json={"error": {"code": TROUBLES[trouble][1]}})
-        self.billed = not self.is_included(account.name, model)
+        account.charge(model)
+        self.told.add(account.name)
         if self.fills and not account.api_key:
             if model in account.model_limits:
                 account.model_limits[model] = 100
@@ -98,7 +135,7 @@ class World:
 async def live(world, path, pool_members, only, history):
     https = Https(httpx.MockTransport(world), Backends("http://127.0.0.1:9/codex", "http://127.0.0.1:9/v1"))
     bound = {name for name, member in pool_members.items() if member["is_bound"]}
-    log, last = [], {}
+    log, last, unheard_resets = [], {}, set()
     with contextlib.ExitStack() as stores:
         for action, *what in [("restart",), *(step for pair in history for step in pair)]:
             if action == "restart":
@@ -107,7 +144,12 @@ async def live(world, path, pool_members, only, history):
                 pool.configure(only, None, https.fetch, 0)
                 billed_since_start = set()
             elif action == "reset":
-                world.accounts[what[0]].used_percent = world.accounts[what[0]].model_limits[MODELS[1]] = 0
+                world.reset(what[0])
+                if world.routes[what[0]]:
+                    unheard_resets.add(what[0])
+            elif action == "route":
+                world.routes[what[0]] = what[1]
+                unheard_resets |= {what[0]} if what[1] else set()
             elif action == "trouble":
                 world.troubles[what[0]] = what[1]
             elif action == "wait":
@@ -116,7 +158,8 @@ async def live(world, path, pool_members, only, history):
                 session, model, world.fills = what
                 allowed = (bound if bound and session == "one" else set(NAMES) - bound) & set(only or NAMES)
                 included = {name: world.troubles.get(name) for name in allowed if world.is_included(name, model)}
-                world.asked, world.billed, said = [], False, len(log)
+                included = {name: trouble for name, trouble in included.items() if name not in unheard_resets}
+                world.asked, bill, told, said = [], world.bill(), set(world.told), len(log)
                 turn = turn_of(session, model)
                 await Pipeline(https, Chain(), pool).run(turn, Credentials(), CancelScope(), None, None)
 
@@ -126,13 +169,18 @@ async def live(world, path, pool_members, only, history):
                     assert None not in included.values(), "included quota that can serve is found"
                     continue
                 payer = world.asked[-1]
-                if world.billed:
-                    assert pool_members[payer]["allow_paid"], "money needs leave"
+                member = pool_members[payer]
+                if world.bill() > bill and member["kind"] == "seat" and payer not in told and world.routes[payer]:
+                    # Only this answer could tell that the seat has no quota, so the account went last and is reported.
+                    assert None not in (trouble for name, trouble in included.items() if name in told)
+                    assert f"Paid use is possible on {payer}" in "".join(log[said:])
+                elif world.bill() > bill:
+                    assert member["allow_paid"], "money needs leave"
                     assert None not in included.values(), "nothing is paid for while included quota can serve"
                     assert "mystery" not in included.values(), "an unknown refusal never leads to money"
                     assert payer in paying(log[started:]), "the log says that paid use has begun"
                     billed_since_start.add((model, frozenset(allowed)))
-                else:
+                elif payer not in unheard_resets:
                     assert not paying(log[said:])
                     billed_since_start.discard((model, frozenset(allowed)))
                     assert billed_since_start or not paying(log[started:]), "the log says that it has stopped"
@@ -160,14 +208,17 @@ def test_money_is_spent_last_with_leave_and_never_in_silence(pool_members, only,
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(retry, "BACKOFF", ()),
+        mock.patch.object(tracker, "CHECK_TIMEOUT", 0.02),
         mock.patch("time.time", world.time),
     ):
         with Store(Path(folder, "accounts.db"), durable=False) as store:
             for name, member in pool_members.items():
                 kind, folders = member["kind"], ("/srv/work",) * member["is_bound"]
                 fake = FakeAccount(name, kind == "key", has_credits=kind == "credits", resets_at=1_800_017_000)
-                if kind == "seat":
-                    fake = FakeAccount(name, plan="business", usage_based=True, has_credits=True)
+                if kind.endswith("seat"):
+                    plan = "business" if kind == "seat" else "self_serve_business_usage_based"
+                    fake = FakeAccount(name, plan=plan, usage_based=True, has_credits=True)
+                world.routes[name] = member["route"]
                 world.accounts[name], login = fake, Login(fake.auth_json())
                 store.add(Account(name, login, True, member["priority"], 100, member["allow_paid"], folders=folders))
         asyncio.run(live(world, store.path, pool_members, only, history))

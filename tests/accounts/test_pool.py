@@ -54,6 +54,7 @@ def test_real_codex_finishes_a_tool_loop_while_its_account_runs_out(start_proxy,
     assert tries(backend) == [("a", 200)] * 2 + [("a", 429), ("b", 400)] + [("b", 200)] * 3
     assert backend.turns[-1].types.count("custom_tool_call_output") == 4
     assert not any("state-of-a" in turn.headers.get("x-codex-turn-state", "") for turn in backend.turns[3:])
+    assert (codex.ask("And?").answer, backend.turns[-1].account) == ("You said: And?", "b")
     assert (codex.sockets, codex.retries) == (int(mode == "bridge"), 0)
 
 

@@ -2,6 +2,8 @@
 
 import json
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 
@@ -186,3 +188,59 @@ def test_before_a_folder_is_known_a_bound_account_is_shown_only_as_a_last_resort
     assert [request.account for request in backend.requests] == ["personal"] * 2
     personal.used_percent = 100
     assert call(proxy, me, "wham/usage").json()["rate_limit"]["allowed"] is True
+
+
+@pytest.mark.parametrize("route", ["files", "transcribe", "codex/images/edits"])
+def test_content_that_names_no_session_goes_to_its_folders_account_or_nowhere(
+    enrol, proxy, connect, backend, me, folders, route
+):
+    def sent_to(**headers):
+        before = len(backend.requests)
+        said = call(proxy, me, route, {}, headers).text
+        reached = [request.account for request in backend.requests[before:] if route in request.path]
+        return "refused" if "cannot tell which folder" in said and not reached else reached
+
+    work, _, outside = folders
+    enrol("personal")
+    enrol("work")
+    command("set", "work", "--folder", work)
+    assert sent_to() == (["personal"] if "images" in route else "refused")
+    connect(proxy, thread="W").create([working_in(work), user("hi")])
+    assert sent_to() == ["work"]
+    connect(proxy, thread="P").create([working_in(outside), user("hi")])
+    assert (sent_to(), sent_to(**{"session-id": "W"}), sent_to(**{"session-id": "P"})) == (
+        "refused",
+        ["work"],
+        ["personal"],
+    )
+    assert "own login is not used" in call(proxy, me, "codex/realtime/calls", {}).text
+    if route == "files":
+        call(proxy, me, "files/file-work-0/uploaded", {})
+        assert backend.requests[-1].account == "work"
+
+
+@pytest.mark.parametrize("how", ["renamed", "renamed and replaced", "copied to another disk"])
+def test_nothing_is_sent_from_a_bound_folder_that_has_moved(enrol, proxy, connect, backend, folders, tmp_path, how):
+    def ask_in(folder):
+        refused = connect(proxy).create([working_in(folder), user("hi")]).error
+        return refused["message"] if refused else backend.turns[-1].account
+
+    work, _, outside = folders
+    enrol("personal")
+    enrol("work")
+    command("set", "work", "--folder", work)
+    if "renamed" in how:
+        moved = work.rename(tmp_path / "new name")
+    else:
+        moved = shutil.copytree(work, tmp_path / "disk" / work.name)
+        shutil.rmtree(work)
+    if "replaced" in how:
+        work.mkdir()
+    refusal = ask_in(moved / "client")
+    assert (f"seems to have moved to {moved}" in refusal, backend.turns) == (True, [])
+    proxy.wait_for("which is bound to work, seems to have moved")
+    assert command("explain", "--folder", moved).startswith("No account would serve")
+    assert ask_in(outside) == "personal"
+    assert ("which is bound to work, is missing" in proxy.output) == ("replaced" not in how)
+    command(*shlex.split(refusal.split("`")[1])[2:])
+    assert ask_in(moved / "client") == "work"

@@ -19,7 +19,7 @@ def sql(path, script):
 
 
 @pytest.mark.parametrize("read_only", [False, True])
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_store_of_every_format_opens_whole(tmp_path, version, read_only):
     sql(tmp_path / "db", (ROOT / f"tests/release/frozen/store-format-{version}.sql").read_text(encoding="utf-8"))
     before = (tmp_path / "db").read_bytes()
@@ -37,6 +37,7 @@ def test_a_store_of_every_format_opens_whole(tmp_path, version, read_only):
         Cooldown(5, "usage limit", True, 5),
         Cooldown(6, "no", False),
     )
+    assert (work.folder_ids, key.serves_until) == (({"/srv/work": "1:2"}, 7) if version > 2 else ({}, 0))
     assert (key.login.api_key, key.enabled, key.allow_paid, key.dead) == ("key", False, True, "refused")
 
 

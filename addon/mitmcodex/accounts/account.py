@@ -7,7 +7,7 @@ import attrs
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.quota.limits import CREDITS, AccountState, Cooldown
 from mitmcodex.protocol.credentials import Credentials
-from mitmcodex.protocol.quota import Window
+from mitmcodex.protocol.quota import Window, is_usage_based
 
 
 @attrs.frozen
@@ -21,10 +21,17 @@ class Account:
     """The percentage of any limit at which the pool stops using the account."""
     allow_paid: bool = False
     dead: str | None = None
-    """Why the login no longer works."""
+    """Why it needs a new login."""
     state: AccountState = attrs.field(factory=AccountState)
     folders: tuple[str, ...] = ()
     """Those that it is bound to, as real paths."""
+    folder_ids: Mapping[str, str] = attrs.field(factory=dict)
+    """What the file system called each of them when it was bound. A rename keeps that."""
+    serves_until: float = 0.0
+    """The access token of a dead login works until it expires or is refused."""
+
+    def is_locked_out(self, now: float) -> bool:
+        return bool(self.dead) and now >= self.serves_until
 
     @property
     def is_api_key(self) -> bool:
@@ -32,7 +39,8 @@ class Account:
 
     @property
     def always_pays(self) -> bool:
-        return self.state.runs_on_credits or self.is_api_key
+        plans = (self.login.plan, self.state.plan or "", *self.state.plan_claims.values())
+        return self.state.runs_on_credits or self.is_api_key or any(map(is_usage_based, plans))
 
     @property
     def has_credits(self) -> bool:
@@ -41,8 +49,11 @@ class Account:
     @property
     def could_overspend(self) -> bool:
         """Whether a request too many could eat into a reserve, or spend credits without leave."""
-        lacks_credits = CREDITS in self.state.limits and not self.has_credits
-        return self.ceiling < 100 or not (self.allow_paid or lacks_credits)
+        return self.ceiling < 100 or not (self.allow_paid or self.state.lacks_credits)
+
+    def used(self, now: float, model: str = "") -> float:
+        """The percentage of the fullest limit on this model."""
+        return max((limit.used(now) for limit in self.state.governing(model).values()), default=0.0)
 
     def windows(self, now: float, model: str = "") -> list[Window]:
         return [window for limit in self.state.governing(model).values() for window in limit.open_windows(now)]
@@ -82,3 +93,5 @@ class Pin:
     """Every folder that it has worked in since any account was bound."""
     model: str = ""
     """That of its main thread."""
+    makers: Mapping[str, frozenset[str]] = attrs.field(factory=dict)
+    """For each account that it has left, the reasoning items made there. Any other is from `account`."""

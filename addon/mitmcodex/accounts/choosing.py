@@ -29,7 +29,7 @@ REFUSED = (Availability.BENCHED, Availability.LACKS_MODEL)
 def availability_of(account: Account, now: float, model: str = "") -> Availability:
     if not account.enabled:
         return Availability.DISABLED
-    if account.dead:
+    if account.is_locked_out(now):
         return Availability.DEAD
     if account.always_pays and not account.allow_paid:
         return Availability.NOT_ALLOWED
@@ -45,7 +45,7 @@ def availability_of(account: Account, now: float, model: str = "") -> Availabili
         return Availability.PAYING if account.always_pays else Availability.READY
     if account.ceiling < 100:
         return Availability.AT_CEILING
-    can_pay = account.allow_paid and account.has_credits and SPEND not in full
+    can_pay = account.allow_paid and not account.state.lacks_credits and SPEND not in full
     return Availability.PAYING if can_pay else Availability.SPENT
 
 
@@ -93,9 +93,21 @@ def may_probe(account: Account, now: float, model: str) -> bool:
     state = availability_of(account, now, model)
     if state in REFUSED:
         return availability_of(account.without_cooldowns(), now, model) in USABLE
-    was_refused = account.cooldown(now, model) is not None  # so it had no credits to spend
-    is_harmless = not account.could_overspend or (was_refused and account.ceiling >= 100 and not account.has_credits)
-    return state in LIMITED and is_harmless
+    return state in LIMITED and (
+        not account.could_overspend or (account.ceiling >= 100 and is_free(account, now, model))
+    )
+
+
+def is_free(account: Account, now: float, model: str) -> bool:
+    """Whether a request past its limit would be refused, and not billed. A refusal shows that too."""
+    was_refused = account.cooldown(now, model) is not None and not account.state.shows_credits
+    return not account.always_pays and (account.state.lacks_credits or was_refused)
+
+
+def spare(accounts: Iterable[Account], now: float, model: str = "") -> float:
+    """The included quota that these accounts have left, in percent of one account's."""
+    ready = (account for account in accounts if availability_of(account, now, model) is Availability.READY)
+    return sum(account.ceiling - account.used(now, model) for account in ready)
 
 
 def _expiry(account: Account, now: float, model: str) -> float:

@@ -88,7 +88,7 @@ class Login:
     def email(self) -> str:
         return "" if self.api_key else self._claim("email")
 
-    @property
+    @cached_property
     def plan(self) -> str:
         return "api key" if self.api_key else self._claim("chatgpt_plan_type")
 

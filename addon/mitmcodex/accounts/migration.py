@@ -1,10 +1,13 @@
 """Bring a store of an earlier format up to date, inside the caller's transaction."""
 
+import contextlib
+import json
 import sqlite3
 
 import msgspec
 
 from mitmcodex.accounts.quota.limits import ACCESS, AccountState, Cooldown
+from mitmcodex.accounts.scope import ids_of
 from mitmcodex.protocol.quota import GENERAL, Quota
 
 
@@ -26,3 +29,16 @@ def from_format_1(db: sqlite3.Connection) -> None:
         if old.bench:
             state = state.with_cooldown(GENERAL if old.bench.is_limit else ACCESS, "", old.bench, old.checked_at)
         db.execute("UPDATE accounts SET standing = ? WHERE name = ?", (msgspec.json.encode(state).decode(), name))
+
+
+def from_format_2(db: sqlite3.Connection) -> None:
+    """Format 2 knew a bound folder by its path alone, and a dead login served no more."""
+    db.execute("ALTER TABLE accounts ADD COLUMN folder_ids TEXT NOT NULL DEFAULT '{}'")
+    db.execute("ALTER TABLE accounts ADD COLUMN serves_until REAL NOT NULL DEFAULT 0")
+    for name, folders in db.execute("SELECT name, CAST(folders AS TEXT) FROM accounts").fetchall():
+        with contextlib.suppress(ValueError):  # reading the store names a damaged row, and the way out
+            ids = ids_of(msgspec.convert(json.loads(folders), list[str]))
+            db.execute("UPDATE accounts SET folder_ids = ? WHERE name = ?", (json.dumps(ids), name))
+
+
+STEPS = (from_format_1, from_format_2)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 import attrs
+from cachetools import LRUCache
 
 from mitmcodex.accounts import choosing, status
 from mitmcodex.accounts.account import Account
@@ -15,7 +16,8 @@ from mitmcodex.accounts.quota.refusals import Kind
 from mitmcodex.accounts.quota.tracker import QuotaTracker
 from mitmcodex.accounts.refresh import Refresher
 from mitmcodex.accounts.retry import once, with_retries
-from mitmcodex.accounts.scope import Scope
+from mitmcodex.accounts.scope import Scope, ids_of
+from mitmcodex.accounts.serving import holdings
 from mitmcodex.accounts.serving.conversation import Conversation, model_of, session_of
 from mitmcodex.accounts.serving.failover import MAX_BREAKS, Failover
 from mitmcodex.accounts.serving.origins import Origins
@@ -36,6 +38,8 @@ from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Owner
 
+_CONVERSATIONS = 1024
+
 
 class OwnLogin:
     """No pool: every request keeps the client's own credentials."""
@@ -53,15 +57,20 @@ class OwnLogin:
 class Pool:
     """It lasts as long as the proxy. While it has no accounts, it too uses the client's own login."""
 
-    def __init__(self, store: StoreCache, say: Callable[[str], None]) -> None:
-        self.store = store
-        self._tokens = Tokens()
+    def __init__(
+        self, store: StoreCache, say: Callable[[str], None], notify: Callable[[str], None] | None = None
+    ) -> None:
+        """`say` gets routine lines, and `notify` those that the user must not miss."""
+        self.store, self._notify = store, notify or say
+        self._tokens = Tokens(self._notify)
         self.quota = QuotaTracker(store, self._tokens)
         self._origins = Origins()
-        self._payers = Payers(say)
+        self._payers = Payers(say, self._notify)
         self._breaks: Counter[str] = Counter()
         self._only: Sequence[str] = ()
         self._latest: str | None = None
+        self._folders_seen: LRUCache[str | None, frozenset[str]] = LRUCache(_CONVERSATIONS)
+        self._told: set[str] = set()
 
     def configure(self, only: Sequence[str], refresher: Refresher, fetch: Send[Download], reconnect: float) -> None:
         """Raises `StoreError`, and changes nothing, if `only` has a new name that is no account's."""
@@ -97,6 +106,7 @@ class Pool:
         route = turn.sent.route
         with _stopping_without_store():
             if route.is_pooled and self._is_in_use():
+                self._refuse_if_unplaced(turn)
                 if route.owner is Owner.ANY:
                     return await self._fail_over(turn, or_raise)
                 if download := await self._call(turn, send):
@@ -107,14 +117,16 @@ class Pool:
 
     def accounts_for(self, turn: Turn) -> list[Account]:
         """Those that the user lets serve it. Raises `Failure` if there are none, and `StoreError`."""
-        return self._admitted(self._scope(self._conversation(turn, self.store.accounts())))()
+        accounts = self._admitted(self._scope(self._conversation(turn, self.store.accounts())))()
+        return self._holders(turn, accounts) or accounts
 
     def refuse_if_held(self, turn: Turn) -> None:
         """Where the user has said who pays, the client's own login does not."""
         with _stopping_without_store():
             accounts = self.store.accounts()
             is_lookup = turn.sent.route.owner is Owner.NEXT
-            if self._only or (not is_lookup and self._scope(self._conversation(turn, accounts)).bindings(accounts)):
+            scopes = [] if is_lookup else self._possible_scopes(turn)
+            if self._only or any(scope.bindings(accounts) or scope.move(accounts) for scope in scopes):
                 raise status.not_for_own_login(turn.sent.route.name, is_lookup)
 
     def learn(self, turn: Turn) -> None:
@@ -128,6 +140,8 @@ class Pool:
         if usage := turn.reply.usage:
             self._payers.note_tokens(name, usage)
         self._origins.note_items(turn.reply.items, name)
+        if (account := self.store.get(name)) and account.is_api_key and turn.sent.get("store") is not False:
+            holdings.note(self.store, turn.reply.id, name)
         # The opening events were noted when they came, and other turns have brought newer figures since.
         self.quota.note_events(name, itertools.dropwhile(lambda e: e.type in events.OPENING, turn.reply.received))
         for event in turn.reply.received:
@@ -137,7 +151,8 @@ class Pool:
         if turn.resent:  # no client will retry it
             return
         with _stopping_without_store():
-            if (failure := turn.failure) and self._stopped_midway(turn, name, failure):
+            failure = turn.failure or (errors.limit_in(turn.reply.terminal) if turn.reply.terminal else None)
+            if failure and self._stopped_midway(turn, name, failure):
                 # The response has reached the client, so only its own retry can move the turn, and a 502 gets one.
                 turn.fail(errors.bad_gateway(f"{name} stopped in mid-response ({failure.code})."))
 
@@ -148,11 +163,43 @@ class Pool:
 
     def _follow(self, turn: Turn) -> None:
         """A call that names no session comes from the conversation that was last at work."""
-        if not turn.resent and turn.sent.turn_metadata.get("thread_source") != "thread_title":
+        if self._is_followed(turn):
             self._latest = session_of(turn)
 
+    def _is_followed(self, turn: Turn) -> bool:
+        return not turn.resent and turn.sent.turn_metadata.get("thread_source") != "thread_title"
+
     def _conversation(self, turn: Turn, accounts: list[Account]) -> Conversation:
-        return Conversation.of(turn, self.store, self._latest, any(account.folders for account in accounts))
+        has_bindings = any(account.folders for account in accounts)
+        conversation = Conversation.of(turn, self.store, self._latest, has_bindings)
+        if has_bindings and turn.sent.route.is_turn and self._is_followed(turn):
+            self._folders_seen[conversation.session] = conversation.folders
+        return conversation
+
+    def _possible_scopes(self, turn: Turn) -> list[Scope]:
+        """A call that names no session may come from any conversation that this proxy has served."""
+        others = () if session_of(turn) else self._folders_seen.values()
+        return [Scope(self._only, f) for f in {self._conversation(turn, self.store.known()).folders, *others}]
+
+    def _refuse_if_unplaced(self, turn: Turn) -> None:
+        """Refuse the user's content if it may be from a bound folder, and may just as well be from another."""
+        route, accounts = turn.sent.route, self.store.known()
+        if (route.is_upload or route.carries_text) and any(account.folders for account in accounts):
+            choices = {frozenset(scope.excluded(accounts)) for scope in self._possible_scopes(turn)}
+            conversation = self._conversation(turn, accounts)
+            is_known = conversation.folders or (conversation.session and conversation.pin())
+            if len(choices) > 1 or (route.is_upload and not is_known):
+                raise status.of_unknown_conversation(route.name)
+
+    def _holders(self, turn: Turn, accounts: list[Account]) -> list[Account]:
+        """Those of the accounts that hold a file or a stored response which the request names."""
+        names = {holdings.holder(self.store, stored_id) for stored_id in holdings.named_in(turn.sent)}
+        return [account for account in accounts if account.name in names]
+
+    def _tell_once(self, line: str) -> None:
+        if line not in self._told:
+            self._told.add(line)
+            self._notify(line)
 
     def _scope(self, conversation: Conversation) -> Scope:
         return Scope(self._only, conversation.folders)
@@ -160,21 +207,34 @@ class Pool:
     def _admitted(self, scope: Scope) -> Callable[[], list[Account]]:
         """Raises `Failure` if there are none."""
         accounts = self.store.known()
-        if not (names := {account.name for account in scope.admitted(accounts)}):
+        if move := scope.move(accounts):
+            self._tell_once(message := status.folder_moved(move))
+            raise errors.stop(message)
+        for account in accounts:
+            for folder in sorted(set(account.folders) - ids_of(account.folders).keys()):
+                self._tell_once(status.folder_missing(account, folder))
+        if not (names := [account.name for account in scope.admitted(accounts)]):
             raise status.none_admitted(scope, accounts)
+        return self._current(names)
+
+    def _current(self, names: list[str]) -> Callable[[], list[Account]]:
         return lambda: [account for account in self.store.known() if account.name in names]
 
     async def _fail_over[T: (Answer, Download)](self, turn: Turn, send: Send[T]) -> T:
         conversation = self._conversation(turn, self.store.known())
-        accounts = self._admitted(self._scope(conversation))
+        accounts, note = self._admitted(self._scope(conversation)), ""
+        if holders := [account.name for account in self._holders(turn, accounts())]:
+            accounts, note = self._current(holders), status.held_by(holders)
         parts = self._tokens, self.quota, self._origins, self._payers, self._breaks
-        return await Failover(*parts, accounts, conversation, turn, send).run()
+        return await Failover(*parts, accounts, conversation, turn, send, note).run()
 
     async def _call(self, turn: Turn, send: Send[Download]) -> Download | None:
         """Codex looks up models and usage before any turn has named a folder, and those calls say nothing of one."""
         conversation, known = self._conversation(turn, self.store.known()), self.store.known()
         scope, pin = self._scope(conversation), conversation.pin()
-        if turn.sent.route.owner is Owner.CONVERSATION or (conversation.folders and scope.admitted(known)):
+        if holdings.holder_at(self.store, turn.sent.route):
+            accounts = self._named
+        elif turn.sent.route.owner is Owner.CONVERSATION or (conversation.folders and scope.admitted(known)):
             accounts = self._admitted(scope)
         else:
             accounts = self._unbound_first if turn.sent.route.owner is Owner.NEXT else self._named
@@ -192,7 +252,7 @@ class Pool:
     def _count_breaks(self, turn: Turn, name: str) -> None:
         """A broken request may have been billed, so it is Codex that sends it again."""
         failure = turn.failure
-        if not (isinstance(failure, errors.ProxyFailure) and failure.is_a("upstream_error", "upstream_timeout")):
+        if not (failure and refusals.may_have_run(failure)):
             self._breaks.pop(name, None)
             return
         self._breaks[name] += 1
@@ -219,7 +279,8 @@ class Pool:
 
     def _peers(self, turn: Turn, name: str) -> list[Account]:
         accounts = self.store.accounts()
-        return [a for a in self._scope(self._conversation(turn, accounts)).admitted(accounts) if a.name != name]
+        admitted = self._scope(self._conversation(turn, accounts)).admitted(accounts)
+        return [account for account in self._holders(turn, admitted) or admitted if account.name != name]
 
 
 @attrs.frozen

@@ -120,7 +120,7 @@ class Refresher:
                     journal.discard()  # it holds nothing
                 if isinstance(error, DeadLogin):
                     with contextlib.suppress(StoreError):
-                        store.replace_login(stored, login, dead=str(error))
+                        store.replace_login(stored, login, str(error), serves_until=login.expires_at or 0.0)
                 raise
             with contextlib.suppress(OSError):  # the store may yet take them
                 journal.write(stored, login)

@@ -2,12 +2,21 @@
 
 import contextlib
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import attrs
 
 from mitmcodex.accounts.account import Account
+
+
+@attrs.frozen
+class Move:
+    """A bound folder that seems to be somewhere else now."""
+
+    account: Account
+    old: str
+    new: str
 
 
 @attrs.frozen
@@ -22,6 +31,8 @@ class Scope:
 
     def excluded(self, accounts: list[Account]) -> dict[str, str]:
         """Why each account that may not serve may not."""
+        if move := self.move(accounts):
+            return {account.name: f"may not serve, since {move.old} seems to have moved here" for account in accounts}
         bindings, reasons = self.bindings(accounts), {}
         for account in accounts:
             own = {_identity(Path(folder)) for folder in account.folders}
@@ -35,18 +46,51 @@ class Scope:
 
     def bindings(self, accounts: list[Account]) -> dict[Hashable, str]:
         """The innermost bound folder around each of the conversation's, or else around its repository."""
-        bound = {_identity(Path(folder)): folder for account in accounts for folder in account.folders}
-        places = (Path(folder) for folder in self.folders if bound and "\0" not in folder)
+        bound = _bound(accounts)
+        places = self._places() if bound else ()
         found = (next(filter(bound.__contains__, map(_identity, _around(place))), None) for place in places)
         return {key: bound[key] for key in found if key}
 
+    def move(self, accounts: list[Account]) -> Move | None:
+        """Find an unbound folder around the conversation's that has a bound one's id, or the name of a missing one.
+
+        A rename keeps the id, and a move to another disk keeps the name. Neither is proof, since a new folder can get
+        the id of a deleted one. So the binding does not follow by itself: the user says what is so.
+        """
+        for account in accounts:
+            for old in account.folders:
+                old_id, id_now = account.folder_ids.get(old), _id(Path(old))
+                if id_now and old_id in (None, id_now):
+                    continue
+                for folder in (folder for place in self._places() for folder in _around(place)):
+                    is_namesake = not id_now and folder.name == Path(old).name
+                    if (found := _id(folder)) and (found == old_id or is_namesake) and found not in _bound(accounts):
+                        return Move(account, old, str(folder))
+        return None
+
+    def _places(self) -> list[Path]:
+        return [Path(folder) for folder in self.folders if "\0" not in folder]
+
+
+def ids_of(folders: Iterable[str]) -> dict[str, str]:
+    """The file system's id for each of these folders that exists."""
+    return {folder: found for folder in folders if (found := _id(Path(folder)))}
+
+
+def _bound(accounts: list[Account]) -> dict[Hashable, str]:
+    return {_identity(Path(folder)): folder for account in accounts for folder in account.folders}
+
 
 def _identity(folder: Path) -> Hashable:
+    return _id(folder) or folder
+
+
+def _id(folder: Path) -> str | None:
     """The same under each of its names: through a link that was made later, a mount, or in another case."""
     with contextlib.suppress(OSError):
-        if (found := folder.stat()).st_ino:
-            return found.st_dev, found.st_ino
-    return folder
+        found = folder.stat()
+        return f"{found.st_dev}:{found.st_ino}" if found.st_ino else str(folder)
+    return None
 
 
 def _around(place: Path) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """Accounts' states in words: for a listing, and for a client that none of them can serve."""
 
+import shlex
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -9,26 +10,31 @@ from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.choosing import Availability
 from mitmcodex.accounts.quota import refusals
 from mitmcodex.accounts.quota.limits import ACCESS, CREDITS, Limit
-from mitmcodex.accounts.scope import Scope
+from mitmcodex.accounts.scope import Move, Scope
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.quota import GENERAL
 from mitmcodex.protocol.text import counted, one_line
 
 
-def exhausted(accounts: list[Account], now: float, model: str) -> Failure:
+def exhausted(accounts: list[Account], now: float, model: str, note: str = "") -> Failure:
+    """Why no account serves. A limit is the reason only if waiting for it is known to help, or nothing else is."""
     states = [(account, choosing.availability_of(account, now, model)) for account in accounts]
-    if limited := [account for account, state in states if state in choosing.LIMITED + choosing.USABLE]:
-        message = f"mitmcodex: every account is at its limit: {summary(accounts, now, model)}"
+    limited = [account for account, state in states if state in choosing.LIMITED + choosing.USABLE]
+    lacking = [account for account, state in states if state is Availability.LACKS_MODEL]
+    if lacking and not any(model in account.state.models for account in limited):
+        reasons = summary(lacking + [account for account in accounts if account not in lacking], now, model)
+        message = f"no account {'with room ' if limited else ''}has the model {model}: {reasons}{note}"
+        return errors.failure(404, "model_not_found", message)
+    if limited:
+        which = "that can serve this " if lacking or note else ""
+        message = f"mitmcodex: every account {which}is at its limit: {summary(accounts, now, model)}{note}"
         resets_at = min(filter(None, (choosing.back_at(account, now, model) for account in limited)), default=None)
         known = {"resets_at": resets_at} if resets_at else {}
         return errors.ProxyFailure(
             429, {"type": errors.USAGE_LIMIT, "code": errors.USAGE_LIMIT, "message": message, **known}
         )
-    if any(state is Availability.LACKS_MODEL for _, state in states):
-        message = f"no account has the model {model}: {summary(accounts, now, model)}"
-        return errors.failure(404, "model_not_found", message)
-    return errors.stop(f"no account can be used: {summary(accounts, now, model)}")
+    return errors.stop(f"no account can be used: {summary(accounts, now, model)}{note}")
 
 
 def in_the_backends_words(refused: Mapping[str, Failure], is_turn: bool) -> Failure:
@@ -59,6 +65,35 @@ def none_admitted(scope: Scope, accounts: list[Account]) -> Failure:
     return errors.stop(one_line(f"no account may serve this conversation{place}: {'; '.join(reasons)}.", 1000))
 
 
+def held_by(names: list[str]) -> str:
+    return f" This thread names a file or a stored response that only {' and '.join(names)} can read."
+
+
+def folder_moved(move: Move) -> str:
+    name, others = move.account.name, [folder for folder in move.account.folders if folder != move.old]
+    options = " ".join(f"--folder {shlex.quote(folder)}" for folder in (*others, move.new))
+    return one_line(
+        f"{move.old}, which is bound to {name}, seems to have moved to {move.new}, so nothing is sent from there. "
+        f"If it has, run `mitmcodex accounts set {name} --no-folders {options}`. If not, give the right folders there.",
+        2000,
+    )
+
+
+def folder_missing(account: Account, folder: str) -> str:
+    return one_line(
+        f"{folder}, which is bound to {account.name}, is missing. If it has moved, bind the new place: "
+        f"mitmcodex accounts set {account.name} --folder DIR",
+        1000,
+    )
+
+
+def of_unknown_conversation(route: str) -> Failure:
+    return errors.stop(
+        f"cannot tell which folder this call to {one_line(route)} comes from, and so which account may have it. "
+        "Send a message first, and give conversations in differently bound folders a proxy each, as `run` does."
+    )
+
+
 def not_for_own_login(route: str, is_lookup: bool) -> Failure:
     message = (
         f"the accounts that --account, codex_accounts or --folder allow cannot serve {one_line(route)} here, "
@@ -76,6 +111,9 @@ def describe(account: Account, now: float, model: str = "") -> str:
     state = choosing.availability_of(account, now, model)
     if state is Availability.DEAD:
         return f"needs a new login ({account.dead}): run `{account.mending}`"
+    if account.dead and state in choosing.USABLE:
+        until = local_time(account.serves_until)
+        return f"needs a new login ({account.dead}), and serves until {until} at most: run `{account.mending}`"
     if state is Availability.DISABLED:
         return f"is disabled: run `mitmcodex accounts enable {account.name}`"
     if state is Availability.NOT_ALLOWED:
@@ -137,7 +175,7 @@ def status_of(account: Account, now: float) -> dict[str, Any]:
         "email": one_line(account.login.email) or None,
         "workspace": account.login.workspace or None,
         "plan": one_line(account.state.plan or account.login.plan) or None,
-        "state": state.value,
+        "state": (Availability.DEAD if account.dead and account.enabled else state).value,
         "detail": one_line(describe(account, now) + exceptions),
         "back_at": choosing.back_at(account, now) if state in choosing.LIMITED else None,
         "enabled": account.enabled,

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,8 +15,9 @@ from mitmcodex.accounts import migration
 from mitmcodex.accounts.account import Account, Pin
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.quota.limits import AccountState
+from mitmcodex.accounts.scope import ids_of
 
-VERSION = 2
+VERSION = 3
 PIN_LIFETIME = 7 * 24 * 3600
 
 _SCHEMA = (
@@ -30,14 +31,16 @@ _SCHEMA = (
         allow_paid INTEGER NOT NULL,
         dead TEXT,
         standing TEXT NOT NULL DEFAULT '{}',
-        folders TEXT NOT NULL DEFAULT '[]'
+        folders TEXT NOT NULL DEFAULT '[]',
+        folder_ids TEXT NOT NULL DEFAULT '{}',
+        serves_until REAL NOT NULL DEFAULT 0
     )""",
     "CREATE TABLE pins (session TEXT PRIMARY KEY, used_at REAL NOT NULL, pin TEXT NOT NULL)",
     "CREATE INDEX pins_by_age ON pins (used_at)",
 )
 _SETTINGS = ("enabled", "priority", "ceiling", "allow_paid")
 _READ_WAIT = 2.0
-_ROW = tuple[str, str, int, int, float, int, str | None, str, str]
+_ROW = tuple[str, str, int, int, float, int, str | None, str, str, str, float]
 
 
 class StoreError(Exception):
@@ -107,7 +110,7 @@ class Store:
 
     def accounts(self) -> list[Account]:
         """In the order they were added."""
-        columns = f"name, login, {', '.join(_SETTINGS)}, dead, standing, folders"
+        columns = f"name, login, {', '.join(_SETTINGS)}, dead, standing, folders, folder_ids, serves_until"
         with self._explained():
             return [_account(row) for row in self._query(f"SELECT {columns} FROM accounts ORDER BY rowid")]
 
@@ -127,9 +130,10 @@ class Store:
                 raise StoreError(f"That account is already in the pool as {other!r}. Use that name, or remove it.")
             if name not in known.values():
                 settings = [getattr(account, setting) for setting in _SETTINGS]
-                columns = f"name, identity, login, folders, {', '.join(_SETTINGS)}"
-                values = (name, login.identity, _encode(login), json.dumps(account.folders), *settings)
-                self._db.execute(f"INSERT INTO accounts ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
+                columns = f"name, identity, login, folders, folder_ids, {', '.join(_SETTINGS)}"
+                bound = json.dumps(account.folders), json.dumps(ids_of(account.folders))
+                values = (name, login.identity, _encode(login), *bound, *settings)
+                self._db.execute(f"INSERT INTO accounts ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
                 return
             old = self.account(name)
             if login.identity not in known and not (old.is_api_key and login.api_key):
@@ -155,17 +159,19 @@ class Store:
             for setting, value in settings.items():
                 self._db.execute(f"UPDATE accounts SET {setting} = ? WHERE name = ?", (value, name))
 
-    def bind(self, name: str, folders: Iterable[str], replace: bool = False) -> None:
+    def bind(self, name: str, folders: Collection[str], replace: bool = False) -> None:
         with self._writing():
-            old = self.account(name).folders
-            bound = list(dict.fromkeys([*(() if replace else old), *folders]))
-            self._db.execute("UPDATE accounts SET folders = ? WHERE name = ?", (json.dumps(bound), name))
+            old = self.account(name)
+            bound = list(dict.fromkeys([*(() if replace else old.folders), *folders]))
+            ids = {**({} if replace else old.folder_ids), **ids_of(folders)}
+            update = "UPDATE accounts SET folders = ?, folder_ids = ? WHERE name = ?"
+            self._db.execute(update, (json.dumps(bound), json.dumps(ids), name))
 
-    def replace_login(self, old: Login, new: Login, dead: str | None = None) -> None:
+    def replace_login(self, old: Login, new: Login, dead: str | None = None, serves_until: float = 0.0) -> None:
         """Does nothing if the user has logged in again, or removed the account, since `old` was read."""
         with self._writing():
-            update = "UPDATE accounts SET login = ?, dead = ? WHERE login = ?"
-            self._db.execute(update, (_encode(new), dead, _encode(old)))
+            update = "UPDATE accounts SET login = ?, dead = ?, serves_until = ? WHERE login = ?"
+            self._db.execute(update, (_encode(new), dead, serves_until, _encode(old)))
 
     def save(self, states: dict[str, AccountState], pins: dict[str, Pin]) -> None:
         with self._writing():
@@ -199,8 +205,9 @@ class Store:
                     raise sqlite3.DatabaseError("it belongs to another program")
                 for statement in _SCHEMA:
                     self._db.execute(statement)
-            elif version == 1:
-                migration.from_format_1(self._db)
+            else:
+                for step in migration.STEPS[version - 1 :]:
+                    step(self._db)
             self._db.execute(f"PRAGMA user_version = {VERSION}")
 
     def _prepare(self, durable: bool) -> None:
@@ -264,10 +271,12 @@ def _json(record: AccountState | Pin) -> str:
 def _account(row: tuple[object, ...]) -> Account:
     """SQLite lets any column hold any type."""
     try:
-        name, login, on, priority, ceiling, paid, dead, known, folders = msgspec.convert(row, _ROW)
+        name, login, on, priority, ceiling, paid, dead, known, folders, ids, until = msgspec.convert(row, _ROW)
         if not isinstance(document := json.loads(login), dict) or not Login(document).bearer:
             raise ValueError("it has no login")
         state, bound = msgspec.json.decode(known, type=AccountState), msgspec.convert(json.loads(folders), list[str])
+        folder_ids = msgspec.convert(json.loads(ids), dict[str, str])
     except (ValueError, msgspec.DecodeError) as error:
         raise ValueError(f"the row of {row[0]!r} is damaged ({error}); `accounts remove` deletes it") from None
-    return Account(name, Login(document), bool(on), priority, ceiling, bool(paid), dead, state, tuple(bound))
+    settings = bool(on), priority, ceiling, bool(paid)
+    return Account(name, Login(document), *settings, dead, state, tuple(bound), folder_ids, until)

@@ -65,6 +65,7 @@ class StoreCache:
             self._save()
 
     def mark_dead(self, login: Login, reason: str) -> None:
+        """Note that the backend refuses this login, and that no refresh can mend it."""
         if self._store:
             with contextlib.suppress(StoreError):  # the next refusal tries again
                 self._store.replace_login(login, login, dead=reason)

@@ -36,12 +36,14 @@ _threads = ThreadPoolExecutor(thread_name_prefix="mitmcodex-refresh")
 class Tokens:
     """Its methods raise `DeadLogin` and `RefreshFailed`, besides `Failure`."""
 
+    notify: Callable[[str], None]
     refresher: Refresher = attrs.field(init=False)
     reconnect: float = 0.0
     """How long to keep dialling a token server that cannot be reached."""
     _under_way: dict[tuple[str, str], asyncio.Future[Login]] = attrs.field(factory=dict, repr=False)
     _futile_until: dict[tuple[str, str], float] = attrs.field(factory=dict)
     _paused_until: dict[str, float] = attrs.field(factory=dict)
+    _reported_dead: set[tuple[str, str]] = attrs.field(factory=set, repr=False)
 
     async def authorized[T](self, account: Account, route: str, use: Callable[[Credentials], Awaitable[T]]) -> T:
         """Call `use`, and after a 401 once more, with a new token."""
@@ -75,14 +77,20 @@ class Tokens:
                 raise
             return Download.of(401, failure.http_headers, failure.as_body())
 
+    def report_dead(self, account: Account, reason: str) -> None:
+        """Tell the user, once for each login."""
+        if (key := (account.name, account.login.bearer)) not in self._reported_dead:
+            self._reported_dead.add(key)
+            self.notify(f"The login of {account.name} is dead ({reason}). Run: {account.mending}")
+
     async def _current(self, account: Account) -> Login:
         login = account.login
-        if not login.has_expired(within=REFRESH_AHEAD):
+        if not login.has_expired(within=0 if account.dead else REFRESH_AHEAD):
             return login
         if login.has_expired():
             return await self._after(account, login, reason="proactive_expiry")
         if time.monotonic() >= self._paused_until.get(account.name, 0):
-            with contextlib.suppress(RefreshFailed, TimeoutError):  # the old token still works
+            with contextlib.suppress(DeadLogin, RefreshFailed, TimeoutError):  # the old token still works
                 async with asyncio.timeout(_PATIENCE):
                     return await self._renew(account, login, reason="proactive_expiry")
         return login
@@ -115,7 +123,7 @@ class Tokens:
     def _finished(self, account: Account, key: tuple[str, str]) -> None:
         error = self._under_way.pop(key).exception()
         if isinstance(error, DeadLogin):
-            logger.warning(f"The login of {account.name} is dead ({error}). Run: {account.mending}")
+            self.report_dead(account, str(error))
         elif error and time.monotonic() >= self._paused_until.get(account.name, 0):
             self._paused_until[account.name] = time.monotonic() + _PAUSE_AFTER_FAILURE
             logger.warning(f"Could not refresh {account.name}: {error}.")

@@ -37,7 +37,7 @@ from mitmcodex.mitm.serve.turn_flows import TurnFlow, TurnRegister
 from mitmcodex.mitm.standalone import read_settings
 from mitmcodex.mitm.ui.commands import Commands
 from mitmcodex.mitm.ui.editing import Editing
-from mitmcodex.mitm.ui.log import TurnLog, say, say_base_url
+from mitmcodex.mitm.ui.log import TurnLog, notify, say, say_base_url
 from mitmcodex.mitm.ui.retention import Retention
 from mitmcodex.mitm.ui.rows import Rows
 from mitmcodex.mitm.ui.views import Views
@@ -98,7 +98,7 @@ class CodexAddon:
     name: str = "codex"
     _outbound: Outbound | None = None
     _plugins: Chain = attrs.field(factory=Chain)
-    _pool: Pool = attrs.field(factory=lambda: Pool(StoreCache(default_path()), say))
+    _pool: Pool = attrs.field(factory=lambda: Pool(StoreCache(default_path()), say, notify))
     _transports: dict[Network, httpx.AsyncBaseTransport] = attrs.field(factory=dict)
     _opened: contextlib.AsyncExitStack = attrs.field(factory=contextlib.AsyncExitStack)
     """What an option has replaced may still have turns running, so everything is closed at exit."""
@@ -153,7 +153,7 @@ class CodexAddon:
             for turn_flow in self._running:
                 turn_flow.cut_short()
             for line in self._pool.totals():
-                say(line)
+                notify(line)
             process.at_exit()
 
     async def aclose(self) -> None:

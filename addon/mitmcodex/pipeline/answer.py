@@ -44,8 +44,7 @@ class Answer:
         try:
             while batch := await self._next(deadline and deadline - loop.time()):
                 for index, event in enumerate(batch):
-                    if event.type in (events.FAILED, events.ERROR) or (not event.type and event.json().get("error")):
-                        refusal = errors.from_event(event, before=self.opening)
+                    if refusal := _refusal_in(event, self.opening):
                         refusal.headers = {**errors.explaining(self.headers), **refusal.headers}
                         raise refusal
                     if event.type not in events.OPENING or event.is_notice or len(self.opening) > _MAX_OPENING_EVENTS:
@@ -137,6 +136,12 @@ class Canned:
 
     async def fetch(self, request: object, credentials: object) -> Download:
         return Download.of(self.status, self.headers, self.body)
+
+
+def _refusal_in(event: Event, before: list[Event]) -> errors.Failure | None:
+    if event.type in (events.FAILED, events.ERROR) or (not event.type and event.json().get("error")):
+        return errors.from_event(event, before)
+    return errors.limit_in(event, before)
 
 
 async def _once[T](value: T) -> AsyncGenerator[T]:

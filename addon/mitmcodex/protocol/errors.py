@@ -40,11 +40,17 @@ _STATUS_OF_CODE = {
 }
 _EXPLAINING = (
     "retry-after",
+    "retry-after-ms",
+    "x-should-retry",
     "x-request-id",
     "x-oai-request-id",
     "cf-ray",
     "x-openai-authorization-error",
     "x-error-json",
+)
+OUT_OF_FUNDS = re.compile(
+    r"\b(insufficient_quota|quota_exceeded|credit_balance_exhausted|billing_(hard_limit_reached|not_active)"
+    r"|\w*(spend_limit_exceeded|usage_limit_(exceeded|reached)|credits_depleted))\b"
 )
 _SERVER_TROUBLE = re.compile("overload|server|internal|unavailable|timeout|capacity")
 _WRAPPERS = ("error", "errors", "detail")
@@ -191,12 +197,30 @@ def from_event(event: Event, before: Sequence[Event] = ()) -> Failure:
     return refusal
 
 
+def limit_in(event: Event, before: Sequence[Event] = ()) -> Failure | None:
+    """The refusal in a `response.incomplete` whose reason is a limit of the account, and not of the request."""
+    if event.type != events.INCOMPLETE:
+        return None
+    response = jsontext.as_object(event.json().get("response"))
+    details = jsontext.as_object(response.get("incomplete_details"))
+    reason = jsontext.as_text(details.get("reason"))
+    error = _normalize(
+        response.get("error") or {"message": f"The response stopped: {reason}.", **details, "code": reason}
+    )
+    names = (error.get("code") or "", error["type"])
+    if any(_STATUS_OF_CODE.get(name) == 429 or OUT_OF_FUNDS.search(name) for name in names):
+        return Failure(429, error, stream=[*before, event])
+    return None
+
+
 def explaining(headers: Mapping[str, str]) -> dict[str, str]:
     """The response headers that belong with a failure: when to retry, which limit was hit, what to report."""
     return {
         name: value
         for name, value in headers.items()
-        if name in _EXPLAINING or is_quota_header(name) or (name.startswith("x-codex-") and name != TURN_STATE)
+        if name in _EXPLAINING
+        or is_quota_header(name)
+        or (name.startswith(("x-codex-", "x-ratelimit-")) and name != TURN_STATE)
     }
 
 

@@ -10,10 +10,12 @@ import attrs
 from mitmcodex.protocol import events
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import Headers
-from mitmcodex.protocol.jsontext import as_list, as_object, as_text
+from mitmcodex.protocol.jsontext import as_list, as_object, as_text, peek
 
 GENERAL = "codex"
 SPEND = "spend"
+OWN_FIGURES = "x-mitmcodex-own-quota"
+"""Where the client is shown the pool's figures, this header or event field keeps those of the account."""
 _PLANS_OWN = "premium"  # what paid plans call the general limit
 _SLOTS = ("primary", "secondary")
 _WINDOW = ("used-percent", "window-minutes", "reset-at")
@@ -65,22 +67,33 @@ class Quota:
     def has_credits(self) -> bool:
         return self.credits is not None and (self.credits.has_credits or self.credits.unlimited)
 
+    @property
+    def has_metered_credits(self) -> bool:
+        return self.credits is not None and self.credits.has_credits and not self.credits.unlimited
+
     @classmethod
     def all_in(cls, headers: Headers, active: str | None = None) -> tuple["Quota", ...]:
-        """Every limit that the headers give. The plain ones describe the active limit."""
-        given = tuple([pair for pair in headers.items() if is_quota_header(pair[0])])
-        return _from_headers(given, active or active_limit(headers) or GENERAL)
+        """Every limit of the account that the headers give. The plain ones describe the active limit."""
+        if OWN_FIGURES in headers:
+            headers = {**headers, **{name: str(own) for name, own in peek(headers[OWN_FIGURES].encode()).items()}}
+        return _from_headers(_quota_pairs(headers), active or active_limit(headers) or GENERAL)
 
     @classmethod
     def in_force(cls, headers: Headers) -> list["Quota"]:
         """What a socket would report. Codex shows the limit that it heard of last."""
         active = active_limit(headers)
-        return [quota for quota in cls.all_in(headers) if active in (None, quota.limit)]
+        return [q for q in _from_headers(_quota_pairs(headers), active or GENERAL) if active in (None, q.limit)]
+
+    @classmethod
+    def without_windows(cls, headers: Headers) -> "Quota":
+        """The plan and the credits, which are all that the headers of a usage-based seat give."""
+        credits = _credits({key.replace("-", "_"): headers.get(f"x-codex-credits-{key}") for key in _CREDITS})
+        return cls(credits=credits, plan=headers.get("x-codex-plan-type") or None)
 
     @classmethod
     def from_event(cls, event: Event) -> "Quota":
         data = event.json()
-        primary, secondary = _event_windows(data.get("rate_limits"))
+        primary, secondary = _event_windows(data.get(OWN_FIGURES) or data.get("rate_limits"))
         plan, limit = (
             as_text(data.get("plan_type")),
             _limit_id(data.get("metered_limit_name") or data.get("limit_name")),
@@ -139,9 +152,14 @@ class UsageReport:
             limits = {"limit_reached": spend.get("reached"), "primary_window": spend.get("individual_limit")}
             quotas.append(_usage_quota(Quota(), SPEND, "", limits, now))
         resets = number(as_object(usage.get("rate_limit_reset_credits")).get("available_count"))
-        is_seat = bool("rate_limit" in usage and not general and credits and not credits.unlimited and base.has_credits)
+        is_seat = not general and base.has_metered_credits and "rate_limit" in usage
         tells = is_seat or any(quota.windows or quota.reached is not None for quota in quotas)
         return cls(tuple(quotas), None if resets is None else int(resets), is_seat) if tells else None
+
+
+def is_usage_based(plan: str) -> bool:
+    """Whether the plan's name says that every turn is billed, as `self_serve_business_usage_based` does."""
+    return "usage_based" in plan.lower() or "consumption" in plan.lower()
 
 
 def is_quota_header(name: str) -> bool:
@@ -161,6 +179,10 @@ def active_limit(headers: Headers, known: Container[str] = ()) -> str | None:
     return name if has_family or name in known or name.startswith(f"{GENERAL}_") else GENERAL
 
 
+def _quota_pairs(headers: Headers) -> tuple[tuple[str, str], ...]:
+    return tuple([pair for pair in headers.items() if is_quota_header(pair[0])])
+
+
 def _limit_id(given: object) -> str:
     name = as_text(given).strip().lower().replace("-", "_")
     return GENERAL if name == _PLANS_OWN else name
@@ -169,8 +191,7 @@ def _limit_id(given: object) -> str:
 @lru_cache(maxsize=32)  # most turns move no figure
 def _from_headers(pairs: tuple[tuple[str, str], ...], active: str) -> tuple[Quota, ...]:
     headers = dict(pairs)
-    credits = _credits({key.replace("-", "_"): headers.get(f"x-codex-credits-{key}") for key in _CREDITS})
-    plan = headers.get("x-codex-plan-type") or None
+    base = Quota.without_windows(headers)
     found: dict[str, Quota] = {}
     families = dict.fromkeys(name.rsplit("-", 3)[0] for name in headers if name.endswith("-used-percent"))
     for prefix in sorted(families, key=lambda prefix: prefix != "x-codex"):  # a limit's own family has the last word
@@ -178,16 +199,14 @@ def _from_headers(pairs: tuple[tuple[str, str], ...], active: str) -> tuple[Quot
         limit = active if prefix == "x-codex" else _limit_id(prefix.removeprefix("x-"))
         if primary or secondary:
             label = "" if limit == GENERAL else headers.get(f"{prefix}-limit-name", "")
-            found[limit] = Quota(primary, secondary, credits, plan, limit, label)
+            found[limit] = Quota(primary, secondary, base.credits, base.plan, limit, label)
     return tuple(found.values())
 
 
 def _usage_quota(base: Quota, limit: str, label: str, given: Mapping[str, Any], now: float) -> Quota:
     allowed, is_over = given.get("allowed"), given.get("limit_reached")
     reached = None if allowed is None and is_over is None else allowed is False or is_over is True
-    most = 99.9 if reached is False and not base.has_credits else math.inf  # the route rounds up
-    windows = (_usage_window(as_object(given.get(f"{slot}_window")), now) for slot in _SLOTS)
-    primary, secondary = (w and attrs.evolve(w, used_percent=min(w.used_percent, most)) for w in windows)
+    primary, secondary = (_usage_window(as_object(given.get(f"{slot}_window")), now) for slot in _SLOTS)
     return attrs.evolve(base, primary=primary, secondary=secondary, limit=limit, label=label, reached=reached)
 
 

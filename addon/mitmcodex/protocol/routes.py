@@ -14,6 +14,7 @@ COMPACT = "codex/responses/compact"
 MODELS = "codex/models"
 USAGE = "wham/usage"
 FILES = "files"
+DICTATION = "transcribe"
 RESET_CREDITS = "wham/rate-limit-reset-credits"
 
 
@@ -45,6 +46,7 @@ _TREES = {
     "codex/alpha/history": Owner.CONVERSATION,
     "codex/alpha/notes": Owner.CONVERSATION,
     FILES: Owner.CONVERSATION,
+    DICTATION: Owner.CONVERSATION,
     USAGE: Owner.CONVERSATION,
     RESET_CREDITS: Owner.SHOWN,
 }
@@ -94,6 +96,11 @@ class Route:
         """Whether plugins see it. Whatever is sent to the model's API counts, so that a new route is screened too."""
         is_for_the_model = self.is_under("codex", "wham/tasks") and not self.is_under("codex/analytics-events")
         return self.method in ("POST", "PUT", "PATCH") and is_for_the_model
+
+    @property
+    def is_upload(self) -> bool:
+        """Whether it starts to send a file or a recording of the user's."""
+        return self.method == "POST" and self.name in (FILES, DICTATION)
 
     @property
     def on_api_path(self) -> bool:

@@ -49,6 +49,12 @@ class FakeAccount:
     """The OAuth client of its tokens, if that is not Codex's usual one."""
     usage_based: bool = False
     """A seat with no windows, which only `has_credits` keeps working."""
+    models: tuple[str, ...] = ()
+    """Those in its model list."""
+    files: list[str] = attrs.field(factory=list, init=False)
+    """The ids of its uploads, which no other account can read."""
+    billed: int = attrs.field(default=0, init=False)
+    """How many of its responses cost money."""
     refreshes: int = attrs.field(default=0, init=False)
     access_token: str = attrs.field(init=False, repr=False)
     refresh_token: str = attrs.field(init=False, repr=False)
@@ -85,6 +91,12 @@ class FakeAccount:
 
     def is_full_for(self, model: str) -> bool:
         return self.usage_based or self.model_limits.get(model, max(self._shown_percent, self.weekly_percent)) >= 100
+
+    def charge(self, model: str) -> None:
+        """Count a response that it has begun."""
+        self.billed += self.api_key or self.is_full_for(model)
+        if self.turns_left:
+            self.turns_left -= 1
 
     @property
     def headers(self) -> dict[str, str]:

@@ -172,6 +172,8 @@ class FakeBackend:
             return refusal
         if account and self.binds_seals and (refusal := rules.foreign_seal(seen.body, account)):
             return refusal
+        if account and (refusal := rules.foreign_file(seen.body, account, self.accounts)):
+            return refusal
         return self._script.popleft() if self._script else self.respond(seen)
 
     async def _refresh(self, grant: Json) -> Reply:
@@ -192,7 +194,10 @@ class FakeBackend:
 
     def _sibling(self, path: str, account: FakeAccount | None) -> Reply:
         if path.endswith("/models"):
-            return Reply(body={"models": []})
+            return Reply(body={"models": [{"slug": slug} for slug in (account.models if account else ())]})
+        if account and path == "/backend-api/files":
+            account.files.append(f"file-{account.name}-{len(account.files)}")
+            return Reply(body={"file_id": account.files[-1]})
         if account and path == "/backend-api/wham/usage":
             return Reply(body=account.usage())
         if account and path == "/backend-api/wham/accounts/check":
@@ -219,8 +224,8 @@ class FakeBackend:
             "x-codex-turn-state": f"state-of-{seen.account}-{number}",
             **(account.quota_headers(seen.body.get("model", "")) if account else {}),
         }
-        if account and account.turns_left:
-            account.turns_left -= 1
+        if account:
+            account.charge(seen.body.get("model", ""))
         return f"resp_{number}", headers | dict(reply.headers)
 
     def _usage(self, seen: Received) -> Json:

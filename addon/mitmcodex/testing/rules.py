@@ -1,5 +1,6 @@
 """What the real backend refuses and reports. This shares no code with the proxy, so they cannot share a mistake."""
 
+import json
 import re
 import time
 
@@ -103,6 +104,13 @@ def quota_event(headers: dict[str, str]) -> Json:
     credits = {"has_credits": has_credits, "unlimited": False, "balance": balance}
     named = {} if (active := headers["x-codex-active-limit"]) == "premium" else {"metered_limit_name": active}
     return {"type": "codex.rate_limits", "rate_limits": limits, "credits": credits, **named}
+
+
+def foreign_file(body: Json, account: FakeAccount, accounts: list[FakeAccount]) -> Reply | None:
+    for file_id in (file_id for other in accounts if other is not account for file_id in other.files):
+        if f'"file_id": "{file_id}"' in json.dumps(body["input"]):
+            return Reply.error(400, f"Files [{file_id}] were not found.")
+    return None
 
 
 def foreign_seal(body: Json, account: FakeAccount) -> Reply | None:

@@ -3,6 +3,9 @@
 Everything that can stop an account is a `Limit` under an id: the general windows, a model's own or a reserve model's,
 the spend limit, the credits, and plain access. Headers, events, refusals and the usage route all write to this one
 table, and the newer report wins. So whatever one of them has shut, a later one can open.
+
+Money is the exception. Responses and the usage route are two sources that can disagree, and a source that only
+repeats itself, or says nothing, does not overrule the other's sign that a request would be billed.
 """
 
 from collections.abc import Iterable, Mapping
@@ -15,6 +18,8 @@ from mitmcodex.protocol.quota import GENERAL, SPEND, Quota, UsageReport, Window
 ACCESS = "access"
 CREDITS = "credits"
 _OF_MODEL = "model:"
+_RESPONSE, _ROUTE = "response", "usage route"
+_CLOCK_SLACK = 60
 _FRESH = 60.0
 """Figures that have not moved are not worth a write for this long."""
 _REACHED_FOR = 600.0
@@ -42,6 +47,8 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
     models: frozenset[str] = frozenset()
     """Those that it was seen to govern."""
     cooldown: Cooldown | None = None
+    reported: tuple[Window, ...] = ()
+    """The windows as the usage route last gave them."""
 
     def open_windows(self, now: float) -> list[Window]:
         """Those that have not reset since they were seen."""
@@ -53,6 +60,23 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
         if self.reached and len(windows) == len(self.windows) and now < self.seen_at + _REACHED_FOR:
             return 100.0
         return max((window.used_percent for window in windows), default=0.0)
+
+    def outlasts(self, report: "Limit", now: float) -> bool:
+        """Whether it has a full window that the usage route's `report` neither confirms nor shows to have reset."""
+        full = [window for window in self.open_windows(now) if window.used_percent >= 100]
+        is_confirmed = any(window.used_percent >= 100 for window in report.windows)
+        return not is_confirmed and not all(
+            any(self._has_reset(old, new, now) for new in report.windows) for old in full
+        )
+
+    def _has_reset(self, full: Window, new: Window, now: float) -> bool:
+        """A route that lags shows room too. So its own figure must have fallen, or its window must be a later one."""
+        if full.minutes not in (None, new.minutes):
+            return False
+        last = next((window for window in self.reported if window.minutes == new.minutes), full)
+        known_end = max(full.reset_at or 0, last.reset_at or 0)
+        has_fallen = new.used_percent < last.used_percent and now < (last.reset_at or now + 1)
+        return has_fallen or 0 < known_end < (new.reset_at or 0) - _CLOCK_SLACK
 
     def cooling(self, now: float) -> Cooldown | None:
         return self.cooldown if self.cooldown and now < self.cooldown.until else None
@@ -75,6 +99,22 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
     """Its workspace's routing override."""
     runs_on_credits: bool = False
     """It has no included quota."""
+    plan_claims: Mapping[str, str] = {}
+    """The plan, by the source that named it."""
+    credit_claims: Mapping[str, bool] = {}
+    """Whether it has credits, by the source that said so."""
+    models: frozenset[str] = frozenset()
+    """Those that it has served or listed."""
+
+    @property
+    def shows_credits(self) -> bool:
+        """Whether any source says that it has credits."""
+        return any(self.credit_claims.values()) or (CREDITS in self.limits and not self.limits[CREDITS].reached)
+
+    @property
+    def lacks_credits(self) -> bool:
+        """Whether it is known to have none, so that a request past a full window is refused and not billed."""
+        return CREDITS in self.limits and not self.shows_credits
 
     def governing(self, model: str) -> dict[str, Limit]:
         """A model that is metered on its own does not draw on the general windows."""
@@ -83,7 +123,7 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
         shared = (ACCESS, SPEND) if is_metered else (ACCESS, SPEND, GENERAL)
         return {key: self.limits[key] for key in shared if key in self.limits} | own
 
-    def with_quotas(self, quotas: Iterable[Quota], now: float) -> "AccountState":
+    def with_quotas(self, quotas: Iterable[Quota], now: float, source: str = _RESPONSE) -> "AccountState":
         """A report that leaves out a limit, the credits or the plan does not say that they are gone."""
         state = self
         for quota in quotas:
@@ -92,13 +132,17 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
                 key = quota.limit or next(namesakes, _slug(quota.label))
                 label = quota.label or state.limit(key).label
                 figures = {"windows": tuple(quota.windows), "reached": bool(quota.reached), "label": label}
-                state = state.amended(key, now, **figures)
+                reported = {"reported": tuple(quota.windows)} if source == _ROUTE else {}
+                state = state.amended(key, now, **figures, **reported)
                 if key == GENERAL and quota.windows:
                     state = replace(state, runs_on_credits=False)
+            elif source == _RESPONSE and quota.limit == GENERAL and quota.has_metered_credits:
+                state = replace(state, runs_on_credits=state.runs_on_credits or not state.limit(GENERAL).windows)
             if quota.credits:
                 state = state.amended(CREDITS, now, reached=not quota.has_credits, label=quota.credits.balance or "")
+                state = replace(state, credit_claims=_with_claim(state.credit_claims, source, quota.has_credits))
             if quota.plan:
-                state = replace(state, plan=quota.plan)
+                state = replace(state, plan=quota.plan, plan_claims=_with_claim(state.plan_claims, source, quota.plan))
         return state if state == self else replace(state, checked_at=now)
 
     def with_active(self, key: str, model: str) -> "AccountState":
@@ -132,10 +176,10 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
             for key, limit in self.governing(model).items()
             if limit.seen_at <= asked_at
         }
-        return replace(self, limits={**self.limits, **lifted})
+        return replace(self, limits={**self.limits, **lifted}, models=self.models | {model})
 
     def with_usage(self, report: UsageReport, asked_at: float, now: float) -> "AccountState":
-        """It lifts all that was known when it was asked for.
+        """Take in the usage route's reply, which lifts what was known when it was asked for, unless money is at stake.
 
         Of a limit that it leaves out, only room is remembered: some replies do not list the reserve.
         """
@@ -149,8 +193,17 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
         }
         # A seat whose credits have run out may get more at any time.
         is_seat = report.runs_on_credits if report.quotas[0].has_credits else self.runs_on_credits
-        state = replace(self, limits=kept, runs_on_credits=is_seat).with_quotas(report.quotas, now)
-        limits = {**state.limits, **newer}
+        state = replace(self, limits=kept, runs_on_credits=is_seat).with_quotas(report.quotas, now, _ROUTE)
+        still_full = {
+            key: limit
+            for key, limit in self.limits.items()
+            if key != SPEND
+            and not (state.lacks_credits or limit.cooling(now))
+            and limit.outlasts(state.limit(key), now)
+        }
+        limits = dict(state.limits)
+        for key, limit in (still_full | newer).items():
+            limits[key] = replace(limit, reported=state.limit(key).reported or limit.reported)
         return replace(state, limits=limits, checked_at=now, usage_at=now, reset_credits=report.reset_credits)
 
     def without_cooldowns(self, *, only_doubts: bool = False) -> "AccountState":
@@ -170,6 +223,11 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
         if key in self.limits and new == old and now - old.seen_at < _FRESH:
             return self
         return replace(self, limits={**self.limits, key: replace(new, seen_at=now)})
+
+
+def _with_claim[T](claims: Mapping[str, T], source: str, claim: T) -> Mapping[str, T]:
+    """A source that changes its word has news, which replaces what the other said before."""
+    return {**claims, source: claim} if claims.get(source, claim) == claim else {source: claim}
 
 
 def _slug(name: str) -> str:

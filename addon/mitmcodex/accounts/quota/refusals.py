@@ -22,10 +22,7 @@ _DOUBT = 60
 _NO_PLAN = ("usage_not_included", "deactivated_workspace", "account_deactivated", "codex_workspace_access_denied")
 _THROTTLES = ("rate_limit_exceeded", "rate_limit_error", "slow_down")
 _MALFORMED = (400, 405, 411, 413, 414, 415, 422, 431)
-_OUT_OF_FUNDS = re.compile(
-    r"\b(insufficient_quota|quota_exceeded|credit_balance_exhausted|billing_(hard_limit_reached|not_active)"
-    r"|\w*(spend_limit_exceeded|usage_limit_(exceeded|reached)|credits_depleted))\b"
-)
+_GATEWAY_TIMEOUTS = (504, 524)
 # A policy's verdict is on the request, whatever its status. It is not taken to another account for a second opinion.
 _OF_THE_REQUEST = re.compile(
     rf"_policy|policy_(violation|denied)|content_filter|moderation|inference_hook_denied|context_length|{errors.STOP}"
@@ -43,6 +40,7 @@ _NO_SUCH_MODEL = re.compile(
     r"model(?: \S+)? (is not supported|does not exist|is not available)(?! with)", re.IGNORECASE
 )
 _UNREADABLE_SEAL = re.compile(r"encrypted.{0,200}(could not be|unable to be) (decrypted|verified)", re.I | re.DOTALL)
+_MISSING = re.compile(r"file|not.found|no such|does not exist|access", re.IGNORECASE)
 _TRY_AGAIN = re.compile(r"try again in ([\d.]+) ?(ms|s)", re.IGNORECASE)
 
 
@@ -58,10 +56,10 @@ class Kind(enum.Enum):
 
 
 def kind_of(failure: Failure) -> Kind:
-    if isinstance(failure, errors.ProxyFailure):
+    if isinstance(failure, errors.ProxyFailure) or may_have_run(failure):
         return Kind.REQUEST
     names = f"{failure.error.get('code') or '-'} {failure.error['type']}".lower()
-    if _OUT_OF_FUNDS.search(names):
+    if errors.OUT_OF_FUNDS.search(names):
         return Kind.LIMIT
     if failure.is_a(*_NO_PLAN) or failure.status == 402:
         return Kind.PLAN
@@ -80,9 +78,26 @@ def kind_of(failure: Failure) -> Kind:
     return Kind.FAULT if failure.status >= 500 or failure.is_a(*_THROTTLES) else Kind.UNKNOWN
 
 
+def may_have_run(failure: Failure) -> bool:
+    """Whether the backend may have worked on the request and billed it, so that only the client may send it again."""
+    if isinstance(failure, errors.ProxyFailure):
+        return failure.is_a("upstream_error", "upstream_timeout")
+    return failure.status in _GATEWAY_TIMEOUTS or (failure.status >= 500 and _forbids_retry(failure))
+
+
 def is_passing(failure: Failure) -> bool:
     """Whether the same request may soon succeed on the same account."""
-    return kind_of(failure) in (Kind.FAULT, Kind.UNKNOWN) and (failure.status == 429 or failure.status >= 500)
+    is_busy = failure.status == 429 or failure.status >= 500
+    return is_busy and kind_of(failure) in (Kind.FAULT, Kind.UNKNOWN) and not _forbids_retry(failure)
+
+
+def _forbids_retry(failure: Failure) -> bool:
+    return failure.headers.get("x-should-retry", "").lower() == "false"
+
+
+def misses_stored_thing(failure: Failure) -> bool:
+    """Whether the backend's words fit a file or a stored response that this account does not have."""
+    return not isinstance(failure, errors.ProxyFailure) and bool(_MISSING.search(f"{failure.code} {failure.message}"))
 
 
 def blames_token(failure: Failure) -> bool:
@@ -112,6 +127,8 @@ def cooldown_for(failure: Failure, now: float) -> Cooldown:
 
 def retry_after(failure: Failure, now: float) -> float | None:
     """Seconds, if the backend named a wait."""
+    if (milliseconds := number(failure.headers.get("retry-after-ms"))) is not None:
+        return milliseconds / 1000
     if header := failure.headers.get("retry-after"):
         if (seconds := number(header)) is not None:
             return seconds

@@ -1,6 +1,7 @@
 """Keep each account's limits up to date: from responses, from refusals and from the usage route."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Iterable
 
@@ -28,7 +29,7 @@ from mitmcodex.protocol.quota import GENERAL, Quota, UsageReport, active_limit, 
 from mitmcodex.protocol.request import Request
 
 RECHECK_INTERVAL = 300.0
-_CHECK_TIMEOUT = 10.0
+CHECK_TIMEOUT = 10.0
 _HEADERS = {"user-agent": "mitmcodex", "x-openai-codex-luna-reserve": "1"}  # the second asks for the reserve's limit
 _USAGE, _WORKSPACES = (
     Request(routes.Route("GET", f"/backend-api/{name}"), _HEADERS, opaque=b"")
@@ -58,6 +59,9 @@ class QuotaTracker:
 
     def note_figures(self, name: str, model: str, headers: Headers) -> None:
         self.store.amend(name, lambda state: _with_headers(state, model, headers))
+
+    def note_models(self, name: str, models: Iterable[str]) -> None:
+        self.store.amend(name, lambda state: replace(state, models=state.models.union(models)))
 
     def cool_down(self, name: str, model: str, failure: Failure, is_live_turn: bool = True) -> None:
         """But for the general limit, a sibling's refusal holds for its route alone, and a resend's for its model."""
@@ -89,7 +93,7 @@ class QuotaTracker:
             if now - max(self._known_at(account), self._asked_at.get(account.name, 0)) > RECHECK_INTERVAL
             and not account.is_api_key
             and account.enabled
-            and not account.dead
+            and not account.is_locked_out(now)
             and (
                 len(accounts) > 1
                 or account.could_overspend
@@ -122,7 +126,7 @@ class QuotaTracker:
     async def _check(self, account: Account) -> str | None:
         asked_at = self._asked_at[account.name] = time.time()
         try:
-            async with asyncio.timeout(_CHECK_TIMEOUT):
+            async with asyncio.timeout(CHECK_TIMEOUT):
                 if self._lacks_routing(account):
                     account = await self._with_routing(account)
                 status, body = await self._get(account, _USAGE)
@@ -133,11 +137,14 @@ class QuotaTracker:
         return f"the usage route answered {status}, with no figures"
 
     async def _with_routing(self, account: Account) -> Account:
-        status, body = await self._get(account, _WORKSPACES)
-        if status == 200:
-            self._routed.add(account.name)
-            routing = workspaces.routing_of(body, account.login.workspace)
-            self.store.amend(account.name, lambda state: replace(state, routing=routing))
+        """The usage route is asked whatever becomes of this one."""
+        with contextlib.suppress(Failure, TimeoutError):
+            async with asyncio.timeout(CHECK_TIMEOUT / 2):
+                status, body = await self._get(account, _WORKSPACES)
+            if status == 200:
+                self._routed.add(account.name)
+                routing = workspaces.routing_of(body, account.login.workspace)
+                self.store.amend(account.name, lambda state: replace(state, routing=routing))
         return self.store.get(account.name) or account
 
     async def _get(self, account: Account, request: Request) -> tuple[int, bytes]:
@@ -147,5 +154,5 @@ class QuotaTracker:
 
 def _with_headers(state: AccountState, model: str, headers: Headers) -> AccountState:
     active = active_limit(headers, state.limits)
-    state = state.with_quotas(Quota.all_in(headers, active), time.time())
+    state = state.with_quotas(Quota.all_in(headers, active) or [Quota.without_windows(headers)], time.time())
     return state.with_active(active, model) if active else state

@@ -1,6 +1,7 @@
 """What a request belongs to: its conversation's pin, folders and model."""
 
 import time
+from collections.abc import Callable, Mapping
 
 import attrs
 
@@ -69,7 +70,9 @@ class Conversation:
             pin = attrs.evolve(self._parent or Pin(account, now), used_at=now)
             self.store.set_pin(self.session, attrs.evolve(pin, folders=self.folders, model=self.main_model))
 
-    def settle_on(self, account: str, before: Pin, refused: frozenset[str]) -> bool:
+    def settle_on(
+        self, account: str, before: Pin, refused: frozenset[str], makers: Callable[[Pin], Mapping[str, frozenset[str]]]
+    ) -> bool:
         """Note who served a turn that began with the pin `before`, and say whether the conversation moved."""
         now = time.time()
         is_same = account == before.account and refused == before.refused.get(account, frozenset())
@@ -84,7 +87,7 @@ class Conversation:
             if self._key != self.session and (main := self.store.pin(self.session, now)):  # it holds the folders
                 self.store.set_pin(self.session, attrs.evolve(main, used_at=now))
             pin = attrs.evolve(latest, account=home, used_at=now, moved=latest.moved or moves, refused=learned)
-            self.store.set_pin(self._key, pin)
+            self.store.set_pin(self._key, attrs.evolve(pin, makers=makers(latest)) if moves else pin)
         return moves
 
 

@@ -10,6 +10,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterable
+from functools import partial
 
 import attrs
 
@@ -18,9 +19,10 @@ from mitmcodex.accounts.account import Account, Pin
 from mitmcodex.accounts.choosing import Availability
 from mitmcodex.accounts.quota import refusals
 from mitmcodex.accounts.quota.refusals import Kind
-from mitmcodex.accounts.quota.tracker import RECHECK_INTERVAL, Check, QuotaTracker
+from mitmcodex.accounts.quota.tracker import CHECK_TIMEOUT, RECHECK_INTERVAL, Check, QuotaTracker
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed, RefreshRefused
 from mitmcodex.accounts.retry import with_retries
+from mitmcodex.accounts.serving import holdings, pooled_view
 from mitmcodex.accounts.serving.conversation import Conversation
 from mitmcodex.accounts.serving.origins import Origins, without_reasoning
 from mitmcodex.accounts.serving.payers import Payers
@@ -37,6 +39,7 @@ MAX_BREAKS = 3
 """Broken connections in a row, after which Codex's own retries go to another account."""
 _FIRST_CHECK_WAIT = 2.0
 _RECHECK_WAIT = 5.0
+_KEY_REFUSED = "the key was refused"
 
 
 @attrs.define
@@ -51,8 +54,10 @@ class Failover[T: (Answer, Download)]:
     conversation: Conversation
     turn: Turn
     send: Send[T]
+    note: str = ""
+    """Why other accounts are left out, for the message when none serves."""
     _checks: dict[str, Check] = attrs.field(factory=dict)
-    _awaited: set[Check] = attrs.field(factory=set)
+    _awaited: dict[Check, float] = attrs.field(factory=dict)
     _tried: set[str] = attrs.field(factory=set)
     _refusals: dict[str, tuple[Kind, Failure]] = attrs.field(factory=dict)
 
@@ -67,8 +72,13 @@ class Failover[T: (Answer, Download)]:
                     if isinstance(error, RefreshFailed):
                         kind = Kind.UNKNOWN if isinstance(error, RefreshRefused) else Kind.FAULT
                         self._refusals[account.name] = kind, status.unrefreshed(account.name, error)
+                    elif self.turn.sent.route.is_turn:
+                        self.quota.store.mark_dead(account.login, str(error))
                 except Failure as failure:
                     if (kind := refusals.kind_of(failure)) is Kind.REQUEST:
+                        if home := self._stands_in_for(account, failure):
+                            self.accounts, self.note = partial(list, [home]), status.held_by([home.name])
+                            break
                         raise
                     self._note_refusal(account, kind, failure)
                 self.quota.store.catch_up()
@@ -91,14 +101,14 @@ class Failover[T: (Answer, Download)]:
         while account := await self._choose(pays=False) or await self._choose(pays=False, forgives=True):
             yield account
         for account in self._probes(choosing.LIMITED):
-            if not (account.is_api_key or account.has_credits):
+            if choosing.is_free(account, time.time(), self._model):
                 yield account
         while self._may_pay() and (
             account := await self._choose(pays=True) or await self._choose(pays=True, forgives=True)
         ):
             yield account
         for account in self._probes(choosing.LIMITED + choosing.REFUSED):
-            if self._may_pay() or not (account.is_api_key or account.has_credits):
+            if self._may_pay() or choosing.is_free(account, time.time(), self._model):
                 yield account
 
     async def _choose(self, pays: bool, forgives: bool = False) -> Account | None:
@@ -112,10 +122,18 @@ class Failover[T: (Answer, Download)]:
         account = choosing.choose(accounts, now, self._model, pinned, self._tried)
         if account is None or (not pays and choosing.costs_money(account, now, self._model)):
             return None
-        is_risky = account.could_overspend and now - account.state.checked_at > RECHECK_INTERVAL
-        if (is_risky or account.login.is_managed) and await self._await_checks([account], _RECHECK_WAIT):
+        stand_in = self._surely_free(accounts, pinned) if _may_bill_unseen(account, now) else None
+        if await self._await_checks(
+            [account], _patience(account, now, stand_in is not None and account.name != pinned)
+        ):
             return await self._choose(pays, forgives)
-        return account
+        return stand_in or account
+
+    def _surely_free(self, accounts: list[Account], pinned: str | None) -> Account | None:
+        now = time.time()
+        measured = (account for account in accounts if not _may_bill_unseen(account, now))
+        account = choosing.choose(measured, now, self._model, pinned, self._tried)
+        return None if account is None or choosing.costs_money(account, now, self._model) else account
 
     def _undoubted(self) -> list[Account]:
         return [account.without_cooldowns(only_doubts=True) for account in self.accounts()]
@@ -127,11 +145,11 @@ class Failover[T: (Answer, Download)]:
         return all(kind is not Kind.UNKNOWN for kind, _ in self._refusals.values())
 
     async def _await_checks(self, accounts: Iterable[Account], seconds: float) -> bool:
-        """Wait, once, for the checks of these accounts that any turn has under way. Say whether there were any."""
-        running = {check for a in accounts if (check := self.quota.running_check(a.name))} - self._awaited
-        if running:
+        """Wait for these accounts' running checks, unless this turn has waited as long before. Say if it waited."""
+        checks = (self.quota.running_check(account.name) for account in accounts)
+        if running := {check for check in checks if check and self._awaited.get(check, 0) < seconds}:
             await asyncio.wait(running, timeout=seconds)
-            self._awaited |= running
+            self._awaited |= dict.fromkeys(running, seconds)
             self.quota.store.catch_up()  # a check may have refreshed a token
         return bool(running)
 
@@ -148,7 +166,7 @@ class Failover[T: (Answer, Download)]:
             self.quota.store.catch_up()
 
     def _probes(self, states: tuple[Availability, ...]) -> list[Account]:
-        """Where the usage route tells nothing, the request itself is the check."""
+        """The request is the check where the usage route tells nothing, or allows a window that reads 100%."""
         now = time.time()
         answered = {name for name, check in self._checks.items() if check.done() and check.result() is None}
         return [
@@ -156,14 +174,28 @@ class Failover[T: (Answer, Download)]:
             for account in self._undoubted()
             if account.name not in self._tried
             and (state := choosing.availability_of(account, now, self._model)) in states
-            and not (state in choosing.LIMITED and account.name in answered)
+            and not (state in choosing.LIMITED and account.name in answered and self._is_ruled_out(account))
             and choosing.may_probe(account, now, self._model)
         ]
+
+    def _is_ruled_out(self, account: Account) -> bool:
+        limits = account.state.governing(self._model).values()
+        return any(limit.reached or limit.cooling(time.time()) for limit in limits)
+
+    def _stands_in_for(self, account: Account, failure: Failure) -> Account | None:
+        """The conversation's own account, if `account` has refused in its place a stored thing of unknown origin."""
+        pin = self.conversation.pin()
+        if not (pin and refusals.misses_stored_thing(failure) and holdings.named_in(self.turn.sent)):
+            return None
+        home = next((a for a in self.accounts() if a.name == pin.account != account.name), None)
+        is_out = home and choosing.availability_of(home, time.time(), self._model) not in choosing.USABLE
+        return home if is_out or pin.account in self._refusals else None
 
     def _note_refusal(self, account: Account, kind: Kind, failure: Failure) -> None:
         is_turn = self.turn.sent.route.is_turn  # a sibling's 401 may only mean a missing scope
         if account.is_api_key and is_turn and refusals.rules_out_key(failure):
-            self.quota.store.mark_dead(account.login, "the key was refused")
+            self.quota.store.mark_dead(account.login, _KEY_REFUSED)
+            self.tokens.report_dead(account, _KEY_REFUSED)
             return
         self._refusals[account.name] = kind, failure.with_traceback(None)
         self.quota.note_figures(account.name, self._model, failure.headers)
@@ -180,7 +212,7 @@ class Failover[T: (Answer, Download)]:
             return status.in_the_backends_words(unexplained, self.turn.sent.route.is_turn)
         if by_kind[Kind.SEALS]:
             return status.unreadable(list(by_kind[Kind.SEALS]), self.accounts(), time.time(), self._model)
-        return status.exhausted(self.accounts(), time.time(), self._model)
+        return status.exhausted(self.accounts(), time.time(), self._model, self.note)
 
     async def _serve(self, account: Account) -> T:
         if self.turn.sent.route.is_turn:
@@ -202,7 +234,7 @@ class Failover[T: (Answer, Download)]:
         except Failure as failure:
             if refusals.kind_of(failure) is not Kind.SEALS:
                 raise
-            if not (suspects := self.origins.suspects(without_reasoning(self.turn.sent, refused), name)):
+            if not (suspects := self.origins.suspects(without_reasoning(self.turn.sent, refused), name, pin)):
                 raise
         return await self._send_without(refused | suspects, credentials, pin), refused | suspects
 
@@ -227,13 +259,19 @@ class Failover[T: (Answer, Download)]:
                 self._cool_down(other, failure)
         after = self.quota.store.get(name) or account
         is_paid = all(choosing.costs_money(seen, asked_at, model) for seen in (account, after))
+        self.payers.note_overdraft(account, after, model)
         if is_turn:  # a search or an image does not move the conversation
             if state := result.headers.get(TURN_STATE):
                 self.origins.note(state, name)
-            self.payers.note_turn(account, after, is_paid)
-            if self.conversation.settle_on(name, pin, refused):
+            self.payers.note_turn(account, after, is_paid or after.always_pays)
+            if self.conversation.settle_on(name, pin, refused, partial(self.origins.makers, self.turn.sent)):
                 self.payers.note_move(self.turn.sent.thread, pin.account, name, self._why_not(pin.account))
         self.payers.note_payer(name, model, is_paid, self.accounts)
+        if isinstance(result, Answer):
+            pooled_view.show_in_answer(result, partial(self._spare_beside, name))
+
+    def _spare_beside(self, name: str) -> float:
+        return choosing.spare((a for a in self.accounts() if a.name != name), time.time(), self._model)
 
     def _why_not(self, name: str) -> str:
         account = next((account for account in self.accounts() if account.name == name), None)
@@ -242,3 +280,18 @@ class Failover[T: (Answer, Download)]:
         if name in self._refusals and self._refusals[name][0] is Kind.SEALS:
             return "cannot read its encrypted content"
         return status.describe(account, time.time(), self._model)
+
+
+def _may_bill_unseen(account: Account, now: float) -> bool:
+    """Whether the account may have run into its credits, for all that the pool knows."""
+    is_old = now - account.state.checked_at > RECHECK_INTERVAL
+    return is_old and not account.always_pays and (account.state.shows_credits or not account.state.checked_at)
+
+
+def _patience(account: Account, now: float, is_replaceable: bool) -> float:
+    """How long a turn waits for the account's running check."""
+    if is_replaceable:
+        return _FIRST_CHECK_WAIT
+    if now - account.state.checked_at > RECHECK_INTERVAL and (account.ceiling < 100 or not account.state.lacks_credits):
+        return CHECK_TIMEOUT
+    return _RECHECK_WAIT if account.login.is_managed else 0

@@ -1,4 +1,6 @@
-"""Which account issued what: routing tokens, sealed reasoning and uploads are good only there."""
+"""Which account issued what: routing tokens and sealed reasoning are good only there."""
+
+from collections.abc import Mapping
 
 import attrs
 from cachetools import LRUCache
@@ -43,10 +45,23 @@ class Origins:
             belongs = account == pin.account and not pin.moved
         return request if belongs else request.without_header(TURN_STATE)
 
-    def suspects(self, request: Request, account: str) -> frozenset[str]:
+    def suspects(self, request: Request, account: str, pin: Pin) -> frozenset[str]:
         """The reasoning to leave out when `account` refuses a seal: all that it is not known to have made."""
-        sealed = frozenset(_key(item) for item in request.items if item.type == "reasoning" and item.is_sealed)
-        return frozenset(key for key in sealed if account not in self._issuers.get(key, ())) or sealed
+        sealed = _sealed_reasoning(request)
+        return sealed - self._made_by(account, sealed, pin) or sealed
+
+    def makers(self, request: Request, pin: Pin) -> Mapping[str, frozenset[str]]:
+        """What `Pin.makers` becomes when the conversation leaves its account with this request."""
+        sealed = _sealed_reasoning(request)
+        return {account: self._made_by(account, sealed, pin) for account in {*pin.makers, pin.account}}
+
+    def _made_by(self, account: str, keys: frozenset[str], pin: Pin) -> frozenset[str]:
+        noted = {key: maker for maker, made in pin.makers.items() for key in made}
+        return frozenset(key for key in keys if account in self._issuers.get(key, [noted.get(key, pin.account)]))
+
+
+def _sealed_reasoning(request: Request) -> frozenset[str]:
+    return frozenset(_key(item) for item in request.items if item.type == "reasoning" and item.is_sealed)
 
 
 def without_reasoning(request: Request, keys: frozenset[str]) -> Request:

@@ -26,9 +26,15 @@ def _is_ready(account: Account, now: float, model: str) -> bool:
     return choosing.availability_of(account, now, model) is Availability.READY
 
 
+def _would_bill(account: Account, now: float, model: str) -> bool:
+    return account.always_pays or (account.used(now, model) >= 100 and not account.state.lacks_credits)
+
+
 @attrs.define
 class Payers:
     say: Callable[[str], None]
+    notify: Callable[[str], None]
+    """For what the user must not miss."""
     _uses_pool: bool | None = None
     _paying: dict[tuple[str, str], Callable[[], list[Account]]] = attrs.field(factory=dict)
     """For each account and model in paid use, the accounts that could take over."""
@@ -36,7 +42,7 @@ class Payers:
 
     def note_pool(self, has_accounts: bool) -> None:
         if self._uses_pool not in (None, has_accounts):
-            self.say("The pool pays from now on." if has_accounts else "The pool is empty: Codex's own login pays.")
+            self.notify("The pool pays from now on." if has_accounts else "The pool is empty: Codex's own login pays.")
         self._uses_pool = has_accounts
 
     def note_move(self, thread: str, old: str, new: str, why: str) -> None:
@@ -47,7 +53,7 @@ class Payers:
         if is_paid:
             if not any(payer == name for payer, _ in self._paying):
                 why = status.summary([account for account in peers() if account.name != name], now, model)
-                self.say(one_line(f"Paid use starts on {name}: no included quota can serve. {why}", 600))
+                self.notify(one_line(f"Paid use starts on {name}: no included quota can serve. {why}", 600))
             self._paying[name, model] = peers
             return
         for (payer, paid_model), others in list(self._paying.items()):
@@ -56,6 +62,14 @@ class Payers:
                 del self._paying[payer, paid_model]
                 if not any(other == payer for other, _ in self._paying):
                     self.say(f"Paid use stops on {payer}: {name} serves from included quota.")
+
+    def note_overdraft(self, before: Account, after: Account, model: str) -> None:
+        """Tell the user if only the answer showed that a request may have been billed."""
+        now = time.time()
+        if _would_bill(after, now, model) and not _would_bill(before, now, model):
+            why = "has no included quota" if after.always_pays else "is at its limit"
+            then = "Included quota goes first from here on" if after.allow_paid else "It gets no further request"
+            self.notify(f"Paid use is possible on {after.name}: it {why}, and may have just used credits. {then}.")
 
     def note_turn(self, before: Account, after: Account, is_paid: bool) -> None:
         """Where no recent figures came before the first turn, that turn's own stand in."""
@@ -73,7 +87,6 @@ class Payers:
             total.output += usage.output
 
     def totals(self, find: Callable[[str], Account | None]) -> list[str]:
-        """`run` prints the lines of the log that start so."""
         lines = []
         for name, total in self._totals.items():
             after = status.percentages(account, time.time()) if (account := find(name)) else {}

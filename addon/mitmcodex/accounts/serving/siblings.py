@@ -1,5 +1,6 @@
 """The routes that spend no quota, and belong to one account: they describe it, or their state is with it."""
 
+import asyncio
 import time
 from collections.abc import Callable
 
@@ -10,17 +11,21 @@ from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.quota.tracker import QuotaTracker
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
 from mitmcodex.accounts.retry import once
+from mitmcodex.accounts.serving import holdings, pooled_view
 from mitmcodex.accounts.serving.origins import Origins
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.pipeline.answer import Download
 from mitmcodex.pipeline.interfaces import Send
 from mitmcodex.protocol import errors, routes
-from mitmcodex.protocol.headers import JSON, TURN_STATE
+from mitmcodex.protocol.headers import JSON, TURN_STATE, Headers
 from mitmcodex.protocol.jsontext import as_text, peek
 from mitmcodex.protocol.limits import MB
+from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Owner
 
+_MODELS_WAIT = 3.0
+"""Codex gives up on its model list after five seconds."""
 # An API key has no windows. While one serves, Codex must not block input over its own login's limit.
 _USAGE_OF_A_KEY = b'{"plan_type":"unknown","rate_limit":{"allowed":true,"limit_reached":false}}'
 
@@ -37,12 +42,14 @@ class SiblingCall:
 
     async def run(self) -> Download | None:
         """None if no account has the route: the API has none of them in the form that Codex reads."""
+        if self.turn.sent.route.name == routes.MODELS and (models := await self._all_models()):
+            return models
         if self.turn.sent.route.owner is Owner.NEXT:
             return await self._look_up()
         if (account := self._owner()) is None:
             return None
         try:
-            download = await self._fetch_as(account)
+            download = await self._fetch_as(account, self.turn.sent)
         except DeadLogin as error:
             raise errors.stop(f"{account.name} needs a new login ({error}): run `{account.mending}`.") from None
         except RefreshFailed as error:
@@ -55,23 +62,50 @@ class SiblingCall:
         if self.turn.sent.route.name != routes.FILES:
             return download
         body = await download.read(64 * MB)
-        self.origins.note(f"{routes.FILES}/{as_text(peek(body).get('file_id'))}", account.name)
+        holdings.note(self.quota.store, as_text(peek(body).get("file_id")), account.name)
         return Download.of(download.status, download.headers, body)
 
     def _owner(self) -> Account | None:
-        """Spent or not. An upload stays with the account that it began on."""
+        """Spent or not. An upload begins where the turn that names it can be served, and stays there."""
         route, now = self.turn.sent.route, time.time()
         is_shown = route.owner is Owner.SHOWN
-        issuers = self.origins.issuers("/".join(route.path.split("/")[:2]))
-        bound = self.origins.shown if is_shown else next(iter(issuers), None)
+        bound = self.origins.shown if is_shown else holdings.holder_at(self.quota.store, route)
         logins = [account for account in self.accounts() if account.enabled and not account.is_api_key]
         if not logins or bound == "":
             return None
+        if route.is_upload and (serving := choosing.next_up(logins, now, "", self.pinned)):
+            return serving
         if owner := next((account for account in logins if account.name == (bound or self.pinned)), None):
             return owner
         if bound:
             raise errors.stop(f"this belongs to {bound}, which cannot serve it, and no other account will do.")
         return choosing.next_up(logins, now) or min(logins, key=lambda account: (bool(account.dead), -account.priority))
+
+    async def _all_models(self) -> Download | None:
+        """Every model of every account that may serve, now or after a reset. None if that is no more than one list."""
+        now = time.time()
+        states = choosing.USABLE + choosing.LIMITED + choosing.REFUSED
+        logins = [a for a in self.accounts() if not a.is_api_key and choosing.availability_of(a, now) in states]
+        serving = choosing.next_up(logins, now, "", self.pinned)
+        if len(logins) < 2:
+            return None
+        tasks = [asyncio.create_task(self._models_of(a)) for a in sorted(logins, key=lambda a: a is not serving)]
+        try:
+            await asyncio.wait(tasks, timeout=_MODELS_WAIT)
+            lists = [found for task in tasks if task.done() and (found := task.result())]
+        finally:
+            for task in tasks:
+                task.cancel()
+        return Download.of(200, lists[0][0], pooled_view.models([body for _, body in lists])) if lists else None
+
+    async def _models_of(self, account: Account) -> tuple[Headers, bytes] | None:
+        try:
+            download = await self._fetch_as(account, self.turn.sent.without_header("if-none-match"))
+            body = await download.read(64 * MB)
+        except (DeadLogin, RefreshFailed, errors.Failure):
+            return None
+        self.quota.note_models(account.name, pooled_view.models_in(body))
+        return (download.headers, body) if download.status == 200 else None
 
     async def _look_up(self) -> Download | None:
         """The model list or the usage, as the account that would serve the next turn sees it, or else a spent one."""
@@ -99,7 +133,7 @@ class SiblingCall:
             return None
         asked_at = time.time()
         try:
-            download = await self._fetch_as(account)
+            download = await self._fetch_as(account, self.turn.sent)
         except (DeadLogin, RefreshFailed):
             return None
         body = await download.read(64 * MB)
@@ -108,10 +142,11 @@ class SiblingCall:
         if self.turn.sent.route.name == routes.USAGE:
             self.quota.note_usage(account.name, body, asked_at)
             self.origins.shown = account.name
+            others = [other for other in self.accounts() if other.name != account.name]
+            body = pooled_view.usage(body, lambda: choosing.spare(others, asked_at))
         return Download.of(download.status, download.headers, body)
 
-    async def _fetch_as(self, account: Account) -> Download:
-        request = self.turn.sent
+    async def _fetch_as(self, account: Account, request: Request) -> Download:
         if account.name not in self.origins.issuers(request.headers.get(TURN_STATE, "")):
             request = request.without_header(TURN_STATE)
         return await self.tokens.fetch(account, request, lambda sent, login: once(self.turn, sent, login, self.send))

@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -118,7 +119,7 @@ async def _refresh(options: Sequence[str]) -> dict[str, str]:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     async with contextlib.aclosing(transport):
         with contextlib.closing(StoreCache(default_path())) as store:
-            pool, https = Pool(store, click.echo), Https(transport, settings.backends)
+            pool, https = Pool(store, partial(click.echo, err=True)), Https(transport, settings.backends)
             pool.configure(
                 (), Refresher(store.path, settings.token_url, settings.network.blocking_client), https.fetch, 0
             )

@@ -36,7 +36,7 @@ def test_a_packed_stock_capture_lists_the_same_after_both_ways(stock, tmp_path):
 def test_a_cut_file_is_converted_as_far_as_it_goes_but_never_over_itself(tmp_path):
     (cut := tmp_path / "cut.jsonl").write_bytes(SAMPLE.read_bytes()[:-9])
     done = mitmcodex("convert", cut, tmp_path / "whole.jsonl")
-    assert (done.returncode, len(list(read(tmp_path / "whole.jsonl")))) == (2, 7)
+    assert (done.returncode, len(list(read(tmp_path / "whole.jsonl")))) == (0, 7)
     assert "also reads or writes that file" in mitmcodex("convert", cut, cut).stderr
     assert [mitmcodex("show", cut, row).returncode for row in (7, 8)] == [0, 2]
 

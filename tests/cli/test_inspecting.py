@@ -200,10 +200,10 @@ def test_a_cut_capture_gives_what_it_has(capture, tmp_path):
     cut = tmp_path / "cut.mitm"
     cut.write_bytes(capture.read_bytes()[:-100_000])
     for command in ("turns", "context"):
-        done = run(command, cut, "--json", status=2)
+        done = run(command, cut, "--json")
         assert IMAGE in [row["n"] for row in json.loads(done.stdout)]
         assert "cut.mitm: it is cut short" in done.stderr
-        assert "main" in run(command, cut, status=2).stdout
+        assert "main" in run(command, cut).stdout
     assert "same cent" in run("show", cut, IMAGE).stdout
     assert "it is cut short" in run("diff", cut, REFUSED, status=2).stderr
 

@@ -32,12 +32,11 @@ def test_a_clean_verdict_says_what_it_could_not_see(tmp_path):
     assert (done.returncode, "lacks the history of 1 turn," in done.stderr) == (0, True)
 
 
-def test_a_cut_file_gives_what_could_be_read_and_status_2(capture):
+def test_a_cut_file_gives_what_could_be_read_and_is_no_error(capture):
     capture.write_bytes(capture.read_bytes()[:-20])
     done = mitmcodex("lint", "--json", capture)
-    assert (done.returncode, [finding["kind"] for finding in json.loads(done.stdout)]) == (2, ["lost-answer"])
-    assert f"Cannot read {capture}: it is cut short" in done.stderr
-    assert "2 turns before that could be read." in done.stderr
+    assert (done.returncode, [finding["kind"] for finding in json.loads(done.stdout)]) == (1, ["lost-answer"])
+    assert f"Warning: {capture}: it is cut short, or still being written, in flow 2" in done.stderr
 
 
 @pytest.mark.parametrize("name", ["missing", "empty", "."])

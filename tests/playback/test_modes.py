@@ -117,7 +117,7 @@ def test_no_keystroke_in_mitmweb_costs_a_file(backend, connect, tmp_path, casset
     mine, recording = tmp_path / "run2.jsonl", tmp_path / "notes.jsonl"
     options = {"codex_history": "off", "codex_replay": mine, "codex_record_mode": "all", "codex_record": recording}
     steps = [
-        ("codex_history", "1", True),
+        ("codex_history", "1k", True),
         ("codex_record", notes, False),
         ("codex_record", tmp_path / "ne" / "notes.jsonl", False),
         ("codex_record", tmp_path / "notes.json", True),

@@ -3,17 +3,22 @@
 Proxies share nothing but the folder. Each holds a lock on its own file, which keeps the others from deleting it.
 """
 
+import contextlib
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import attrs
 
+from mitmcodex.captures import history_cap
 from mitmcodex.captures.history import sessions
+from mitmcodex.captures.metadata import Unreadable
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.recording.appending import RecordingFile
 from mitmcodex.captures.saving import try_lock
 from mitmcodex.protocol.limits import MB
+from mitmcodex.protocol.text import counted, size_text
 
 _SMALLEST_PART = 64 * MB
 
@@ -21,10 +26,23 @@ _SMALLEST_PART = 64 * MB
 @attrs.define(repr=False)
 class HistoryWriter:
     folder: Path
-    cap: int
+    tell: Callable[[str], None]
+    """Gets a line for each deletion."""
+    cap: int = attrs.Factory(lambda self: history_cap.first(self.folder), takes_self=True)
+    """As it was last read. Another proxy may change it."""
     _file: RecordingFile | None = None
     _waiting: list[CapturedTurn] = attrs.field(factory=list)
     _prune_at: int = 0
+
+    def read_cap(self) -> None:
+        """Raises `Unreadable`, and then nothing is deleted until the cap is set again."""
+        self.cap = history_cap.stored(self.folder) or self.cap
+
+    def set_cap(self, cap: int) -> None:
+        """Raises `OSError`."""
+        self._make_folder()
+        history_cap.store(self.folder, cap)
+        self.cap, self._prune_at = cap, 0
 
     def write(self, turn: CapturedTurn) -> None:
         """A session starts with its first real turn, so that a Codex that was only opened does not become `last`."""
@@ -55,13 +73,23 @@ class HistoryWriter:
     def _largest(self) -> int:
         return max(self.cap // 4, _SMALLEST_PART)
 
-    def _start(self) -> RecordingFile:
+    def _make_folder(self) -> None:
         for folder in (self.folder.parent, self.folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def _start(self) -> RecordingFile:
+        self._make_folder()
+        with contextlib.suppress(Unreadable):
+            if history_cap.stored(self.folder) is None:
+                self.set_cap(self.cap)
         return RecordingFile(self.folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}.jsonl", append=True)
 
     def _prune(self) -> None:
-        found = sessions(self.folder)
+        try:
+            self.read_cap()
+        except Unreadable:
+            return
+        found, deleted = sessions(self.folder), []
         excess = sum(session.size for session in found) - self.cap
         for session in found:
             if (
@@ -70,6 +98,11 @@ class HistoryWriter:
                 and _delete_unless_open(session.path)
             ):
                 excess -= session.size
+                deleted.append(session)
+        if deleted:
+            what = f"{counted(len(deleted), 'old session')} ({size_text(sum(each.size for each in deleted))})"
+            why = f"to keep the history under {size_text(self.cap)}"
+            self.tell(f"mitmcodex deleted {what}, {why}. To keep more, give a larger --set codex_history=SIZE.")
 
 
 def _delete_unless_open(path: Path) -> bool:

@@ -96,6 +96,8 @@ def replacing(path: Path, kind: Kind, others: Iterable[Path] = (), *, private: b
         mode = PRIVATE if private or exists else 0o666
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could leave neither the old content nor the new
         if exists and not private:
             shutil.copymode(target, draft)
         draft.replace(target)

@@ -18,12 +18,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Literal, Protocol, cast
 
+from mitmcodex.captures.damage import Damage
 from mitmcodex.captures.metadata import Unreadable
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.captures.recording import reader
 from mitmcodex.captures.rollouts import files as rollouts
 from mitmcodex.protocol.limits import MB
-from mitmcodex.protocol.text import counted, printable, size_text
+from mitmcodex.protocol.text import printable, size_text
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -33,9 +34,11 @@ else:
 type Format = Literal["flows", "recording", "rollout"]
 type Progress = Callable[[int, int], None]
 """Gets the bytes that have been read, and the file's size."""
+type Warn = Callable[[str], None]
 
 is_flow_file = re.compile(rb"\d{1,12}:\d{1,2}:[a-z_]+;").match
 _HEAD = 4096
+_FIRST_LINES = 3
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _BAD_PACKING = (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError, UnicodeError)
 _MOST_PACKED = 200
@@ -54,8 +57,8 @@ class NoTurns(CaptureError):
 
 
 class TurnSource(Protocol):
-    def __call__(self, file: BinaryIO, progress: Progress, /) -> Iterator[CapturedTurn]:
-        """Turns and sibling calls in the file's order. Raises `Unreadable` after yielding what could be read."""
+    def __call__(self, file: BinaryIO, progress: Progress, damage: Damage, /) -> Iterator[CapturedTurn]:
+        """Turns and sibling calls in the file's order. Raises `Unreadable` if it cannot read on."""
 
 
 def read(
@@ -65,53 +68,60 @@ def read(
     *,
     contents: bool = True,
     wire: bool = True,
+    warn: Warn = lambda message: None,
 ) -> Iterator[CapturedTurn]:
     """Raises `CaptureError` after yielding what could be read. A file with no turn in it is an error too.
 
     `flows` reads flow files. It is passed in because it needs mitmproxy. Without `contents`, a source may leave out
     headers and bodies, which makes totals quick. Without `wire`, it keeps the request's body and the finished items.
-    A folder stands for the rollouts in it.
+    A folder stands for the rollouts in it. `warn` is told of an end that is cut short, which is no error, and of the
+    damage so far if the caller stops early.
     """
     if path.is_dir():
-        yield from _read_folder(path, flows, progress)
+        yield from _read_folder(path, flows, progress, warn)
         return
     sources: dict[Format, TurnSource] = {
         "flows": flows,
         "recording": functools.partial(reader.read, contents=contents, wire=wire),
         "rollout": functools.partial(rollouts.read, path=path, opened=opened),
     }
-    turns = 0
+    turns, damage, reason = 0, Damage(), ""
     try:
         with opened(path) as file:
-            for record in sources[found := _format(file)](file, progress):
+            for record in sources[found := _format(file)](file, progress, damage):
                 turns += record.meta.kind == "turn"
                 yield record
+    except GeneratorExit:
+        if damage.first:
+            warn(printable(f"{path} is damaged in {damage.faults}."))
+        raise
     except OSError as error:
         reason = error.strerror or str(error)
     except Unreadable as error:
         reason = str(error)
-    else:
-        if turns:
-            return
+    if reason := ", and ".join(filter(None, [damage.faults, reason])):
+        raise CaptureError(printable(f"Cannot read {path}: {reason}.{damage.salvage(turns)}"))
+    cut = f"it is cut short, or still being written, in {damage.cut}" if damage.cut else ""
+    if not turns:
         advice = "The model has not answered yet" if found == "rollout" else "Check that Codex goes through the proxy"
-        raise NoTurns(printable(f"Cannot read {path}: it has no turn. {advice}."))
-    salvaged = f" {counted(turns, 'turn')} before that could be read." if turns else ""
-    raise CaptureError(printable(f"Cannot read {path}: {reason}.{salvaged}"))
+        raise NoTurns(printable(f"Cannot read {path}: {cut or f'it has no turn. {advice}'}."))
+    if cut:
+        warn(printable(f"{path}: {cut}. All before that was read."))
 
 
-def _read_folder(folder: Path, flows: TurnSource, progress: Progress) -> Iterator[CapturedTurn]:
+def _read_folder(folder: Path, flows: TurnSource, progress: Progress, warn: Warn) -> Iterator[CapturedTurn]:
     """One damaged file does not hide the others."""
     problems, has_turns = [], False
     for path in rollouts.under(folder):
         try:
             with contextlib.suppress(NoTurns):
-                for record in read(path, flows, progress):
+                for record in read(path, flows, progress, warn=warn):
                     has_turns = True
                     yield record
         except CaptureError as error:
             problems.append(error)
     if problems:
-        raise problems[0]
+        raise CaptureError("\n".join(map(str, problems)))
     if not has_turns:
         raise NoTurns(printable(f"Cannot read {folder}: it is a directory, and has no rollout of Codex's with a turn."))
 
@@ -188,4 +198,8 @@ def _format(file: BinaryIO) -> Format:
         return "rollout"
     if reader.is_recording(head):
         return "recording"
+    file.seek(0)
+    for _ in range(_FIRST_LINES):  # the first may be damaged
+        if rollouts.is_rollout(file.readline(MB)[:_HEAD]):
+            return "rollout"
     raise Unreadable(next(reason for start, reason in _OTHER_FORMATS.items() if start.match(head)))

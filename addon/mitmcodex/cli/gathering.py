@@ -68,7 +68,7 @@ class Gathered:
                 done += size
 
     def end(self, has_turns: bool, since: float) -> None:
-        """Ends the command with status 2 if a file could not be read to its end."""
+        """Ends the command with status 2 if a file is damaged."""
         for problem in self.problems:
             click.echo(f"Error: {problem}", err=True)
         if self.problems:

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import click
 
 from mitmcodex.captures import history, sources
+from mitmcodex.captures.damage import Damage
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.captures.rollouts.files import LIMITS as ROLLOUT_LIMITS
 from mitmcodex.cli.output import BadInput, console
@@ -42,19 +43,28 @@ def read(
 ) -> Iterator[CapturedTurn]:
     """Raises `CaptureError`. Only a flow file loads mitmproxy."""
 
-    def flows(file: BinaryIO, progress: sources.Progress) -> Iterator[CapturedTurn]:
+    def flows(file: BinaryIO, progress: sources.Progress, damage: Damage) -> Iterator[CapturedTurn]:
         from mitmcodex.mitm.files import flowfile
 
-        return flowfile.records(file, progress)
+        return flowfile.records(file, progress, damage)
 
-    return sources.read(path, flows, progress, contents=contents, wire=wire)
+    return sources.read(path, flows, progress, contents=contents, wire=wire, warn=_warn)
+
+
+def _warn(message: str) -> None:
+    """Print it once, however often a command reads the file."""
+    context = click.get_current_context(silent=True)
+    said = context.meta.setdefault(__name__, set()) if context else set()
+    if message not in said:
+        said.add(message)
+        click.echo(f"Warning: {message}", err=True)
 
 
 @contextlib.contextmanager
 def records_in(path: Path) -> Iterator[Iterator[CapturedTurn]]:
     """The turns and sibling calls in a capture, with a progress bar while stderr is a terminal.
 
-    A file that cannot be read to its end just stops giving turns, so that the block can print what it has.
+    A damaged file gives the turns that can be read, so that the block can print what it has.
     The command then ends with the reason and status 2. With no turn to print, it ends at once.
     """
     problems: list[CaptureError] = []
@@ -79,8 +89,10 @@ def records_in(path: Path) -> Iterator[Iterator[CapturedTurn]]:
     except (CaptureError, click.ClickException, click.exceptions.Exit, SystemExit) as stop:
         if isinstance(stop, CaptureError):
             problems.append(stop)
-        elif not problems:  # else the damage is the cause, as of a turn that was not found
+        elif not problems:
             raise
+        elif isinstance(stop, click.ClickException):  # the damage may be its cause, as of a turn that was not found
+            stop.show()
     if problems:
         raise BadInput(str(problems[0]))
 

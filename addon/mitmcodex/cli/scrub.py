@@ -1,6 +1,8 @@
 """`mitmcodex scrub`: make a capture fit to commit."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -36,13 +38,30 @@ def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[
     if source.is_fifo():
         raise click.UsageError("IN is read more than once, so it cannot be a pipe. Save it to a file first.")
     scrubber, as_cassette = Scrubber(secrets, dict(renames)), is_recording(target)
-    with reading.records_in(source) as capture:  # a damaged file is refused before anything is written
+    with reading.records_in(source) as capture:  # damage is named at the end, once the rest is written
         cassette = Cassette.of(capture, full=full) if as_cassette else None
         outline = [_outlined(step.meta, step.output) for step in cassette.turns] if cassette else _outline(capture)
-    if not outline:
-        raise BadInput(printable(f"Nothing was written: {source} has no turn that could be replayed."))
+        if not outline:
+            raise BadInput(printable(f"Nothing was written: {source} has no turn that could be replayed."))
+        counts = _write(source, target, scrubber, cassette, outline)
+        written = counted(len(outline), "turn") if cassette else f"{counts.written} flows"
+        replaced = ", ".join(f"{kind}: {count}" for kind, count in scrubber.counts().items())
+        click.echo(printable(f"Wrote {written} to {target}. Replaced {replaced}."))
+        for text in scrubber.unmet():  # a secret is not printed
+            given = f"--secret number {secrets.index(text) + 1}" if text in secrets else f"--replace {printable(text)}"
+            click.echo(f"Warning: {given} matched nothing. Check its spelling and case.", err=True)
+        if counts.left_out:
+            click.echo(f"Flows left out, because they are not Codex's: {counts.left_out}.")
+        if counts.emptied:
+            click.echo(f"Bodies left empty, because they cannot be decompressed: {counts.emptied}.")
+        click.echo("Only known forms are found. Read it before you commit it, with `mitmcodex show`.", err=True)
+
+
+def _write(
+    source: Path, target: Path, scrubber: Scrubber, cassette: Cassette | None, outline: list[tuple[str, ...]]
+) -> scrubbing.ScrubCounts:
     try:
-        with saving(target, RECORDING if as_cassette else FLOWS, [source], private=False) as file:
+        with saving(target, RECORDING if cassette else FLOWS, [source], private=False) as file:
             counts = _copy(source, file, scrubber, cassette)
             file.flush()
             if (draft := Path(file.name)).is_file() and not counts.emptied and not _has_outline(draft, outline):
@@ -52,32 +71,32 @@ def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[
                 )
     except CaptureError as error:
         raise BadInput(str(error)) from None
-    written = counted(len(outline), "turn") if cassette else f"{counts.written} flows"
-    replaced = ", ".join(f"{kind}: {count}" for kind, count in scrubber.counts().items())
-    click.echo(printable(f"Wrote {written} to {target}. Replaced {replaced}."))
-    for text in scrubber.unmet():  # a secret is not printed
-        given = f"--secret number {secrets.index(text) + 1}" if text in secrets else f"--replace {printable(text)}"
-        click.echo(f"Warning: {given} matched nothing. Check its spelling and case.", err=True)
-    if counts.left_out:
-        click.echo(f"Flows left out, because they are not Codex's: {counts.left_out}.")
-    if counts.emptied:
-        click.echo(f"Bodies left empty, because they cannot be decompressed: {counts.emptied}.")
-    click.echo("Only known forms are found. Read it before you commit it, with `mitmcodex show`.", err=True)
+    return counts
 
 
 def _copy(source: Path, target: BinaryIO, scrubber: Scrubber, cassette: Cassette | None) -> scrubbing.ScrubCounts:
     if sources.format_of(source) == "flows":
-        from mitmcodex.mitm.files import scrubbing as flows  # a recording needs no mitmproxy
+        from mitmcodex.mitm.files import flowfile  # a recording needs no mitmproxy
+        from mitmcodex.mitm.files import scrubbing as flows
 
-        if not cassette:
-            return flows.scrub(source, target, scrubber)
-        flows.study(source, scrubber)
-    scrubbing.study(reading.read(source), scrubber)
+        with tempfile.TemporaryDirectory(prefix="mitmcodex-") as folder:
+            with (sound := Path(folder, source.name)).open("wb") as file:
+                flowfile.copy_sound_flows(source, file)
+            if not cassette:
+                return flows.scrub(sound, target, scrubber)
+            flows.study(sound, scrubber)
+    scrubbing.study(_readable(source), scrubber)
     if cassette:
         target.writelines(writing.written(cassette, scrubber))
         return scrubbing.ScrubCounts()
-    written = write(scrubbing.scrubbed(reading.read(source), scrubber), target, as_recording=False)
+    written = write(scrubbing.scrubbed(_readable(source), scrubber), target, as_recording=False)
     return scrubbing.ScrubCounts(written.total())
+
+
+def _readable(source: Path) -> Iterator[CapturedTurn]:
+    """The first pass has met any damage, and will name it."""
+    with contextlib.suppress(CaptureError):
+        yield from reading.read(source)
 
 
 def _outline(capture: Iterable[CapturedTurn]) -> list[tuple[str, ...]]:

@@ -42,7 +42,11 @@ _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "codex_timeout": (int, 300, "Seconds of silence from the backend before a turn fails."),
     "codex_reconnect": (int, 900, "Seconds to keep dialling a backend that cannot be reached."),
     "codex_record": (Optional[str], None, "Write a recording to this file. +FILE appends."),
-    "codex_history": (str, "1g", "The most that the history of `run` and `serve` may take on disk, or off."),
+    "codex_history": (
+        Optional[str],
+        None,
+        "A new cap for the history of `run` and `serve`, such as 10g. Or off, for now.",
+    ),
     "codex_delta_hooks": (bool, False, "Run the websocket_message hook for delta events too. This is slow."),
     "codex_keep": (str, "128m", "How much of Codex's finished flows the UIs keep: a size, or all. Marked flows stay."),
     "codex_plugins": (Sequence[str], [], "Plugins to run, in order: built-in names, module:Class, or .py files."),
@@ -90,7 +94,9 @@ class Settings:
     timeout: int
     reconnect: int
     record: str | None
-    history: int | None
+    keeps_history: bool
+    history_cap: int | None
+    """None leaves the history the cap that it has."""
     delta_hooks: bool
     keep: int | None
     plugins: Sequence[str]
@@ -133,7 +139,8 @@ class Settings:
             timeout=_seconds("codex_timeout"),
             reconnect=_seconds("codex_reconnect"),
             record=given.codex_record,
-            history=None if given.codex_history.strip() == "off" else _size("codex_history", " Or give off."),
+            keeps_history=(given.codex_history or "").strip() != "off",
+            history_cap=_history_cap(),
             delta_hooks=given.codex_delta_hooks,
             keep=None if keeps_all else _size("codex_keep", " Or give all, to keep everything."),
             plugins=comma_separated(given.codex_plugins),
@@ -189,6 +196,15 @@ def _speed() -> float | None:
         if 0 < (speed := float(text.strip().removesuffix("x"))) < math.inf:
             return speed
     raise OptionsError(f"codex_replay_speed is {text!r}. Give a number above 0, such as 0.5 or 10.")
+
+
+def _history_cap() -> int | None:
+    """A number with no unit is refused: whoever types 5 does not mean that all but five bytes should go."""
+    if (text := ctx.options.codex_history) is None or text.strip() == "off":
+        return None
+    if not re.fullmatch(r"\d+[kmgt]b?", text.strip().lower()):
+        raise OptionsError(f"codex_history is {text!r}. Give a size with its unit, such as 500m or 5g. Or give off.")
+    return _size("codex_history", " Or give off.")
 
 
 def _size(name: str, advice: str = "") -> int:

@@ -19,11 +19,11 @@ from mitmcodex.mitm.files import flowfile
 from mitmcodex.mitm.files.places import located
 from mitmcodex.mitm.internals.builtin import is_exiting
 from mitmcodex.mitm.options import PlaybackSettings
-from mitmcodex.mitm.ui.log import say
+from mitmcodex.mitm.ui.log import notify, say
 from mitmcodex.playback.cassette import Cassette
 from mitmcodex.playback.matching import Matcher
 from mitmcodex.playback.modes import Deck, Draft
-from mitmcodex.playback.recorded import recorded_turns
+from mitmcodex.playback.recorded import RecordedTurn, recorded_turns
 from mitmcodex.playback.upstream import Playback
 from mitmcodex.protocol.text import printable
 from mitmcodex.secrets.patterns import masked
@@ -87,13 +87,19 @@ class PlaybackAddon:
                 return Deck(None, draft)
         elif path.suffix == lines.SUFFIX and not path.exists():
             raise CaptureError(f"there is no file {path}. To record it: {_command(path, 'once')}")
-        playback = Playback(matcher, list(recorded_turns(flowfile.read(located(path)), matcher)), on_miss=self._missed)
+        turns, damage = _readable_turns(located(path), matcher)
+        if damage and (draft or not turns):  # or else what it lacks would be paid for again
+            raise CaptureError(damage)
+        playback = Playback(matcher, turns, on_miss=self._missed)
         if not (playback.turns or draft):
             raise CaptureError(f"{path} holds no turn that a backend answered. Record one with -w or --record.")
         if path.suffix == lines.SUFFIX:
             playback.advice = f"To record it (all in place of new starts afresh):\n{_command(path, 'new')}"
         if matcher.strict and not any(turn.opening and turn.opening.fields.keys() - _KEPT for turn in playback.turns):
             playback.advice = f"It was saved without what a strict match compares (`scrub --full`). {playback.advice}"
+        if damage:
+            notify(f"mitmcodex: codex_replay: {damage}", logging.WARNING)
+            playback.advice = damage
         return Deck(playback, draft)
 
     def _draft(self, settings: PlaybackSettings) -> Draft:
@@ -110,16 +116,27 @@ class PlaybackAddon:
     def _save(self) -> None:
         if self.deck and (draft := self.deck.draft):
             try:
-                say(printable(history.CASSETTE + draft.save()))
+                notify(printable(history.CASSETTE + draft.save()))
                 if draft.is_saved:
                     self._written.add(draft.path)
             except CaptureError as error:
                 self._has_lost_turns = True
-                say(printable(f"{history.CASSETTE}{error}"), logging.WARNING)
+                notify(printable(f"{history.CASSETTE}{error}"), logging.WARNING)
 
     def _missed(self, message: str) -> None:
         self._misses.append(message.partition("\n")[0])
         say(f"mitmcodex: replay miss: {message}", logging.WARNING)
+
+
+def _readable_turns(path: Path, matcher: Matcher) -> tuple[list[RecordedTurn], str]:
+    """The turns, and what is wrong with the file."""
+    turns: list[RecordedTurn] = []
+    problems: list[str] = []
+    try:
+        turns.extend(recorded_turns(flowfile.read(path, warn=problems.append), matcher))
+    except CaptureError as error:
+        problems.append(str(error))
+    return turns, " ".join(problems)
 
 
 def _command(path: Path, mode: str) -> str:

@@ -1,5 +1,6 @@
 """The data that the page draws. It grows with the conversations: a turn names what it keeps of the one before."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -8,15 +9,18 @@ import attrs
 from cachetools import LRUCache
 
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.conversation.request_parts import Part
+from mitmcodex.captures.threads import excerpt
+from mitmcodex.conversation.request_parts import TOOL_OUTPUT, Part
 from mitmcodex.conversation.token_estimates import kept_items
 from mitmcodex.display import rendering
 from mitmcodex.display.diff_page import TurnDiff, can_be_previous
 from mitmcodex.lint.findings import lint
 from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.items import Item, is_typed, typed_text
 from mitmcodex.protocol.limits import MB
-from mitmcodex.protocol.text import printable, size_text
+from mitmcodex.protocol.text import one_line, printable, size_text
 from mitmcodex.report.items import ItemTable, runs
+from mitmcodex.report.period import LEFT_OUT, Period
 from mitmcodex.usage.entry import UNKNOWN, Entry
 from mitmcodex.usage.ledger import Ledger, WeighedTurn
 from mitmcodex.usage.totals import KEYS, Row, Totals, quota_texts
@@ -26,6 +30,7 @@ MAX_TEXT = 200 * MB
 _TOP = 8
 _THREADS = 64
 _CHANGES = 12
+_SINCE_NOTE = "What was said before --since is left out, though later turns paid for it."
 
 
 class PageTooLarge(Exception):
@@ -50,6 +55,11 @@ class Contents:
     _indexes: dict[int, int] = attrs.field(factory=dict)
     """Of each turn, by the `id` of its entry."""
     _previous: LRUCache[str, _Previous] = attrs.field(factory=lambda: LRUCache(_THREADS))
+    _period: Period = attrs.field(factory=Period)
+    _prompts: dict[str, str] = attrs.field(factory=dict)
+    """The first of the period, in each thread that began before it."""
+    _shown_names: set[str] = attrs.field(factory=set)
+    """Of the commands whose output is on the page."""
 
     def take(self, file: str, turns: Iterable[CapturedTurn]) -> None:
         """Raises `PageTooLarge`."""
@@ -58,18 +68,28 @@ class Contents:
 
         def passing() -> Iterator[CapturedTurn]:
             for step in self.ledger.take(file, turns):
+                if self.ledger.since and not step.turn.meta.prewarm:
+                    self._period.take(step.entry.thread, step.turn, step.entry.at >= self.ledger.since)
                 if step.is_included:
                     by_row[step.entry.row] = self._add(step)
                 if not step.turn.from_rollout:  # what Codex sent is not known, so there is nothing to check
                     yield step.turn
 
         for finding in lint(passing()):
-            by_row.get(finding.n, {}).setdefault("findings", []).append(f"{finding.kind}: {finding.message}")
+            row = by_row.get(finding.n, {})
+            may_quote_earlier = row.get("thread", "") in self._period.older_threads
+            row.setdefault("findings", []).append(finding.kind + f": {finding.message}" * (not may_quote_earlier))
 
     def data(self) -> Row:
         self.ledger.close()
+        threads, older = self.ledger.threads, self._period.older_threads
+        for key in older & threads.keys():  # a name is the first prompt, or a title made from it
+            threads[key] = attrs.evolve(threads[key], name=self._prompts.get(key, ""))
         totals = Totals(self.ledger)
         overall = totals.overall(_TOP, self._place)
+        for row in overall["costliest"] if older else ():
+            if row["kind"] == TOOL_OUTPUT and row["name"] not in self._shown_names:
+                row |= {"name": LEFT_OUT, "command": ""}
         tables = {key: totals.by(key) for key in KEYS}
         apart = [thread for row in tables["thread"] for thread in row["threads"]]
         for row in (overall, *apart, *(row for rows in tables.values() for row in rows)):
@@ -77,7 +97,7 @@ class Contents:
         facts = {"files": self._files, "overall": overall, "by": tables, "turns": self.turns}
         return {
             **jsontext.map_strings(facts, lambda text, key: printable(text)),
-            "notes": totals.notes(),
+            "notes": totals.notes() + [_SINCE_NOTE] * bool(older),
             "items": self.table.items,
             "texts": list(self.table.texts),
         }
@@ -128,20 +148,31 @@ class Contents:
         before = own or (self._previous.get(turn.meta.parent_thread) if turn.meta.parent_thread else None)
         items, old = request.items, before.turn.request.items if before else ()
         kept = kept_items(old, items)
-        added = [self.table.index(item) for item in items[kept:]]
+        thread, is_older = step.entry.thread, step.entry.thread in self._period.older_threads
+        added = [self._index(thread, item) for item in items[kept:]]
         seen = (before.seen[:kept] if before else []) + added
         changed = _changed_fields(before.turn, turn) if before else {"instructions", "tools"}
         fields = before.fields if before and not changed & {"instructions", "tools"} else self._fields(turn)
         if step.window:
             self._note_sizes(step.window.parts, kept, seen)
+            new_parts = itertools.takewhile(lambda part: part.place >= kept, reversed(step.window.parts))
+            shown = (part for part in new_parts if self._period.shows(thread, items[part.place]))
+            self._shown_names.update(one_line(part.name, 200) for part in shown)
         if can_be_previous(turn):
             self._previous[step.entry.thread] = _Previous(len(self.turns), turn, seen, fields)
         row: Row = {"keep": kept, "adds": runs(added), "fields": fields}
         if before:
             row["after"] = before.index + 1
             if changed or kept < len(old):
-                row |= _changes(TurnDiff.between(before.turn, turn))
+                row |= _changes(TurnDiff.between(before.turn, turn), quotes_items=not is_older)
         return row
+
+    def _index(self, thread: str, item: Item) -> int:
+        if not self._period.shows(thread, item):
+            return self.table.left_out(LEFT_OUT)
+        if thread in self._period.older_threads and thread not in self._prompts and is_typed(item):
+            self._prompts[thread] = excerpt(typed_text(item), 60)
+        return self.table.index(item)
 
     def _fields(self, turn: CapturedTurn) -> list[int]:
         request = turn.request
@@ -160,7 +191,7 @@ class Contents:
             tokens[part.place] += part.tokens
             guessed |= set() if part.measured else {part.place}
         for place, size in tokens.items():
-            if "tokens" not in (item := self.table.items[seen[place]]):
+            if "tokens" not in (item := self.table.items[seen[place]]) and item["kind"] != "earlier":
                 item.update({"tokens": size} | ({} if place in guessed else {"measured": 1}))
 
 
@@ -169,10 +200,10 @@ def _changed_fields(before: CapturedTurn, after: CapturedTurn) -> set[str]:
     return {name for name in {*old, *new} if old.get(name) != new.get(name)} - {"client_metadata"}
 
 
-def _changes(compared: TurnDiff) -> dict[str, Any]:
+def _changes(compared: TurnDiff, quotes_items: bool) -> dict[str, Any]:
     """The page lists added and removed items by itself."""
     listed = [{"title": f"field {each['field']}", "detail": each["detail"]} for each in compared.fields]
-    if any(change.kind in ("changed", "moved") for change in compared.diff.items):
+    if quotes_items and any(change.kind in ("changed", "moved") for change in compared.diff.items):
         edits = (each for each in compared.items if each["kind"] in ("changed", "moved"))
         listed += [each | {"title": f"item {each['after']}, {each['title']}"} for each in edits]
     return {"changes": listed[:_CHANGES], "broke": compared.diff.broke_at}

@@ -89,6 +89,10 @@ class ItemTable:
         """The request's instructions or tools, shown as an item is."""
         return self._add(self._as("context", name, text))
 
+    def left_out(self, title: str) -> int:
+        """The one item that stands for all that the page must not hold."""
+        return self._add({"kind": "earlier", "title": title})
+
     def _add(self, shown: dict[str, Any], *ids: str) -> int:
         if (content := (*ids, *shown.items())) not in self._by_content:
             self._by_content[content] = len(self.items)

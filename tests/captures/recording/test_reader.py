@@ -2,6 +2,8 @@
 
 import contextlib
 import gzip
+import io
+import itertools
 import json
 import os
 import random
@@ -12,8 +14,9 @@ import pytest
 from mitmproxy.io import tnetstring
 
 from mitmcodex.captures import sources
+from mitmcodex.captures.damage import Damage
 from mitmcodex.captures.record import CaptureError
-from mitmcodex.captures.recording import lines
+from mitmcodex.captures.recording import lines, reader
 from mitmcodex.cli.reading import read
 from mitmcodex.display import layout, pages
 from mitmcodex.lint.findings import lint
@@ -101,14 +104,57 @@ def test_recordings_can_be_joined(opened):
         ('{"turn":"x",}\n', "it is not one whole JSON object"),
         ('{"item":"r","is":"caf\udce9"}\n', "it is not UTF-8"),
         ('{"item":"r","is":' + "[" * 100_000 + "\n", "nested too deeply"),
-        ('{"turn":"x","ad', "it is cut short"),
+        ('{"turn":"x",}', "it is not one whole JSON object"),
     ],
     ids=lambda value: value[:30],
 )
 def test_a_bad_line_is_named_with_what_could_be_read(opened, tmp_path, line, reason):
-    expected = f"Cannot read {re.escape(str(tmp_path))}.file: line 5: .*{re.escape(reason)}.* 1 turn before that could"
+    expected = f"Cannot read {re.escape(str(tmp_path))}.file: line 5: .*{re.escape(reason)}.* [12] turns? could be read"
     with pytest.raises(CaptureError, match=expected):
         opened(GOOD + "\n" + line)
+
+
+def test_a_last_line_that_is_cut_anywhere_is_no_error(opened, capsys):
+    last = (
+        '{"turn":"x","at":-1.5e+3,"resent":false,"body":null,"adds":[{"content":"é \\u00e9\\ud83d\\ude00"}]}'.encode()
+    )
+    for end, padding in itertools.product(range(1, len(last)), (b"", b"\0" * 9)):
+        assert len(opened(GOOD.encode() + last[:end] + padding)) == 1
+        assert "cut short, or still being written, in line 4" in capsys.readouterr().err
+
+
+def salvaged(data):
+    turns = reader.read(io.BytesIO(data), lambda done, size: None, damage := Damage())
+    return list(turns), damage
+
+
+def test_whichever_line_is_cut_only_its_own_turn_is_lost_and_no_turn_passes_for_whole():
+    rows, whole = SAMPLE.splitlines(keepends=True) * 2, decoded(SAMPLE * 2)
+    for index, row in enumerate(rows):
+        turns, damage = salvaged(b"".join([*rows[:index], row[: len(row) // 2] + b"\n", *rows[index + 1 :]]))
+        assert (damage.first.startswith(f"line {index + 1}: "), damage.others) == (True, [])
+        places = [place for place, each in enumerate(rows) if each.startswith(b'{"turn"')]
+        originals = [turn for place, turn in zip(places, whole, strict=True) if place != index]
+        for turn, original in zip(turns, originals, strict=True):
+            assert turn.meta.usage == original.meta.usage
+            if lines.LOST in turn.request.items:
+                assert not turn.meta.complete
+            else:
+                assert (turn.body, turn.reply.items) == (original.body, original.reply.items), index
+
+
+def test_a_recording_that_was_joined_to_a_cut_one_or_follows_a_newer_one_is_whole():
+    for start in (GOOD + '{"turn":"x","ad', '{"mitmcodex":"recording","version":2}\n{"turn":1}\nanything\n'):
+        turns, damage = salvaged(start.encode() + SAMPLE)
+        assert everything(turns[start.startswith(GOOD) :]) == everything(decoded(SAMPLE))
+        assert (bool(damage.first), damage.others) == (True, [])
+
+
+def test_turns_that_extend_each_other_end():
+    turns, _ = salvaged(
+        f'{HEADER}{{"turn":1,"extends":2}}\n{{"turn":2,"extends":1}}\n{{"turn":3,"extends":1}}'.encode()
+    )
+    assert [turn.meta.complete for turn in turns] == [False] * 3
 
 
 def test_a_missing_header_and_a_later_version_are_refused(opened):
@@ -122,7 +168,7 @@ def test_a_missing_header_and_a_later_version_are_refused(opened):
 @pytest.mark.parametrize("pack", [gzip.compress, zstd.compress])
 def test_a_cut_archive_gives_the_turns_before_the_cut(opened, pack):
     noise = b'{"value":"noise","is":"%b"}\n' % random.Random(0).randbytes(300_000).hex().encode()
-    with pytest.raises(CaptureError, match=r"cut short or damaged\. 1 turn before"):
+    with pytest.raises(CaptureError, match=r"cut short or damaged\. 1 turn could"):
         opened(pack(GOOD.encode() + noise)[:-100])
 
 

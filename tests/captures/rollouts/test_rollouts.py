@@ -190,7 +190,7 @@ def test_a_damaged_line_is_named_and_the_rest_is_read(tmp_path):
     path.write_bytes(path.read_bytes().replace(b'"a.py"}}', b'"a.'))
     done = run("usage", "--json", path, status=2)
     assert json.loads(done.stdout)[0]["input"] == 250
-    assert "line 5 is not one whole JSON object" in done.stderr
+    assert "line 5: it is not one whole JSON object" in done.stderr
 
 
 def test_bases_that_go_in_a_circle_end(tmp_path):

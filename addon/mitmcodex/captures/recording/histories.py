@@ -1,10 +1,11 @@
 """The items of each turn, from what it extends and what it adds.
 
 The latest history of each thread is kept, and the next turn shares its items. One that was forgotten is built again
-from the lines of its ancestors.
+from the lines of its ancestors. An item whose line is missing keeps its place, as `LOST`.
 """
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 
 import attrs
 import msgspec
@@ -12,8 +13,8 @@ from cachetools import LRUCache
 
 from mitmcodex.captures.bodies import size_of
 from mitmcodex.captures.recording import lines
-from mitmcodex.captures.recording.lines import BadItem, BadLine, Line
-from mitmcodex.captures.recording.names import Names, quoted, too_large
+from mitmcodex.captures.recording.lines import LOST, BadItem, BadLine, Line, Missing
+from mitmcodex.captures.recording.names import Names, missing, quoted, too_large
 from mitmcodex.captures.recording.shorthand import check_asked, filled_in
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item, Items
@@ -36,6 +37,17 @@ class History:
         return History(self.items[:count], self.size - size_of(self.items[count:]))
 
     @property
+    def is_partial(self) -> bool:
+        return any(item is LOST for item in self.items)
+
+    def padded(self, count: int) -> "History":
+        """At least that long, if its true length is not known."""
+        if not (len(self.items) < count <= lines.MAX_PARTS and self.is_partial):
+            return self
+        lost = (LOST,) * (count - len(self.items))
+        return self + History(lost, size_of(lost))
+
+    @property
     def weight(self) -> int:
         return min(_HELD, self.size + _ITEM_OVERHEAD * (len(self.items) + 1))
 
@@ -43,19 +55,29 @@ class History:
 @attrs.define(repr=False)
 class Histories:
     names: Names
+    first_missing: Missing | None = None
+    """None for as long as every name was found."""
     _latest: LRUCache[str, History] = attrs.field(factory=lambda: LRUCache(_HELD, lambda history: history.weight))
 
     def take(self, line: Line) -> tuple[History, History]:
         """The input and the output of the turn on this line."""
         try:
-            given, output = self._step(line, History() if line.extends is None else self._after(str(line.extends)))
+            given, output = self._step(line, self._base_of(line))
         except BadItem as error:
             names = (jsontext.loads(part) for part in map(bytes, (*line.adds, *line.output)) if part.startswith(b'"'))
-            if name := next((name for name in names if self.names.value(name) == error.item), None):
+            if name := next((name for name in names if self.found(self.names.value, name) == error.item), None):
                 raise BadLine(f"{error}. That item is on line {self.names.number_of(name)}") from None
             raise
         self._latest[str(line.turn)] = given + output
         return given, output
+
+    def found[A, T](self, look_up: Callable[[A], T], argument: A) -> T | None:
+        """None if it needs a line that is missing."""
+        try:
+            return look_up(argument)
+        except Missing as error:
+            self.first_missing = self.first_missing or error
+            return None
 
     def listed(self, parts: Iterable[msgspec.Raw], base: History) -> History:
         items: list[Item] = []
@@ -71,17 +93,22 @@ class Histories:
     def _items_in(self, part: bytes, base: History) -> Items:
         if part.startswith(b"["):
             start, stop = _RANGE.decode(part)
+            base = base.padded(stop)
             if not 0 <= start <= stop <= len(base.items):
                 raise BadLine(f"it takes the items {start} to {stop} of only {len(base.items)}")
             return base.items[start:stop]
         if not part.startswith((b'"', b"{")):
             raise BadLine("its lists of items may hold only names, items and ranges")
-        raw = self.names.value(jsontext.loads(part)) if part.startswith(b'"') else self.names.expand(part)
+        is_name = part.startswith(b'"')
+        raw = self.found(self.names.value, jsontext.loads(part)) if is_name else self.found(self.names.expand, part)
+        if raw is None:
+            return (LOST,)
         jsontext.check_depth(raw)
         return (Item(raw),)
 
     def _step(self, line: Line, base: History) -> tuple[History, History]:
         self.names.start_turn()
+        base = base.padded(line.keep or 0)
         if line.keep is not None and not 0 <= line.keep <= len(base.items):
             raise BadLine(f"it keeps {line.keep} items of only {len(base.items)}")
         added = self.listed(line.adds, base)
@@ -96,17 +123,24 @@ class Histories:
         items = tuple(filled_in(item, f"{line.turn}_{place}") for place, item in enumerate(output.items, 1))
         return given, History(items, size_of(items))
 
-    def _after(self, name: str) -> History:
+    def _base_of(self, line: Line) -> History:
         ancestors: list[str] = []
-        parent: str | None = name
-        while parent is not None and parent not in self._latest:
+        history, number = History(), sys.maxsize
+        while line.extends is not None:
+            if not self.names.is_before(parent := str(line.extends), number):
+                self.first_missing = self.first_missing or missing(parent)
+                history = History((LOST,), len(LOST.raw)).padded(line.items - len(line.adds))
+                break
+            if parent in self._latest:
+                history = self._latest.pop(parent)
+                break
             self.names.start_turn()
             if (line := self.names.line(parent)).turn is None:
                 raise BadLine(f"it extends {quoted(parent)}, which is not a turn")
             ancestors.append(parent)
-            parent = None if line.extends is None else str(line.extends)
-        history = History() if parent is None else self._latest.pop(parent)
+            number = self.names.number_of(parent)
         for ancestor in reversed(ancestors):
+            self.names.start_turn()
             given, output = self._step(self.names.line(ancestor), history)
             history = given + output
         return history

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
 from mitmcodex.captures.metadata import Unreadable
+from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.limits import MB
 
 VERSION = 1
@@ -21,16 +22,25 @@ MAX_PARTS = 1_000_000
 MAX_NESTING = 8
 """Of references to values that hold references."""
 
+ALWAYS_WRITTEN = frozenset({"number", "items", "new_items", "delivered_items"})
+"""The facts that a reader would work out, so that the proxy writes a zero too. A line by hand has no need of them."""
+
 REFERENCE = re.compile(rb'\{\s*"\$"\s*:\s*"([^"\\]*)"\s*\}')
 ITEMS = b'{"$":"..."}'
 """Stands where a request's items go."""
 ORDER = "$order"
 """Among the changes to an object: the old places of its members, in their new order."""
 ABSENT = Raw()
+LOST = Item.of({"type": "mitmcodex_lost", "note": "A damaged line held this part of the turn."})
+"""Stands in a turn's request for whatever the turn has lost, so that it never passes for a whole one."""
 
 
 class BadLine(ValueError):
     """The message says what is wrong, as a sentence about the line."""
+
+
+class Missing(BadLine):
+    """A line uses a name that no earlier line has."""
 
 
 class BadItem(BadLine):
@@ -67,6 +77,8 @@ class Line(msgspec.Struct):
     resent: bool = False
     extends: str | int | None = None
     keep: int | None = None
+    items: int = 0
+    """The one fact that is needed here: it tells how long a history was that is lost."""
     adds: list[Raw] = []
     output: list[Raw] = []
     request: Raw = ABSENT

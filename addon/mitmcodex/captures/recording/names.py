@@ -11,7 +11,7 @@ import msgspec
 from cachetools import LRUCache
 
 from mitmcodex.captures.recording import lines
-from mitmcodex.captures.recording.lines import BadLine, Line
+from mitmcodex.captures.recording.lines import BadLine, Line, Missing
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.text import one_line, size_text
@@ -34,6 +34,14 @@ class Names:
             raise BadLine(f"the name {quoted(name)} is taken by an earlier line")
         self._places[name] = number, offset, length
 
+    def is_before(self, name: str, number: int) -> bool:
+        """Whether a line above that one has the name."""
+        return name in self._places and self._places[name][0] < number
+
+    def after(self, number: int) -> "Names":
+        """Only the names of the lines below that one."""
+        return Names(self.file, {name: place for name, place in self._places.items() if place[0] > number})
+
     def number_of(self, path: str) -> int:
         return self._places[path.partition("/")[0]][0]
 
@@ -47,7 +55,7 @@ class Names:
 
     def line(self, name: str) -> Line:
         if name not in self._places:
-            raise BadLine(f"it names {quoted(name)}, which no earlier line has")
+            raise missing(name)
         _, offset, length = self._places[name]
         self.spend(length + _LOOKUP_COST)
         self.file.seek(offset)
@@ -125,6 +133,10 @@ def _inside(data: bytes, steps: list[str], path: str) -> bytes:
     except (LookupError, ValueError):
         raise BadLine(f"it names {quoted(path)}, and that item has no such part") from None
     return data
+
+
+def missing(name: str) -> Missing:
+    return Missing(f"it names {quoted(name)}, which no earlier line has")
 
 
 def too_large() -> BadLine:

@@ -33,8 +33,6 @@ _ECHO = 512
 """A larger event about the whole response repeats the request's settings, instructions and tools."""
 _USUAL = TurnMetadata(kind="turn", outcome="completed", target=Route().target).dump()
 _OPTIONAL_TEXTS = ("code", "message", "note", "reason")
-_ALWAYS = ("number", "items", "new_items", "delivered_items")
-"""A reader would work these out, so a zero is written too."""
 
 
 class TooLarge(ValueError):
@@ -172,7 +170,7 @@ def _facts(turn: CapturedTurn) -> dict[str, Any]:
     known = attrs.asdict(turn.meta, recurse=False)
     del known["frame"], known["client_headers"]
     facts: dict[str, Any] = {"at": turn.started_at}
-    facts |= {key: value for key, value in known.items() if value != _USUAL.get(key) or key in _ALWAYS}
+    facts |= {key: value for key, value in known.items() if value != _USUAL.get(key) or key in lines.ALWAYS_WRITTEN}
     for key in ("attempts", "verdicts"):
         if key in facts:
             listed = msgspec.to_builtins(known[key])

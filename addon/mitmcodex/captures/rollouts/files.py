@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 import attrs
+import msgspec
 
-from mitmcodex.captures.metadata import Unreadable
+from mitmcodex.captures.damage import Damage, is_cut_short
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.recording.lines import MAX_LINE
 from mitmcodex.captures.rollouts.lines import RolloutLine, decoded
@@ -17,7 +18,7 @@ from mitmcodex.captures.rollouts.turns import TurnBuilder
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.quota import number
-from mitmcodex.protocol.text import counted, size_text
+from mitmcodex.protocol.text import size_text
 
 type Opener = Callable[[Path], AbstractContextManager[BinaryIO]]
 
@@ -33,6 +34,9 @@ NAMES = "rollout-*.jsonl*"
 _TREES = ("sessions", "archived_sessions")
 _IS_ID = re.compile(r"[\w-]{1,100}").fullmatch
 _MOST_BASES = 200
+_LINE_START = b'{"timestamp":"'
+_LEAVES_HISTORY_ALONE = re.compile(rb'[^{]*\{[^{]*"type"\s*:\s*"(?!response_item|compacted)\w+"').match
+_THREAD_IN_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").search
 
 
 def under(folder: Path) -> list[Path]:
@@ -41,32 +45,48 @@ def under(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: path.name)
 
 
-def read(file: BinaryIO, progress: Callable[[int, int], None], *, path: Path, opened: Opener) -> Iterator[CapturedTurn]:
-    """Like Codex, it reads on after a damaged line. It then raises `Unreadable` at the end."""
-    size, builder, damaged = file.seek(0, 2), TurnBuilder(), list[int]()
-    for index, line in enumerate(_lines(file, damaged)):
+def read(
+    file: BinaryIO, progress: Callable[[int, int], None], damage: Damage, *, path: Path, opened: Opener
+) -> Iterator[CapturedTurn]:
+    """Like Codex, it reads on after a damaged line."""
+    size, builder = file.seek(0, 2), TurnBuilder()
+    for index, line in enumerate(_lines(file, builder, damage, "")):
         if index == 0:
-            _Bases(opened, builder).follow(path, line)
+            if line.type != "session_meta" and (thread := _THREAD_IN_NAME(path.name)):
+                builder.take(RolloutLine("session_meta", payload=msgspec.Raw(jsontext.dumps({"id": thread[0]}))))
+            _Bases(opened, builder, damage).follow(path, line)
         if turn := builder.take(line):
             progress(file.tell(), size)
+            damage.partial_turns += bool(damage.first) and not turn.meta.complete
             yield turn
     if turn := builder.end():
+        damage.partial_turns += bool(damage.first) and not turn.meta.complete
         yield turn
-    if damaged:
-        others = f", like {counted(len(damaged) - 1, 'other')}" if damaged[1:] else ""
-        raise Unreadable(f"line {damaged[0]} is not one whole JSON object{others}, and was skipped")
 
 
-def _lines(file: BinaryIO, damaged: list[int]) -> Iterator[RolloutLine]:
+def _lines(file: BinaryIO, builder: TurnBuilder, damage: Damage, of_file: str) -> Iterator[RolloutLine]:
     file.seek(0)
     for count, data in enumerate(iter(lambda: file.readline(MAX_LINE + 1), b""), 1):
+        if not (text := data.removeprefix(codecs.BOM_UTF8).strip()):
+            continue
+        place, line = f"line {count}{of_file}", None
         if len(data) > MAX_LINE:
-            raise Unreadable(f"line {count} is longer than the limit of {size_text(MAX_LINE)}")
-        if text := data.removeprefix(codecs.BOM_UTF8).strip():
-            if line := decoded(text):
-                yield line
-            elif data.endswith(b"\n"):  # or else Codex is still writing it
-                damaged.append(count)
+            damage.note(place, f"it is longer than the limit of {size_text(MAX_LINE)}")
+            while data and not data.endswith(b"\n"):
+                data = file.readline(MAX_LINE)
+        elif line := decoded(text):
+            yield line
+            continue
+        elif is_cut_short(data):
+            damage.cut = place
+            return
+        else:
+            damage.note(place, "it is not one whole JSON object")
+            line = decoded(text[max(0, text.rfind(_LINE_START)) :])  # Codex resumes right behind a line that was cut
+        if not _LEAVES_HISTORY_ALONE(text[:200]):
+            builder.lose_item()
+        if line:
+            yield line
 
 
 @attrs.define
@@ -75,6 +95,7 @@ class _Bases:
 
     opened: Opener
     builder: TurnBuilder
+    damage: Damage
     _visited: set[Path] = attrs.field(factory=set)
 
     def follow(self, path: Path, first: RolloutLine) -> None:
@@ -88,7 +109,7 @@ class _Bases:
             return
         end = number(base.get("end_ordinal_exclusive")) or 0
         with self.opened(found) as file:
-            for index, line in enumerate(_lines(file, [])):
+            for index, line in enumerate(_lines(file, self.builder, self.damage, f" of {found.name}")):
                 if index == 0:
                     self.follow(found, line)
                 if line.ordinal >= end:

@@ -14,6 +14,7 @@ import attrs
 from mitmcodex.captures.bodies import SplitBody, size_of
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn, QuotaUsed
+from mitmcodex.captures.recording.lines import LOST
 from mitmcodex.captures.rollouts.lines import RolloutLine
 from mitmcodex.captures.threads import Thread
 from mitmcodex.conversation.reply import Usage
@@ -73,6 +74,7 @@ class TurnBuilder:
     _copied_until: float = 0.0
     _has_records: bool = False
     _total: object = None
+    _has_lost: bool = False
 
     def take(self, line: RolloutLine) -> CapturedTurn | None:
         """The turn that this line shows to be over. A line of an unknown type changes nothing."""
@@ -98,6 +100,12 @@ class TurnBuilder:
         self._ready = None
         self._close()
         return self._ready
+
+    def lose_item(self) -> None:
+        """A damaged line may have held one. The requests from here on are marked, until a compaction replaces it."""
+        self._history.append(LOST)
+        self._size += len(LOST.raw)
+        self._has_lost = True
 
     def next_file(self) -> None:
         """The history stays."""
@@ -228,7 +236,7 @@ class TurnBuilder:
             parent_thread=self._thread.parent,
             model=one_line(response.model),
             target=Route().target,
-            complete=self.complete,
+            complete=self.complete and not (self._has_lost and any(item is LOST for item in items)),
             items=len(items),
             new_items=len(items) - first_unanswered(items),
             outcome="interrupted" if response.aborted and not response.usage else "completed",

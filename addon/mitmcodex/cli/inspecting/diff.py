@@ -41,15 +41,12 @@ def diff(file: Path, n: str, m: int | None, as_json: bool) -> None:
 
 
 def _runs(old: Path, new: Path, as_json: bool) -> None:
-    cassettes = []
-    for path in (old, new):
-        with reading.records_in(path) as capture:
-            cassettes.append(Cassette.of(capture))
-    compared = RunDiff.between(*cassettes)
-    if as_json:
-        output.print_json(compared.as_json())
-    else:
-        click.echo(layout.as_text(compared.page(f"From {old} to {new}")))
+    with reading.records_in(old) as before, reading.records_in(new) as after:
+        compared = RunDiff.between(Cassette.of(before), Cassette.of(after))
+        if as_json:
+            output.print_json(compared.as_json())
+        else:
+            click.echo(layout.as_text(compared.page(f"From {old} to {new}")))
     raise SystemExit(int(bool(compared.changes)))
 
 

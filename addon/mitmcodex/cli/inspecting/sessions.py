@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from mitmcodex.captures import history
+from mitmcodex.captures import history, sources
 from mitmcodex.captures.history import Session
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.cli import output, reading
@@ -43,6 +43,8 @@ def _row(session: Session, text: str | None) -> dict[str, Any] | None:
     def turns(*, contents: bool = True) -> Iterator[CapturedTurn]:
         try:
             yield from (turn for turn in reading.read(session.path, contents=contents) if turn.meta.kind == "turn")
+        except sources.NoTurns:  # its proxy is writing the first, or was killed then
+            return
         except CaptureError as error:
             problems.append(error)
 

@@ -1,7 +1,9 @@
 """Read flow files, ours and stock mitmdump's, into plain records. One turn is in memory at a time."""
 
+import contextlib
 import math
 import os
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -10,11 +12,12 @@ import attrs
 from mitmproxy import http, version
 
 from mitmcodex.captures import metadata, sources, stock
+from mitmcodex.captures.damage import Damage
 from mitmcodex.captures.metadata import TurnMetadata, Unreadable
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.sources import Progress
 from mitmcodex.mitm.flows import forwardable, header_items
-from mitmcodex.mitm.internals.flow_format import Cut, Span, message_in, with_bodies, without_bulk
+from mitmcodex.mitm.internals.flow_format import Span, message_in, next_flow, whole_length, with_bodies, without_bulk
 from mitmcodex.protocol.compression import decompress
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.limits import Limits
@@ -27,22 +30,34 @@ REBUILT = "codex_rebuilt"
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, AssertionError, ArithmeticError, RecursionError)
 
 
-def read(path: Path, progress: Progress = lambda done, size: None) -> Iterator[CapturedTurn]:
+def read(
+    path: Path, progress: Progress = lambda done, size: None, warn: sources.Warn = lambda message: None
+) -> Iterator[CapturedTurn]:
     """Any capture, for code that has mitmproxy loaded."""
-    return sources.read(path, records, progress)
+    return sources.read(path, records, progress, warn=warn)
 
 
-def records(file: BinaryIO, progress: Progress) -> Iterator[CapturedTurn]:
+def records(file: BinaryIO, progress: Progress, damage: Damage | None = None) -> Iterator[CapturedTurn]:
     """The `TurnSource` for flow files."""
-    reader, has_turns = _Reader(Span(file, 0, file.seek(0, os.SEEK_END)), progress), False
+    reader, has_turns = _Reader(Span(file, 0, file.seek(0, os.SEEK_END)), progress, damage or Damage()), False
     for record in reader.records():
         has_turns |= record.meta.kind == "turn"
         yield record
-    if not has_turns:
+    if not (has_turns or reader.damage.first or reader.damage.cut):
         raise Unreadable(
             f"it has {counted(reader.flows, 'flow')}, but no Codex turn. "
             "Check that Codex goes through the proxy. A stock mitmdump saves a socket only when it closes"
         )
+
+
+def copy_sound_flows(path: Path, target: BinaryIO) -> None:
+    """Copy a damaged file without its damage, for code that reads with mitmproxy's own reader."""
+    with contextlib.suppress(Unreadable), sources.opened(path) as file:
+        reader = _Reader(Span(file, 0, file.seek(0, os.SEEK_END)), lambda done, size: None, Damage())
+        deque(reader.records(), maxlen=0)
+        for start, end in reader.sound:
+            file.seek(start)
+            target.write(file.read(end - start))
 
 
 def record_of(flow: http.HTTPFlow, known: TurnMetadata) -> CapturedTurn:
@@ -67,21 +82,30 @@ def record_of(flow: http.HTTPFlow, known: TurnMetadata) -> CapturedTurn:
 class _Reader:
     whole: Span
     progress: Progress
+    damage: Damage
     flows: int = 0
-    _position: int = 0
+    sound: list[tuple[int, int]] = attrs.field(factory=list)
+    """Where each flow that could be read starts and ends."""
     _stock: stock.StockReader = attrs.field(factory=stock.StockReader)
 
     def records(self) -> Iterator[CapturedTurn]:
-        try:
-            for span in self.whole.children():
+        file, size, position = self.whole.file, self.whole.end, 0
+        while position < size:
+            self.flows += 1
+            try:
+                span = next(Span(file, position, size).children())
                 yield from self._records_in(span)
-                self.flows, self._position = self.flows + 1, span.end + 1
-                self.progress(self._position, self.whole.end)
-        except _DAMAGE as error:
-            place = f"flow {self.flows + 1}, after {size_text(self._position)} of {size_text(self.whole.end)}"
-            if isinstance(error, Cut):
-                raise Unreadable(f"it is cut short, or still being written, in {place}") from None
-            raise Unreadable(f"it is damaged in {place}") from None  # the error's own text may quote a header
+            except (Unreadable, *_DAMAGE) as error:
+                place = f"flow {self.flows}, after {size_text(position)} of {size_text(size)}"
+                following = next_flow(file, position + 1)
+                if following is None and whole_length(file, position) == position:
+                    self.damage.cut = place
+                else:  # the text of any other error may quote a header
+                    self.damage.note(place, str(error) if isinstance(error, Unreadable) else "it is damaged")
+                position = size if following is None else following
+            else:
+                self.sound.append((position, position := span.end + 1))
+            self.progress(position, size)
 
     def _records_in(self, span: Span) -> Iterator[CapturedTurn]:
         members = span.members()

@@ -17,6 +17,7 @@ from mitmcodex.mitm.files import flowfile
 from mitmcodex.mitm.files.export import flow_of
 from mitmcodex.mitm.files.places import located
 from mitmcodex.mitm.internals import builtin, read_file
+from mitmcodex.mitm.internals.flow_format import is_framed
 from mitmcodex.mitm.ui.log import say
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.text import counted, size_text
@@ -51,14 +52,14 @@ class Opening:
 
     def _flows(self, path: Path) -> Iterator[http.HTTPFlow]:
         skipped = 0 if builtin.is_mitmdump() else self._too_many(path)
-        return (flow_of(turn) for index, turn in enumerate(flowfile.read(path)) if index >= skipped)
+        return (flow_of(turn) for index, turn in enumerate(flowfile.read(path, warn=_warn)) if index >= skipped)
 
     def _too_many(self, path: Path) -> int:
         """Each flow holds its whole history, so a recording of megabytes can make gigabytes of them."""
         if (keep := self.keep()) is None:
             return 0
         sizes: list[int] = []
-        with contextlib.suppress(CaptureError):  # it comes again, after the turns before it
+        with contextlib.suppress(CaptureError):  # it comes again, after the turns that can be read
             sizes.extend(turn.body_size + len(turn.response_body) for turn in flowfile.read(path))
         limit = max(keep, _ALWAYS_LOADED)
         skipped = sum(total > limit for total in itertools.accumulate(reversed(sizes)))
@@ -68,6 +69,11 @@ class Opening:
         return skipped
 
 
+def _warn(message: str) -> None:
+    say(f"mitmcodex: {message}", logging.WARNING)
+
+
 def _is_plain_flow_file(path: Path) -> bool:
+    """Whether mitmproxy can read it by itself, and to its end."""
     with path.open("rb") as file:
-        return bool(sources.is_flow_file(file.read(64)))
+        return bool(sources.is_flow_file(file.read(64))) and is_framed(file)

@@ -28,11 +28,10 @@ from mitmcodex.mitm.internals.saved_flows import SavedFlows
 from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.playback import PlaybackAddon
 from mitmcodex.mitm.serve.sibling_bodies import may_bring_a_credential
-from mitmcodex.mitm.ui.log import say
+from mitmcodex.mitm.ui.log import notify, say
 from mitmcodex.protocol.text import printable, size_text
 
 _LARGE = 256 * 1024
-_ROOM = 1024**3
 
 
 @attrs.define(eq=False, repr=False)
@@ -48,10 +47,8 @@ class _Target:
             if not self.has_warned:
                 self.has_warned = True
                 reason = getattr(error, "strerror", None) or error
-                say(
-                    printable(f"{history.CANNOT_WRITE}{self.described}: {reason}. Turns go on, and it lacks them."),
-                    logging.WARNING,
-                )
+                line = f"{history.CANNOT_WRITE}{self.described}: {reason}. Turns go on, and it lacks them."
+                notify(printable(line), logging.WARNING)
 
 
 @attrs.define(eq=False, repr=False)
@@ -63,6 +60,7 @@ class Recorder:
     _given: str | None = None
     _recording: _Target | None = None
     _history: _Target | None = None
+    _asked_cap: int | None = None
     _worker: ThreadPoolExecutor = attrs.field(factory=lambda: ThreadPoolExecutor(1, "mitmcodex-recorder"))
     _queued: Future[None] | None = None
 
@@ -77,17 +75,17 @@ class Recorder:
                 before.file.close()
             self._recording = _open(settings.record, self._is_running) if settings.record is not None else None
             self._given = settings.record
-        cap = settings.history if os.environ.get(history.WANTED) and not settings.playback else None
-        if cap and self._history and isinstance(self._history.file, HistoryWriter):
-            # mitmweb applies every keystroke, and on the way from 1g to 10g the cap is one byte.
-            self._history.file.cap = max(cap, self._history.file.cap) if self._is_running else cap
-        elif cap:
-            if self._is_running:  # nor may the way from off to 10g cost what is there
-                cap = max(cap, sum(session.size for session in history.sessions(history_folder())) + _ROOM)
-            self._history = _Target(HistoryWriter(history_folder(), cap), f"the history in {history_folder()}")
-        elif self._history:
+        is_wanted = os.environ.get(history.WANTED) and settings.keeps_history and not settings.playback
+        before_history = self._history, self._asked_cap
+        self._asked_cap = settings.history_cap
+        if is_wanted and not self._history:
+            writer = HistoryWriter(history_folder(), lambda line: notify(line, logging.WARNING))
+            self._history = _Target(writer, f"the history in {writer.folder}")
+        elif self._history and not is_wanted:
             self._history.file.close()
             self._history = None
+        if self._is_running and (self._history, self._asked_cap) != before_history:
+            self._settle_cap(may_lower=False)  # mitmweb applies every keystroke, and 1g lies between 10g and 15g
 
     def add(self, turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> Future[None] | None:
         """Write a turn whose flow has its final response. Returns the write, if that is still under way."""
@@ -112,14 +110,29 @@ class Recorder:
         return None
 
     def running(self) -> None:
-        self._is_running = True
+        is_starting, self._is_running = not self._is_running, True
         try:
             _refuse_shared_file()  # the -w of `run` is known only now
         except OptionsError as error:
             say(f"mitmcodex: {error}", logging.ERROR)
-        if self._history and isinstance(kept := self._history.file, HistoryWriter):
-            where = f"{kept.folder}, up to {size_text(kept.cap)}"
-            say(printable(f"{history.KEEPS}{where}. To keep none, add --set codex_history=off."))
+        if is_starting and not builtin.has_startup_errors():
+            self._settle_cap(may_lower=True)
+
+    def _settle_cap(self, *, may_lower: bool) -> None:
+        """Store the cap that the user asked for, if any, and say what is kept."""
+        if not (self._history and isinstance(kept := self._history.file, HistoryWriter)):
+            return
+        try:
+            if not (self._asked_cap and may_lower):
+                kept.read_cap()
+            if self._asked_cap:
+                kept.set_cap(self._asked_cap if may_lower else max(self._asked_cap, kept.cap))
+            limit = f"up to {size_text(kept.cap)}"
+        except Unreadable as error:
+            limit = f"and deletes none, since {error}"
+        except OSError as error:
+            limit = f"but cannot store the new cap there: {error.strerror or error}"
+        notify(printable(f"{history.KEEPS}{kept.folder}, {limit}. To keep none, add --set codex_history=off."))
 
     def done(self) -> None:
         if builtin.is_exiting():

@@ -3,6 +3,7 @@
 A value is `LENGTH:PAYLOAD` and a type tag. mitmproxy's own reader loads a whole flow, and believes any length.
 """
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from mitmproxy.io import compat, tnetstring
 from mitmproxy.websocket import WebSocketMessage
 
 _LENGTH = re.compile(rb"(\d{1,12}):").match
+_FLOW_START = re.compile(rb"(\d{3,12}):(?=\d{1,2}:[a-z_]+;)").finditer
+_WINDOW = 2**20
 _DICT = b"}"
 # The parts of a flow that can be of any size. They stay in the file until it is known that they are wanted.
 _BULK = {"request": "content", "response": "content", "websocket": "messages"}
@@ -67,16 +70,37 @@ class Span:
         return self.file.read(1) == _DICT
 
 
-def whole_length(file: BinaryIO) -> int:
+def next_flow(file: BinaryIO, position: int) -> int | None:
+    """Where the first whole flow starts, from that place on. This finds the way back into a damaged file."""
+    size = file.seek(0, os.SEEK_END)
+    for offset in range(position, size, _WINDOW):
+        file.seek(offset)
+        for match in _FLOW_START(file.read(_WINDOW + 64)):
+            for start in range(offset + match.start(), offset + match.end(1)):  # the damage may end in digits
+                with contextlib.suppress(ValueError, TypeError):
+                    if {"type", "version", "client_conn"} <= next(Span(file, start, size).children()).members().keys():
+                        return start
+    return None
+
+
+def is_framed(file: BinaryIO) -> bool:
+    """Whether each flow ends where its length says."""
+    try:
+        return all(span.is_dict for span in Span(file, 0, file.seek(0, os.SEEK_END)).children())
+    except ValueError:
+        return False
+
+
+def whole_length(file: BinaryIO, position: int = 0) -> int:
     """Where a flow file's last flow starts if it is cut, and else the file's size."""
-    whole, position = Span(file, 0, file.seek(0, os.SEEK_END)), 0
+    whole = Span(file, position, file.seek(0, os.SEEK_END))
     try:
         for span in whole.children():
             if not span.is_dict:
                 break
             position = span.end + 1
     except Cut:
-        return position
+        return position if next_flow(file, position + 1) is None else whole.end
     except ValueError:  # other damage, or no flow file
         pass
     return whole.end

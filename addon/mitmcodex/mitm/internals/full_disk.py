@@ -55,7 +55,7 @@ class FullDisk:
 
 
 def _move_cut_flow(path: Path) -> None:
-    """It is kept, because flows that were added behind it before may be in it."""
+    """It is kept, because it may hold all that there is of a turn."""
     with path.open("r+b") as file:
         if (whole := whole_length(file)) < file.seek(0, os.SEEK_END):
             aside = Path(f"{path}.cut")

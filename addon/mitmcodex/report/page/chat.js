@@ -85,6 +85,7 @@ function requestNotices(turn) {
     turn.compacted && miss?.cause !== "compaction" && notice("compaction", "Compaction:", "a summary replaced the history."),
     turn.moved && miss?.cause !== "account move" && notice("move", "Account move:", `now on ${turn.account ?? "the client's own login"}.`),
     !miss && !turn.compacted && turn.place > 0 && dropsItems(turn) && notice("plain", "History changed", `from item ${turn.keep + 1} on.`),
+    !turn.place && turn.adds.some((item) => item.kind === "earlier") && notice("plain", "Left out:", "what was said before --since."),
     turn.edited && notice("plain", "Edited", "by you or an addon."),
     turn.resent && notice("plain", "Sent again", "from mitmproxy. Codex did not see this answer."),
     turn.partial && notice("plain", "Incomplete:", "the start of this history is not known."),

@@ -54,7 +54,7 @@ function newIn(turn) {
   const known = new Set([...(dropsItems(turn) ? seenIn(turn.before) : []), ...(turn.before?.reply ?? [])]);
   const inherits = turn.place === 0 && turn.thread.parent;
   const fields = turn.fields.filter((field) => !turn.before?.fields.includes(field));
-  return [...fields, ...turn.adds].filter((item) => !known.has(item) && !(inherits && item.turn !== turn));
+  return [...fields, ...turn.adds].filter((item) => item.kind !== "earlier" && !known.has(item) && !(inherits && item.turn !== turn));
 }
 
 function largestIn(turn) {

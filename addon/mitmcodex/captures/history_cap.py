@@ -1,0 +1,46 @@
+"""The most that the history may take on disk. It is stored in the history's folder, and so holds for every proxy."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from mitmcodex.captures import saving
+from mitmcodex.captures.history import sessions
+from mitmcodex.captures.metadata import Unreadable
+from mitmcodex.protocol.limits import MB
+from mitmcodex.protocol.text import decode_saved
+
+VERSION = 1
+DEFAULT = 1024 * MB
+_NAME = "cap.json"
+_KIND = saving.Kind("the history's cap", lambda head: True)
+
+
+class _Stored(msgspec.Struct):
+    version: int
+    bytes: Annotated[int, msgspec.Meta(gt=0)]
+
+
+def stored(folder: Path) -> int | None:
+    """None if the history has none yet. Raises `Unreadable`."""
+    try:
+        found = msgspec.json.decode(decode_saved((folder / _NAME).read_bytes()), type=_Stored)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, msgspec.DecodeError):
+        found = None
+    if found is None or found.version != VERSION:
+        raise Unreadable(f"its {_NAME} is damaged, or from a newer mitmcodex. Set codex_history to a size")
+    return found.bytes
+
+
+def first(folder: Path) -> int:
+    """For a history with no stored cap. What it holds may have been kept under a higher one, so that all stays."""
+    return DEFAULT + sum(session.size for session in sessions(folder))
+
+
+def store(folder: Path, cap: int) -> None:
+    """Raises `OSError`."""
+    with saving.replacing(folder / _NAME, _KIND, private=True) as file:
+        file.write(msgspec.json.encode(_Stored(VERSION, cap)) + b"\n")

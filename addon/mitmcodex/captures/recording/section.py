@@ -1,0 +1,204 @@
+"""The turns of one recording, line by line. A file may hold several recordings, each after its own header."""
+
+import difflib
+from collections import Counter
+from typing import Any, BinaryIO
+
+import attrs
+import msgspec
+
+from mitmcodex.captures.bodies import SplitBody
+from mitmcodex.captures.damage import Damage
+from mitmcodex.captures.metadata import TurnMetadata
+from mitmcodex.captures.record import CapturedTurn, QuotaUsed
+from mitmcodex.captures.recording import lines, shorthand
+from mitmcodex.captures.recording.deltas import Run
+from mitmcodex.captures.recording.histories import Histories, History
+from mitmcodex.captures.recording.lines import BadLine, Line
+from mitmcodex.captures.recording.names import Names, quoted, too_large
+from mitmcodex.protocol import jsontext, sse
+from mitmcodex.protocol.events import Event
+from mitmcodex.protocol.items import Items, first_unanswered
+from mitmcodex.protocol.routes import Route
+from mitmcodex.protocol.text import printable
+
+_LINE = msgspec.json.Decoder(Line)
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_RUN = msgspec.json.Decoder(Run)
+_FACTS = frozenset(attrs.fields_dict(TurnMetadata)) - {"version", "frame", "client_headers"}
+_KEYS = _FACTS | {field.encode_name for field in msgspec.structs.fields(Line)} | {"account"}
+_GUESSES = {"input": "adds", "prompt": "adds", "answer": "output", "response": "output", "error": "fault"}
+_TEXT_FACTS = ("thread", "model", "target", "error_code", "error_message", "response_id")
+_NAMING_FACTS = ("thread_name", "thread_kind", "parent_thread", "answered_by")
+_LATEST_TIME = 2**35
+
+
+@attrs.define(repr=False)
+class Section:
+    """The lines from one header to the next."""
+
+    histories: Histories
+    damage: Damage
+    contents: bool
+    wire: bool
+    last_damaged: int = 0
+    """The number of the last line that was skipped."""
+    _counts: Counter[str] = attrs.field(factory=Counter)
+
+    @classmethod
+    def of(cls, file: BinaryIO, damage: Damage, contents: bool, wire: bool) -> "Section":
+        return cls(Histories(Names(file)), damage, contents, wire)
+
+    @property
+    def names(self) -> Names:
+        return self.histories.names
+
+    def take(self, text: bytes, number: int, offset: int) -> CapturedTurn | None:
+        if not self.contents and text.startswith((b'{"item"', b'{"value"')):
+            return None
+        if not text.isascii():
+            text.decode()
+        line = _LINE.decode(text)
+        named = [name for name in (line.turn, line.item, line.value) if name is not None]
+        if len(named) != 1:
+            raise BadLine('it needs one of the keys "item", "value" and "turn", with its name')
+        if line.turn is None and not (line.json or line.quoted) and line.text is None and line.base64 is None:
+            raise BadLine('it needs the key "is", with its JSON')
+        if self.names.is_before(str(named[0]), self.last_damaged):  # so the damaged line was a header
+            self.histories = Histories(self.names.after(self.last_damaged))
+        had_missing = self.histories.first_missing
+        turn = None if line.turn is None else self._turn(line, text)
+        self.names.define(str(named[0]), number, offset, len(text))  # last, so that no turn extends itself
+        if (missing := self.histories.first_missing) and not (had_missing or self.last_damaged):
+            self.damage.note(f"line {number}", str(missing))
+        return turn
+
+    def _turn(self, line: Line, text: bytes) -> CapturedTurn:
+        if not 0 <= line.at < _LATEST_TIME or not (line.status is None or 0 <= line.status < 1000):
+            raise BadLine('its "at" or its "status" is out of range')
+        facts = shorthand.apply_fault(line) | _facts_in(text)
+        if not self.contents:
+            meta = self._metadata(facts, line, (), ())
+            return CapturedTurn(meta=meta, started_at=line.at, method=line.method, status=line.status)
+        given, output = self.histories.take(line)
+        found, usual = self.histories.found, jsontext.dumps({"model": facts.get("model", ""), "stream": True})
+        template = found(self.names.document, line.request) if line.request else usual
+        if self.histories.first_missing and (template is None or (given + output).is_partial):
+            given = self._partial(given, facts)
+        body = _split(usual if template is None else template, given, line.separator)
+        if not self.wire:
+            return CapturedTurn(
+                meta=self._metadata(facts, line, given.items, output.items),
+                started_at=line.at,
+                method=line.method,
+                body=body,
+                status=line.status,
+                response_body=output.items,
+                noted_quota=msgspec.json.decode(line.quota, type=QuotaUsed) if line.quota else {},
+                resent=line.resent,
+            )
+        frame = None
+        if line.frame and (around := found(self.names.document, line.frame.request)) is not None:
+            frame = _split(around, self.histories.listed(line.frame.adds, given), line.frame.separator)
+        room = lines.MAX_TURN - body.size - (frame.size if frame else 0)
+        if room < 0:
+            raise too_large()
+        headers = self._headers(line.headers)
+        if not line.headers and (thread := jsontext.as_text(facts.get("thread"))):
+            headers["thread-id"] = thread
+        facts["client_headers"] = self._headers(line.client_headers) if line.client_headers else headers
+        facts["frame"] = frame and frame.joined
+        meta = self._metadata(facts, line, given.items, output.items)
+        response = found(lambda line: self._response(line, meta, output.items, room), line)
+        if response is None:  # the finished items and the facts tell the rest
+            response = self._plain_response(line, meta, output.items)
+        usual_headers = sse.HEADERS if isinstance(response, list) else {}
+        return CapturedTurn(
+            meta=meta,
+            started_at=line.at,
+            method=line.method,
+            url=line.url,
+            headers=headers,
+            body=body,
+            status=line.status,
+            response_headers=self._headers(line.response_headers) if line.response_headers else usual_headers,
+            response_body=response,
+            rebuilt=line.rebuilt,
+            resent=line.resent,
+        )
+
+    def _partial(self, given: History, facts: dict[str, Any]) -> History:
+        """Mark a turn that has lost a part of its request or of its answer."""
+        facts["complete"] = False
+        self.damage.partial_turns += facts.get("kind", "turn") == "turn"
+        return given if given.is_partial else given + History((lines.LOST,), len(lines.LOST.raw))
+
+    def _metadata(self, facts: dict[str, Any], line: Line, items: Items, output: Items) -> TurnMetadata:
+        """What a line written by hand leaves out is worked out."""
+        usual = {
+            "kind": "turn",
+            "target": Route().target,
+            "outcome": "failed" if line.status != 200 and not line.request else "completed",
+            "items": len(items),
+            "new_items": 0 if "new_items" in facts else len(items) - first_unanswered(items),
+            "delivered_items": len(output),
+        }
+        for key in _TEXT_FACTS + _NAMING_FACTS:
+            if isinstance(facts.get(key), str):
+                facts[key] = printable(facts[key])
+        meta = msgspec.convert(usual | facts, TurnMetadata, builtin_types=(bytes,))
+        if meta.kind not in ("turn", "sibling"):
+            raise BadLine('its "kind" is neither "turn" nor "sibling"')
+        if "number" in facts or meta.prewarm or meta.kind != "turn":
+            return meta
+        self._counts[meta.thread] += 1
+        return attrs.evolve(meta, number=self._counts[meta.thread])
+
+    def _headers(self, given: msgspec.Raw) -> dict[str, str]:
+        document = self.histories.found(self.names.document, given) if given else None
+        return {} if document is None else msgspec.convert(jsontext.loads(document), dict[str, str])
+
+    def _plain_response(self, line: Line, meta: TurnMetadata, output: Items) -> list[Event] | bytes:
+        if line.body:
+            return b""
+        return shorthand.stream(meta.response_id or f"resp_{line.turn}", meta, output, (), b"")
+
+    def _response(self, line: Line, meta: TurnMetadata, output: Items, room: int) -> list[Event] | bytes:
+        if line.body:
+            return self.names.document(line.body)
+        if line.status != 200:
+            return b""
+        if line.events is msgspec.UNSET:
+            begun = self.histories.listed(line.unfinished, History()).items
+            unfinished = tuple(shorthand.filled_in(item, f"{line.turn}_0") for item in begun)
+            ending = self.names.document(line.ending) if line.ending else b""
+            return shorthand.stream(meta.response_id or f"resp_{line.turn}", meta, output, unfinished, ending)
+        stream = []
+        for part in map(bytes, line.events):
+            is_run = part.startswith(b"{") and b'"deltas"' in part and "deltas" in _MEMBERS.decode(part)
+            for data in _RUN.decode(self.names.expand(part)).events() if is_run else [self.names.document(part)]:
+                stream.append(Event.parse(data))
+                if (room := room - len(data)) < 0 or len(stream) > lines.MAX_PARTS:
+                    raise too_large()
+        return stream
+
+
+def _facts_in(text: bytes) -> dict[str, Any]:
+    """A key that is new to us may be a later release's. In a line by hand, one that is nearly ours is a slip."""
+    members = _MEMBERS.decode(text)
+    for key in () if members.keys() >= lines.ALWAYS_WRITTEN else members.keys() - _KEYS:
+        near = [known for known in _KEYS if abs(len(known) - len(key)) <= 2]
+        for meant in [_GUESSES[key]] if key in _GUESSES else difflib.get_close_matches(key, near, 1, 0.75):
+            raise BadLine(f'it has the key {quoted(key)}. Write "{meant}"')
+    return {key: msgspec.json.decode(value) for key, value in members.items() if key in _FACTS}
+
+
+def _split(template: bytes, given: History, separator: str) -> SplitBody:
+    if not given.items:
+        return SplitBody(template)
+    if separator.strip(" \t\r\n") != ",":
+        raise BadLine('its "separator" is not a comma')
+    if lines.ITEMS not in template:
+        template = jsontext.join_members(jsontext.members(template) | {"input": b"[%b]" % lines.ITEMS})
+    head, _, tail = template.partition(lines.ITEMS)
+    return SplitBody(head, given.items, tail, separator.encode(), given.size)

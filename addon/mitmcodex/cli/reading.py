@@ -39,16 +39,25 @@ def history_folder() -> Path:
 
 
 def read(
-    path: Path, progress: sources.Progress = lambda done, size: None, *, contents: bool = True, wire: bool = True
+    path: Path,
+    progress: sources.Progress = lambda done, size: None,
+    *,
+    contents: bool = True,
+    wire: bool = True,
+    whole: bool = False,
 ) -> Iterator[CapturedTurn]:
-    """Raises `CaptureError`. Only a flow file loads mitmproxy."""
+    """Raises `CaptureError`. With `whole`, so does an end that is cut short. Only a flow file loads mitmproxy."""
 
     def flows(file: BinaryIO, progress: sources.Progress, damage: Damage) -> Iterator[CapturedTurn]:
         from mitmcodex.mitm.files import flowfile
 
         return flowfile.records(file, progress, damage)
 
-    return sources.read(path, flows, progress, contents=contents, wire=wire, warn=_warn)
+    return sources.read(path, flows, progress, contents=contents, wire=wire, warn=_refuse if whole else _warn)
+
+
+def _refuse(message: str) -> None:
+    raise CaptureError(message)
 
 
 def _warn(message: str) -> None:
@@ -61,7 +70,7 @@ def _warn(message: str) -> None:
 
 
 @contextlib.contextmanager
-def records_in(path: Path) -> Iterator[Iterator[CapturedTurn]]:
+def records_in(path: Path, *, whole: bool = False) -> Iterator[Iterator[CapturedTurn]]:
     """The turns and sibling calls in a capture, with a progress bar while stderr is a terminal.
 
     A damaged file gives the turns that can be read, so that the block can print what it has.
@@ -73,7 +82,7 @@ def records_in(path: Path) -> Iterator[Iterator[CapturedTurn]]:
         has_turns = False
         try:
             with _printing_afterwards(), progress_bar(path) as progress:
-                for record in read(path, progress):
+                for record in read(path, progress, whole=whole):
                     if record.from_rollout and not has_turns:
                         click.echo(ROLLOUT_LIMITS, err=True)
                     has_turns |= record.meta.kind == "turn"

@@ -63,7 +63,7 @@ async def _replay_file(path: Path, settings: Sequence[str], baseline: Path | Non
         try:
             accepted = Baseline.load(baseline) if baseline and not update else None
             run = Replay(plugins, accepted, Baseline() if update else None)
-            with reading.records_in(path) as capture:
+            with reading.records_in(path, whole=update) as capture:  # a baseline must lack no turn
                 async for case in run.cases(capture):
                     suite.cases.append(case)
                     _show(suite, case)

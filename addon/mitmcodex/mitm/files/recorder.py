@@ -4,6 +4,7 @@ An ordinary turn is written at once, before its client has the ending. One that 
 while that works the turns behind it queue there too, so that the order holds.
 """
 
+import contextlib
 import itertools
 import logging
 import os
@@ -18,10 +19,10 @@ from mitmcodex.captures import history, saving
 from mitmcodex.captures.bodies import SplitBody
 from mitmcodex.captures.history_writer import HistoryWriter
 from mitmcodex.captures.metadata import TurnMetadata, Unreadable
-from mitmcodex.captures.record import CapturedTurn, recorded_events
+from mitmcodex.captures.record import CapturedTurn, CaptureError, recorded_events
 from mitmcodex.captures.recording.appending import RecordingFile
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.mitm.files.places import files_in_use, history_folder
+from mitmcodex.mitm.files.places import history_folder, located
 from mitmcodex.mitm.flows import forwardable
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.mitm.internals.saved_flows import SavedFlows
@@ -55,7 +56,7 @@ class _Target:
 class Recorder:
     _playback: PlaybackAddon
     name: str = "codex-recorder"
-    addons: list[object] = attrs.field(factory=lambda: [SavedFlows(files_in_use)])
+    addons: list[object] = attrs.field(factory=lambda: [SavedFlows(_files_in_use)])
     _is_running: bool = False
     _given: str | None = None
     _recording: _Target | None = None
@@ -182,8 +183,27 @@ def _open(given: str, is_running: bool) -> _Target:
         raise OptionsError(printable(f"codex_record cannot write {given.removeprefix('+')}: {reason}.")) from None
 
 
+def _files_in_use() -> dict[str, Path]:
+    """The captures that the proxy reads or writes, by the option that names each."""
+    options = ctx.options
+    names = {
+        "codex_record": (options.codex_record or "").removeprefix("+"),
+        "codex_replay": options.codex_replay,
+        "-r": options.rfile,
+        "-w": (options.save_stream_file or getattr(options, "tether_write", "")).removeprefix("+"),
+        **{f"-C {name}": name for name in options.client_replay},
+        **{f"-S {name}": name for name in options.server_replay},
+    }
+    files = {}
+    for option, name in names.items():
+        with contextlib.suppress(RuntimeError, CaptureError):  # no such user or session
+            if name:
+                files[option] = Path(name).expanduser() if option in ("codex_record", "-w") else located(name)
+    return files
+
+
 def _refuse_shared_file() -> None:
-    files = files_in_use()
+    files = _files_in_use()
     writers = ["codex_record"] + ["codex_replay"] * (ctx.options.codex_record_mode != "none")
     for writer, name in itertools.permutations(files, 2):
         if writer in writers and saving.is_same(files[writer], files[name]):

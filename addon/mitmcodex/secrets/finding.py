@@ -4,6 +4,7 @@ import base64
 import binascii
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal
 
 from mitmcodex.secrets.patterns import TOKENS, covered
@@ -81,6 +82,7 @@ def possible_users(text: str) -> Iterator[tuple[int, int]]:
     yield from (match.span(group) for match in _OWNERS.finditer(text) for group in (1, 2))
 
 
+@lru_cache(maxsize=256)  # every turn of a thread has its first prompt
 def hidden(text: str) -> str:
     """Hide every secret in a short text that is only shown, such as a row or a thread's name."""
     spans = [(*each.original(start, end), kind) for each in readings(text) for start, end, kind in secrets_in(each)]

@@ -7,8 +7,9 @@ import httpx
 import pytest
 
 from mitmcodex.captures import history
+from mitmcodex.captures.record import recorded_response
 from mitmcodex.testing import Codex, Proxy, Reply, ScriptedClient
-from tests.plugins.support import KEY, user
+from tests.plugins.support import KEY, call, configured, ran, run, stream_of, user
 from tests.support import EXAMPLES, SCRIPT, flows_in, mitmcodex
 
 PASSWORD = 'tr0ub4dor"é-horse'
@@ -150,3 +151,20 @@ def test_a_resend_of_codexs_own_rollout_leaves_out_what_the_guard_did(backend, m
         sent = json.dumps(backend.turns[-1].body)
         assert "Deploy with [REDACTED" in sent and "user=jo" in sent and "password=[REDACTED" in sent
         assert not any(secret in sent + done.stdout for secret in (KEY, MARK))
+
+
+async def test_a_named_value_is_redacted_where_it_comes_again_and_in_a_call_that_is_kept(tmp_path):
+    chain = configured(tmp_path, f"[leak-guard]\n{PATTERN}")
+    items = [user(f"password={PASSWORD} password=self.password"), *ran(1, f"{PASSWORD}\nself.password")]
+    result = await run(chain, items, stream_of(call(2, f"login {PASSWORD} {KEY}")))
+    assert result.sent["input"][2]["output"] == "[REDACTED:password]\nself.password"
+    assert KEY in json.dumps(result.delivered) and MARK in json.dumps(result.delivered)
+    [kept] = result.turn.kept.reply.items
+    assert json.loads(kept.text) == {"cmd": "login [REDACTED:password] [REDACTED:openai-key]"}
+    assert not any(secret.encode() in recorded_response(result.turn)[2] for secret in (KEY, MARK))
+    assert (await run(chain, result.sent["input"])).verdicts == [("allow", "")]
+
+
+async def test_a_plugin_that_hides_nothing_leaves_the_record_whole(tmp_path):
+    turn = (await run(configured(tmp_path, "[leak-guard]\n[context-trim]\n"), ran(1, "a line\n" * 5000))).turn
+    assert len(turn.sent.body) < 10_000 < len(turn.kept.frame) == len(turn.frame)

@@ -61,3 +61,11 @@ async def test_a_violation_denies_a_request_or_a_call(load):
 async def test_a_config_that_loads_nothing_is_an_error(load, text, message):
     with pytest.raises(PluginConfigError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize("blocks", ["false", "true"])
+async def test_what_it_masks_or_blocks_is_not_kept(load, blocks):
+    chain = load(YAML.replace("detection: false", f"detection: {blocks}"))
+    turn = (await run(chain, [user("Hello"), user(f"Mail {EMAIL}")])).turn
+    assert EMAIL.encode() in turn.frame and b"Hello" in turn.kept.frame
+    assert EMAIL.encode() not in turn.kept.frame + turn.kept.sent.body + turn.kept.request.body

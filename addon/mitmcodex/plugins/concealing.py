@@ -6,6 +6,7 @@ also cover a prewarm or a denied request. `on_request` may not, so its rewrites 
 saw is withheld.
 """
 
+import json
 import logging
 from collections.abc import Iterable, Sequence
 
@@ -140,7 +141,7 @@ class Concealment:
                 for name, value in cuts.fields.items():
                     old = _as_item(name, turn.request.fields.get(name, b"null"))
                     changed.append((old, (_as_item(name, value),) if value else ()))
-                for before, after in changed:
+                for before, after in () if cuts.guard.has_record_hook else changed:  # that one is asked instead
                     self._values |= _replaced_values(cuts.guard, before, after)
                 self._taken_out += changed
         self._changes = changes
@@ -153,7 +154,10 @@ class Concealment:
             reword(turn.reply.received, lambda text, is_code: found.setdefault((text, is_code), text))
         items = tuple(Item.of(_carrier(*key)) for key in found)
         for guard in asked if items else ():
-            cuts = await self._cuts_of(guard, turn, Request(turn.request.route, items=items), True)
+            context = tuple(Item(raw) for cuts in self._cuts if cuts.guard is guard for raw in cuts.items)
+            cuts = await self._cuts_of(
+                guard, turn, attrs.evolve(turn.request, items=context + items, opaque=None), True
+            )
             items = tuple(next(iter(cuts.of_items((item,))), withheld(item)) for item in items)
         for key, item in zip(found, items, strict=True):
             if (text := item.text) != key[0]:
@@ -233,7 +237,8 @@ class Concealment:
 
     def _without_values(self, text: str) -> str:
         for value, stand_in in self._values.items():
-            text = text.replace(value, stand_in)
+            for spelled in (str, _escaped, _ascii_escaped):
+                text = text.replace(spelled(value), spelled(stand_in))
         return text.partition(QUOTED_MESSAGE)[0] if text.startswith("mitmcodex: ") else text
 
 
@@ -272,6 +277,15 @@ def _replaced_values(guard: Slot, before: Item, after: Items) -> dict[str, str]:
         is_blank = not texts.replace(WITHHELD, "").strip()
         guard.values[key] = {} if is_blank else dict(replacements("\n".join(texts_in(before)), texts))
     return guard.values[key]
+
+
+def _escaped(text: str) -> str:
+    """Return the text as it stands in a call's JSON arguments."""
+    return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+def _ascii_escaped(text: str) -> str:
+    return json.dumps(text)[1:-1]
 
 
 def _as_item(name: str, value: bytes) -> Item:

@@ -22,7 +22,7 @@ from mitmcodex.secrets.patterns import KNOWN, Scanner
 _NOT_TEXT = frozenset({"client_metadata", "prompt_cache_key", "conversation"})
 _SHORTEST_POOL_SECRET = 8
 _REMEMBERED_POOL_SECRETS = 256
-_IS_DISTINCT = re.compile(r"(?![A-Za-z_.]+$)\S{8,}").fullmatch
+_IS_DISTINCT = re.compile(r"(?![A-Za-z_.]+$)\S{6,}").fullmatch
 """A shorter value, a word or a name from source code would be found in text that has nothing to do with it."""
 _REPEATS_BYTES = 2 * MB
 

@@ -1,3 +1,4 @@
+import base64
 import json
 
 import pytest
@@ -33,6 +34,28 @@ SAMPLES = {
     "huggingface-token": "hf_" + RANDOM[:34],
     "jwt": f"eyJ{RANDOM[:20]}.eyJ{RANDOM}.{RANDOM}",
     "private-key": f"{BEGIN}\n{RANDOM[:64]}\naB3d==\n{END}",
+    "stripe-webhook-secret": "whsec_" + RANDOM[:32],
+    "google-access-token": "ya29." + RANDOM,
+    "google-client-secret": "GOCSPX-" + RANDOM[:28],
+    "slack-app-token": "xapp-1-" + RANDOM[:40],
+    "gitlab-runner-token": "glrt-" + RANDOM[:20],
+    "sendgrid-key": f"SG.{RANDOM[:22]}.{RANDOM[:43]}",
+    "digitalocean-token": "dop_v1_" + RANDOM[:64].lower(),
+    "docker-token": "dckr_pat_" + RANDOM[:27],
+    "vault-token": "hvs." + RANDOM[:24],
+    "shopify-token": "shpat_" + RANDOM[:32].lower(),
+    "groq-key": "gsk_" + RANDOM[:52],
+    "xai-key": "xai-" + RANDOM[:80],
+    "base64-private-key": base64.b64encode(f"{BEGIN}\n{RANDOM}\n{END}".encode()).decode(),
+    "age-key": "AGE-SECRET-KEY-1" + RANDOM[:58].upper(),
+    "azure-key": f"AccountKey={RANDOM[:86]}==",
+    "slack-webhook": "https://hooks.slack.com/services/T01/B01/" + RANDOM[:24],
+    "discord-webhook": "https://discord.com/api/webhooks/1234567890/" + RANDOM[:68],
+    "teams-webhook": "https://example.webhook.office.com/webhookb2/" + RANDOM,
+    "telegram-token": "https://api.telegram.org/bot12345678:" + RANDOM[:35],
+    "authorization": "Authorization: Bearer " + RANDOM[:40],
+    "url-password": f"postgres://app:{RANDOM[:20]}@",
+    "secret-variable": "DB_PASSWORD=" + RANDOM[:32],
 }
 MASK = "[REDACTED:openai-key]"
 
@@ -44,7 +67,7 @@ def redacted(text, **settings):
 @pytest.mark.parametrize("kind", KNOWN)
 def test_each_known_kind_is_redacted(kind):
     text = redacted(f"before {SAMPLES[kind]} after")
-    assert text.startswith("before ") and text.endswith(f"[REDACTED:{kind}] after")
+    assert text.startswith("before ") and text.endswith((f"[REDACTED:{kind}] after", f"[REDACTED:{kind}]@ after"))
     assert "ab3d" not in text.lower()
     assert "ab3d" not in redacted(json.dumps(json.dumps(SAMPLES[kind]))).lower()
 

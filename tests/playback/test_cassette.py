@@ -110,8 +110,8 @@ def test_diff_names_calls_answers_outcomes_and_tokens(tmp_path):
 def test_subagents_share_the_line_of_the_prompt_that_they_inherit(tmp_path):
     children = ({"thread": f"child {n}", "parent_thread": "main", "asks": "Delegate", "says": str(n)} for n in range(9))
     (run := tmp_path / "run.jsonl").write_text(by_hand({"thread": "main", "asks": "Delegate"}, *children), "utf-8")
-    assert invoke("scrub", run, run).exit_code == 0
-    assert run.read_text("utf-8").count("Delegate") == 1
+    assert invoke("scrub", run, scrubbed := tmp_path / "scrubbed.jsonl").exit_code == 0
+    assert scrubbed.read_text("utf-8").count("Delegate") == 1
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,11 @@ from typing import Literal
 import click
 
 from mitmcodex.captures import history
-from mitmcodex.launch.tools import PATH, launcher
+from mitmcodex.launch.tools import PATH
 
 _TOOLS: dict[str, Literal["mitmproxy", "mitmweb"]] = {"console": "mitmproxy", "web": "mitmweb"}
+_LAUNCHER = "mitmcodex.mitm.internals.saved_flows"
+"""Starts mitmproxy so that the file of `-w` is checked before it is emptied."""
 _ONLY_PRINT = {"-h", "--options", "--commands", "--version"}
 
 
@@ -27,7 +29,17 @@ def serve(ui: str | None, arguments: tuple[str, ...]) -> None:
         raise click.ClickException("--ui console needs a terminal. Leave it out for a log, or use --ui web.")
     # As an option rather than a flag, so that both --listen-host and config.yaml win over it.
     loopback = [] if any("listen_host" in given for given in arguments) else ["--set", "listen_host=127.0.0.1"]
-    command = [*launcher(_TOOLS[ui] if ui else "mitmdump"), "-s", str(PATH), *loopback, *arguments]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        _LAUNCHER,
+        _TOOLS[ui] if ui else "mitmdump",
+        "-s",
+        str(PATH),
+        *loopback,
+        *arguments,
+    ]
     os.environ[history.WANTED] = "1"
     if sys.platform == "win32":  # where exec would give the prompt back at once
         signal.signal(signal.SIGINT, lambda *_: None)

@@ -1,6 +1,5 @@
 """The proxy's end of `mitmcodex run`: it stands in for Codex on the network, and says when it is ready."""
 
-import contextlib
 import logging
 import os
 import weakref
@@ -13,14 +12,12 @@ from mitmproxy.proxy import server_hooks
 from yarl import URL
 
 from mitmcodex.captures import metadata
-from mitmcodex.captures.record import CaptureError
 from mitmcodex.channel import sender
 from mitmcodex.channel.events import FirstTurn, Ready
 from mitmcodex.launch.gateways import BaseUrls
 from mitmcodex.launch.variables import NetworkVariables
 from mitmcodex.mitm import options
 from mitmcodex.mitm.addon import CodexAddon
-from mitmcodex.mitm.files.places import located
 from mitmcodex.mitm.flows import kind_of
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.mitm.internals.given_options import set_on_command_line
@@ -54,7 +51,7 @@ class Tether:
             wants_side_requests=bool(settings.playback) or is_pooled,
             needs_token=settings.client_token is not None,
             is_replay=settings.replay is not None,
-            may_keep_text=ctx.options.codex_history != "off",
+            may_keep_text=settings.keeps_history,
             ca_file=str(Path(ctx.options.confdir, "mitmproxy-ca.pem").expanduser()),
         )
         sender.send(ready)
@@ -120,11 +117,6 @@ def _diverted(configured: Backends, gateway: str) -> Backends:
 
 def _open_capture(target: str) -> bool:
     """This comes last, since it empties the file: a start that fails must not cost the previous capture."""
-    replayed = ctx.options.codex_replay
-    with contextlib.suppress(OSError, RuntimeError, CaptureError):  # no such file, or no such ~user
-        if replayed and Path(target.removeprefix("+")).expanduser().samefile(located(replayed)):
-            logger.error("mitmcodex: -w would write over the capture in codex_replay. Give it another file.")
-            return False
     try:
         ctx.options.update(save_stream_file=target)
     except OptionsError as error:

@@ -76,6 +76,8 @@ class World:
     """The accounts of which the pool has had true figures."""
     now: float = 1_800_000_000.0
     fills: bool = False
+    was_foreseen: bool = True
+    """Whether the pool had true figures of the last account that answered, before it did."""
     asked: list = attrs.field(factory=list)
 
     def time(self):
@@ -99,9 +101,9 @@ class World:
             await asyncio.Event().wait()
         if fault == "down":
             return httpx.Response(503)
-        if fault == "lags":
-            usage = self.last_usage.get(account.name, usage)
-        elif fault:
+        if fault == "lags" and account.name in self.last_usage:
+            usage = self.last_usage[account.name]
+        elif fault in ("hides credits", "denies credits"):
             usage["credits"] = None if fault == "hides credits" else {"has_credits": False}
             for limit in filter(None, [usage["rate_limit"], usage["additional_rate_limits"][0]["rate_limit"]]):
                 limit |= {"allowed": True, "limit_reached": False}
@@ -122,6 +124,7 @@ class World:
         if trouble := self.troubles.get(account.name):
             return httpx.Response(TROUBLES[trouble][0], json={"error": {"code": TROUBLES[trouble][1]}})
         account.charge(model)
+        self.was_foreseen = account.name in self.told
         self.told.add(account.name)
         if self.fills and not account.api_key:
             if model in account.model_limits:
@@ -170,7 +173,7 @@ async def live(world, path, pool_members, only, history):
                     continue
                 payer = world.asked[-1]
                 member = pool_members[payer]
-                if world.bill() > bill and member["kind"] == "seat" and payer not in told and world.routes[payer]:
+                if world.bill() > bill and member["kind"] == "seat" and not world.was_foreseen and world.routes[payer]:
                     # Only this answer could tell that the seat has no quota, so the account went last and is reported.
                     assert None not in (trouble for name, trouble in included.items() if name in told)
                     assert f"Paid use is possible on {payer}" in "".join(log[said:])

@@ -168,3 +168,13 @@ async def test_a_named_value_is_redacted_where_it_comes_again_and_in_a_call_that
 async def test_a_plugin_that_hides_nothing_leaves_the_record_whole(tmp_path):
     turn = (await run(configured(tmp_path, "[leak-guard]\n[context-trim]\n"), ran(1, "a line\n" * 5000))).turn
     assert len(turn.sent.body) < 10_000 < len(turn.kept.frame) == len(turn.frame)
+
+
+def test_an_item_that_a_plugin_removes_is_kept_without_its_text(backend, me, guarded, tmp_path):
+    source = BY_REQUEST.replace("{at: new for", "{at: [] for")
+    (tmp_path / "mine.py").write_text(source, encoding="utf-8")
+    with guarded("[mine]\nuse = 'mine.py'\n") as proxy, ScriptedClient(proxy.base_url, me.headers) as client:
+        assert client.create([user(f"Use {KEY}"), user("Hello")]).error is client.ask("Thanks").error is None
+    assert backend.turns[0].texts == ["Hello"]
+    assert holders(tmp_path, proxy, KEY) == []
+    assert_no_findings(tmp_path, "record.jsonl")

@@ -7,11 +7,12 @@ import attrs
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.transcripts import Transcripts
+from mitmcodex.conversation.redaction import WITHHELD
 from mitmcodex.conversation.reply import AssembledReply, item_in
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.lint.checker import Checker
 from mitmcodex.plugins.chain import Chain
-from mitmcodex.plugins.concealing import withheld
+from mitmcodex.plugins.editing import texts_in
 from mitmcodex.protocol import events
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
@@ -95,9 +96,10 @@ class Replay:
         if any(verdict.action != "rewrite" for verdict in standing):
             return _as_captured(captured, turn)
         request = result.request
-        if loaded and len(request.items) > len(captured.request.items):  # a removed item is kept without its text
+        # An item that a guard removed is kept without its text.
+        if loaded and _holds_the_request(captured) and len(request.items) > len(captured.request.items):
             sent = set(captured.request.items)
-            items = tuple(item for item in request.items if item in sent or withheld(item) is not item)
+            items = tuple(item for item in request.items if item in sent or set(texts_in(item)) - {""} != {WITHHELD})
             request = attrs.evolve(request, items=items)
         return attrs.evolve(result, request=request, verdicts=standing + result.verdicts)
 

@@ -110,7 +110,7 @@ def test_a_strict_match_with_the_users_patterns(start_proxy, connect, capture, p
 
     proxy = play(codex_replay_strict=True, codex_replay_ignore=[r"build \d{1,3}"])
     client, key = cleanup.enter_context(ScriptedClient(proxy.base_url)), "sk-" + "Ab3dEf6hIj9lMn2p" * 2
-    assert "+ instructions: Use [REDACTED" in client.ask("Check build 17", instructions=f"Use {key}").error["message"]
+    assert "+ instructions: Use [hidden" in client.ask("Check build 17", instructions=f"Use {key}").error["message"]
     assert client.ask("Check build 18", instructions="Be brief.").text == "You said: Check build 17"
     assert key not in proxy.output
 

@@ -74,7 +74,8 @@ def test_neither_the_order_of_their_starts_nor_how_far_the_spawning_had_got_chan
             for at, (name, items) in enumerate(inherited.items(), 2)
         )
         (path := tmp_path / "run.jsonl").write_text(by_hand(parent, *children), "utf-8")
-        assert invoke("scrub", path, scrubbed := tmp_path / "scrubbed.jsonl").exit_code == 0
+        scrubbed = tmp_path / "scrubbed.jsonl"
+        assert invoke("scrub", path, scrubbed).exit_code == 0
         return scrubbed.read_text("utf-8")
 
     def key(*items):

@@ -7,7 +7,6 @@ from mitmcodex.conversation.turn import Turn
 from mitmcodex.plugins import try_plugin
 from mitmcodex.plugins.builtin.leak_guard import LeakGuard
 from mitmcodex.protocol.routes import Route
-from mitmcodex.secrets.patterns import KNOWN
 from tests.plugins.support import KEY, SEARCH, call, chain_of, configured, ran, run, run_turn, user
 
 # Made up, and put together here so that no scanner takes this file for a leak.
@@ -64,7 +63,7 @@ def redacted(text, **settings):
     return try_plugin(LeakGuard(**settings), text).items[0].text
 
 
-@pytest.mark.parametrize("kind", KNOWN)
+@pytest.mark.parametrize("kind", SAMPLES)
 def test_each_known_kind_is_redacted(kind):
     text = redacted(f"before {SAMPLES[kind]} after")
     assert text.startswith("before ") and text.endswith((f"[REDACTED:{kind}] after", f"[REDACTED:{kind}]@ after"))

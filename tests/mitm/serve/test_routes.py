@@ -126,7 +126,7 @@ def test_credentials_in_a_siblings_bodies_reach_both_ends_and_no_flow(start_prox
     proxy.stop()
     assert "HIDDEN" not in (tmp_path / "out").read_text(encoding="latin-1") + proxy.output
     enroll, *_, search = flows_in(tmp_path / "out")
-    masked = {"server_id": "kept é", "remote_control_token": "[REDACTED:token]"}
+    masked = {"server_id": "kept é", "remote_control_token": "[hidden:token]"}
     assert (enroll.request.json(), enroll.response.json()) == (masked, masked)
     assert search.request.json() == search.response.json() == {"token": "conversation"}
 

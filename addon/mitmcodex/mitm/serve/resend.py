@@ -13,6 +13,7 @@ from mitmcodex.accounts.pool import Pool
 from mitmcodex.accounts.store import StoreError
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn, recorded_response
+from mitmcodex.captures.recording.lines import LOST
 from mitmcodex.conversation.retargeting import retargeted, with_lite_header
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.display.form import Form
@@ -45,6 +46,8 @@ def refusal(outbound: Outbound, before: CapturedTurn, *, has_login: bool = False
     """Why it cannot be sent, if that is known without sending it. No plugin has seen it either."""
     if before.meta.socket and not before.meta.complete:
         return errors.stop("this turn was refused before its history was rebuilt, so it cannot be sent.")
+    if LOST in before.request.items:
+        return errors.stop("a part of this turn's history was on a damaged line of its file, so it cannot be sent.")
     if outbound.https is None or has_login or before.meta.prewarm:
         return None
     if before.url and not outbound.settings.backends.route_to(before.method, before.url):

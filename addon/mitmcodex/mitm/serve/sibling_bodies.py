@@ -8,9 +8,9 @@ from collections import defaultdict
 
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.routes import Route
-from mitmcodex.secrets.patterns import KNOWN, Scanner
+from mitmcodex.secrets.patterns import KNOWN, Scanner, covered
 
-_MASKS = re.compile(rb"\[(?:masked|REDACTED:[\w -]+)\]")
+_MASKS = re.compile(rb"\[(?:masked|hidden:[\w -]+)\]")
 _JSON_VALUE = r'"\s*:\s*(?:\{[^{}]{0,200}?"value"\s*:\s*)?"(?P<secret>(?:[^"\\]++|\\.)++)'
 _NAME_ENDS = {
     "token": "oken",
@@ -38,7 +38,8 @@ def may_bring_a_credential(route: Route) -> bool:
 
 def masked(body: bytes, own: Credentials) -> bytes:
     """Any other byte stays, whatever the body's format, and even if it is cut."""
-    return _SCANNER.redact(own.mask(body).decode("latin-1"), []).encode("latin-1")
+    text = own.mask(body).decode("latin-1")
+    return covered(text, _SCANNER.spans(text), "hidden", []).encode("latin-1")
 
 
 def unmasked(edited: bytes, body: bytes, own: Credentials) -> bytes:

@@ -90,7 +90,7 @@ def test_the_proxy_of_run_starts_on_none_of_them(kept, backend, tmp_path):
         (["--record", kept["notes.md"]], "it is not a recording"),
         (["--record", hard], "it is a hard link"),
         (["-w", kept["rollout.jsonl"]], "one of Codex's rollouts"),
-        (["--set=codex_record_mode=all", f"--set=codex_replay={kept['link to session']}"], "a session of the history"),
+        (["--set=codex_record_mode=all", f"--set=codex_replay={kept['link to session']}"], "a part of the history"),
     ]:
         done = mitmcodex("run", *settings, *arguments, "--", sys.executable, "-V")
         assert (done.returncode, reason in done.stderr) == (1, True), done.stderr
@@ -102,7 +102,7 @@ def test_a_bare_mitmdump_keeps_its_flow_file_private_and_adds_to_no_other_file(k
     assert (mode(out), len(eventually(lambda: list(read(out))))) == (0o600, 1)
     assert "another mitmcodex is writing" in run("convert", SAMPLE, out, status=2).stderr
     with (
-        pytest.raises(ProxyError, match="it is a session of the history"),
+        pytest.raises(ProxyError, match="it is a part of the history"),
         Proxy(arguments=["-w", f"+{kept['session']}"], script=SCRIPT) as proxy,
     ):
         proxy.wait_for("never printed")

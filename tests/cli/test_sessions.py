@@ -54,8 +54,8 @@ def test_a_text_is_found_where_it_first_appeared_though_a_session_is_damaged(two
 
 
 def test_a_name_that_is_not_one_session_says_so(two_sessions, tmp_path, monkeypatch):
-    assert "Several sessions start with abcd: abcd0001, abcd0002" in mitmcodex("lint", "abcd").stderr
-    assert "no file and no session has that name" in mitmcodex("lint", "abce").stderr
+    assert "Several ids start with abcd: abcd0001, abcd0002" in mitmcodex("lint", "abcd").stderr
+    assert "no file, and nothing in the history, has that name" in mitmcodex("lint", "abce").stderr
     assert "Turns checked: 2." in mitmcodex("lint", "last").stdout
     monkeypatch.chdir(tmp_path)
     shutil.copy(RECORDED / "tool-loop.mitm", "last")
@@ -77,4 +77,4 @@ def test_the_first_prompt_is_the_users_though_a_title_request_ended_first():
 
 def test_last_before_any_run_says_how_to_get_one():
     done = mitmcodex("turns", "last")
-    assert (done.returncode, "There is no session in" in done.stderr) == (2, True)
+    assert (done.returncode, "There is no recording in" in done.stderr) == (2, True)

@@ -14,7 +14,7 @@ raw_of = attrgetter("raw")
 
 @attrs.frozen(slots=False, repr=False)
 class SplitBody:
-    """A body with no list of items is all `head`."""
+    """The bytes before the items, the items, and the bytes after. A body with no list of items is all `head`."""
 
     head: bytes
     items: Items = ()
@@ -24,7 +24,7 @@ class SplitBody:
 
     @classmethod
     def of(cls, request: Request, body: bytes, *, is_ours: bool = False) -> "SplitBody":
-        """`body` is what `request` was parsed from, or with `is_ours`, what it encodes to. That needs no check."""
+        """Split the body that `request` was parsed from. With `is_ours` we encoded it, so it needs no check."""
         items = request.items
         if not items or request.input_form is not list or request.opaque is not None:
             return cls(body)

@@ -1,4 +1,4 @@
-"""The folder of recordings that `run` and `serve` keep by themselves. Each file is a session."""
+"""The folder of recordings that `run` and `serve` keep by themselves. Each proxy writes its own."""
 
 import contextlib
 import re
@@ -13,7 +13,7 @@ from mitmcodex.protocol.text import printable
 WANTED = "MITMCODEX_KEEPS_HISTORY"
 """`run` and `serve` set this variable for their proxy. A bare mitmdump writes nothing unasked."""
 KEEPS, CANNOT_WRITE = "mitmcodex keeps every conversation in ", "mitmcodex cannot write "
-"""How the lines start that `run` repeats from its proxy's log."""
+"""How the notices about the history start."""
 CASSETTE = "mitmcodex cassette: "
 """How the line starts that says what a record mode has saved."""
 RECORDS_AGAIN = "MITMCODEX_RECORD_COMMAND"
@@ -38,12 +38,12 @@ def folder_in(state: Path) -> Path:
 
 
 def is_session(path: Path) -> bool:
-    """Whether the file is named as a session is, in whichever folder."""
+    """Whether the file is named as a recording of the history is, in whichever folder."""
     return bool(_NAME(path.name))
 
 
 def sessions(folder: Path) -> list[Session]:
-    """The one that changed last comes last. Files that we did not name are not ours to list or to delete."""
+    """List the history's recordings, the newest last. Files that we did not name are not ours to list or delete."""
     found = []
     for path in folder.glob("*.jsonl"):
         with contextlib.suppress(OSError):  # another proxy has just deleted it
@@ -53,14 +53,16 @@ def sessions(folder: Path) -> list[Session]:
 
 
 def find(name: str, folder: Callable[[], Path]) -> Path | None:
-    """The session that `last` or the start of an id stands for. None for a path, or where a file has that name."""
+    """Find the recording that `last` or the start of an id stands for. None for a path, or if a file has that name."""
     if not (name == LAST or _ID(name)) or Path(name).is_file():
         return None
     found = [session for session in sessions(folder()) if name == LAST or session.id.startswith(name)]
     if not found and name == LAST:
-        raise CaptureError(printable(f"There is no session in {folder()}. {_HOW_TO}."))
+        raise CaptureError(printable(f"There is no recording in {folder()}. {_HOW_TO}."))
     if not found:
-        raise CaptureError(f"Cannot read {name}: no file and no session has that name. See `mitmcodex sessions`.")
+        raise CaptureError(
+            f"Cannot read {name}: no file, and nothing in the history, has that name. See `mitmcodex sessions`."
+        )
     if found[1:] and name != LAST:
-        raise CaptureError(f"Several sessions start with {name}: {', '.join(each.id for each in found)}. Give more.")
+        raise CaptureError(f"Several ids start with {name}: {', '.join(each.id for each in found)}. Give more.")
     return found[-1].path

@@ -23,7 +23,7 @@ class _Stored(msgspec.Struct):
 
 
 def stored(folder: Path) -> int | None:
-    """None if the history has none yet. Raises `Unreadable`."""
+    """Return the stored cap, or None if there is none yet. Raises `Unreadable`."""
     try:
         found = msgspec.json.decode(decode_saved((folder / _NAME).read_bytes()), type=_Stored)
     except (FileNotFoundError, NotADirectoryError):
@@ -36,7 +36,7 @@ def stored(folder: Path) -> int | None:
 
 
 def first(folder: Path) -> int:
-    """For a history with no stored cap. What it holds may have been kept under a higher one, so that all stays."""
+    """Choose the cap for a history that has none stored. It covers all that is there, so that nothing is deleted."""
     return DEFAULT + sum(session.size for session in sessions(folder))
 
 

@@ -1,4 +1,4 @@
-"""One proxy's part in the history.
+"""Write one proxy's turns to the history, and delete the oldest recordings when it is over its cap.
 
 Proxies share nothing but the folder. Each holds a lock on its own file, which keeps the others from deleting it.
 """
@@ -35,7 +35,7 @@ class HistoryWriter:
     _prune_at: int = 0
 
     def read_cap(self) -> None:
-        """Raises `Unreadable`, and then nothing is deleted until the cap is set again."""
+        """Read the stored cap. Raises `Unreadable`, and then nothing is deleted until the cap is set again."""
         self.cap = history_cap.stored(self.folder) or self.cap
 
     def set_cap(self, cap: int) -> None:
@@ -45,7 +45,7 @@ class HistoryWriter:
         self.cap, self._prune_at = cap, 0
 
     def write(self, turn: CapturedTurn) -> None:
-        """A session starts with its first real turn, so that a Codex that was only opened does not become `last`."""
+        """Append a turn. The file starts at the first real one, so a Codex that was only opened is not `last`."""
         if self._file and (not (status := self._file.status).st_nlink or status.st_size > self._largest):
             self.close()  # the user has deleted it, or the cap could never reach it
         self._waiting = [*self._waiting[-15:], turn]
@@ -100,7 +100,7 @@ class HistoryWriter:
                 excess -= session.size
                 deleted.append(session)
         if deleted:
-            what = f"{counted(len(deleted), 'old session')} ({size_text(sum(each.size for each in deleted))})"
+            what = f"{counted(len(deleted), 'old recording')} ({size_text(sum(each.size for each in deleted))})"
             why = f"to keep the history under {size_text(self.cap)}"
             self.tell(f"mitmcodex deleted {what}, {why}. To keep more, give a larger --set codex_history=SIZE.")
 

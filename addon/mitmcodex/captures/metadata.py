@@ -76,7 +76,7 @@ class TurnMetadata(Attempted):
 
     @classmethod
     def of(cls, turn: Turn, number: int = 0, *, edited: bool = False, thread: Thread | None = None) -> "TurnMetadata":
-        """Text is made printable here: a flow with a lone surrogate in it cannot be saved."""
+        """Gather a turn's facts. Text is made printable, since a flow with a lone surrogate cannot be saved."""
         turn = turn.kept
         request, failure = turn.request, turn.failure
         thread = thread or (Thread.of(turn.sent) if request.route.is_turn else Thread())
@@ -126,7 +126,7 @@ class TurnMetadata(Attempted):
             raise Unreadable(f"its record of a turn is damaged ({error})") from None
 
     def dump(self) -> dict[str, Any]:
-        """Plain values only, or mitmproxy cannot save the flow."""
+        """Return the facts as plain values, which mitmproxy can save."""
         plain: dict[str, Any] = msgspec.to_builtins(self, builtin_types=(bytes,))
         return plain
 
@@ -141,7 +141,7 @@ class TurnMetadata(Attempted):
 
     @property
     def rewrites(self) -> list[Verdict]:
-        """Those that changed the request."""
+        """The verdicts that changed the request."""
         return [verdict for verdict in self.verdicts if verdict.action == "rewrite" and verdict.enforced]
 
     @property

@@ -10,7 +10,7 @@ from mitmcodex.captures.threads import TITLE, Thread, ThreadBook
 
 
 def named(turns: Iterable[CapturedTurn], book: ThreadBook | None = None) -> Iterator[CapturedTurn]:
-    """What a turn's facts lack is worked out from its request, once for each thread.
+    """Yield the turns with their threads' facts filled in, from one request of each thread.
 
     A title names only the turns that come after it. Afterwards, `book` has each thread's last name.
     """

@@ -1,6 +1,7 @@
 """A captured turn as a plain record, with no trace of mitmproxy."""
 
 from functools import cached_property
+from typing import Literal
 
 import attrs
 
@@ -19,6 +20,12 @@ from mitmcodex.protocol.text import one_line
 
 type QuotaUsed = dict[str, dict[str, float]]
 """The percentage used, by limit and by window."""
+type Detail = Literal["facts", "items", "wire"]
+"""How much of a turn is read: `meta` alone, also its request and its finished items, or all that went over the wire."""
+
+
+class NotRead(Exception):
+    """A bug: code asked a turn for a part that it had told the reader to leave out."""
 
 
 class CaptureError(Exception):
@@ -32,25 +39,38 @@ class CapturedTurn:
     meta: TurnMetadata
     started_at: float
     method: str
-    headers: Headers = attrs.field(factory=dict)
+    detail: Detail = "wire"
+    """Asking for a part beyond it raises `NotRead`."""
+    _headers: Headers = attrs.field(factory=dict)
     _body: bytes | SplitBody | Request = b""
     status: int | None
     """None if no response had begun."""
-    response_headers: Headers = attrs.field(factory=dict)
+    _response_headers: Headers = attrs.field(factory=dict)
     _response_body: bytes | list[Event] | Items = b""
     """A tuple has just the finished items, and stands for their `plain_events`."""
     _noted_quota: QuotaUsed | None = None
     url: str = ""
     """Where it was sent, if that is known."""
     rebuilt: bool = False
-    """True for a socket turn in a stock capture, whose `body` the reader has rebuilt from the frames."""
+    """True for a socket turn in a flow file made without mitmcodex, whose `body` is rebuilt from the frames."""
     resent: bool = False
     """True if the user had mitmproxy send it again. No client saw the answer."""
     from_rollout: bool = False
 
     @property
+    def headers(self) -> Headers:
+        self._require("items")
+        return self._headers
+
+    @property
+    def response_headers(self) -> Headers:
+        self._require("wire")
+        return self._response_headers
+
+    @property
     def body(self) -> bytes:
         """The whole request, decompressed: what went out, or would have for a turn that was never sent."""
+        self._require("items")
         if isinstance(self._body, Request):
             return self._body.body
         return self._body if isinstance(self._body, bytes) else self._body.joined
@@ -66,6 +86,7 @@ class CapturedTurn:
     @cached_property
     def response_body(self) -> bytes:
         """With status 200, the backend's events as SSE, and then the proxy's own ending if it made one."""
+        self._require("wire")
         return self._response_body if isinstance(self._response_body, bytes) else sse.encode(self.events)
 
     @property
@@ -78,6 +99,7 @@ class CapturedTurn:
     @property
     def frame(self) -> bytes:
         """What the client sent."""
+        self._require("wire")
         return self.body if self.meta.frame is None else self.meta.frame
 
     @property
@@ -87,7 +109,7 @@ class CapturedTurn:
 
     @cached_property
     def request(self) -> Request:
-        """A body that cannot be read gives a request with no items."""
+        """The parsed request. It has no items if the body cannot be parsed."""
         if isinstance(self._body, Request):
             return self._body
         route = Route(self.method, self.meta.target)
@@ -99,6 +121,7 @@ class CapturedTurn:
 
     @cached_property
     def events(self) -> list[Event]:
+        self._require("wire")
         if isinstance(self._response_body, list):
             return self._response_body
         if isinstance(self._response_body, tuple):
@@ -107,11 +130,14 @@ class CapturedTurn:
 
     @cached_property
     def reply(self) -> AssembledReply:
+        self._require("items")
+        if isinstance(self._response_body, tuple):
+            return AssembledReply.of(plain_events(self.meta.response_id, self.meta, self._response_body))
         return AssembledReply.of(self.events)
 
     @property
     def quota(self) -> QuotaUsed:
-        """On a backend's socket it comes as events."""
+        """How full each usage window was, from the response's headers or, on a backend's socket, its events."""
         if self._noted_quota is not None:
             return self._noted_quota
         quotas = Quota.all_in(self.response_headers) or [
@@ -119,8 +145,13 @@ class CapturedTurn:
         ]
         return {one_line(each.limit): {window.label: window.used_percent for window in each.windows} for each in quotas}
 
+    def _require(self, needed: Detail) -> None:
+        if self.detail not in (needed, "wire"):
+            raise NotRead(f"this turn was read with detail={self.detail!r}, and that part needs {needed!r}")
+
 
 def plain_events(response_id: str, meta: TurnMetadata, output: Items) -> list[Event]:
+    """Make the fewest events that give a response with these items."""
     created, completed = events.empty_response(response_id)
     if used := meta.usage:
         usage = {
@@ -135,7 +166,7 @@ def plain_events(response_id: str, meta: TurnMetadata, output: Items) -> list[Ev
 
 
 def recorded_response(turn: Turn) -> tuple[int, Headers, bytes]:
-    """As a flow holds it."""
+    """Return the status, headers and body of a turn's response, as its flow holds them."""
     turn = turn.kept
     if (stream := recorded_events(turn)) is None:
         assert turn.failure

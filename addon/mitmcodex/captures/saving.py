@@ -40,7 +40,7 @@ class Kind:
 
 
 def _kind(name: str, start: bytes) -> Kind:
-    return Kind(name, re.compile(rb"(\xef\xbb\xbf|\s)*(%b)" % start, re.DOTALL).match)
+    return Kind(name, re.compile(rb"\s*(%b)" % start, re.DOTALL).match)
 
 
 _HEADED = _kind("a recording", rb'\{[^\n]*"mitmcodex"\s*:\s*"recording"')
@@ -66,7 +66,7 @@ def check(path: Path, kind: Kind, others: Iterable[Path] = (), *, append: bool =
         return
     target, head = path.resolve(), sources.head_of(path, unpacks=not append)
     if history.is_session(target) or history.is_session(path):
-        raise Refused("it is a session of the history. Give another name")
+        raise Refused("it is a part of the history. Give another name")
     if rollouts.is_rollout(head) or (target.match(rollouts.NAMES) and not head):
         raise Refused("it is one of Codex's rollouts. Give another name")
     is_blank = not head.strip() and path.stat().st_size == len(head)

@@ -43,12 +43,12 @@ def study(turns: Iterable[CapturedTurn], scrubber: Scrubber) -> None:
 
 
 def scrubbed(turns: Iterable[CapturedTurn], scrubber: Scrubber) -> Iterator[CapturedTurn]:
-    """The scrubber must have studied them all."""
+    """Yield each turn with its private parts replaced. The scrubber must have studied them all first."""
     latest: LRUCache[str, tuple[Items, SplitBody]] = LRUCache(_THREADS)
     for turn in turns:
-        meta, given = turn.meta, turn.split_body
-        body = _body(given, *latest.get(meta.thread, ((), SplitBody(b""))), scrubber)
-        latest[meta.thread] = given.items, body
+        meta, private = turn.meta, turn.split_body
+        body = _body(private, *latest.get(meta.thread, ((), SplitBody(b""))), scrubber)
+        latest[meta.thread] = private.items, body
         clean = TurnMetadata.load(scrubber.values(unnamed(meta).dump()))
         yield attrs.evolve(
             turn,
@@ -62,18 +62,18 @@ def scrubbed(turns: Iterable[CapturedTurn], scrubber: Scrubber) -> Iterator[Capt
 
 
 def unnamed(meta: TurnMetadata) -> TurnMetadata:
-    """A thread's name is a clipped prompt, in which a private text may be cut in two. Readers work it out again."""
+    """Drop the thread's name, which is a clipped prompt and may hold half a secret. Readers work it out again."""
     return attrs.evolve(meta, thread_name="", titled=False)
 
 
-def _body(given: SplitBody, before: Items, clean_before: SplitBody, scrubber: Scrubber) -> SplitBody:
-    if not given.items:
-        return SplitBody(scrubber.document(given.head))
-    head, _, tail = scrubber.document(given.head + _GAP + given.tail).partition(_GAP)
-    known = _known(given.items, before)
-    new = tuple(Item(scrubber.document(item.raw)) for item in given.items[known:])
+def _body(private: SplitBody, before: Items, clean_before: SplitBody, scrubber: Scrubber) -> SplitBody:
+    if not private.items:
+        return SplitBody(scrubber.document(private.head))
+    head, _, tail = scrubber.document(private.head + _GAP + private.tail).partition(_GAP)
+    known = _known(private.items, before)
+    new = tuple(Item(scrubber.document(item.raw)) for item in private.items[known:])
     kept, size = (clean_before.items, clean_before.items_size) if known else ((), 0)
-    return SplitBody(head, kept + new, tail, given.separator, size + size_of(new))
+    return SplitBody(head, kept + new, tail, private.separator, size + size_of(new))
 
 
 def _known(items: Items, before: Items) -> int:

@@ -1,4 +1,4 @@
-"""The one way to read a capture, whatever its format and however it is packed.
+"""Read a capture, whatever its format and however it is packed.
 
 A file is known by its first bytes, never by its name. Readers seek, so a pipe or a compressed file is first copied to
 a temporary file.
@@ -11,7 +11,6 @@ import gzip
 import os
 import re
 import shutil
-import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -20,16 +19,12 @@ from typing import BinaryIO, Literal, Protocol, cast
 
 from mitmcodex.captures.damage import Damage
 from mitmcodex.captures.metadata import Unreadable
-from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.captures.record import CapturedTurn, CaptureError, Detail
 from mitmcodex.captures.recording import reader
 from mitmcodex.captures.rollouts import files as rollouts
+from mitmcodex.protocol.compression import zstd
 from mitmcodex.protocol.limits import MB
-from mitmcodex.protocol.text import printable, size_text
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from mitmcodex.protocol.text import as_utf8, printable, size_text, without_bom
 
 type Format = Literal["flows", "recording", "rollout"]
 type Progress = Callable[[int, int], None]
@@ -47,7 +42,7 @@ _SAVE_ONE = "Save one with `mitmcodex run --record FILE` or `mitmdump -w FILE`"
 _OTHER_FORMATS = {
     re.compile(rb"\Z"): "it is empty. A turn is saved when it ends; check that Codex goes through the proxy",
     re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|PK\x03\x04"): "it is an archive, or compressed twice. Unpack it first",
-    re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]"): f"it is JSON or HAR, not a mitmproxy capture or a recording. {_SAVE_ONE}",
+    re.compile(rb"\s*[{\[]"): f"it is JSON or HAR, not a mitmproxy capture or a recording. {_SAVE_ONE}",
     re.compile(b""): f"it is not a mitmproxy capture or a recording. {_SAVE_ONE}",
 }
 
@@ -66,14 +61,12 @@ def read(
     flows: TurnSource,
     progress: Progress = lambda done, size: None,
     *,
-    contents: bool = True,
-    wire: bool = True,
+    detail: Detail = "wire",
     warn: Warn = lambda message: None,
 ) -> Iterator[CapturedTurn]:
-    """Raises `CaptureError` after yielding what could be read. A file with no turn in it is an error too.
+    """Yield the turns of a capture. Raises `CaptureError` after what could be read, and for a file with no turn.
 
-    `flows` reads flow files. It is passed in because it needs mitmproxy. Without `contents`, a source may leave out
-    headers and bodies, which makes totals quick. Without `wire`, it keeps the request's body and the finished items.
+    `flows` reads flow files, and is passed in as it needs mitmproxy. What `detail` does not need may be left out.
     A folder stands for the rollouts in it. `warn` is told of an end that is cut short, which is no error, and of the
     damage so far if the caller stops early.
     """
@@ -82,7 +75,7 @@ def read(
         return
     sources: dict[Format, TurnSource] = {
         "flows": flows,
-        "recording": functools.partial(reader.read, contents=contents, wire=wire),
+        "recording": functools.partial(reader.read, detail=detail),
         "rollout": functools.partial(rollouts.read, path=path, opened=opened),
     }
     turns, damage, reason = 0, Damage(), ""
@@ -110,7 +103,7 @@ def read(
 
 
 def _read_folder(folder: Path, flows: TurnSource, progress: Progress, warn: Warn) -> Iterator[CapturedTurn]:
-    """One damaged file does not hide the others."""
+    """Yield the turns of each rollout under a folder. One damaged file does not hide the others."""
     problems, has_turns = [], False
     for path in rollouts.under(folder):
         try:
@@ -127,7 +120,7 @@ def _read_folder(folder: Path, flows: TurnSource, progress: Progress, warn: Warn
 
 
 def format_of(path: Path) -> Format | None:
-    """None for anything else. A pipe is not read."""
+    """Return the format of a capture, or None for any other file. A pipe is not read."""
     with contextlib.suppress(OSError, Unreadable, *_BAD_PACKING):
         if path.is_file():
             with path.open("rb") as file:
@@ -138,13 +131,13 @@ def format_of(path: Path) -> Format | None:
 def head_of(path: Path, *, unpacks: bool) -> bytes:
     """The file's first bytes, or none if they cannot be unpacked. Raises `OSError`."""
     with path.open("rb") as file, contextlib.suppress(*_BAD_PACKING):
-        return ((_decoder(file) if unpacks else None) or file).read(_HEAD)
+        return without_bom(((_decoder(file) if unpacks else None) or file).read(_HEAD))
     return b""
 
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[BinaryIO]:
-    """The plain bytes, at their start. If a compressed file is damaged, the block first gets what could be unpacked."""
+    """Open a capture as plain, seekable bytes. Of a damaged compressed file, the block gets what could be unpacked."""
     with contextlib.ExitStack() as stack:
         file: BinaryIO = stack.enter_context(path.open("rb"))
         if not file.seekable():
@@ -173,13 +166,11 @@ def _decoder(file: BinaryIO) -> BinaryIO | None:
         return cast(BinaryIO, gzip.GzipFile(fileobj=file))
     if magic == _ZSTD:
         return cast(BinaryIO, zstd.ZstdFile(file))
-    if magic.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell saves text
-        return cast(BinaryIO, codecs.EncodedFile(file, "utf-8", "utf-16"))
-    return None
+    return as_utf8(file)
 
 
 def _unpack(packed: BinaryIO, plain: BinaryIO, limit: int) -> str | None:
-    """Returns what is wrong with the file, if a part of it can still be read."""
+    """Copy `packed` into `plain`. Returns what is wrong with it, if only a part could be unpacked."""
     read_some = packed.read if isinstance(packed, codecs.StreamRecoder) else packed.read1  # type: ignore[attr-defined]
     try:
         while chunk := read_some(MB):
@@ -191,7 +182,7 @@ def _unpack(packed: BinaryIO, plain: BinaryIO, limit: int) -> str | None:
 
 
 def _format(file: BinaryIO) -> Format:
-    head = file.read(_HEAD)
+    head = without_bom(file.read(_HEAD))
     if is_flow_file(head):
         return "flows"
     if rollouts.is_rollout(head):

@@ -1,4 +1,4 @@
-"""Turns from the traffic that a stock mitmdump saved, as the records that our own captures give.
+"""Rebuild the turns of a flow file that was made without mitmcodex.
 
 Such a capture holds the client's credentials. The records do not.
 """
@@ -65,13 +65,13 @@ def route_of(method: str, target: str, names: Iterable[str]) -> Route | None:
     route = Route(method, target)
     if route.is_pooled or Route("POST", target).is_turn:
         return route
-    is_from_codex = not {"originator", "session-id", "thread-id"}.isdisjoint(names)
+    is_from_codex = headers.is_from_codex(names)
     return Route(method) if is_from_codex and target.partition("?")[0].endswith("/responses") else None
 
 
 @attrs.define
 class StockReader:
-    """Use one for a whole file: it numbers the turns of each thread."""
+    """Turns saved flows into captured turns. Use one for a whole file, since it counts each thread's turns."""
 
     _counts: Counter[str] = attrs.field(factory=Counter)
 
@@ -152,12 +152,12 @@ class StockReader:
 
 
 def _as_sent(turn: Turn, at: float) -> Turn:
-    """We might have changed or refused it, but what counts is what the server did."""
+    """Return the turn as the server got it, without any change or refusal that our own reading of it made."""
     return attrs.evolve(turn, sent=turn.request, failure=None, outcome="running", started_at=at)
 
 
 def _receive(turn: Turn, event: Event, at: float) -> None:
-    """Pacing starts at the first output, as it does for a live turn."""
+    """Add an event to the reply. Pacing starts at the first output, as it does for a live turn."""
     is_opening = not turn.pacing and event.type in {*events.OPENING, events.ERROR, events.FAILED}
     turn.reply.deliver(turn.reply.receive([event]) if is_opening else turn.receive([event], at))
 
@@ -177,7 +177,7 @@ def _settle(turn: Turn, saved: SavedFlow) -> None:
 
 
 def _events_in(body: bytes) -> list[Event]:
-    """A client that did not ask for a stream got the finished response."""
+    """Return a body's events. A finished response, which a client gets without `stream`, becomes one event."""
     if body.lstrip().startswith(b"{") and "output" in jsontext.peek(body):
         return [Event(events.COMPLETED, b'{"type":"%b","response":%b}' % (events.COMPLETED.encode(), body))]
     return sse.decode(body)

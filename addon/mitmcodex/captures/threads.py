@@ -42,7 +42,7 @@ class Thread:
 
     @classmethod
     def of(cls, request: Request) -> "Thread":
-        """A title request is named by the prompt that it quotes, and has no parent: a `ThreadBook` finds that."""
+        """Describe a request's thread. A title request is named by the prompt that it quotes, and has no parent yet."""
         facts = request.turn_metadata
         kind = kind_of(facts, request.headers.get("x-openai-subagent", ""))
         parent = as_text(facts.get("parent_thread_id")) or as_text(facts.get("forked_from_thread_id"))
@@ -61,13 +61,13 @@ class ThreadBook:
     _threads: LRUCache[str, Thread] = attrs.field(factory=lambda: LRUCache(_REMEMBERED))
     _by_prompt: LRUCache[str, str] = attrs.field(factory=lambda: LRUCache(_REMEMBERED))
     _early_titles: LRUCache[str, str] = attrs.field(factory=lambda: LRUCache(_REMEMBERED))
-    """By prompt. In a capture, a title request may end before the turn that caused it."""
+    """Titles by their prompt. In a capture, a title request may end before the turn that caused it."""
 
     def get(self, thread_id: str) -> Thread | None:
         return self._threads.get(thread_id)
 
     def add(self, thread: Thread) -> Thread:
-        """Returns it with all that is known. A thread keeps its first name until it has a title."""
+        """Note a thread, and return it with all that is known. It keeps its first name until it has a title."""
         if not (thread.id and thread.name):
             return self._threads.get(thread.id, thread)
         if thread.id not in self._threads and thread.kind != TITLE:
@@ -82,7 +82,7 @@ class ThreadBook:
         return thread
 
     def take_title(self, asking: Thread, output: Sequence[Item]) -> None:
-        """From the answer to a title request."""
+        """Give the title in the answer to a title request to the thread that it is for."""
         answers = (jsontext.peek(item.text.encode(errors="replace")) for item in output if item.role == "assistant")
         if title := excerpt(as_text(next(answers, {}).get("title")), _NAME_WIDTH):
             if parent := self._threads.get(asking.parent):
@@ -92,7 +92,7 @@ class ThreadBook:
 
 
 def kind_of(facts: Mapping[str, Any], role: str = "") -> str:
-    """From a turn's metadata, or from the start of a rollout."""
+    """Tell a thread's kind from a turn's metadata, or from the start of a rollout."""
     source, role = as_text(facts.get("thread_source")), as_text(facts.get("subagent_kind")) or role
     if source == "thread_title":
         return TITLE
@@ -113,7 +113,7 @@ def excerpt(text: str, width: int) -> str:
 
 
 def _first_prompt(request: Request, is_inherited: bool) -> str:
-    """A fork starts with its parent's history. Codex's ids sort by time, so its own turns' come after its own id."""
+    """Return a thread's first own prompt. A fork's is told from its parent's by Codex's ids, which sort by time."""
     prompts = filter(is_typed, request.items)
     if not is_inherited:
         return next(map(typed_text, prompts), "")

@@ -15,12 +15,12 @@ from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 
 NO_LIMITS = Limits(sys.maxsize, sys.maxsize, sys.maxsize)
-"""A capture does not say which were set. A turn that they refused has its captured refusal."""
+"""A capture does not say which limits were set. A turn that one refused has its captured refusal."""
 _OVERHEAD = 300
 
 
 class Transcripts:
-    """Give it the turns in the file's order. Past `max_bytes`, it forgets the sockets that have been idle longest."""
+    """The transcript of each socket, fed in the file's order. Past `max_bytes`, the idlest sockets are forgotten."""
 
     def __init__(self, max_bytes: float = math.inf) -> None:
         self._by_socket: LRUCache[str, tuple[Transcript, int]] = LRUCache(

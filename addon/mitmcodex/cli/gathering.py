@@ -11,7 +11,7 @@ import attrs
 import click
 
 from mitmcodex.captures import history, sources
-from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.captures.record import CapturedTurn, CaptureError, Detail
 from mitmcodex.captures.rollouts import files as rollouts
 from mitmcodex.cli import reading
 from mitmcodex.launch.home import codex_home
@@ -59,12 +59,12 @@ class Gathered:
         paths.sort(key=lambda path: sources.format_of(path) == "rollout")
         return cls({path: sessions.get(path, printable(str(path))) for path in paths}, given)
 
-    def each(self, since: float = 0.0, *, wire: bool = True) -> Iterator[tuple[Path, Iterator[CapturedTurn]]]:
+    def each(self, since: float = 0.0, *, detail: Detail = "wire") -> Iterator[tuple[Path, Iterator[CapturedTurn]]]:
         sizes = {path: size for path in self.names if (size := _size_if_changed(path, since)) is not None}
         done, total = 0, sum(sizes.values())
         with reading.progress_bar(Path("Reading")) as progress:
             for path, size in sizes.items():
-                yield path, self._turns(path, lambda part, _, done=done: progress(done + part, total), wire)
+                yield path, self._turns(path, lambda part, _, done=done: progress(done + part, total), detail)
                 done += size
 
     def end(self, has_turns: bool, since: float) -> None:
@@ -81,9 +81,9 @@ class Gathered:
             command = click.get_current_context().command_path
             click.echo(printable(f"Codex keeps a record of its own. To read that: {command} {own}"), err=True)
 
-    def _turns(self, path: Path, progress: Callable[..., None], wire: bool) -> Iterator[CapturedTurn]:
+    def _turns(self, path: Path, progress: Callable[..., None], detail: Detail) -> Iterator[CapturedTurn]:
         try:
-            yield from reading.read(path, progress, wire=wire)
+            yield from reading.read(path, progress, detail=detail)
         except CaptureError as error:
             if path in self.given or not isinstance(error, sources.NoTurns):
                 self.problems[str(error)] = None

@@ -12,7 +12,7 @@ import click
 
 from mitmcodex.captures import history, sources
 from mitmcodex.captures.damage import Damage
-from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.captures.record import CapturedTurn, CaptureError, Detail
 from mitmcodex.captures.rollouts.files import LIMITS as ROLLOUT_LIMITS
 from mitmcodex.cli.output import BadInput, console
 from mitmcodex.protocol.text import counted, one_line
@@ -42,8 +42,7 @@ def read(
     path: Path,
     progress: sources.Progress = lambda done, size: None,
     *,
-    contents: bool = True,
-    wire: bool = True,
+    detail: Detail = "wire",
     whole: bool = False,
 ) -> Iterator[CapturedTurn]:
     """Raises `CaptureError`. With `whole`, so does an end that is cut short. Only a flow file loads mitmproxy."""
@@ -53,7 +52,7 @@ def read(
 
         return flowfile.records(file, progress, damage)
 
-    return sources.read(path, flows, progress, contents=contents, wire=wire, warn=_refuse if whole else _warn)
+    return sources.read(path, flows, progress, detail=detail, warn=_refuse if whole else _warn)
 
 
 def _refuse(message: str) -> None:

@@ -38,7 +38,7 @@ def usage(files: Sequence[Path], since: float, by: str | None, top: int, as_json
     """
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gathered, ledger = Gathered.of(files), Ledger(since)
-    for path, turns in gathered.each(since, wire=False):
+    for path, turns in gathered.each(since, detail="items"):
         deque(ledger.take(gathered.names[path], turns), maxlen=0)
     ledger.close()
     totals = Totals(ledger)

@@ -1,6 +1,5 @@
 """A cassette as lines that a person can read and edit. Each item is named for its kind and the turn that brought it."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +15,7 @@ from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item, Items, is_typed
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
+from mitmcodex.protocol.text import without_bom
 from mitmcodex.secrets.scrubber import Scrubber
 
 _LINE = msgspec.json.Decoder(lines.Line)
@@ -25,7 +25,7 @@ def written(cassette: Cassette, scrubber: Scrubber, before: bytes = b"") -> Iter
     """The whole file. `before` is a recording to add to: it stays as it is, and its items are not written again."""
     writer = _Writer(scrubber, _highest(rb'"thread-(\d{1,9})"', before))
     for text in before.splitlines():
-        if text := text.removeprefix(codecs.BOM_UTF8).strip():
+        if text := without_bom(text).strip():
             writer.know(_LINE.decode(text))
     ending = b"\r\n" if b"\r\n" in before else b"\n"
     yield before + ending * (not before.endswith(b"\n")) if before else lines.HEADER

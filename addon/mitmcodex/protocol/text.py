@@ -1,8 +1,10 @@
 """Text on its way in from a user's file, and on its way out to a terminal."""
 
+import codecs
 import io
 import json
 import re
+from typing import BinaryIO, cast
 
 # Control characters, line separators, direction overrides and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -11,6 +13,18 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud
 def decode_saved(data: bytes) -> str:
     """Read a text file as editors and shells save it. Raises `UnicodeDecodeError`."""
     return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read().lstrip("\ufeff")
+
+
+def as_utf8(file: BinaryIO) -> BinaryIO | None:
+    """Return a UTF-8 view of a file that was saved as UTF-16, as PowerShell does. Return None for any other file."""
+    is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    file.seek(0)
+    return cast(BinaryIO, codecs.EncodedFile(file, "utf-8", "utf-16")) if is_utf16 else None
+
+
+def without_bom(line: bytes) -> bytes:
+    """Drop an editor's byte order mark from a line that stays bytes. `cat` leaves one wherever it joins two files."""
+    return line.removeprefix(codecs.BOM_UTF8)
 
 
 def printable(text: str) -> str:

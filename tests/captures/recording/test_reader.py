@@ -15,14 +15,14 @@ from mitmproxy.io import tnetstring
 
 from mitmcodex.captures import sources
 from mitmcodex.captures.damage import Damage
-from mitmcodex.captures.record import CaptureError
+from mitmcodex.captures.record import CaptureError, NotRead
 from mitmcodex.captures.recording import lines, reader
 from mitmcodex.cli.reading import read
 from mitmcodex.display import layout, pages
 from mitmcodex.lint.findings import lint
 from mitmcodex.mitm.files.export import flow_of
 from mitmcodex.protocol.compression import zstd
-from tests.support import ROOT
+from tests.support import EXAMPLES, ROOT
 from tests.support.recordings import HEADER, decoded, encoded, everything
 
 SAMPLE = (ROOT / "tests" / "release" / "frozen" / "recording-format-1.jsonl").read_bytes()
@@ -77,7 +77,7 @@ def test_the_example_in_the_docs_opens(opened):
 
 def test_facts_are_read_without_any_item(tmp_path):
     (tmp_path / "file").write_bytes(re.sub(rb'"is":.*', b"unreadable", SAMPLE))
-    facts = [(turn.started_at, turn.meta) for turn in read(tmp_path / "file", contents=False)]
+    facts = [(turn.started_at, turn.meta) for turn in read(tmp_path / "file", detail="facts")]
     assert facts == [(t.started_at, attrs.evolve(t.meta, frame=None, client_headers={})) for t in decoded(SAMPLE)]
 
 
@@ -253,3 +253,15 @@ def test_damage_gives_turns_that_every_command_can_use_or_a_line_number(opened):
             assert "\x1b" not in layout.as_text(pages.whole_page(turn, full=True)), seed
             tnetstring.dumps(flow_of(turn).get_state())
     assert rounds / 10 < refused < rounds * 9 / 10
+
+
+@pytest.mark.parametrize(
+    ("detail", "parts"),
+    [("facts", "headers body request reply quota"), ("items", "frame events response_body response_headers")],
+)
+def test_a_turn_that_was_read_in_part_does_not_pass_for_a_whole_one(detail, parts):
+    turn = read(EXAMPLES / "hello.jsonl", detail=detail)[0]
+    assert turn.meta.outcome == "completed"
+    for part in parts.split():
+        with pytest.raises(NotRead):
+            getattr(turn, part)

@@ -60,5 +60,5 @@ def test_the_cap_stays_with_the_history_until_the_user_gives_another(run):
 
     cap.write_text('{"version":2,"bytes":1}')
     assert ("and deletes none" in run()[1], old_sessions()) == (True, twelve)
-    assert "deleted 5 old sessions (1.2 GB), to keep the history under 2 GB" in run("codex_history=2g")[1]
+    assert "deleted 5 old recordings (1.2 GB), to keep the history under 2 GB" in run("codex_history=2g")[1]
     assert old_sessions() == twelve[5:]

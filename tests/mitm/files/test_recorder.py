@@ -158,7 +158,7 @@ def test_proxies_share_a_history_whose_oldest_closed_files_go(keeping_history, c
     assert [session.id for session in history.sessions(folder)][:-2] == ["00000002"]
     client.ask("b" * 120_000)
     assert [answers(session.path)[0][:11] for session in history.sessions(folder)] == ["You said: o", "You said: a"]
-    assert second.output.count("deleted 1 old session (39.1 kB), to keep the history under 100 kB") == 2
+    assert second.output.count("deleted 1 old recording (39.1 kB), to keep the history under 100 kB") == 2
     assert (folder / "mine.jsonl").exists() and stat.S_IMODE(folder.stat().st_mode) == 0o700
 
 

@@ -4,7 +4,6 @@ A turn's lines go out in one write. If that fails they are taken back, and if th
 writer takes back the half line. Either way a new header follows, after which no line leans on an earlier one.
 """
 
-import codecs
 import contextlib
 import mmap
 import os
@@ -16,10 +15,11 @@ from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.recording import lines
 from mitmcodex.captures.recording.writer import RecordingWriter
 from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.text import without_bom
 
 
 class RecordingFile:
-    """What the file holds stays until the first turn, so a start that fails costs nothing."""
+    """A recording that is open for writing. It is emptied only at the first turn, so a failed start costs nothing."""
 
     def __init__(self, path: Path, *, append: bool) -> None:
         """Raises `OSError`, or `Unreadable` for a file that cannot be appended to."""
@@ -43,7 +43,7 @@ class RecordingFile:
         return os.fstat(self._file.fileno())
 
     def write(self, turn: CapturedTurn) -> None:
-        """Raises `OSError` or `TooLarge`, and then the file is as it was."""
+        """Append a turn. Raises `OSError` or `TooLarge`, and then the file is as it was."""
         writer, self._writer = self._writer, None
         if writer is None:
             writer = RecordingWriter()
@@ -67,7 +67,7 @@ class RecordingFile:
 
     def _check_version(self) -> None:
         self._file.seek(0)
-        first = self._file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0]
+        first = without_bom(self._file.read(4096)).lstrip().partition(b"\n")[0]
         if "mitmcodex" in (header := jsontext.peek(first)):
             try:
                 lines.check_version(header)
@@ -82,7 +82,7 @@ class RecordingFile:
             with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 start = content.rfind(b"\n") + 1
                 unfinished = content[start:]
-            if jsontext.peek(unfinished.removeprefix(codecs.BOM_UTF8)):  # an editor left off the last line break
+            if jsontext.peek(without_bom(unfinished)):  # an editor left off the last line break
                 self._file.write(b"\n")
             elif unfinished:
                 self._file.truncate(start)

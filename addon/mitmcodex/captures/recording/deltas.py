@@ -44,9 +44,12 @@ class Run(msgspec.Struct, omit_defaults=True):
 
 
 def pack(run: Sequence[Event], texts: Mapping[bytes, str]) -> bytes | None:
-    """None unless the events would come back byte for byte. `texts` names the strings that are written already."""
-    given = [event.data for event in run]
-    listed = jsontext.join_elements(given)
+    """Encode a run of deltas, or return None if they would not come back byte for byte.
+
+    `texts` names the strings that are written already.
+    """
+    originals = [event.data for event in run]
+    listed = jsontext.join_elements(originals)
     try:
         decoded = _EVENTS.decode(listed)
         first = decoded[0]
@@ -58,7 +61,7 @@ def pack(run: Sequence[Event], texts: Mapping[bytes, str]) -> bytes | None:
                     packed.counting.append(key)
                 else:
                     packed.each[key] = values
-        if b'"$"' in listed or list(packed.events()) != given:
+        if b'"$"' in listed or list(packed.events()) != originals:
             return None
         if name := texts and texts.get(_ENCODER.encode(packed.deltas["delta"])):
             packed.deltas["delta"] = {"$": name}

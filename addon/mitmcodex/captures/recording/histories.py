@@ -41,7 +41,7 @@ class History:
         return any(item is LOST for item in self.items)
 
     def padded(self, count: int) -> "History":
-        """At least that long, if its true length is not known."""
+        """Fill a history that has lost items up to `count`, since its true length is not known."""
         if not (len(self.items) < count <= lines.MAX_PARTS and self.is_partial):
             return self
         lost = (LOST,) * (count - len(self.items))
@@ -56,23 +56,23 @@ class History:
 class Histories:
     names: Names
     first_missing: Missing | None = None
-    """None for as long as every name was found."""
+    """The first name that no line has, if any."""
     _latest: LRUCache[str, History] = attrs.field(factory=lambda: LRUCache(_HELD, lambda history: history.weight))
 
     def take(self, line: Line) -> tuple[History, History]:
         """The input and the output of the turn on this line."""
         try:
-            given, output = self._step(line, self._base_of(line))
+            asked, output = self._step(line, self._base_of(line))
         except BadItem as error:
             names = (jsontext.loads(part) for part in map(bytes, (*line.adds, *line.output)) if part.startswith(b'"'))
             if name := next((name for name in names if self.found(self.names.value, name) == error.item), None):
                 raise BadLine(f"{error}. That item is on line {self.names.number_of(name)}") from None
             raise
-        self._latest[str(line.turn)] = given + output
-        return given, output
+        self._latest[str(line.turn)] = asked + output
+        return asked, output
 
     def found[A, T](self, look_up: Callable[[A], T], argument: A) -> T | None:
-        """None if it needs a line that is missing."""
+        """Call `look_up`, and return None if it needs a line that is missing."""
         try:
             return look_up(argument)
         except Missing as error:
@@ -112,16 +112,16 @@ class Histories:
         if line.keep is not None and not 0 <= line.keep <= len(base.items):
             raise BadLine(f"it keeps {line.keep} items of only {len(base.items)}")
         added = self.listed(line.adds, base)
-        given = (base if line.keep is None else base.first(line.keep)) + added
-        if given.size > lines.MAX_TURN or len(given.items) > lines.MAX_PARTS:
+        asked = (base if line.keep is None else base.first(line.keep)) + added
+        if asked.size > lines.MAX_TURN or len(asked.items) > lines.MAX_PARTS:
             raise too_large()
         output = self.listed(line.output, History())
         if line.events is not msgspec.UNSET:
-            return given, output
+            return asked, output
         for item in added.items if output.items or line.fault else ():  # a request that was refused may hold anything
             check_asked(item)
         items = tuple(filled_in(item, f"{line.turn}_{place}") for place, item in enumerate(output.items, 1))
-        return given, History(items, size_of(items))
+        return asked, History(items, size_of(items))
 
     def _base_of(self, line: Line) -> History:
         ancestors: list[str] = []
@@ -141,6 +141,6 @@ class Histories:
             number = self.names.number_of(parent)
         for ancestor in reversed(ancestors):
             self.names.start_turn()
-            given, output = self._step(self.names.line(ancestor), history)
-            history = given + output
+            asked, output = self._step(self.names.line(ancestor), history)
+            history = asked + output
         return history

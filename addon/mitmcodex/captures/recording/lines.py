@@ -23,7 +23,7 @@ MAX_NESTING = 8
 """Of references to values that hold references."""
 
 ALWAYS_WRITTEN = frozenset({"number", "items", "new_items", "delivered_items"})
-"""The facts that a reader would work out, so that the proxy writes a zero too. A line by hand has no need of them."""
+"""The facts that the proxy writes even when they are zero, since a reader works out those that are absent."""
 
 REFERENCE = re.compile(rb'\{\s*"\$"\s*:\s*"([^"\\]*)"\s*\}')
 ITEMS = b'{"$":"..."}'
@@ -78,7 +78,7 @@ class Line(msgspec.Struct):
     extends: str | int | None = None
     keep: int | None = None
     items: int = 0
-    """The one fact that is needed here: it tells how long a history was that is lost."""
+    """The length of the history, by which a lost one is padded."""
     adds: list[Raw] = []
     output: list[Raw] = []
     request: Raw = ABSENT

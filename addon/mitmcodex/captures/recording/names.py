@@ -35,11 +35,11 @@ class Names:
         self._places[name] = number, offset, length
 
     def is_before(self, name: str, number: int) -> bool:
-        """Whether a line above that one has the name."""
+        """Whether a line above line `number` defines the name."""
         return name in self._places and self._places[name][0] < number
 
     def after(self, number: int) -> "Names":
-        """Only the names of the lines below that one."""
+        """Return the names that are defined below line `number`."""
         return Names(self.file, {name: place for name, place in self._places.items() if place[0] > number})
 
     def number_of(self, path: str) -> int:
@@ -83,9 +83,9 @@ class Names:
 
         return lines.REFERENCE.sub(expanded, data)
 
-    def document(self, given: bytes | msgspec.Raw, depth: int = 0) -> bytes:
-        """A name, a name with changes, or the JSON itself."""
-        data = bytes(given)
+    def document(self, written: bytes | msgspec.Raw, depth: int = 0) -> bytes:
+        """Return the JSON that a line gives as a name, as a name with changes, or in full."""
+        data = bytes(written)
         if data.startswith(b'"'):
             return self.value(jsontext.loads(data), depth)
         if b'"like"' in data and data.startswith(b"{") and (parts := jsontext.members(data)).keys() == {"like", "with"}:

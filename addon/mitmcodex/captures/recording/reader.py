@@ -1,6 +1,5 @@
-"""Lines in, turns out. Memory follows one turn of each recent thread, and a body is joined only on demand."""
+"""Read a recording. Memory follows one turn of each recent thread, and a body is joined only on demand."""
 
-import codecs
 import functools
 import itertools
 import os
@@ -12,21 +11,21 @@ import msgspec
 
 from mitmcodex.captures.damage import Damage, is_cut_short
 from mitmcodex.captures.metadata import Unreadable
-from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.record import CapturedTurn, Detail
 from mitmcodex.captures.recording import lines
 from mitmcodex.captures.recording.lines import BadLine
 from mitmcodex.captures.recording.section import Section
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.text import one_line, size_text
+from mitmcodex.protocol.text import one_line, size_text, without_bom
 
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_STARTS_AS_RECORDING = re.compile(rb'(\xef\xbb\xbf|\s)*\{[^\n]*?"(mitmcodex|item|turn)"\s*:').match
+_STARTS_AS_RECORDING = re.compile(rb'\s*\{[^\n]*?"(mitmcodex|item|turn)"\s*:').match
 _GOES_ON_AS_RECORDING = re.compile(rb'"mitmcodex"\s*:\s*"recording"|\n\{"(item|value|turn)":"').search
 _MISTAKES = (ValueError, msgspec.MsgspecError, RecursionError, OverflowError)
 
 
 def is_recording(head: bytes) -> bool:
-    """True also for one that lacks its header or has something before it, so that the error can say so."""
+    """Whether a file starts as a recording. One without its header counts, so that the error can say so."""
     return bool(_STARTS_AS_RECORDING(head) or _GOES_ON_AS_RECORDING(head))
 
 
@@ -35,19 +34,18 @@ def read(
     progress: Callable[[int, int], None],
     damage: Damage | None = None,
     *,
-    contents: bool = True,
-    wire: bool = True,
+    detail: Detail = "wire",
 ) -> Iterator[CapturedTurn]:
-    """A bad line is skipped, and noted in `damage`. `sources.read` says what the flags leave out."""
+    """Yield the turns of a recording. A bad line is skipped, and noted in `damage`."""
     size, damage = file.seek(0, os.SEEK_END), damage or Damage()
-    fresh = functools.partial(Section.of, file, damage, contents, wire)
+    fresh = functools.partial(Section.of, file, damage, detail)
     section: Section | None = None
     is_newer = False
     for number, offset, data in _lines(file):
         try:
             if len(data) > lines.MAX_LINE:
                 raise BadLine(f"it is longer than the limit of {size_text(lines.MAX_LINE)}")
-            if not (text := data.removeprefix(codecs.BOM_UTF8)).strip():
+            if not (text := without_bom(data)).strip():
                 continue
             if text.lstrip().startswith(b"{") and _is_header(text):
                 section, is_newer = fresh(), False
@@ -75,7 +73,7 @@ def read(
 
 
 def _lines(file: BinaryIO) -> Iterator[tuple[int, int, bytes]]:
-    """Each with its number and its offset. Of one that is too long, only the start is given."""
+    """Yield each line with its number and its offset. Of one that is too long, only the start is yielded."""
     offset = 0
     for number in itertools.count(1):
         file.seek(offset)
@@ -89,7 +87,7 @@ def _lines(file: BinaryIO) -> Iterator[tuple[int, int, bytes]]:
 
 
 def _is_header(text: bytes) -> bool:
-    """It is read by itself, since a later version may give any other key another meaning."""
+    """Whether a line is a header. Only its version is read, since a later one may change any other key."""
     if len(text) > 4096 or b'"mitmcodex"' not in text or "mitmcodex" not in _MEMBERS.decode(text):
         return False
     lines.check_version(jsontext.peek(text))

@@ -10,7 +10,7 @@ import msgspec
 from mitmcodex.captures.bodies import SplitBody
 from mitmcodex.captures.damage import Damage
 from mitmcodex.captures.metadata import TurnMetadata
-from mitmcodex.captures.record import CapturedTurn, QuotaUsed
+from mitmcodex.captures.record import CapturedTurn, Detail, QuotaUsed
 from mitmcodex.captures.recording import lines, shorthand
 from mitmcodex.captures.recording.deltas import Run
 from mitmcodex.captures.recording.histories import Histories, History
@@ -39,22 +39,21 @@ class Section:
 
     histories: Histories
     damage: Damage
-    contents: bool
-    wire: bool
+    detail: Detail
     last_damaged: int = 0
     """The number of the last line that was skipped."""
     _counts: Counter[str] = attrs.field(factory=Counter)
 
     @classmethod
-    def of(cls, file: BinaryIO, damage: Damage, contents: bool, wire: bool) -> "Section":
-        return cls(Histories(Names(file)), damage, contents, wire)
+    def of(cls, file: BinaryIO, damage: Damage, detail: Detail) -> "Section":
+        return cls(Histories(Names(file)), damage, detail)
 
     @property
     def names(self) -> Names:
         return self.histories.names
 
     def take(self, text: bytes, number: int, offset: int) -> CapturedTurn | None:
-        if not self.contents and text.startswith((b'{"item"', b'{"value"')):
+        if self.detail == "facts" and text.startswith((b'{"item"', b'{"value"')):
             return None
         if not text.isascii():
             text.decode()
@@ -77,18 +76,23 @@ class Section:
         if not 0 <= line.at < _LATEST_TIME or not (line.status is None or 0 <= line.status < 1000):
             raise BadLine('its "at" or its "status" is out of range')
         facts = shorthand.apply_fault(line) | _facts_in(text)
-        if not self.contents:
+        if self.detail == "facts":
             meta = self._metadata(facts, line, (), ())
-            return CapturedTurn(meta=meta, started_at=line.at, method=line.method, status=line.status)
-        given, output = self.histories.take(line)
+            return CapturedTurn(meta=meta, started_at=line.at, method=line.method, status=line.status, detail="facts")
+        asked, output = self.histories.take(line)
         found, usual = self.histories.found, jsontext.dumps({"model": facts.get("model", ""), "stream": True})
         template = found(self.names.document, line.request) if line.request else usual
-        if self.histories.first_missing and (template is None or (given + output).is_partial):
-            given = self._partial(given, facts)
-        body = _split(usual if template is None else template, given, line.separator)
-        if not self.wire:
+        if self.histories.first_missing and (template is None or (asked + output).is_partial):
+            asked = self._partial(asked, facts)
+        body = _split(usual if template is None else template, asked, line.separator)
+        headers = self._headers(line.headers)
+        if not line.headers and (thread := jsontext.as_text(facts.get("thread"))):
+            headers["thread-id"] = thread
+        if self.detail == "items":
             return CapturedTurn(
-                meta=self._metadata(facts, line, given.items, output.items),
+                detail="items",
+                headers=headers,
+                meta=self._metadata(facts, line, asked.items, output.items),
                 started_at=line.at,
                 method=line.method,
                 body=body,
@@ -99,16 +103,13 @@ class Section:
             )
         frame = None
         if line.frame and (around := found(self.names.document, line.frame.request)) is not None:
-            frame = _split(around, self.histories.listed(line.frame.adds, given), line.frame.separator)
+            frame = _split(around, self.histories.listed(line.frame.adds, asked), line.frame.separator)
         room = lines.MAX_TURN - body.size - (frame.size if frame else 0)
         if room < 0:
             raise too_large()
-        headers = self._headers(line.headers)
-        if not line.headers and (thread := jsontext.as_text(facts.get("thread"))):
-            headers["thread-id"] = thread
         facts["client_headers"] = self._headers(line.client_headers) if line.client_headers else headers
         facts["frame"] = frame and frame.joined
-        meta = self._metadata(facts, line, given.items, output.items)
+        meta = self._metadata(facts, line, asked.items, output.items)
         response = found(lambda line: self._response(line, meta, output.items, room), line)
         if response is None:  # the finished items and the facts tell the rest
             response = self._plain_response(line, meta, output.items)
@@ -127,14 +128,14 @@ class Section:
             resent=line.resent,
         )
 
-    def _partial(self, given: History, facts: dict[str, Any]) -> History:
+    def _partial(self, asked: History, facts: dict[str, Any]) -> History:
         """Mark a turn that has lost a part of its request or of its answer."""
         facts["complete"] = False
         self.damage.partial_turns += facts.get("kind", "turn") == "turn"
-        return given if given.is_partial else given + History((lines.LOST,), len(lines.LOST.raw))
+        return asked if asked.is_partial else asked + History((lines.LOST,), len(lines.LOST.raw))
 
     def _metadata(self, facts: dict[str, Any], line: Line, items: Items, output: Items) -> TurnMetadata:
-        """What a line written by hand leaves out is worked out."""
+        """Build a turn's facts, and work out those that a line written by hand leaves out."""
         usual = {
             "kind": "turn",
             "target": Route().target,
@@ -154,8 +155,8 @@ class Section:
         self._counts[meta.thread] += 1
         return attrs.evolve(meta, number=self._counts[meta.thread])
 
-    def _headers(self, given: msgspec.Raw) -> dict[str, str]:
-        document = self.histories.found(self.names.document, given) if given else None
+    def _headers(self, written: msgspec.Raw) -> dict[str, str]:
+        document = self.histories.found(self.names.document, written) if written else None
         return {} if document is None else msgspec.convert(jsontext.loads(document), dict[str, str])
 
     def _plain_response(self, line: Line, meta: TurnMetadata, output: Items) -> list[Event] | bytes:
@@ -184,7 +185,7 @@ class Section:
 
 
 def _facts_in(text: bytes) -> dict[str, Any]:
-    """A key that is new to us may be a later release's. In a line by hand, one that is nearly ours is a slip."""
+    """Return the facts on a turn's line. An unknown key may be a later release's, or a typo in a line by hand."""
     members = _MEMBERS.decode(text)
     for key in () if members.keys() >= lines.ALWAYS_WRITTEN else members.keys() - _KEYS:
         near = [known for known in _KEYS if abs(len(known) - len(key)) <= 2]
@@ -193,12 +194,12 @@ def _facts_in(text: bytes) -> dict[str, Any]:
     return {key: msgspec.json.decode(value) for key, value in members.items() if key in _FACTS}
 
 
-def _split(template: bytes, given: History, separator: str) -> SplitBody:
-    if not given.items:
+def _split(template: bytes, asked: History, separator: str) -> SplitBody:
+    if not asked.items:
         return SplitBody(template)
     if separator.strip(" \t\r\n") != ",":
         raise BadLine('its "separator" is not a comma')
     if lines.ITEMS not in template:
         template = jsontext.join_members(jsontext.members(template) | {"input": b"[%b]" % lines.ITEMS})
     head, _, tail = template.partition(lines.ITEMS)
-    return SplitBody(head, given.items, tail, separator.encode(), given.size)
+    return SplitBody(head, asked.items, tail, separator.encode(), asked.size)

@@ -42,7 +42,7 @@ def apply_fault(line: Line) -> dict[str, Any]:
 
 
 def check_asked(item: Item) -> None:
-    """No client sends such an item, so its turn could only miss."""
+    """Refuse an input item that no client would send, since its turn could only miss."""
     data, start = item.json(), one_line(item.raw[:200].decode(errors="replace"), 60)
     if not (item.type or item.id):
         raise BadItem(item.raw, f'it adds {start}, which is not an object with a "type" or a "role"')
@@ -51,7 +51,7 @@ def check_asked(item: Item) -> None:
 
 
 def filled_in(item: Item, place: str) -> Item:
-    """An output item with what Codex needs to read it. It skips any other in silence."""
+    """Add to an output item what Codex needs to read it. Codex skips an incomplete one in silence."""
     data = item.json()
     if not item.type:
         raise BadItem(item.raw, 'an item of its output has neither "type" nor "role"')
@@ -73,11 +73,11 @@ def filled_in(item: Item, place: str) -> Item:
     return item if data == item.json() else Item.of(data)
 
 
-def _as_part(given: object) -> object:
-    if isinstance(given, str):
-        return {"type": "output_text", "text": given}
-    part = as_object(given)
-    return part | {"type": "output_text"} if "text" in part and part.get("type", "text") == "text" else given
+def _as_part(written: object) -> object:
+    if isinstance(written, str):
+        return {"type": "output_text", "text": written}
+    part = as_object(written)
+    return part | {"type": "output_text"} if "text" in part and part.get("type", "text") == "text" else written
 
 
 def stream(response_id: str, meta: TurnMetadata, output: Items, unfinished: Items, ending: bytes) -> list[Event]:

@@ -37,7 +37,7 @@ type _Outline = dict[str, int | _Outline]
 @attrs.define(repr=False)
 class ValueWriter:
     lines: list[bytes] = attrs.field(factory=list)
-    """Those that the caller has yet to take."""
+    """The lines that the caller has yet to write."""
     _names: dict[int, str] = attrs.field(factory=dict)
     """Emptied when it is full. An LRU cache would cost every turn more than writing a few values again does."""
     _bases: LRUCache[Hashable, tuple[str, _Outline]] = attrs.field(factory=lambda: LRUCache(_BASES))
@@ -49,13 +49,13 @@ class ValueWriter:
         return self._define(data, kind, content_of(data, texts))
 
     def inline(self, data: bytes, texts: Texts) -> bytes:
-        """A document that is unlike any other: the JSON itself, unless a reader would take it for something else."""
+        """Encode a document that is unlike any other: in full, or by name if a reader would mistake it."""
         if data.startswith(b"{") and data.find(b'"deltas"') < 0 and data.find(b'"like"') < 0 and fits_a_line(data):
             return _with_references(data, texts)
         return b'"%b"' % self.name(data).encode()
 
     def document(self, data: bytes, role: tuple[str, ...], texts: Texts | None = None) -> bytes:
-        """An object that changes little from turn to turn: a name, or a name and the members that differ."""
+        """Encode an object that changes little from turn to turn, as a name with the members that differ."""
         if name := self._names.get(hash(data)):
             return b'"%b"' % name.encode()
         tree = _tree(data) if fits_a_line(data.replace(ITEMS, b"0", 1)) and data.find(ORDER.encode()) < 0 else None
@@ -90,7 +90,7 @@ class ValueWriter:
         return jsontext.join_members(changed)
 
     def _quoted(self, value: bytes, role: tuple[str, ...]) -> str | None:
-        """Codex's turn metadata is an object inside a string, and changes as little as the request around it."""
+        """Name an object inside a string by its changes. Codex's turn metadata is one, and changes little."""
         if not value.startswith(b'"{') or _QUOTED in role or hash(value) in self._names:
             return None
         inner = jsontext.loads(value).encode(errors="replace")
@@ -127,7 +127,7 @@ def fits_a_line(data: bytes) -> bool:
 
 
 def long_strings(data: bytes, path: str) -> Iterator[tuple[bytes, str]]:
-    """Those in JSON that fits a line, each with its path."""
+    """Yield the long strings in a JSON value, each with its path."""
     if len(data) < LARGE // 3 or path.count("/") > 4:
         return
     if data.startswith(b'"'):
@@ -170,6 +170,6 @@ def _outline(tree: _Members) -> _Outline:
 
 
 def _compact_members(data: bytes) -> dict[str, bytes] | None:
-    """None unless joining them gives these very bytes."""
+    """Split an object into its members, or return None if joining them would not give the same bytes."""
     members = jsontext.members(data) if data.startswith(b"{") else None
     return members if members and jsontext.join_members(members) == data else None

@@ -1,4 +1,4 @@
-"""Turns in, lines out. A turn costs what it adds: its history is compared by the items' hashes."""
+"""Write a recording. A turn costs what it adds: its history is compared by the items' hashes."""
 
 import itertools
 from array import array
@@ -36,21 +36,21 @@ _OPTIONAL_TEXTS = ("code", "message", "note", "reason")
 
 
 class TooLarge(ValueError):
-    """No reader would take the turn."""
+    """The turn is past the limits that readers enforce."""
 
 
 @attrs.frozen
 class _Previous:
     name: str
     hashes: "array[int]"
-    """Of its items, and then of its output."""
+    """The hashes of its input items, and then of its output."""
     texts: Texts
     """The long strings of its output, which the client will send back."""
 
 
 @attrs.define(repr=False)
 class RecordingWriter:
-    """Later lines lean on earlier ones. After an error, or lines that were lost, take a new writer."""
+    """Encodes turns as lines that refer to earlier ones. After an error, or lost lines, take a new writer."""
 
     _values: ValueWriter = attrs.field(factory=lambda: ValueWriter([lines.HEADER]))
     _previous: LRUCache[str, _Previous] = attrs.field(factory=lambda: LRUCache(_THREADS))
@@ -166,7 +166,7 @@ class RecordingWriter:
 
 
 def _facts(turn: CapturedTurn) -> dict[str, Any]:
-    """All that totals need, ahead of the rest."""
+    """Return the facts that open a turn's line, which are all that totals need."""
     known = attrs.asdict(turn.meta, recurse=False)
     del known["frame"], known["client_headers"]
     facts: dict[str, Any] = {"at": turn.started_at}
@@ -187,7 +187,7 @@ def _facts(turn: CapturedTurn) -> dict[str, Any]:
 
 
 def _split_frame(frame: bytes, new: Items) -> SplitBody:
-    """A delta most often holds just the new items, and then it need not be parsed."""
+    """Split a frame around its items. One that holds just the new items, as most do, is not parsed."""
     head, found, tail = frame.partition(b'"input":[%b]' % b",".join(map(raw_of, new)))
     if new and found:
         return SplitBody(head + b'"input":[', new, b"]" + tail)
@@ -198,12 +198,12 @@ def _split_frame(frame: bytes, new: Items) -> SplitBody:
 
 
 def _markable(body: SplitBody) -> SplitBody:
-    """A body that has the mark for its items in it already is written whole."""
+    """Return the body unsplit if it contains the mark that stands for its items."""
     return SplitBody(body.joined) if body.items and lines.ITEMS in body.head + body.tail else body
 
 
 def _is_readable(item: Item) -> bool:
-    """A reader refuses an item that is nested too deeply, so such a one stays inside its body or its event."""
+    """Whether an item is shallow enough for a line of its own. A deeper one stays inside its body or its event."""
     try:
         jsontext.check_depth(item.raw)
     except jsontext.TooDeep:
@@ -216,7 +216,7 @@ def _hashes(items: Sequence[Item]) -> "array[int]":
 
 
 def _shared_start(ours: "array[int]", theirs: "array[int]") -> int:
-    """Looks from the end, since that is where two turns of a thread differ."""
+    """Count the leading hashes that two histories share. It looks from the end, where two turns differ."""
     count = min(len(ours), len(theirs))
     start = max(0, count - _FEW)
     if ours[:start] != theirs[:start]:

@@ -1,6 +1,5 @@
 """Rollouts on the disk: how to know one, where they are, and their lines."""
 
-import codecs
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -18,7 +17,7 @@ from mitmcodex.captures.rollouts.turns import TurnBuilder
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.quota import number
-from mitmcodex.protocol.text import size_text
+from mitmcodex.protocol.text import size_text, without_bom
 
 type Opener = Callable[[Path], AbstractContextManager[BinaryIO]]
 
@@ -29,7 +28,7 @@ LIMITS = (
 _ENVELOPE = rb'"type"\s*:\s*"(session_meta|response_item|turn_context|event_msg)"\s*,\s*"payload"'
 _SORTED = rb'"payload"\s*:\s*\{\s*"'
 _BARE = rb'"id"\s*:\s*"[^"]*"\s*,\s*"timestamp"\s*:\s*"[^"]*"\s*,\s*"instructions"'
-is_rollout = re.compile(rb"(\xef\xbb\xbf|\s)*\{[^{\n]*?(%b|%b|%b)" % (_ENVELOPE, _SORTED, _BARE)).match
+is_rollout = re.compile(rb"\s*\{[^{\n]*?(%b|%b|%b)" % (_ENVELOPE, _SORTED, _BARE)).match
 NAMES = "rollout-*.jsonl*"
 _TREES = ("sessions", "archived_sessions")
 _IS_ID = re.compile(r"[\w-]{1,100}").fullmatch
@@ -40,7 +39,7 @@ _THREAD_IN_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").searc
 
 
 def under(folder: Path) -> list[Path]:
-    """Oldest first, since a name starts with the time. Codex makes a file before it writes the first line."""
+    """List the rollouts under a folder, the oldest first. An empty file, which Codex has just made, is left out."""
     found = (path for path in folder.rglob(NAMES) if path.is_file() and path.stat().st_size)
     return sorted(found, key=lambda path: path.name)
 
@@ -48,7 +47,7 @@ def under(folder: Path) -> list[Path]:
 def read(
     file: BinaryIO, progress: Callable[[int, int], None], damage: Damage, *, path: Path, opened: Opener
 ) -> Iterator[CapturedTurn]:
-    """Like Codex, it reads on after a damaged line."""
+    """Yield the turns of a rollout. Like Codex, it reads on after a damaged line."""
     size, builder = file.seek(0, 2), TurnBuilder()
     for index, line in enumerate(_lines(file, builder, damage, "")):
         if index == 0:
@@ -67,7 +66,7 @@ def read(
 def _lines(file: BinaryIO, builder: TurnBuilder, damage: Damage, of_file: str) -> Iterator[RolloutLine]:
     file.seek(0)
     for count, data in enumerate(iter(lambda: file.readline(MAX_LINE + 1), b""), 1):
-        if not (text := data.removeprefix(codecs.BOM_UTF8).strip()):
+        if not (text := without_bom(data).strip()):
             continue
         place, line = f"line {count}{of_file}", None
         if len(data) > MAX_LINE:
@@ -91,7 +90,7 @@ def _lines(file: BinaryIO, builder: TurnBuilder, damage: Damage, of_file: str) -
 
 @attrs.define
 class _Bases:
-    """After a rewind or a fork, a file continues another from a place in it."""
+    """Reads the earlier files that a rollout continues, as one does after a rewind or a fork."""
 
     opened: Opener
     builder: TurnBuilder

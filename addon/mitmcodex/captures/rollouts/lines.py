@@ -18,7 +18,7 @@ class RolloutLine(msgspec.Struct):
 
     @property
     def at(self) -> float:
-        """In Unix seconds, or 0."""
+        """Its time in Unix seconds, or 0."""
         try:
             seconds = datetime.fromisoformat(self.timestamp).timestamp()
         except (ValueError, OverflowError):
@@ -30,7 +30,7 @@ _LINE = msgspec.json.Decoder(RolloutLine)
 
 
 def decoded(text: bytes) -> RolloutLine | None:
-    """None unless it is a JSON object."""
+    """Decode a line, or return None if it is no JSON object."""
     try:
         line = _LINE.decode(text)
     except (ValueError, msgspec.DecodeError, RecursionError):  # a lone surrogate, or a key with a new meaning

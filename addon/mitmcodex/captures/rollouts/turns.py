@@ -77,7 +77,7 @@ class TurnBuilder:
     _has_lost: bool = False
 
     def take(self, line: RolloutLine) -> CapturedTurn | None:
-        """The turn that this line shows to be over. A line of an unknown type changes nothing."""
+        """Take in a line, and return the turn that it shows to be over, if any. An unknown type changes nothing."""
         self._line, self._ready, payload = line, None, bytes(line.payload)
         if self._copied_until and line.at < self._copied_until:
             self._copied_until = max(self._copied_until, line.at + _BETWEEN_COPIED_LINES)
@@ -108,7 +108,7 @@ class TurnBuilder:
         self._has_lost = True
 
     def next_file(self) -> None:
-        """The history stays."""
+        """Go on to the file that continues this one, and keep the history."""
         self._close()
         self._session, self._copied_until = None, 0.0
 
@@ -263,7 +263,7 @@ class TurnBuilder:
 
 
 def _thread_of(thread: str, session: dict[str, Any], items: Items) -> Thread:
-    """Named as the proxy names it, from what the request's metadata would have said."""
+    """Describe a rollout's thread as the proxy would, from what the request's metadata would have said."""
     role = as_object(session.get("source")).get("subagent")
     spawn = as_object(as_object(role).get("thread_spawn"))
     facts = {

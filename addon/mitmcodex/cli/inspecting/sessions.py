@@ -8,7 +8,7 @@ import click
 
 from mitmcodex.captures import history, sources
 from mitmcodex.captures.history import Session
-from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.captures.record import CapturedTurn, CaptureError, Detail
 from mitmcodex.cli import output, reading
 from mitmcodex.display import sessions as summaries
 from mitmcodex.protocol.text import one_line, printable
@@ -40,9 +40,9 @@ def _row(session: Session, text: str | None) -> dict[str, Any] | None:
     """One damaged file must not hide the others."""
     problems: list[CaptureError] = []
 
-    def turns(*, contents: bool = True) -> Iterator[CapturedTurn]:
+    def turns(detail: Detail = "wire") -> Iterator[CapturedTurn]:
         try:
-            yield from (turn for turn in reading.read(session.path, contents=contents) if turn.meta.kind == "turn")
+            yield from (turn for turn in reading.read(session.path, detail=detail) if turn.meta.kind == "turn")
         except sources.NoTurns:  # its proxy is writing the first, or was killed then
             return
         except CaptureError as error:
@@ -50,7 +50,7 @@ def _row(session: Session, text: str | None) -> dict[str, Any] | None:
 
     row = None
     match = {"match": summaries.first_match(turns(), text)} if text else {}
-    if all(match.values()) and (totals := summaries.totals(turns(contents=False))):
+    if all(match.values()) and (totals := summaries.totals(turns("facts"))):
         place = {"id": session.id, "path": str(session.path), "bytes": session.size}
         row = place | summaries.opening(turns()) | totals | match
     if problems:

@@ -10,7 +10,7 @@ import pytest
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.store import Store, default_path
-from mitmcodex.cli.doctor import config, logins, logs, proxy
+from mitmcodex.doctor import config, logins, logs, proxy
 from mitmcodex.launch.route import BadConfig, CodexRoute
 from mitmcodex.launch.variables import NetworkVariables
 from mitmcodex.testing import FakeAccount

@@ -7,8 +7,8 @@ import pytest
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.store import Store, default_path
-from mitmcodex.cli.doctor import live
-from mitmcodex.cli.doctor.live import TransportTrial
+from mitmcodex.doctor import live
+from mitmcodex.doctor.live import TransportTrial
 from mitmcodex.testing import Reply
 from tests.support import mitmcodex
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from mitmcodex.cli.doctor import config
+from mitmcodex.doctor import config
 from mitmcodex.launch.route import CodexRoute
 from mitmcodex.launch.variables import NetworkVariables
 

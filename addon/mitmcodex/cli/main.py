@@ -21,7 +21,7 @@ _COMMANDS = {
     "resend": "inspecting.resend:resend",
     "context": "inspecting.context:context",
     "lint": "inspecting.lint:lint",
-    "doctor": "doctor.command:doctor",
+    "doctor": "doctor:doctor",
     "replay": "replay:replay",
     "scrub": "scrub:scrub",
     "convert": "convert:convert",

@@ -17,7 +17,7 @@ from mitmcodex.channel.receiver import Receiver
 from mitmcodex.launch.run_log import RunLog
 from mitmcodex.launch.tools import PATH, TETHER
 
-_MITMDUMP = "mitmcodex.mitm.internals.tethered_dump"
+_MITMDUMP = "mitmcodex.mitm.internals.launcher"
 _PATIENCE = 60
 
 

@@ -22,8 +22,8 @@ from mitmcodex.mitm import options
 from mitmcodex.mitm.files.opening import Opening
 from mitmcodex.mitm.files.recorder import Recorder
 from mitmcodex.mitm.internals import builtin, hooks, process
+from mitmcodex.mitm.internals.config import GivenOptions
 from mitmcodex.mitm.internals.full_disk import FullDisk
-from mitmcodex.mitm.internals.given_options import GivenOptions
 from mitmcodex.mitm.internals.resident import Anchor
 from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.playback import PlaybackAddon

@@ -20,7 +20,7 @@ from mitmcodex.mitm import options
 from mitmcodex.mitm.addon import CodexAddon
 from mitmcodex.mitm.flows import kind_of
 from mitmcodex.mitm.internals import builtin
-from mitmcodex.mitm.internals.given_options import set_on_command_line
+from mitmcodex.mitm.internals.config import set_on_command_line
 from mitmcodex.mitm.serve.admission import Admission
 from mitmcodex.mitm.serve.gateways import Gateway, Gateways
 from mitmcodex.mitm.ui.log import notify

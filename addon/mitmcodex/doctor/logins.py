@@ -9,7 +9,7 @@ from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.choosing import Availability
 from mitmcodex.accounts.login import BadLogin, Login
 from mitmcodex.accounts.store import Store, StoreError, default_path
-from mitmcodex.cli.doctor import Note
+from mitmcodex.doctor import Note
 
 
 def check(auth_file: Path) -> Iterator[Note]:

@@ -17,8 +17,8 @@ import click
 import httpx
 
 from mitmcodex.channel.events import Relayed
-from mitmcodex.cli.doctor import Note
-from mitmcodex.cli.doctor.logs import cause_of
+from mitmcodex.doctor import Note
+from mitmcodex.doctor.logs import cause_of
 from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.proxy import RunProxy
 from mitmcodex.launch.route import CodexRoute

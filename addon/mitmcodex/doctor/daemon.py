@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import attrs
 from yarl import URL
 
-from mitmcodex.cli.doctor import Note, proxy
-from mitmcodex.cli.doctor.config import forward_proxy
+from mitmcodex.doctor import Note, proxy
+from mitmcodex.doctor.config import forward_proxy
 from mitmcodex.launch import daemon
 from mitmcodex.launch.route import CodexRoute
 

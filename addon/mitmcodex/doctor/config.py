@@ -8,7 +8,7 @@ from typing import Any
 
 from yarl import URL
 
-from mitmcodex.cli.doctor import Note
+from mitmcodex.doctor import Note
 from mitmcodex.launch.route import OPENAI_HOSTS, BadConfig, CodexRoute, without_secrets
 from mitmcodex.launch.variables import NetworkVariables
 from mitmcodex.protocol.addresses import is_loopback

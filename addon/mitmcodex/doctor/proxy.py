@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 from yarl import URL
 
-from mitmcodex.cli.doctor import Note
+from mitmcodex.doctor import Note
 from mitmcodex.launch.knocking import FAILURES, TIMEOUT, knock
 from mitmcodex.launch.variables import NetworkVariables
 from mitmcodex.protocol.routes import BASE_PATH, Route

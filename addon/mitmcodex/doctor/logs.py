@@ -12,7 +12,7 @@ from pathlib import Path
 
 import attrs
 
-from mitmcodex.cli.doctor import Note
+from mitmcodex.doctor import Note
 
 HIDDEN_RETRY, RETRY, FALLBACK, REJECTION = "hidden retry", "shown retry", "fallback to HTTPS", "rejection"
 

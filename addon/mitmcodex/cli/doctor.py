@@ -8,8 +8,8 @@ import attrs
 import click
 
 from mitmcodex.cli import output
-from mitmcodex.cli.doctor import Note, daemon, logins, logs, proxy
-from mitmcodex.cli.doctor import config as configs
+from mitmcodex.doctor import Note, daemon, logins, logs, proxy
+from mitmcodex.doctor import config as configs
 from mitmcodex.launch.route import BadConfig, CodexRoute, without_secrets
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -59,7 +59,7 @@ def doctor(
 
 
 def _try_live(options: Sequence[str], model: str | None, as_json: bool) -> NoReturn:
-    from mitmcodex.cli.doctor import live  # the client takes a while to import
+    from mitmcodex.doctor import live  # the client takes a while to import
 
     click.echo(live.NOTICE, err=as_json)
     tried = []

@@ -260,7 +260,7 @@ def test_damage_gives_turns_that_every_command_can_use_or_a_line_number(opened):
     [("facts", "headers body request reply quota"), ("items", "frame events response_body response_headers")],
 )
 def test_a_turn_that_was_read_in_part_does_not_pass_for_a_whole_one(detail, parts):
-    turn = read(EXAMPLES / "hello.jsonl", detail=detail)[0]
+    turn, *_ = read(EXAMPLES / "hello.jsonl", detail=detail)
     assert turn.meta.outcome == "completed"
     for part in parts.split():
         with pytest.raises(NotRead):

@@ -78,7 +78,7 @@ def test_a_row_of_the_wrong_type_is_named_and_can_be_removed(tmp_path, damage):
     with Store(tmp_path / "db") as store:
         store.add(Account("a", Login.of_api_key("key")))
         sql(store.path, f"UPDATE accounts SET {damage}")
-        with pytest.raises(StoreError, match="the row of 'a' is damaged"):
+        with pytest.raises(StoreError, match="the entry of 'a' is damaged"):
             store.accounts()
         store.remove("a")
         assert store.accounts() == []

@@ -1,4 +1,4 @@
-"""An account, and a conversation's place in the pool."""
+"""An account of the pool, and the pin that keeps a conversation on one."""
 
 from collections.abc import Mapping
 
@@ -16,19 +16,19 @@ class Account:
     login: Login
     enabled: bool = True
     priority: int = 0
-    """Higher goes first."""
+    """An account with a higher priority is tried first."""
     ceiling: float = 100.0
     """The percentage of any limit at which the pool stops using the account."""
     allow_paid: bool = False
     dead: str | None = None
-    """Why it needs a new login."""
+    """Why the account needs a new login, or None if it does not."""
     state: AccountState = attrs.field(factory=AccountState)
     folders: tuple[str, ...] = ()
-    """Those that it is bound to, as real paths."""
+    """The real paths of the folders that the account is bound to."""
     folder_ids: Mapping[str, str] = attrs.field(factory=dict)
-    """What the file system called each of them when it was bound. A rename keeps that."""
+    """Each folder's device and inode when it was bound, by which a renamed folder is recognised."""
     serves_until: float = 0.0
-    """The access token of a dead login works until it expires or is refused."""
+    """When a dead login's access token expires. It serves until then, unless the backend refuses it."""
 
     def is_locked_out(self, now: float) -> bool:
         return bool(self.dead) and now >= self.serves_until
@@ -48,18 +48,18 @@ class Account:
 
     @property
     def could_overspend(self) -> bool:
-        """Whether a request too many could eat into a reserve, or spend credits without leave."""
+        """Whether one request too many could pass the user's ceiling, or spend credits without `--allow-paid`."""
         return self.ceiling < 100 or not (self.allow_paid or self.state.lacks_credits)
 
     def used(self, now: float, model: str = "") -> float:
-        """The percentage of the fullest limit on this model."""
+        """Return the used percentage of the fullest limit that applies to the model."""
         return max((limit.used(now) for limit in self.state.governing(model).values()), default=0.0)
 
     def windows(self, now: float, model: str = "") -> list[Window]:
         return [window for limit in self.state.governing(model).values() for window in limit.open_windows(now)]
 
     def cooldown(self, now: float, model: str = "") -> Cooldown | None:
-        """The gravest, if there are several."""
+        """Return the running cooldown for the model. A certain one goes before one that is only a doubt."""
         cooldowns = filter(None, (limit.cooling(now) for limit in self.state.governing(model).values()))
         return min(cooldowns, key=lambda cooldown: cooldown.is_doubt, default=None)
 
@@ -68,13 +68,13 @@ class Account:
         return self if state is self.state else attrs.evolve(self, state=state)
 
     def credentials(self, login: Login) -> Credentials:
-        """`login` is its own, or what a refresh has made of it."""
+        """Build the request credentials from `login`, which is the account's own or a refreshed one."""
         routing = {"x-openai-account-routing-override": self.state.routing} if self.state.routing else {}
         return Credentials(login.headers | routing, is_api_key=self.is_api_key, account=self.name)
 
     @property
     def mending(self) -> str:
-        """The command that brings a dead login back."""
+        """The command that gives a dead account a new login."""
         if self.is_api_key:
             return f"mitmcodex accounts add {self.name} --api-key-stdin"
         return f"mitmcodex accounts login {self.name}"
@@ -82,7 +82,7 @@ class Account:
 
 @attrs.frozen
 class Pin:
-    """A conversation's place in the pool."""
+    """The account that a conversation stays on, and what is remembered of the conversation."""
 
     account: str
     used_at: float
@@ -90,8 +90,8 @@ class Pin:
     refused: Mapping[str, frozenset[str]] = attrs.field(factory=dict)
     """For each account, the reasoning items that it cannot read."""
     folders: frozenset[str] = frozenset()
-    """Every folder that it has worked in since any account was bound."""
+    """Every folder that the conversation has worked in since any account was bound."""
     model: str = ""
-    """That of its main thread."""
+    """The model of the conversation's main thread."""
     makers: Mapping[str, frozenset[str]] = attrs.field(factory=dict)
-    """For each account that it has left, the reasoning items made there. Any other is from `account`."""
+    """For each account that the conversation has left, the reasoning items made there. Others are from `account`."""

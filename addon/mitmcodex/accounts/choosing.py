@@ -11,7 +11,7 @@ from mitmcodex.protocol.quota import SPEND
 class Availability(enum.StrEnum):
     READY = "ready"
     PAYING = "paying"
-    """It can serve, and that costs money."""
+    """The account can serve, and that costs money."""
     SPENT = "spent"
     AT_CEILING = "at ceiling"
     LACKS_MODEL = "lacks model"
@@ -52,9 +52,10 @@ def availability_of(account: Account, now: float, model: str = "") -> Availabili
 def choose(
     accounts: Iterable[Account], now: float, model: str = "", pinned: str | None = None, tried: Collection[str] = ()
 ) -> Account | None:
-    """Included quota before money. Then the pinned account, the highest priority, and the soonest reset.
+    """Pick the best usable account that has not been tried.
 
-    Ties go to the account that comes first.
+    Included quota goes before money. Then come the pinned account, the highest priority, the soonest reset, and the
+    order of `accounts`.
     """
     usable = [
         (a, state) for a in accounts if a.name not in tried and (state := availability_of(a, now, model)) in USABLE
@@ -68,7 +69,7 @@ def choose(
 
 
 def next_up(accounts: list[Account], now: float, model: str = "", pinned: str | None = None) -> Account | None:
-    """The first that a turn would try if no check found anything new. One in doubt goes before money."""
+    """Return the account that a turn would try first. One in doubt goes before any that costs money."""
     trusted = [account for account in accounts if not costs_money(account, now, model)]
     return choose(trusted, now, model, pinned) or choose(
         (account.without_cooldowns(only_doubts=True) for account in accounts), now, model, pinned
@@ -76,12 +77,12 @@ def next_up(accounts: list[Account], now: float, model: str = "", pinned: str | 
 
 
 def costs_money(account: Account, now: float, model: str) -> bool:
-    """If it serves."""
+    """Whether a request that this account served would be billed, whatever its cooldowns."""
     return account.always_pays or availability_of(account.without_cooldowns(), now, model) is Availability.PAYING
 
 
 def back_at(account: Account, now: float, model: str = "") -> int | None:
-    """When a limited account has room again, if that is known."""
+    """Return when a limited account has room again, if that is known."""
     resets = [window.reset_at for window in account.windows(now, model) if window.used_percent >= account.ceiling]
     if cooldown := account.cooldown(now, model):
         resets.append(cooldown.resets_at)
@@ -99,18 +100,18 @@ def may_probe(account: Account, now: float, model: str) -> bool:
 
 
 def is_free(account: Account, now: float, model: str) -> bool:
-    """Whether a request past its limit would be refused, and not billed. A refusal shows that too."""
+    """Whether a request past the account's limit would be refused and not billed: it has no credits, or was refused."""
     was_refused = account.cooldown(now, model) is not None and not account.state.shows_credits
     return not account.always_pays and (account.state.lacks_credits or was_refused)
 
 
 def spare(accounts: Iterable[Account], now: float, model: str = "") -> float:
-    """The included quota that these accounts have left, in percent of one account's."""
+    """Return the included quota that these accounts have left, in percent of one account's."""
     ready = (account for account in accounts if availability_of(account, now, model) is Availability.READY)
     return sum(account.ceiling - account.used(now, model) for account in ready)
 
 
 def _expiry(account: Account, now: float, model: str) -> float:
-    """When its quota would go unused. The fullest window governs; of two as full, the longer."""
+    """Return when the account's fullest window resets, and its unused quota is lost. Of two as full, the longer."""
     fullest = max(account.windows(now, model), key=lambda w: (w.used_percent, w.minutes or 0), default=None)
     return (fullest and fullest.reset_at) or math.inf

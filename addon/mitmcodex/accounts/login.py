@@ -24,7 +24,7 @@ _OPENAI_CLAIMS = "https://api.openai.com/auth"
 
 
 class BadLogin(Exception):
-    """The message names the cause and the way out, and quotes no token."""
+    """A login cannot be used. The message names the cause and the way out, and quotes no token."""
 
 
 @attrs.frozen(slots=False)
@@ -62,7 +62,7 @@ class Login:
 
     @property
     def api_key(self) -> str:
-        """Codex may keep a key beside a ChatGPT login. The login is then what it uses."""
+        """The API key, or "" for a ChatGPT login. Where auth.json has both, the login wins unless `auth_mode` says."""
         mode = as_text(self.document.get("auth_mode")).lower()
         if mode == "apikey" or not self._token("access_token"):
             return as_text(self.document.get("OPENAI_API_KEY")).strip()
@@ -94,13 +94,13 @@ class Login:
 
     @property
     def identity(self) -> str:
-        """A user in a workspace: teammates share a workspace, and one user can be in several."""
+        """The user and workspace together, since teammates share a workspace and one user can be in several."""
         user = "" if self.api_key else self._claim("chatgpt_user_id", "user_id", "sub", "email")
         return f"{user or digest(self.api_key or self.refresh_token)}/{self.workspace}"
 
     @cached_property
     def expires_at(self) -> float | None:
-        """Of the access token. The id token's expiry means nothing here."""
+        """When the access token expires, if it says. The id token's expiry does not matter."""
         return None if self.api_key else number(jwt_parts(self._token("access_token"))[1].get("exp"))
 
     def has_expired(self, within: float = 0.0) -> bool:
@@ -119,23 +119,23 @@ class Login:
 
     @cached_property
     def is_managed(self) -> bool:
-        """Whether a workspace may have given it routing or a spend limit, of which no response tells."""
+        """Whether the login's workspace may set routing or a spend limit, which only a separate look-up shows."""
         return not self.api_key and (bool(self.residency) or self.plan not in _PERSONAL_PLANS)
 
     @cached_property
     def headers(self) -> dict[str, str]:
-        """All that says who this is."""
+        """The request headers that authenticate this login and name its workspace."""
         is_fedramp = self._claims.get("chatgpt_account_is_fedramp") is True
         identity = {
             "chatgpt-account-id": self.workspace,
             "x-openai-fedramp": "true" if is_fedramp else "",
             "x-openai-internal-codex-residency": self.residency,
         }
-        given = {} if self.api_key else {name: value for name, value in identity.items() if value}
-        return {"authorization": f"Bearer {self.bearer}", **given}
+        claimed = {} if self.api_key else {name: value for name, value in identity.items() if value}
+        return {"authorization": f"Bearer {self.bearer}", **claimed}
 
     def refreshed(self, reply: Mapping[str, Any]) -> "Login":
-        """A token that the reply leaves out stays as it was."""
+        """Return this login with the tokens in the token server's reply. A token that the reply lacks is kept."""
         new = {name: reply[name] for name in _TOKENS if as_text(reply.get(name))}
         tokens = {**self.document["tokens"], **new}
         return Login({**self.document, "tokens": tokens, "last_refresh": datetime.now(UTC).isoformat()})

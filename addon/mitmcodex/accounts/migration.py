@@ -19,7 +19,7 @@ class _Format1(msgspec.Struct):
 
 
 def from_format_1(db: sqlite3.Connection) -> None:
-    """It had one quota and two kinds of cooldown, and no folders. Its pins read as they are."""
+    """Merge format 1's one quota and two kinds of cooldown into the table of limits, and add bound folders."""
     db.execute("ALTER TABLE accounts ADD COLUMN folders TEXT NOT NULL DEFAULT '[]'")
     for name, standing in db.execute("SELECT name, CAST(standing AS TEXT) FROM accounts").fetchall():
         old = msgspec.json.decode(standing, type=_Format1)
@@ -32,11 +32,11 @@ def from_format_1(db: sqlite3.Connection) -> None:
 
 
 def from_format_2(db: sqlite3.Connection) -> None:
-    """Format 2 knew a bound folder by its path alone, and a dead login served no more."""
+    """Add the ids of bound folders, and the time until which a dead login still serves."""
     db.execute("ALTER TABLE accounts ADD COLUMN folder_ids TEXT NOT NULL DEFAULT '{}'")
     db.execute("ALTER TABLE accounts ADD COLUMN serves_until REAL NOT NULL DEFAULT 0")
     for name, folders in db.execute("SELECT name, CAST(folders AS TEXT) FROM accounts").fetchall():
-        with contextlib.suppress(ValueError):  # reading the store names a damaged row, and the way out
+        with contextlib.suppress(ValueError):  # reading the store names a damaged account, and the way out
             ids = ids_of(msgspec.convert(json.loads(folders), list[str]))
             db.execute("UPDATE accounts SET folder_ids = ? WHERE name = ?", (json.dumps(ids), name))
 

@@ -34,11 +34,11 @@ _JOURNAL_SIZE = 64 * 1024
 
 
 class DeadLogin(Exception):
-    """Only a new login mends it."""
+    """The token server has ended this login for good, so the user must log in again."""
 
 
 class RefreshFailed(Exception):
-    """A passing failure. The refresh token is still good."""
+    """A refresh failed for now, and the refresh token is still good."""
 
 
 class RefreshRefused(RefreshFailed):
@@ -46,11 +46,11 @@ class RefreshRefused(RefreshFailed):
 
 
 class TokenServerBusy(RefreshFailed):
-    """It answered with a fault of its own."""
+    """The token server answered 429 or 5xx."""
 
 
 class TokenServerUnreachable(RefreshFailed):
-    """Nothing was sent, and that is no account's fault."""
+    """No connection to the token server was made, which is no account's fault."""
 
 
 @attrs.frozen
@@ -78,6 +78,7 @@ class TokenJournal:
             os.fsync(file.fileno())
 
     def successor_of(self, stored: Login) -> Login | None:
+        """Return the login that replaced `stored` and has not reached the store yet, if there is one."""
         record = peek(self.path.read_bytes()) if self.path.exists() else {}
         return Login(record["login"]) if record.get("replaces") == digest(stored.refresh_token) else None
 

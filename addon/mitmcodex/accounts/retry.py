@@ -1,4 +1,4 @@
-"""Send a request with one set of credentials, riding out short troubles."""
+"""Send a request with one set of credentials, note each attempt on the turn, and retry after a brief fault."""
 
 import asyncio
 import random

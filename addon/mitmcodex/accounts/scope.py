@@ -1,4 +1,4 @@
-"""The user's say in who pays: the accounts that a run is held to, and those bound to folders."""
+"""Apply the user's rules on who pays: `--account`, and the accounts that are bound to folders."""
 
 import contextlib
 import os
@@ -23,14 +23,14 @@ class Move:
 class Scope:
     only: Sequence[str] = ()
     folders: frozenset[str] = frozenset()
-    """Where the conversation has worked. Its history keeps what it read there, so every bound one counts."""
+    """Every folder that the conversation has worked in. All count, since its history keeps what it read there."""
 
     def admitted(self, accounts: list[Account]) -> list[Account]:
         excluded = self.excluded(accounts)
         return [account for account in accounts if account.name not in excluded]
 
     def excluded(self, accounts: list[Account]) -> dict[str, str]:
-        """Why each account that may not serve may not."""
+        """Return the reason, by name, for each account that may not serve."""
         if move := self.move(accounts):
             return {account.name: f"may not serve, since {move.old} seems to have moved here" for account in accounts}
         bindings, reasons = self.bindings(accounts), {}
@@ -45,7 +45,7 @@ class Scope:
         return reasons
 
     def bindings(self, accounts: list[Account]) -> dict[Hashable, str]:
-        """The innermost bound folder around each of the conversation's, or else around its repository."""
+        """Find the innermost bound folder around each of the conversation's folders, or else around its repository."""
         bound = _bound(accounts)
         places = self._places() if bound else ()
         found = (next(filter(bound.__contains__, map(_identity, _around(place))), None) for place in places)
@@ -86,7 +86,7 @@ def _identity(folder: Path) -> Hashable:
 
 
 def _id(folder: Path) -> str | None:
-    """The same under each of its names: through a link that was made later, a mount, or in another case."""
+    """Return the folder's device and inode, which no link, mount or change of case alters. None if it is missing."""
     with contextlib.suppress(OSError):
         found = folder.stat()
         return f"{found.st_dev}:{found.st_ino}" if found.st_ino else str(folder)
@@ -94,7 +94,7 @@ def _id(folder: Path) -> str | None:
 
 
 def _around(place: Path) -> Iterator[Path]:
-    """Innermost first. A linked worktree holds its repository's code, wherever it is checked out."""
+    """Yield the folder and its parents, innermost first, and for a linked git worktree those of its repository too."""
     if not place.is_absolute():  # it is another system's path, and not one below the proxy's own folder
         return
     folders = _upwards(place)

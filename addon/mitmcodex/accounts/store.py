@@ -44,15 +44,22 @@ _ROW = tuple[str, str, int, int, float, int, str | None, str, str, str, float]
 
 
 class StoreError(Exception):
-    """The message names the cause and the way out."""
+    """The store cannot be used, or refuses a change. The message names the cause and the way out."""
 
 
 class StoreBusy(StoreError):
-    """Another writer has it for now."""
+    """Another writer has locked the store for now."""
 
 
-def no_such_account(name: str, names: Iterable[str]) -> StoreError:
+def _no_such_account(name: str, names: Iterable[str]) -> StoreError:
     return StoreError(f"There is no account {name!r}. The pool has: {', '.join(names) or 'none'}.")
+
+
+def check_names(names: Iterable[str], accounts: Iterable[Account]) -> None:
+    """Raise `StoreError` if one of the names is no account's."""
+    known = [account.name for account in accounts]
+    if unknown := [name for name in names if name not in known]:
+        raise _no_such_account(unknown[0], known)
 
 
 def lost(path: Path, how: str) -> StoreError:
@@ -105,11 +112,11 @@ class Store:
 
     @property
     def revision(self) -> int:
-        """Changes when another connection commits."""
+        """A number that changes when another connection commits."""
         return int(self._query("PRAGMA data_version")[0][0])
 
     def accounts(self) -> list[Account]:
-        """In the order they were added."""
+        """Return the accounts in the order in which they were added."""
         columns = f"name, login, {', '.join(_SETTINGS)}, dead, standing, folders, folder_ids, serves_until"
         with self._explained():
             return [_account(row) for row in self._query(f"SELECT {columns} FROM accounts ORDER BY rowid")]
@@ -117,7 +124,7 @@ class Store:
     def account(self, name: str) -> Account:
         accounts = {account.name: account for account in self.accounts()}
         if name not in accounts:
-            raise no_such_account(name, accounts)
+            raise _no_such_account(name, accounts)
         return accounts[name]
 
     def add(self, account: Account, replace: bool = False) -> None:
@@ -146,10 +153,10 @@ class Store:
             )
 
     def remove(self, name: str) -> None:
-        """It reads no row, so that a damaged one can be removed."""
+        """Delete an account without reading it, so that a damaged one can be removed too."""
         with self._writing():
             if not self._db.execute("DELETE FROM accounts WHERE name = ?", (name,)).rowcount:
-                raise no_such_account(name, (str(row[0]) for row in self._query("SELECT name FROM accounts")))
+                raise _no_such_account(name, (str(row[0]) for row in self._query("SELECT name FROM accounts")))
         self._query("PRAGMA wal_checkpoint(TRUNCATE)")  # while a proxy runs, the log would keep the tokens
 
     def configure(self, name: str, **settings: float) -> None:
@@ -168,7 +175,7 @@ class Store:
             self._db.execute(update, (json.dumps(bound), json.dumps(ids), name))
 
     def replace_login(self, old: Login, new: Login, dead: str | None = None, serves_until: float = 0.0) -> None:
-        """Does nothing if the user has logged in again, or removed the account, since `old` was read."""
+        """Put `new` in the place of `old`, unless the user has since logged in again or removed the account."""
         with self._writing():
             update = "UPDATE accounts SET login = ?, dead = ?, serves_until = ? WHERE login = ?"
             self._db.execute(update, (_encode(new), dead, serves_until, _encode(old)))
@@ -182,7 +189,7 @@ class Store:
                 self._db.execute("DELETE FROM pins WHERE used_at < ?", (pin.used_at - PIN_LIFETIME,))
 
     def pin(self, session: str | None, now: float) -> Pin | None:
-        """The session's pin. Without a session, the pin that was used last."""
+        """Return the session's pin. Without a session, return the pin that was used last."""
         which, values = ("session = ? AND", [session]) if session else ("", [])
         query = f"SELECT CAST(pin AS TEXT) FROM pins WHERE {which} used_at >= ? ORDER BY used_at DESC LIMIT 1"
         rows = self._query(query, *values, now - PIN_LIFETIME)
@@ -225,7 +232,7 @@ class Store:
 
     @contextlib.contextmanager
     def _writing(self, wait: float | None = None) -> Iterator[None]:
-        """Only a writer is impatient. A reader is held up for moments, as while another process closes the store."""
+        """Run a write transaction, and wait `wait` seconds for the lock. Reads keep their own `_READ_WAIT`."""
         with self._explained():
             self._db.execute(f"PRAGMA busy_timeout = {int((wait or self.wait) * 1000)}")
             try:
@@ -251,9 +258,9 @@ class Store:
 
 
 def _create_private(path: Path) -> None:
-    """SQLite's side files take the mode of this one.
+    """Create the store's file, if it is missing, for its owner alone. SQLite's side files take the same mode.
 
-    It is never opened by hand once it exists: closing any descriptor would drop this process's locks on it.
+    An existing file is not opened: closing any descriptor would drop this process's locks on it.
     """
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):
@@ -269,7 +276,7 @@ def _json(record: AccountState | Pin) -> str:
 
 
 def _account(row: tuple[object, ...]) -> Account:
-    """SQLite lets any column hold any type."""
+    """Build an account from its columns, and check their types, which SQLite does not. Raises `ValueError`."""
     try:
         name, login, on, priority, ceiling, paid, dead, known, folders, ids, until = msgspec.convert(row, _ROW)
         if not isinstance(document := json.loads(login), dict) or not Login(document).bearer:
@@ -277,6 +284,6 @@ def _account(row: tuple[object, ...]) -> Account:
         state, bound = msgspec.json.decode(known, type=AccountState), msgspec.convert(json.loads(folders), list[str])
         folder_ids = msgspec.convert(json.loads(ids), dict[str, str])
     except (ValueError, msgspec.DecodeError) as error:
-        raise ValueError(f"the row of {row[0]!r} is damaged ({error}); `accounts remove` deletes it") from None
+        raise ValueError(f"the entry of {row[0]!r} is damaged ({error}); `accounts remove` deletes it") from None
     settings = bool(on), priority, ceiling, bool(paid)
     return Account(name, Login(document), *settings, dead, state, tuple(bound), folder_ids, until)

@@ -22,7 +22,7 @@ _BUSY_IS_NORMAL = 30.0
 
 @attrs.define(repr=False)
 class StoreCache:
-    """What cannot be saved now, on a full disk or a locked store, still counts, and is saved later."""
+    """Holds accounts and pins in memory. A change that a full disk or a lock holds up counts now and is saved later."""
 
     path: Path
     _store: Store | None = None
@@ -36,7 +36,7 @@ class StoreCache:
     _failing_since: float | None = None
 
     def accounts(self) -> list[Account]:
-        """Raises `StoreError`: an unreadable pool must not pass for an empty one."""
+        """Return the accounts, read again if the store changed. Raises `StoreError` if it is unreadable or lost."""
         self._follow_file()
         if self._store and (revision := self._store.revision) != self._revision:
             self._accounts = {account.name: self._with_unsaved(account) for account in self._store.accounts()}
@@ -46,11 +46,11 @@ class StoreCache:
         return list(self._accounts.values())
 
     def known(self) -> list[Account]:
-        """As they were last read."""
+        """Return the accounts as they were last read, without touching the store."""
         return list(self._accounts.values())
 
     def catch_up(self) -> None:
-        """For the middle of a turn, which the store's trouble must not break."""
+        """Read the store's changes and ignore its errors, which must not break a running turn."""
         with contextlib.suppress(StoreError):
             self.accounts()
 
@@ -72,7 +72,7 @@ class StoreCache:
                 self._revision = None
 
     def pin(self, session: str | None, now: float) -> Pin | None:
-        """As of the last call to `accounts`."""
+        """Return the session's pin as of the last call to `accounts`. Without a session, the pin used last."""
         if session is None:
             return self._store.pin(None, now) if self._store else None
         if session not in self._read_pins:
@@ -92,7 +92,7 @@ class StoreCache:
         self._store, self._inode, self._revision = None, None, None
 
     def _with_unsaved(self, stored: Account) -> Account:
-        """Unless another proxy has saved newer figures in the meantime."""
+        """Put the account's unsaved state over the stored one, unless another proxy has saved newer figures."""
         unsaved = self._unsaved_states.get(stored.name)
         if unsaved and unsaved.checked_at >= stored.state.checked_at:
             return attrs.evolve(stored, state=unsaved)
@@ -100,7 +100,7 @@ class StoreCache:
         return stored
 
     def _follow_file(self) -> None:
-        """The store may appear, or be deleted and made again, while the proxy runs."""
+        """Open the store anew if its file has appeared or been replaced. Raises `StoreError` if it was lost."""
         try:
             found = self.path.stat()
         except (FileNotFoundError, NotADirectoryError):

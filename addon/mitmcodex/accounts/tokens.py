@@ -34,7 +34,7 @@ _threads = ThreadPoolExecutor(thread_name_prefix="mitmcodex-refresh")
 
 @attrs.define
 class Tokens:
-    """Its methods raise `DeadLogin` and `RefreshFailed`, besides `Failure`."""
+    """Makes requests with fresh tokens. Its methods raise `DeadLogin` and `RefreshFailed`, besides `Failure`."""
 
     notify: Callable[[str], None]
     refresher: Refresher = attrs.field(init=False)
@@ -46,7 +46,7 @@ class Tokens:
     _reported_dead: set[tuple[str, str]] = attrs.field(factory=set, repr=False)
 
     async def authorized[T](self, account: Account, route: str, use: Callable[[Credentials], Awaitable[T]]) -> T:
-        """Call `use`, and after a 401 once more, with a new token."""
+        """Call `use` with the account's credentials. After a 401, refresh the token and call it once more."""
         login, key = await self._current(account), (account.name, route)
         try:
             return await use(account.credentials(login))
@@ -62,7 +62,7 @@ class Tokens:
             raise
 
     async def fetch(self, account: Account, request: Request, send: Send[Download]) -> Download:
-        """The same for a route whose refusals are responses."""
+        """Call a sibling route as `authorized` does, but return a final 401 as a response and do not raise it."""
 
         async def use(credentials: Credentials) -> Download:
             download = await send(request, credentials)
@@ -78,7 +78,7 @@ class Tokens:
             return Download.of(401, failure.http_headers, failure.as_body())
 
     def report_dead(self, account: Account, reason: str) -> None:
-        """Tell the user, once for each login."""
+        """Tell the user that the account needs a new login, once for each login."""
         if (key := (account.name, account.login.bearer)) not in self._reported_dead:
             self._reported_dead.add(key)
             self.notify(f"The login of {account.name} is dead ({reason}). Run: {account.mending}")
@@ -96,7 +96,7 @@ class Tokens:
         return login
 
     async def _after(self, account: Account, stale: Login, reason: str = "") -> Login:
-        """Rides out the token server's short troubles, and the network's long ones."""
+        """Return the login that replaces `stale`, retrying while the token server is busy or cannot be reached."""
         deadline, pauses = time.monotonic() + self.reconnect, list(retry.BACKOFF)
         while True:
             try:

@@ -61,7 +61,7 @@ class Answer:
             raise
 
     async def read(self) -> list[Event]:
-        """The next events, or none at the end of the stream."""
+        """Return the next events, or an empty list at the end of the stream."""
         if self.opening:
             batch, self.opening = self.opening, []
         elif self._reading:
@@ -77,7 +77,7 @@ class Answer:
         await self.batches.aclose()
 
     async def _next(self, patience: float | None) -> list[Event]:
-        """None at the end of the stream, or with `_reading` set if the patience runs out."""
+        """Read a batch. It is empty at the end of the stream, or after `patience` seconds, with `_reading` then set."""
         if patience is None:
             return await anext(self.batches, [])
         reading = self._reading = asyncio.create_task(self._next(None))
@@ -100,7 +100,7 @@ class Download:
         return cls(status, headers, _once(body))
 
     async def read(self, limit: int) -> bytes:
-        """The body, cut off soon after `limit` bytes."""
+        """Read the body, and stop soon after `limit` bytes."""
         body = bytearray()
         async with contextlib.aclosing(self.chunks):
             async for chunk in self.chunks:
@@ -110,7 +110,7 @@ class Download:
         return bytes(body)
 
     async def event_stream(self) -> AsyncGenerator[bytes]:
-        """The body, or the failure that came in its place."""
+        """Return the body as a stream of events, or raise the failure that came in its place."""
         kind = self.headers.get("content-type", "")
         if not 200 <= self.status < 300 or kind.startswith("text/html"):
             raise errors.from_response(self.status, self.headers, await self.read(MB))

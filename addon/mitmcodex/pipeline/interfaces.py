@@ -17,10 +17,10 @@ class Client(Protocol):
     """Gets the response: a socket or an HTTP response."""
 
     async def begin(self, turn: Turn) -> None:
-        """Output is about to start, and `turn.reply.headers` is set."""
+        """Called when output is about to start, with `turn.reply.headers` set."""
 
     async def send(self, batch: list[Event]) -> list[Event]:
-        """Return the events as the client got them: an addon may have changed or dropped some."""
+        """Send events, and return them as the client got them: an addon may have changed or dropped some."""
 
     async def end(self, turn: Turn, ending: Failure | Event) -> None: ...
 
@@ -32,19 +32,19 @@ class Screening(Protocol):
     """Whether `events` must see the stream. While False, streaming costs nothing."""
 
     async def request(self) -> None:
-        """May rewrite the turn. Called for every route, siblings included. A prewarm is judged with the next turn."""
+        """Judge and perhaps rewrite the request, on any route. A prewarm is judged with the next turn."""
 
     async def events(self, batch: list[Event]) -> list[Event]:
-        """Return those that may reach the client now. The last call has `turn.reply.terminal` set, and lacks it."""
+        """Return the events that may reach the client now. The ending is never in `batch`: see `reply.terminal`."""
 
     async def response(self) -> None:
-        """The response has ended, and the client does not have its ending yet."""
+        """Judge the response, which has ended. The client does not have its ending yet."""
 
     async def ended(self) -> None:
         """Called however the turn went. It is too late to deny it."""
 
     async def conceal(self) -> None:
-        """Called last, for every route and for prewarms. After it, `turn.kept` has all that a record may have."""
+        """Take guarded text out of `turn.kept`, from which records are made. Called last, for every request."""
 
 
 class Plugins(Protocol):
@@ -52,19 +52,19 @@ class Plugins(Protocol):
 
 
 class Watcher(Protocol):
-    """Step 3. In mitmproxy it is the turn's flow."""
+    """Step 3: shows the turn to other addons and the user. In mitmproxy it is the turn's flow."""
 
     async def started(self) -> None:
-        """The request is rebuilt, and no plugin has seen it."""
+        """Called when the request is rebuilt, before any plugin sees it."""
 
     async def review(self) -> "Detour | None":
-        """The plugins are done. It may rewrite the turn, or send it elsewhere."""
+        """Called after the plugins. It may rewrite the turn, or return a detour for it."""
 
     async def answering(self) -> None:
-        """Output is about to start."""
+        """Called when output is about to start."""
 
     async def ended(self) -> None:
-        """The outcome is known, and the client does not have it yet. It may still fail the turn."""
+        """Called when the outcome is known, before the client has it. It may still fail the turn."""
 
 
 class Payer(Protocol):
@@ -89,7 +89,7 @@ class Upstream(Protocol):
 
 
 class Detour(NamedTuple):
-    """Other steps 4 and 5, for one turn. The client's credentials do not go there."""
+    """Another upstream and payer for one turn. The client's credentials do not go there."""
 
     upstream: Upstream
     payer: Payer | None

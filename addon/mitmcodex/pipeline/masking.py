@@ -1,7 +1,8 @@
-"""The one place where a request's credentials are masked in what comes back, whatever its status or transport.
+"""Mask a request's credentials in what comes back, whatever its status or transport.
 
-Everything that an upstream returns passes here before the pool, a plugin, a flow or the client sees it. Only the
-model's own output is left alone: that is the conversation, and changing it would change what Codex does.
+The pipeline wraps its upstream in `Masked`, so this happens before the pool, a plugin, a flow or the client sees a
+response. Only the model's own output is left alone: that is the conversation, and changing it would change what Codex
+does.
 """
 
 import contextlib
@@ -32,7 +33,7 @@ class Masked:
     """The client's login. Where the client wrote it outside its headers, it was hidden, and is put back here."""
 
     async def respond(self, request: Request, credentials: Credentials) -> Answer:
-        """Returns at the first output, so that a refusal inside a 200 is raised like any other."""
+        """Start a response and wait for its first output, so that a refusal inside a 200 is raised like any other."""
         request, credentials = self._for_the_wire(request, credentials)
         with _masking_failures(credentials):
             answer = await (await self.upstream.respond(request, credentials)).until_output()
@@ -93,7 +94,7 @@ def _events(batch: list[Event], credentials: Credentials) -> list[Event]:
 
 
 async def _body(chunks: AsyncGenerator[bytes], credentials: Credentials) -> AsyncGenerator[bytes]:
-    """A chunk may end inside a secret, so its last word waits for the next."""
+    """Mask a streamed body. A chunk may end inside a secret, so its last word waits for the next."""
     longest, held = max(map(len, credentials.secrets), default=0), b""
     async with contextlib.aclosing(chunks):
         async for chunk in chunks:

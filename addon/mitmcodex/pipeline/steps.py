@@ -34,15 +34,15 @@ class Pipeline:
     upstream: Upstream
     plugins: Plugins
     payer: Payer | None = None
-    """Without one, a request is sent once, as it is."""
+    """Chooses the credentials. With None, a request is sent once, as it is."""
     limits: Limits = attrs.field(factory=Limits)
     recorded: Callable[[Turn], Detour | None] | None = None
-    """Gives the way to a cassette, for a turn that one answers."""
+    """Gives the detour to a cassette, for a turn that the cassette answers."""
 
     async def run(
         self, turn: Turn, own: Credentials, scope: CancelScope, client: Client | None, watcher: Watcher | None
     ) -> None:
-        """Give the client exactly one ending, whatever happens short of its leaving."""
+        """Take a turn through the five steps. The client gets exactly one ending, unless it leaves first."""
         turn.start(time.time())
         screening = self.plugins.screen(turn)
         try:
@@ -72,7 +72,7 @@ class Pipeline:
             await client.end(turn, last)
 
     async def fetch(self, turn: Turn, own: Credentials, scope: CancelScope, watcher: Watcher | None) -> Download:
-        """The same steps for a sibling route. If they fail, the response says why, and so does `turn.failure`."""
+        """Take a sibling call through the same steps. A failure becomes the response, and `turn.failure`."""
         turn.start(time.time())
         screening = self.plugins.screen(turn)
         try:
@@ -121,7 +121,7 @@ class Pipeline:
 
 @contextlib.contextmanager
 def ending(turn: Turn) -> Iterator[None]:
-    """The one catch-all: however a turn stops, it becomes an outcome that the client can act on."""
+    """Turn any exception into an outcome of the turn that the client can act on."""
     try:
         yield
     except Interrupted as interrupt:

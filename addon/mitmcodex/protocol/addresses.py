@@ -13,7 +13,7 @@ def is_loopback(host: str) -> bool:
 
 
 def host_of(authority: str) -> str:
-    """The host in `host:port`, in one spelling, or "" if there is none."""
+    """Return the host in `host:port` in a normal form, or "" if there is none."""
     try:
         return (urlsplit(f"//{authority}").hostname or "").removesuffix(".")
     except ValueError:

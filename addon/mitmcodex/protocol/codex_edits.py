@@ -5,7 +5,7 @@ from mitmcodex.protocol.items import PASSTHROUGH, Item
 
 
 def as_sent_back(item: Item, turn_id: str) -> Item:
-    """An output item as the client sends it back. Only Codex names its turns, and only it edits this much."""
+    """Return an output item as the client would send it back. With a `turn_id`, the client is taken for Codex."""
     if not item.type:
         return item
     fields = jsontext.members(item.raw)

@@ -1,4 +1,4 @@
-"""Who pays for a request."""
+"""The credentials of a request, and how to keep them out of everything else."""
 
 import base64
 import contextlib
@@ -29,14 +29,14 @@ class Credentials:
 
     @classmethod
     def of_client(cls, headers: Headers, *, on_api_path: bool) -> "Credentials":
-        """The token says which backend it is for. When it does not, the client's base URL decides."""
+        """Wrap the client's own headers. The token tells a login from an API key, or else the base URL does."""
         token = bearer_token(headers)
         is_login = "chatgpt-account-id" in headers or token.count(".") == 2
         return cls(headers, is_api_key=not is_login and (token.startswith("sk-") or on_api_path))
 
     @cached_property
     def secrets(self) -> list[bytes]:
-        """Longest first. A shorter value than these is most likely just a word."""
+        """The secret values, longest first. One under 8 characters is left out, as most likely just a word."""
         values = {name: value for name, value in self.headers.items() if name in SECRETS}
         cookies = (cookie.partition("=")[2] for cookie in values.get("cookie", "").split(";"))
         tokens = (value.rpartition(" ")[2] if "authorization" in name else value for name, value in values.items())
@@ -73,7 +73,7 @@ class Credentials:
         return body.replace(metadata, self.hide(metadata)) if metadata else body
 
     def mask(self, text: bytes) -> bytes:
-        """Backends and gateways quote the token that they refuse."""
+        """Replace each secret by `MASK`, since backends and gateways quote the token that they refuse."""
         for secret in self.secrets:
             text = text.replace(secret, MASK)
         return text
@@ -85,7 +85,7 @@ def bearer_token(headers: Headers) -> str:
 
 
 def jwt_parts(token: str) -> list[dict[str, Any]]:
-    """The header and the claims, unchecked. A part that cannot be read is empty."""
+    """Decode a JWT's header and claims, without verifying them. A part that cannot be read is empty."""
     parts: list[dict[str, Any]] = [{}, {}]
     for index, part in enumerate(token.split(".")[:2]):
         with contextlib.suppress(ValueError):

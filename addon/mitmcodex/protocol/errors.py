@@ -87,11 +87,11 @@ class Failure(Exception):
 
     @property
     def http_headers(self) -> dict[str, str]:
-        """Those that go with `as_body`."""
+        """The response headers that go with `as_body`."""
         return {**self.headers, **JSON}
 
     def is_a(self, *kinds: str) -> bool:
-        """The backend names a kind of error in `type` at times, and in `code` at others."""
+        """Whether the error's `type` or `code` is one of `kinds`. The backend uses either field."""
         return self.error["type"] in kinds or self.error.get("code") in kinds
 
     def as_frame(self) -> Event:
@@ -104,14 +104,14 @@ class Failure(Exception):
         return jsontext.dumps({"error": self.error})
 
     def as_failed_response(self, response_id: str) -> Event:
-        """For an HTTP client that has had its 200 already."""
+        """Return the failure as a `response.failed` event, for an HTTP client that has had its 200 already."""
         code = STOP if self.status == 413 else self.code
         response = {"id": response_id, "status": "failed", "error": {**self.error, "code": code}}
         return Event.make(events.FAILED, response=response)
 
 
 class ProxyFailure(Failure):
-    """This proxy made it. Any other came from upstream, even if that is another mitmcodex."""
+    """A failure that this proxy made. Any other came from upstream, even if that is another mitmcodex."""
 
 
 class Denied(ProxyFailure):
@@ -127,7 +127,7 @@ def failure(status: int, code: str, message: str) -> Failure:
 
 
 def stop(message: str) -> Failure:
-    """Codex shows the message and does not retry."""
+    """Build a failure whose message Codex shows, and which it does not retry."""
     return failure(400, STOP, message)
 
 
@@ -136,7 +136,7 @@ def bad_gateway(message: str) -> Failure:
 
 
 def unreachable(message: str) -> Failure:
-    """The request was never delivered, so it is safe to send again."""
+    """Build the failure of a request that was never delivered, and so is safe to send again."""
     return failure(502, UNREACHABLE, message)
 
 
@@ -170,8 +170,8 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failu
         return from_event(Event.make(events.ERROR, error=document["error"], headers=dict(headers)))
     if status < 400:
         return bad_gateway(f"the backend answered {status}, and no stream of events: {page}")
-    given = document.get("error") or document.get("detail") or document or f"The backend answered {status}: {page}"
-    return Failure(status, _normalize(given), explaining(headers))
+    error = document.get("error") or document.get("detail") or document or f"The backend answered {status}: {page}"
+    return Failure(status, _normalize(error), explaining(headers))
 
 
 def from_event(event: Event, before: Sequence[Event] = ()) -> Failure:
@@ -182,10 +182,10 @@ def from_event(event: Event, before: Sequence[Event] = ()) -> Failure:
     else:
         flat = {key: value for key, value in document.items() if key in ("code", "message", "param", "detail")}
         error = _normalize(document.get("error") or flat)
-    given = (int(number(document.get(key)) or 0) for key in ("status", "status_code"))
+    stated = (int(number(document.get(key)) or 0) for key in ("status", "status_code"))
     code = error.get("code") or ""
     known = _STATUS_OF_CODE.get(code) or _STATUS_OF_CODE.get(error["type"])
-    status = next((status for status in given if 400 <= status < 600), known)
+    status = next((status for status in stated if 400 <= status < 600), known)
     guess = 400 if code and not _SERVER_TROUBLE.search(f"{code} {error['type']}") else 502
     headers = {name.lower(): str(value) for name, value in jsontext.as_object(document.get("headers")).items()}
     stream = [*before, event] if event.type == events.FAILED else ()
@@ -198,7 +198,7 @@ def from_event(event: Event, before: Sequence[Event] = ()) -> Failure:
 
 
 def limit_in(event: Event, before: Sequence[Event] = ()) -> Failure | None:
-    """The refusal in a `response.incomplete` whose reason is a limit of the account, and not of the request."""
+    """Return the refusal in a `response.incomplete` that an account's limit caused, or None for any other event."""
     if event.type != events.INCOMPLETE:
         return None
     response = jsontext.as_object(event.json().get("response"))
@@ -214,7 +214,7 @@ def limit_in(event: Event, before: Sequence[Event] = ()) -> Failure | None:
 
 
 def explaining(headers: Mapping[str, str]) -> dict[str, str]:
-    """The response headers that belong with a failure: when to retry, which limit was hit, what to report."""
+    """Pick the response headers that belong with a failure: when to retry, which limit was hit, what to report."""
     return {
         name: value
         for name, value in headers.items()
@@ -224,9 +224,9 @@ def explaining(headers: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _as_error(given: object) -> dict[str, Any]:
-    """Of a list, the first. A lone word such as `usage_limit_reached` is a code."""
-    first = given[0] if isinstance(given, list) and given else given
+def _as_error(reported: object) -> dict[str, Any]:
+    """Make an error object of any JSON value. A list gives its first, and a word like `slow_down` is a code."""
+    first = reported[0] if isinstance(reported, list) and reported else reported
     if isinstance(first, dict):
         return dict(first)
     return (
@@ -234,13 +234,13 @@ def _as_error(given: object) -> dict[str, Any]:
     )
 
 
-def _normalize(given: object) -> dict[str, Any]:
-    error = _as_error(given)
+def _normalize(reported: object) -> dict[str, Any]:
+    error = _as_error(reported)
     while inner := next(filter(None, map(error.get, _WRAPPERS)), None):  # gateways wrap what they pass on
         outer = {key: value for key, value in error.items() if key not in _WRAPPERS}
         error = _as_error(inner) | outer if isinstance(inner, str) else outer | _as_error(inner)
     if not isinstance(error.get("message"), str):
-        error["message"] = one_line(jsontext.dumps(given).decode()) if given else "The backend gave no reason."
+        error["message"] = one_line(jsontext.dumps(reported).decode()) if reported else "The backend gave no reason."
     if error.get("code") is not None:
         error["code"] = str(error["code"])
     if error.get("code") == USAGE_LIMIT:

@@ -44,7 +44,7 @@ class Event:
 
     @classmethod
     def parse(cls, data: bytes) -> "Event":
-        """An event that cannot be read has the type "", and passes like any unknown one."""
+        """Read the event's type. An event that cannot be read has the type "", and passes like any unknown one."""
         if match := _LEADING_TYPE(data):
             return cls(match[1].decode(), data)
         try:
@@ -65,7 +65,7 @@ class Event:
 
     @property
     def is_notice(self) -> bool:
-        """Whether Codex tells its user of it, as of a safety check that delays the answer."""
+        """Whether Codex shows the event to its user, as it does a safety check that delays the answer."""
         fields = self.json() if self.type == METADATA or b'"safety_buffering"' in self.data else {}
         return bool(fields.get("metadata") or fields.get("safety_buffering"))
 
@@ -78,7 +78,7 @@ def item_done(index: int, item: bytes) -> Event:
 
 
 def empty_response(response_id: str) -> list[Event]:
-    """A whole response with no output, which is what a prewarm gets."""
+    """Build the events of a whole response with no output, which is what a prewarm gets."""
     response = {"id": response_id, "object": "response", "output": []}
     usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
     return [

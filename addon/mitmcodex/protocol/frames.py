@@ -42,7 +42,7 @@ class Create:
 
 
 def read_create(data: bytes, handshake: Headers, target: str = Route().target) -> Create:
-    """Raises `Failure` for a frame that cannot become a request."""
+    """Read a `response.create` frame as an HTTPS request. Raises `Failure` if it cannot become one."""
     try:
         frame = Request.parse(Route("POST", target), {}, data)
         parent = frame.get("previous_response_id")
@@ -57,7 +57,7 @@ def read_create(data: bytes, handshake: Headers, target: str = Route().target) -
 
 
 def refuse_unsupported(request: Request) -> None:
-    """Raises `Failure` for a field that asks for more than one response at a time, streamed to its end."""
+    """Raise `Failure` for `stream_id` or `background`: the proxy serves one response at a time, to its end."""
     if request.fields.get("stream_id", b"null") != b"null":
         raise errors.stop("stream_id is not supported: a socket holds one conversation. Open a socket for each.")
     if request.fields.get("background") == b"true":
@@ -85,7 +85,7 @@ def _as_https(frame: Request, handshake: Headers) -> Request:
 
 
 def _take_headers(metadata: dict[str, object]) -> dict[str, str]:
-    """A socket has one set of headers, so Codex puts those of each request in `client_metadata`."""
+    """Take the request's headers out of `client_metadata`, where Codex puts them on a socket."""
     metadata.pop("x-codex-ws-stream-request-start-ms", None)
     found = {headers.TURN_STATE: metadata.pop(headers.TURN_STATE, None)}
     for key in [key for key in metadata if key.startswith(_HEADER_PREFIX)]:
@@ -96,7 +96,7 @@ def _take_headers(metadata: dict[str, object]) -> dict[str, str]:
 
 
 def _for_header(turn_metadata: str) -> str:
-    """Codex leaves its tool inventory out of the header, where it would not fit. A header is ASCII, on one line."""
+    """Make turn metadata fit a header, as Codex does: ASCII, on one line, and without the tool inventory."""
     if turn_metadata.isascii() and turn_metadata.isprintable() and "tool_namespaces_info" not in turn_metadata:
         return turn_metadata
     fields = jsontext.peek(turn_metadata.encode(errors="replace"))
@@ -105,7 +105,7 @@ def _for_header(turn_metadata: str) -> str:
 
 
 def write_create(request: Request, parent: str | None, items: Items) -> bytes:
-    """The frame that a backend's socket takes for this request."""
+    """Build the `response.create` frame that sends this request on a backend's socket."""
     metadata = dict(request.client_metadata)
     if state := request.headers.get(headers.TURN_STATE):
         metadata[headers.TURN_STATE] = state
@@ -126,21 +126,21 @@ def handshake_for(request: Request) -> dict[str, str]:
 
 
 def header_events(response: Headers) -> list[Event]:
-    """What a socket client gets in place of the HTTP response's headers."""
+    """Build the events that a socket client gets in place of the HTTP response's headers."""
     found = [quota.event for quota in Quota.in_force(response)]
     for kind, names in _HEADER_EVENTS.items():
-        if given := {name: response[name] for name in names if name in response}:
-            found.append(Event.make(kind, headers=given))
+        if present := {name: response[name] for name in names if name in response}:
+            found.append(Event.make(kind, headers=present))
     return found
 
 
 def refusal_of(frame: Event) -> Event:
-    """For a steer or an inject. It is not an `error`, which would end the response that is running."""
+    """Build the event that refuses a steer or an inject. An `error` would end the response that is running."""
     asked = frame.json()
     message = f"mitmcodex: {frame.type} is not supported. Send {INTERRUPT}, then {CREATE}."
     error = {"type": "invalid_request_error", "code": "steering_not_supported", "message": message}
     if frame.type == STEER:
         steer = {key: asked.get(key) for key in ("previous_response_id", "input")}
         return Event.make("response.steer.failed", steer=steer, error=error)
-    given = {key: asked.get(key) for key in ("response_id", "input")}
-    return Event.make("response.inject.failed", **given, error=error | {"code": "injection_not_supported"})
+    echoed = {key: asked.get(key) for key in ("response_id", "input")}
+    return Event.make("response.inject.failed", **echoed, error=error | {"code": "injection_not_supported"})

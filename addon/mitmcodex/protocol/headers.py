@@ -58,17 +58,17 @@ _NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+").fullmatch
 
 
 def forwardable(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """The headers that the next hop gets, in either direction. Repeated ones are joined."""
+    """Return the headers that the next hop gets, in either direction. Repeated ones are joined."""
     kept: dict[str, str] = {}
-    for given, value in headers:
-        name = given.lower()
+    for raw_name, value in headers:
+        name = raw_name.lower()
         if name not in _DROPPED and not name.startswith("sec-websocket-"):
             kept[name] = f"{kept[name]}, {value}" if name in kept else value
     return kept
 
 
 def is_from_codex(names: Iterable[str]) -> bool:
-    """Other clients, such as OpenAI's SDKs, send none of these."""
+    """Whether the header names include one that Codex sends and other clients, such as OpenAI's SDKs, do not."""
     return not {"originator", "session-id", "thread-id"}.isdisjoint(names)
 
 

@@ -1,4 +1,4 @@
-"""The items that make up a conversation, and the one place that says what kind of thing each is.
+"""The items that make up a conversation, and what kind of thing each is.
 
 An item stays the JSON that it came as. Its head (type, role, ids, name) is decoded on first use, and its content only
 when it is asked for. Calls and outputs are told by the shape of their type, so that a kind that is new to us is still
@@ -90,7 +90,7 @@ class Item:
         return cls.of({"type": "message", "role": role, "content": [part]})
 
     def json(self) -> dict[str, Any]:
-        """A fresh copy, decoded on every call: changing it changes nothing else."""
+        """Decode the item. Each call gives a fresh copy, which the caller may change."""
         return jsontext.peek(self.raw)
 
     @property
@@ -115,7 +115,7 @@ class Item:
 
     @property
     def is_tool_call(self) -> bool:
-        """A call that the client runs. The backend's own, such as a web search, has no call id."""
+        """Whether the item is a call that the client runs. The backend's own, such as a web search, has no call id."""
         return self.type in CODEX_CALLS or (self.type.endswith("_call") and bool(self.call_id))
 
     @property
@@ -129,7 +129,7 @@ class Item:
 
     @property
     def is_sealed(self) -> bool:
-        """Whether it holds ciphertext, which only the account that made it may be able to read."""
+        """Whether the item holds ciphertext, which only the account that made it may be able to read."""
         if b'"encrypted_' not in self.raw:
             return False
         data = self.json()
@@ -164,7 +164,7 @@ type Items = tuple[Item, ...]
 
 
 def first_unanswered(items: Sequence[Item]) -> int:
-    """Where the new items start: after the model's last answer. Reasoning alone answers nothing."""
+    """Return the index of the first item after the model's last answer. Reasoning alone is no answer."""
     start = len(items)
     while start and (items[start - 1].type == "reasoning" or not items[start - 1].is_from_model):
         start -= 1
@@ -174,7 +174,7 @@ def first_unanswered(items: Sequence[Item]) -> int:
 
 
 def parts_of(message: Item, *, is_first: bool = False) -> Iterator[tuple[Source, object]]:
-    """Each part of its content, with its source. With no label, the developer's first message is the base prompt."""
+    """Yield each part of a message with its source. An unlabelled first developer message is the base prompt."""
     data = message.json()
     labels = as_list(as_object(data.get(PASSTHROUGH)).get("content_item_kinds"))
     content = data.get("content")
@@ -201,30 +201,38 @@ def _source(role: str, label: str, text: str, is_first: bool) -> Source:
 
 
 def is_typed(item: Item) -> bool:
-    """Whether the user wrote it, or any part of it."""
+    """Whether the user wrote the item, or any part of it."""
     return item.role == "user" and any(source is Source.TYPED for source, _ in parts_of(item))
 
 
 def typed_text(message: Item) -> str:
-    """What the user wrote, without what Codex put beside it."""
+    """Return what the user wrote in a message, without what Codex put beside it."""
     return "\n".join(_text_of(part) for source, part in parts_of(message) if source is Source.TYPED).strip()
 
 
 def is_injected(item: Item) -> bool:
-    """Whether the client added it, in whichever role."""
+    """Whether the item is a message that the client added, in whichever role."""
     return item.role in ("developer", "system", "user") and not is_typed(item)
 
 
 def is_unknown_output(item: Item) -> bool:
-    """Whether it is an output of a shape that we do not know."""
+    """Whether the item is a tool's output of a shape that we do not know."""
     return item.is_tool_output and item.type.removesuffix("_output") not in CODEX_CALLS
 
 
 def folders_in(items: Sequence[Item]) -> list[str]:
-    """The working folders that Codex's context names, oldest first. Only items that may name one are decoded."""
+    """Return the working folders that Codex's context names, oldest first. Only items with `<cwd>` are decoded."""
     named = (item for item in items if b"<cwd>" in item.raw and item.role in ("user", "developer"))
     texts = (_text_of(part) for item in named for source, part in parts_of(item) if source is Source.BUILT_IN)
     return [html.unescape(folder) for text in texts if ENVIRONMENT in text for folder in _CWD.findall(text)]
+
+
+def working_folders(items: Sequence[Item], turn_metadata: Mapping[str, Any]) -> list[str]:
+    """Return the folders that a request is from: those in Codex's context, or else the turn metadata's workspaces.
+
+    Codex can be set to leave its context out, and then still names the repository in the metadata.
+    """
+    return folders_in(items) or list(as_object(turn_metadata.get("workspaces")))
 
 
 def tool_of(call: Item) -> str:
@@ -232,7 +240,7 @@ def tool_of(call: Item) -> str:
 
 
 def tools_by_call(items: Sequence[Item]) -> dict[str, str]:
-    """By call id. An output seldom names its tool."""
+    """Map each call's id to its tool, since an output seldom names the tool."""
     return {item.call_id: tool_of(item) for item in items if item.is_tool_call}
 
 
@@ -241,7 +249,7 @@ def tool_name(definition: Mapping[str, Any]) -> str:
 
 
 def tools_in(listed: object, namespace: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
-    """The definitions in a tool list, each with its namespace."""
+    """Yield the definitions in a tool list, each with its namespace."""
     for definition in map(as_object, as_list(listed)):
         if definition.get("type") == "namespace":
             yield from tools_in(definition.get("tools"), tool_name(definition))

@@ -64,7 +64,7 @@ def as_text(value: object) -> str:
 
 
 def map_strings(value: Any, change: Callable[[str, str], object], key: str = "") -> Any:
-    """A copy with `change(text, key)` for each string. A list's elements have the key of the list."""
+    """Copy `value` with `change(text, key)` in the place of each string. A list's elements have the list's key."""
     if isinstance(value, dict):
         return {name: map_strings(member, change, name) for name, member in value.items()}
     if isinstance(value, list | tuple):

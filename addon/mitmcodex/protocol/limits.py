@@ -15,5 +15,5 @@ class Limits:
 
     @property
     def reply(self) -> int:
-        """All events of a response. Its items arrive several times: in deltas, then whole."""
+        """The limit on all events of a response, whose items arrive several times: in deltas, then whole."""
         return 4 * self.event

@@ -31,7 +31,7 @@ class Window:
 
     @property
     def label(self) -> str:
-        """By length, because the backend puts either window in either slot."""
+        """The window's length, such as `5h`. Its slot is no name for it, since the backend uses either."""
         if not self.minutes:
             return "quota"
         for unit, size in (("d", 1440), ("h", 60)):
@@ -54,10 +54,10 @@ class Quota:
     credits: Credits | None = None
     plan: str | None = None
     limit: str = GENERAL
-    """Some models have an extra limit of their own. Empty if only its label is known."""
+    """The limit's id: the general one, or a model's own. Empty if only its label is known."""
     label: str = ""
     reached: bool | None = None
-    """Only the usage route says so."""
+    """Whether the limit is reached. None unless the usage route said."""
 
     @property
     def windows(self) -> list[Window]:
@@ -73,20 +73,20 @@ class Quota:
 
     @classmethod
     def all_in(cls, headers: Headers, active: str | None = None) -> tuple["Quota", ...]:
-        """Every limit of the account that the headers give. The plain ones describe the active limit."""
+        """Read every limit in a response's headers. The plain `x-codex-` ones describe the active limit."""
         if OWN_FIGURES in headers:
             headers = {**headers, **{name: str(own) for name, own in peek(headers[OWN_FIGURES].encode()).items()}}
         return _from_headers(_quota_pairs(headers), active or active_limit(headers) or GENERAL)
 
     @classmethod
     def in_force(cls, headers: Headers) -> list["Quota"]:
-        """What a socket would report. Codex shows the limit that it heard of last."""
+        """Read the limits that a socket would report: only the active one, if named, since Codex shows the last."""
         active = active_limit(headers)
         return [q for q in _from_headers(_quota_pairs(headers), active or GENERAL) if active in (None, q.limit)]
 
     @classmethod
     def without_windows(cls, headers: Headers) -> "Quota":
-        """The plan and the credits, which are all that the headers of a usage-based seat give."""
+        """Read only the plan and the credits, which are all that the headers of a usage-based seat give."""
         credits = _credits({key.replace("-", "_"): headers.get(f"x-codex-credits-{key}") for key in _CREDITS})
         return cls(credits=credits, plan=headers.get("x-codex-plan-type") or None)
 
@@ -102,9 +102,9 @@ class Quota:
 
     @classmethod
     def all_in_event(cls, event: Event) -> list["Quota"]:
-        """A socket may give the models' own limits beside the general one, by their labels."""
+        """Read every limit in a rate-limits event: the main one, and the models' own, which have only labels."""
         extras = as_object(event.json().get("additional_rate_limits")).items()
-        return [cls.from_event(event), *(cls(*_event_windows(given), limit="", label=name) for name, given in extras)]
+        return [cls.from_event(event), *(cls(*_event_windows(limits), limit="", label=name) for name, limits in extras)]
 
     @cached_property
     def event(self) -> Event:
@@ -128,16 +128,16 @@ class UsageReport:
     """The usage route's reply, any part of which may be null."""
 
     quotas: tuple[Quota, ...]
-    """The general one comes first."""
+    """Every reported limit, the general one first."""
     reset_credits: int | None
     runs_on_credits: bool = False
     """A usage-based seat has credits and no general limit, so every turn costs money."""
 
     @classmethod
     def read(cls, usage: Mapping[str, Any], now: float) -> "UsageReport | None":
-        """None if it tells of no limit."""
-        given = as_object(usage.get("credits"))
-        credits = _credits({"has_credits": False} if given.get("overage_limit_reached") else given)
+        """Read the usage route's reply. Return None if it tells of no limit."""
+        funds = as_object(usage.get("credits"))
+        credits = _credits({"has_credits": False} if funds.get("overage_limit_reached") else funds)
         base = Quota(credits=credits, plan=as_text(usage.get("plan_type")) or None)
         general = as_object(usage.get("rate_limit"))
         if not general and usage.get("rate_limit_reached_type"):
@@ -171,7 +171,7 @@ def named_limit(headers: Headers) -> str:
 
 
 def active_limit(headers: Headers, known: Container[str] = ()) -> str | None:
-    """The limit that the request drew on. A name that is not an extra limit's is a plan's for the general one."""
+    """Return the id of the limit that the request drew on. A name that is no extra limit's means the general one."""
     if not (name := named_limit(headers)):
         return None
     family = f"x-{name.replace('_', '-')}"
@@ -183,8 +183,8 @@ def _quota_pairs(headers: Headers) -> tuple[tuple[str, str], ...]:
     return tuple([pair for pair in headers.items() if is_quota_header(pair[0])])
 
 
-def _limit_id(given: object) -> str:
-    name = as_text(given).strip().lower().replace("-", "_")
+def _limit_id(reported: object) -> str:
+    name = as_text(reported).strip().lower().replace("-", "_")
     return GENERAL if name == _PLANS_OWN else name
 
 
@@ -203,15 +203,15 @@ def _from_headers(pairs: tuple[tuple[str, str], ...], active: str) -> tuple[Quot
     return tuple(found.values())
 
 
-def _usage_quota(base: Quota, limit: str, label: str, given: Mapping[str, Any], now: float) -> Quota:
-    allowed, is_over = given.get("allowed"), given.get("limit_reached")
+def _usage_quota(base: Quota, limit: str, label: str, fields: Mapping[str, Any], now: float) -> Quota:
+    allowed, is_over = fields.get("allowed"), fields.get("limit_reached")
     reached = None if allowed is None and is_over is None else allowed is False or is_over is True
-    primary, secondary = (_usage_window(as_object(given.get(f"{slot}_window")), now) for slot in _SLOTS)
+    primary, secondary = (_usage_window(as_object(fields.get(f"{slot}_window")), now) for slot in _SLOTS)
     return attrs.evolve(base, primary=primary, secondary=secondary, limit=limit, label=label, reached=reached)
 
 
 def number(value: object) -> float | None:
-    """Values come as numbers, as text, empty, or not at all."""
+    """Read a number that may come as text. Return None if it is missing, negative or too large for a date."""
     try:
         parsed = float(value) if isinstance(value, str | int | float) else math.nan
     except (ValueError, OverflowError):
@@ -227,8 +227,8 @@ def _window(used: object, minutes: object, reset_at: object) -> Window | None:
 
 
 def _event_windows(limits: object) -> tuple[Window | None, Window | None]:
-    given = (as_object(as_object(limits).get(slot)) for slot in _SLOTS)
-    primary, secondary = (_window(*map(w.get, ("used_percent", "window_minutes", "reset_at"))) for w in given)
+    windows = (as_object(as_object(limits).get(slot)) for slot in _SLOTS)
+    primary, secondary = (_window(*map(w.get, ("used_percent", "window_minutes", "reset_at"))) for w in windows)
     return primary, secondary
 
 
@@ -240,8 +240,8 @@ def _usage_window(window: Mapping[str, Any], now: float) -> Window | None:
     return _window(used, seconds and math.ceil(seconds / 60), reset_at)
 
 
-def _credits(given: Mapping[str, Any]) -> Credits | None:
-    if given.get("has_credits") in (None, ""):
+def _credits(fields: Mapping[str, Any]) -> Credits | None:
+    if fields.get("has_credits") in (None, ""):
         return None
-    has_credits, unlimited = (str(given.get(key)).lower() in ("true", "1") for key in ("has_credits", "unlimited"))
-    return Credits(has_credits, unlimited, str(given["balance"]) if given.get("balance") else None)
+    has_credits, unlimited = (str(fields.get(key)).lower() in ("true", "1") for key in ("has_credits", "unlimited"))
+    return Credits(has_credits, unlimited, str(fields["balance"]) if fields.get("balance") else None)

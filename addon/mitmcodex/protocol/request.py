@@ -22,7 +22,7 @@ _OTHER_INPUTS = {"codex/chat/completions": "messages", "codex/conversations": "i
 
 @attrs.frozen(slots=False, repr=False)
 class Request:
-    """Every value stays encoded, so unknown fields pass and building the body is one join."""
+    """A request whose values stay encoded, so that unknown fields pass and building the body is one join."""
 
     route: Route = attrs.field(factory=Route)
     headers: Headers = attrs.field(factory=dict)
@@ -39,7 +39,7 @@ class Request:
 
     @classmethod
     def parse(cls, route: Route, headers: Headers, body: bytes) -> "Request":
-        """Raises `jsontext.Malformed`, unless the route may take other bodies than JSON."""
+        """Parse a body. One that is not JSON raises `jsontext.Malformed`, or stays opaque if its route allows that."""
         try:
             return cls._parse(route, headers, body)
         except jsontext.Malformed:
@@ -56,16 +56,16 @@ class Request:
                 raise jsontext.Malformed("it is not UTF-8") from None
         fields = jsontext.members(body)
         key = next((key for tree, key in _OTHER_INPUTS.items() if route.is_under(tree)), "input")
-        given = fields.pop(key, b"null")
+        raw_input = fields.pop(key, b"null")
         for value in fields.values():
             jsontext.check_depth(value)
-        if given == b"null":
+        if raw_input == b"null":
             return cls(route, headers, fields, input_form=None)
-        if given.startswith(b'"'):
-            return cls(route, headers, fields, (Item.message("user", jsontext.loads(given)),), input_form=str)
-        if not given.startswith(b"["):
+        if raw_input.startswith(b'"'):
+            return cls(route, headers, fields, (Item.message("user", jsontext.loads(raw_input)),), input_form=str)
+        if not raw_input.startswith(b"["):
             raise jsontext.Malformed(f"its {key} is neither a list nor a string")
-        items = tuple(map(Item, jsontext.elements(given)))
+        items = tuple(map(Item, jsontext.elements(raw_input)))
         for item in items:
             jsontext.check_depth(item.raw)
         return cls(route, headers, fields, items, list if key == "input" else key)
@@ -114,8 +114,8 @@ class Request:
 
     @cached_property
     def turn_metadata(self) -> dict[str, Any]:
-        given = self.headers.get(TURN_METADATA) or as_text(self.client_metadata.get(TURN_METADATA))
-        return jsontext.peek(given.encode(errors="replace"))
+        encoded = self.headers.get(TURN_METADATA) or as_text(self.client_metadata.get(TURN_METADATA))
+        return jsontext.peek(encoded.encode(errors="replace"))
 
     @property
     def thread(self) -> str:
@@ -123,7 +123,7 @@ class Request:
 
     @cached_property
     def session(self) -> str:
-        """Shared by a thread and its subagents, as the prompt cache is. Each route has its own place for it."""
+        """The session id, which a thread shares with its subagents. Each route has its own place for it."""
         if named := self.headers.get("session-id") or self.headers.get("session_id"):
             return named
         if self.route.is_turn:
@@ -157,11 +157,11 @@ class Request:
 
     @property
     def is_guardian(self) -> bool:
-        """Whether it is Codex's review of a command, in the form that only a ChatGPT login gets."""
+        """Whether the request is Codex's review of a command, in the form that only a ChatGPT login gets."""
         return GUARDIAN in self.headers or self.model == GUARDIAN_MODEL
 
     def fit_for(self, credentials: Credentials) -> "Request":
-        """What Codex would send with this kind of login, which may not be the kind that the client has."""
+        """Adapt the request to what Codex would send with this kind of login, which may not be the client's kind."""
         if not self.route.is_turn:
             return self
         if credentials.is_api_key:
@@ -177,5 +177,5 @@ class Request:
 
 
 def _is_plain_question(item: Item) -> bool:
-    """Whether a string says all of it. A plugin may have put anything in the place of the client's string."""
+    """Whether the item is only a user's text, and so can go as a string. A plugin may have made it more."""
     return item.json() == Item.message("user", item.text).json()

@@ -22,13 +22,13 @@ class Owner(enum.Enum):
     """Whose credentials a route gets while there is a pool."""
 
     ANY = enum.auto()
-    """It spends quota and keeps no state, so it may fail over."""
+    """The route spends quota and keeps no state, so it may fail over."""
     NEXT = enum.auto()
-    """It describes the account that would serve the next turn."""
+    """The route describes the account that would serve the next turn."""
     CONVERSATION = enum.auto()
-    """Its state is with the conversation's account, and no other will do."""
+    """The route's state is with the conversation's account, and no other will do."""
     SHOWN = enum.auto()
-    """It acts on the account whose usage the client was shown."""
+    """The route acts on the account whose usage the client was shown."""
     CLIENT = enum.auto()
 
 
@@ -93,13 +93,13 @@ class Route:
 
     @cached_property
     def carries_text(self) -> bool:
-        """Whether plugins see it. Whatever is sent to the model's API counts, so that a new route is screened too."""
+        """Whether plugins see the request. All that is sent to the model's API counts, so a new route is screened."""
         is_for_the_model = self.is_under("codex", "wham/tasks") and not self.is_under("codex/analytics-events")
         return self.method in ("POST", "PUT", "PATCH") and is_for_the_model
 
     @property
     def is_upload(self) -> bool:
-        """Whether it starts to send a file or a recording of the user's."""
+        """Whether the request starts to upload a file or dictated audio."""
         return self.method == "POST" and self.name in (FILES, DICTATION)
 
     @property

@@ -14,7 +14,7 @@ _ONE_EVENT = re.compile(rb'(?:event: [\w.]+\n)?data: (\{"type":"([\w.]+)"[ -~]{0
 
 
 class Decoder:
-    """Bytes go in, split anywhere, and whole events come out."""
+    """Turns the chunks of a stream, which may be split anywhere, into whole events."""
 
     def __init__(self, max_event: int = Limits().event) -> None:
         self._max_event = max_event
@@ -45,7 +45,7 @@ class Decoder:
         return found
 
     def close(self) -> list[Event]:
-        """The last event of a stream that lacks its final blank line. Half an event is dropped."""
+        """Return the last event of a stream that lacks its final blank line. Half an event is dropped."""
         return [event for event in self.feed(b"\n\n" if not self._after_cr else b"\r") if event.json()]
 
     def _read(self, lines: list[bytes]) -> list[Event]:
@@ -84,5 +84,5 @@ def _encode(event: Event) -> bytes:
 
 
 def valid_utf8(data: bytes) -> bytes:
-    """A text frame with a broken character would cost the client its socket."""
+    """Replace bytes that are not UTF-8, since a text frame with one would cost the client its socket."""
     return data if data.isascii() else data.decode(errors="replace").encode()

@@ -12,7 +12,7 @@ _NO_ORIGIN = re.compile(rb'("workspace_backend_origin"\s*:\s*)"NO_CONSTRAINT"')
 
 
 def listing(workspace: str) -> bytes:
-    """The least that passes the check."""
+    """Build the smallest reply that passes Codex's check of this workspace."""
     routing = dict.fromkeys(("workspace_backend_origin", "account_routing_override"), "NO_CONSTRAINT")
     return jsontext.dumps({"accounts": [{"id": workspace, **routing}]})
 
@@ -27,27 +27,27 @@ def with_origin(reply: bytes, upstream: str) -> bytes:
 
 
 def origins_in(reply: bytes) -> set[str]:
-    """Codex sends its turns to the origin of its workspace, which may be a regional one."""
+    """Return the workspaces' origins in a reply. Codex sends its turns to its own, which may be a regional one."""
     accounts = map(jsontext.as_object, jsontext.as_list(jsontext.peek(reply).get("accounts")))
     return {origin_of(jsontext.as_text(account.get("workspace_backend_origin"))) for account in accounts} - {""}
 
 
 def routing_of(reply: bytes, workspace: str) -> str:
-    """The override that Codex would send as this workspace, or "" for none."""
+    """Return the routing override that Codex would send as this workspace, or "" for none."""
     accounts = map(jsontext.as_object, jsontext.as_list(jsontext.peek(reply).get("accounts")))
-    given = (
+    overrides = (
         jsontext.as_text(entry.get("account_routing_override")) for entry in accounts if entry.get("id") == workspace
     )
-    return constraint(next(given, ""))
+    return constraint(next(overrides, ""))
 
 
-def constraint(given: str) -> str:
-    """A region's name that can go in a header, or "" for none."""
-    return given if re.fullmatch(r"[\w-]+", given, re.ASCII) and given.lower() != "no_constraint" else ""
+def constraint(region: str) -> str:
+    """Return the region's name if it names one and can go in a header, or else ""."""
+    return region if re.fullmatch(r"[\w-]+", region, re.ASCII) and region.lower() != "no_constraint" else ""
 
 
 def origin_of(url: str) -> str:
-    """In one spelling, or "" for what is not a URL."""
+    """Return the URL's origin in a normal form, or "" for what is not a URL."""
     try:
         return str(URL(url).origin()).removesuffix(".")
     except ValueError:

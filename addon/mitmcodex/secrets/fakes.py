@@ -19,7 +19,7 @@ FAKE_MARK = "scrubbed"
 _MARKED = rf"(?i:(?<![\w.+@-])(?:[\w.+@-]*{FAKE_MARK}\d|[\w.+@-]{{4,}}{FAKE_MARK})(?:[\w+@-]|\.(?=\w))*)"
 _FAKE = re.compile(_MARKED)
 NUMBERED_SECRET = re.compile(rf"{FAKE_MARK}-(\d{{1,9}})-(secret|words|lines)")
-"""Its last word says what it may stand for."""
+"""A numbered fake. Its last word says what it may stand for."""
 _STANDS_FOR = {"secret": r"\S+?", "words": r"[^\n]+?", "lines": r".+?"}
 _LABEL = re.compile(r"sk-(?:proj-|svcacct-|admin-)?|rt_|user-|org-|proj_|").match
 _IS_HEX = re.compile(r"[0-9a-f-]+").fullmatch
@@ -32,7 +32,7 @@ _PUBLIC_CLAIMS = frozenset({"alg", "typ", "iss", "aud", "scp", "client_id", "cha
 
 
 def lookalike(secret: str, serial: int) -> str:
-    """Letters stay letters and digits stay digits. A token keeps the prefix that scanners know it by."""
+    """Make a fake of the same form: letters for letters, digits for digits, and the prefix that scanners know."""
     chance = random.Random(serial)
     known = next((pattern for pattern in FORMS.values() if pattern.fullmatch(secret)), None)
     label = _LABEL(secret)
@@ -54,7 +54,7 @@ def is_jwt(token: str) -> bool:
 
 
 def fake_jwt(token: str, serial: int, fake_claim: Callable[[str, str], str]) -> str | None:
-    """A token that still decodes, with `fake_claim(name, value)` for each claim that may say whose it is."""
+    """Make a JWT that still decodes, with `fake_claim(name, value)` for each claim that may say whose it is."""
 
     def faked(value: str, name: str) -> str:
         return fake_claim(name, value) if value and name not in _PUBLIC_CLAIMS else value
@@ -67,7 +67,7 @@ def fake_jwt(token: str, serial: int, fake_claim: Callable[[str, str], str]) -> 
 
 
 def originals(recorded: Sequence[str], live: Sequence[str]) -> dict[str, str] | None:
-    """What each fake in a scrubbed recording stands for, or None if more than the fakes differs."""
+    """Map each fake in scrubbed texts to what `live` has in its place. Return None if more than the fakes differs."""
     if len(recorded) != len(live):
         return None
     found: dict[str, str] = {}
@@ -121,7 +121,7 @@ def _split(text: str, unmarked: Collection[str]) -> tuple[list[str], list[str]]:
 
 @lru_cache(maxsize=8192)
 def _unmarked(text: str) -> frozenset[str]:
-    """What may be a fake that had no room for the mark, as a short or a hexadecimal one has not."""
+    """Return the values that may be fakes with no room for the mark, as short or hexadecimal ones have none."""
     return frozenset(
         value for value in candidates(text) if not (_FAKE.fullmatch(value) or NUMBERED_SECRET.search(value))
     )
@@ -129,23 +129,23 @@ def _unmarked(text: str) -> frozenset[str]:
 
 @lru_cache(maxsize=1024)
 def _is_lookalike(value: str) -> bool:
-    """A fake depends only on its form and its serial, so it is its own fake."""
+    """Whether `lookalike` made the value. A fake depends only on its form and serial, so it is its own fake."""
     return any(lookalike(value, serial) == value for serial in range(_SERIALS_TRIED))
 
 
 def _finder(unmarked: Collection[str]) -> re.Pattern[str]:
-    """Its one group is a fake."""
+    """Compile a pattern whose one group matches a marked fake, or one of `unmarked`."""
     literals = map(re.escape, sorted(unmarked, key=len, reverse=True))
     return re.compile(f"({'|'.join([*literals, _MARKED])})")
 
 
 def marked(text: str) -> str:
-    """With one mark in the place of every fake."""
+    """Put the same mark in the place of every fake."""
     return f"<{FAKE_MARK}>".join(_split(text, ())[0])
 
 
 def restored(text: str, found: Mapping[str, str]) -> str:
-    """With what `originals` found in the place of each fake."""
+    """Put what `originals` found in the place of each fake."""
     if not (present := [fake for fake in found if fake in text]):
         return text
     unmarked = [fake for fake in present if not (_FAKE.fullmatch(fake) or NUMBERED_SECRET.fullmatch(fake))]

@@ -84,6 +84,6 @@ def possible_users(text: str) -> Iterator[tuple[int, int]]:
 
 @lru_cache(maxsize=256)  # every turn of a thread has its first prompt
 def hidden(text: str) -> str:
-    """Hide every secret in a short text that is only shown, such as a row or a thread's name."""
+    """Hide every secret in a short text that is only shown, such as a turn's summary or a thread's name."""
     spans = [(*each.original(start, end), kind) for each in readings(text) for start, end, kind in secrets_in(each)]
     return covered(text, spans, "hidden", [])

@@ -10,9 +10,9 @@ class Claim(enum.IntEnum):
 
     NOTHING = 0
     PERHAPS = 1
-    """As `key` or `token`, which mean other things too. Only a value that looks random is a secret."""
+    """A name such as `key` or `token`, which mean other things too. Only a random-looking value is a secret."""
     KEY = 2
-    """As `api_key`. Any value of some length is one."""
+    """A name such as `api_key`. Any value of some length is a secret."""
     PASSWORD = 3
 
 
@@ -103,7 +103,7 @@ def claim_of(name: str) -> Claim:
 
 
 def _names_a_variant(words: list[str]) -> bool:
-    """As `API_KEY_STRIPE` does, and `SECRET_KEY_ID` does not."""
+    """Whether the words name one secret of several, as `API_KEY_STRIPE` does and `SECRET_KEY_ID` does not."""
     is_about_it = words[-1] in _words("id arn name hash sha digest file path url version fingerprint sock")
     return not is_about_it and any(word in ("password", "secret", "token", "key") for word in words)
 

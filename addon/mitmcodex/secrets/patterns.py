@@ -10,9 +10,10 @@ import attrs
 
 
 def _token(prefix: str, rest: str) -> re.Pattern[str]:
-    """The boundary is checked behind the literal, because a pattern that starts with `\\b` scans 50 times slower.
+    """Compile the pattern of a token that starts with `prefix`, at a word's start.
 
-    A JSON escape, a URL escape and a colour code all end in a letter or digit, and count as boundaries too.
+    The boundary is checked behind the literal, because a pattern that starts with `\\b` scans 50 times slower. A JSON
+    escape, a URL escape and a colour code all end in a letter or digit, and count as boundaries too.
     """
     behind = (r"?<![A-Za-z0-9]", r"?<=\\[nrt]", r"?<=\\u[0-9a-fA-F]{4}", r"?<=%[0-9a-fA-F]{2}", r"?<=[\[\d][mK]")
     literal = re.escape(prefix)
@@ -20,7 +21,7 @@ def _token(prefix: str, rest: str) -> re.Pattern[str]:
 
 
 def _value_of(name: str, value: str) -> re.Pattern[str]:
-    """For a secret without a prefix. Codex often prints a result as JSON, so its quotes may come escaped."""
+    """Compile the pattern of a secret that follows `name`. Quotes may be escaped, as in a result printed as JSON."""
     return re.compile(rf"""{name}[\\"'\s:=]{{1,16}}(?P<secret>{value})""", re.ASCII)
 
 
@@ -71,7 +72,7 @@ FORMS: Mapping[str, re.Pattern[str]] = {
     ),
     "private-key": re.compile(_PRIVATE_KEY),
 }
-"""A fake of one of these keeps its form."""
+"""The patterns of the secrets whose fakes keep their form."""
 
 _MIXED = r"(?=[\w.+/~%-]{0,60}?\d[A-Za-z])(?=[\w.+/~%-]{0,60}?[A-Za-z]\d)"
 _RANDOM = rf"(?=[\w.+/~-]{{0,60}}?[A-Za-z0-9]{{16}}){_MIXED}[\w.+/~-]{{20,}}+=*+(?![(\[])"

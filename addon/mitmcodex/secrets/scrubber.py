@@ -50,15 +50,15 @@ _CACHED_BYTES = 256 * 1024**2
 
 @attrs.define(repr=False)
 class Scrubber:
-    """Let it study the whole capture before it changes any part."""
+    """Replaces private values by fakes. Let it `study` the whole capture before it changes any part."""
 
     secrets: Iterable[str] = ()
     renames: Mapping[str, str] = attrs.field(factory=dict)
     _known: dict[str, Kind] = attrs.field(factory=dict, init=False)
     """Values to replace wherever they appear, whatever their form."""
     _lengths: dict[str, set[int]] = attrs.field(factory=dict, init=False)
-    """Of the learnt values, by how they start. A capture may hold thousands, so no text is searched for each."""
-    _given: dict[str, tuple[str, int]] = attrs.field(factory=dict, init=False)
+    """The lengths of the learnt values, by how they start, so that no text is searched for each of thousands."""
+    _user_texts: dict[str, tuple[str, int]] = attrs.field(factory=dict, init=False)
     """Each spelling of the user's texts: the text, and how many times it was escaped."""
     _met: set[str] = attrs.field(factory=set, init=False)
     _fakes: dict[tuple[Kind, str], str] = attrs.field(factory=dict, init=False)
@@ -80,15 +80,15 @@ class Scrubber:
         for text, kind in kinds.items():
             for depth, ascii_only in itertools.product(range(_DEEPEST + 1), (False, True)):
                 spelt = _escaped(text, depth, ascii_only)
-                self._given.setdefault(spelt, (text, depth))
+                self._user_texts.setdefault(spelt, (text, depth))
                 self._known.setdefault(spelt, kind)
 
     def unmet(self) -> list[str]:
-        """The user's texts that it has found nowhere."""
-        return [text for text, depth in self._given.values() if not depth and text not in self._met]
+        """Return the texts that the user asked to replace and that were found nowhere."""
+        return [text for text, depth in self._user_texts.values() if not depth and text not in self._met]
 
     def counts(self) -> dict[Kind, int]:
-        """Of different values."""
+        """Return how many different values of each kind were replaced."""
         return dict.fromkeys(_KINDS, 0) | self._counts
 
     def study(self, data: bytes) -> None:
@@ -96,7 +96,7 @@ class Scrubber:
             if hash(piece) not in self._studied:
                 self._studied.add(hash(piece))
                 text = piece.decode(errors="replace")
-                self._met.update(given for spelt, (given, _) in self._given.items() if spelt in text)
+                self._met.update(user_text for spelt, (user_text, _) in self._user_texts.items() if spelt in text)
                 self._taken.update(map(int, _NUMBERED.findall(text)))
                 self._taken.update(int(number) for number, _ in NUMBERED_SECRET.findall(text))
                 self._study_text(text)
@@ -113,7 +113,7 @@ class Scrubber:
             self._learn(value, "account ids")
 
     def _learn_secret(self, value: str) -> None:
-        """Learn it in and out of base64 too. An everyday word is replaced only where it is given as a secret."""
+        """Learn a secret, in and out of base64. An everyday word is not learnt, and is replaced only where found."""
         if value.lower() in EVERYDAY or value in self._known:
             return
         data = value.encode(errors="replace")
@@ -147,7 +147,7 @@ class Scrubber:
         return self._replaced(text, self._spans(text))
 
     def document(self, data: bytes) -> bytes:
-        """JSON is changed one string at a time, and the rest keeps its bytes. Anything else is changed as text."""
+        """Scrub JSON one string at a time, so that the rest keeps its bytes. Scrub anything else as text."""
         try:
             jsontext.members(data)
         except jsontext.Malformed:
@@ -155,7 +155,7 @@ class Scrubber:
         return _STRING.sub(lambda match: self._literal(match[0]), data)
 
     def values(self, value: Any) -> Any:
-        """Plain values, such as a flow's metadata."""
+        """Scrub every string in nested plain values, such as a flow's metadata."""
         if isinstance(value, dict):
             return {key: self.values(member) for key, member in value.items()}
         if isinstance(value, list | tuple):
@@ -165,7 +165,7 @@ class Scrubber:
         return self.text(value) if isinstance(value, str) else value
 
     def stream(self, stream: Sequence[Event]) -> Iterator[Event]:
-        """A secret may be split across deltas, so those of each response are joined first."""
+        """Scrub events. A secret may be split across deltas, so those of each response are joined first."""
         ends = [index + 1 for index, event in enumerate(stream) if event.type in events.TERMINAL]
         for start, end in itertools.pairwise([0, *ends, len(stream)]):
             for event in reword_deltas(stream[start:end], lambda kind: self._streamed_text):
@@ -173,7 +173,7 @@ class Scrubber:
                 yield event if is_done else Event(event.type, self.document(event.data))
 
     def _streamed_text(self, text: str) -> str:
-        """An interrupted text may stop in the middle of a secret."""
+        """Scrub the joined deltas of a text, and also the start of a secret at which an interrupt cut it off."""
         spans = list(self._spans(text))
         for value, kind in self._known.items():
             start = text.rfind(value[:_SHORTEST_COOKIE], -len(value))
@@ -209,9 +209,9 @@ class Scrubber:
 
     def _values_in(self, text: str) -> Iterator[Span]:
         """Find the user's texts and the learnt values. One that may be a word or a number must stand alone."""
-        for value, (given, _) in self._given.items():
+        for value, (user_text, _) in self._user_texts.items():
             for match in re.finditer(re.escape(value), text):
-                self._met.add(given)
+                self._met.add(user_text)
                 yield *match.span(), self._known[value]
         for start in self._possible_starts(text):
             for length in self._lengths.get(text[start : start + _SHORTEST], ()):
@@ -248,10 +248,10 @@ class Scrubber:
         return "".join(pieces) + text[done:]
 
     def _fake(self, value: str, kind: Kind) -> str:
-        text, depth = self._given.get(value, (value, 0))
+        text, depth = self._user_texts.get(value, (value, 0))
         if depth:
             return _escaped(self._fake(text, kind), depth, value.isascii())
-        if value not in self._given and (_NUMBERED.fullmatch(value) or NUMBERED_SECRET.match(value)):
+        if value not in self._user_texts and (_NUMBERED.fullmatch(value) or NUMBERED_SECRET.match(value)):
             return value  # it has been scrubbed before
         kind = "emails" if value not in self.renames and EMAIL.fullmatch(value) else self._known.get(value, kind)
         if (kind, value) not in self._fakes:
@@ -260,7 +260,7 @@ class Scrubber:
         return self._fakes[kind, value]
 
     def _invent(self, value: str, kind: Kind) -> str:
-        """Fakes are numbered, not derived from the value, so nobody can test a guess against one."""
+        """Make a new fake. It is numbered, not derived from the value, so nobody can test a guess against it."""
         if value in self.renames:
             return self.renames[value]
         if kind in ("emails", "home folders") and _PLAIN_NAME.fullmatch(value):
@@ -281,7 +281,7 @@ class Scrubber:
 
 
 def blurred(text: str) -> str:
-    """The same for a text and for its scrubbed copy, and with no secret in it."""
+    """Return the text with a fixed mark for each private value, so that it reads the same as its scrubbed copy."""
     (scrubber := Scrubber()).study(text.encode(errors="replace"))
     return masked(marked(scrubber.text(text)))
 

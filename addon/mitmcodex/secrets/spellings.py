@@ -56,7 +56,7 @@ _AUTHORIZATION = (
     r"""["']?\]?(?: ?[:=]|(?<=['"][Aa]uthorization["']),) ?["']?(?:[A-Za-z-]{3,20} )?"""
     r"""(?P<coded>[\w.~+/=:%-]{6,8000}+)(?![(\[{]|"\w)"""
 )
-# Each row has a text without which it cannot match. Its group says what the value must be like: a `secret` may be any
+# Each entry has a text without which it cannot match. Its group says what the value must be like: a `secret` may be any
 # that is no word about one, a `coded` one mixes letters and digits, and a `random` one looks generated.
 _PLACES = [
     (hint, re.compile(pattern))
@@ -245,19 +245,19 @@ def _following(match: re.Match[str], claim: Claim, before: str) -> Span | None:
         return None
     value, is_quoted = text[slice(*span)], span[0] > match.end()
     if gap == ">":
-        is_given = before.endswith("<") and text.startswith("</", span[1])
+        is_assigned = before.endswith("<") and text.startswith("</", span[1])
     elif name.startswith("-"):
         is_metavar = re.fullmatch(r"[A-Z_]+|[A-Z][a-z]+|[-\[<=|].*", value) or (len(gap) > 1 and not is_quoted)
-        is_given = not is_metavar and (is_quoted or not gap.strip())
+        is_assigned = not is_metavar and (is_quoted or not gap.strip())
     elif "," in gap:
-        is_given = is_quoted and before.endswith(("('", '("')) and (name.isupper() or looks_random(value))
+        is_assigned = is_quoted and before.endswith(("('", '("')) and (name.isupper() or looks_random(value))
     elif _SETS.search(before) or (before.endswith(("\n", '"')) and _TAKES_A_WORD.fullmatch(name)) or not before:
-        is_given = bool(before or _LINE_END.match(text, span[1] + is_quoted)) and not _EXPRESSION.fullmatch(value)
+        is_assigned = bool(before or _LINE_END.match(text, span[1] + is_quoted)) and not _EXPRESSION.fullmatch(value)
     else:  # a row of a table
         is_column = claim is Claim.PASSWORD and gap != " " and (name.isupper() or any(map(str.isdigit, value)))
         is_column = is_column and bool(_CELL_END.match(text, span[1])) and not _EXPRESSION.fullmatch(value)
-        is_given = is_column or (looks_random(value) and (claim > Claim.PERHAPS or len(gap) > 1))
-    return span if is_given and _is_literal_secret(value, claim) else None
+        is_assigned = is_column or (looks_random(value) and (claim > Claim.PERHAPS or len(gap) > 1))
+    return span if is_assigned and _is_literal_secret(value, claim) else None
 
 
 def _placed(text: str) -> Iterator[Span]:

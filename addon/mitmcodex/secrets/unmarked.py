@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from mitmcodex.secrets.patterns import FORMS, Scanner
 
 _SECRET_NAME = r"(?:token|api[_-]?key|secret(?:[_-]?key)?|private[_-]?key|passw(?:or)?d)"
-_IS_GIVEN = r"""(?:(?:\\*["'])?\s*[:=]\s*\\*["']|=)"""
+_ASSIGNS = r"""(?:(?:\\*["'])?\s*[:=]\s*\\*["']|=)"""
 _OPAQUE = r"((?=[\w.+/~=-]*[\d-])[\w.+/~=-]{8,})(?![\w.+/~=(\[-])"
 _PASSWORD = r"((?=[\w.+/~=!@#$%^*-]*\d)\w[\w.+/~=!@#$%^*-]{7,}+)(?![(\[])"
 # As in YAML, an INI file or a header. Source code has names and types there, such as sha256_sum and Uint8Array.
@@ -20,14 +20,14 @@ _BARE_TO_LINE_END = (
 _SECRETS = [
     re.compile(pattern, re.IGNORECASE | re.ASCII)
     for pattern in (
-        rf"(?:(?:_token|api_?key|secret(?:_key)?|password){_IS_GIVEN}|bearer (?=\S*\d)){_OPAQUE}",
-        rf"{_SECRET_NAME}(?:{_IS_GIVEN}{_PASSWORD}|{_BARE_TO_LINE_END})",
+        rf"(?:(?:_token|api_?key|secret(?:_key)?|password){_ASSIGNS}|bearer (?=\S*\d)){_OPAQUE}",
+        rf"{_SECRET_NAME}(?:{_ASSIGNS}{_PASSWORD}|{_BARE_TO_LINE_END})",
         rf"(?:authorization[\\\"': ]+basic (?=\S*[\d=])|--password (?=\S*\d)){_OPAQUE}",
         r"""://[^\s/:@"\\]*+:((?=[^\s/@"\\]*\d)[^\s/@"\\]{8,}+)@""",
     )
 ]
 ACCOUNT_ID = re.compile(
-    rf"(?:(?:account|user|installation|organization|workspace)[_-]id|safety_identifier){_IS_GIVEN}{_OPAQUE}", re.ASCII
+    rf"(?:(?:account|user|installation|organization|workspace)[_-]id|safety_identifier){_ASSIGNS}{_OPAQUE}", re.ASCII
 )
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _FORMS = Scanner(FORMS)

@@ -91,7 +91,7 @@ class Connections(httpx.AsyncBaseTransport):
             await self._pool.close()
 
     def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
-        """With a pool of its own."""
+        """Make an aiohttp session with a connection pool of its own."""
         pool: dict[str, Any] = {"ssl": self._tls, "limit": 0, "keepalive_timeout": _IDLE_LIMIT}
         connector: _Direct
         if (via := self._via) and via.scheme.startswith("socks"):
@@ -115,7 +115,7 @@ class Connections(httpx.AsyncBaseTransport):
         return faults.of_break(cause, host, timeout)
 
     def route(self, request: aiohttp.ClientRequest) -> None:
-        """aiohttp prints a proxy's URL in its warnings, so the password goes in a header."""
+        """Send the request through the HTTP proxy, if any. The password goes in a header: aiohttp logs the URL."""
         if (via := self._via) and via.scheme.startswith("http"):
             login = base64.b64encode(f"{via.user or ''}:{via.password or ''}".encode()).decode()
             header = {"Proxy-Authorization": f"Basic {login}"} if via.user or via.password else {}
@@ -124,7 +124,7 @@ class Connections(httpx.AsyncBaseTransport):
                 request.headers.update(header)
 
     def admit(self, connection: Connection, request: aiohttp.ClientRequest) -> bool:
-        """Whether the request may use this connection."""
+        """Say whether the request may use this connection, and start the request's timeout if so."""
         protocol = connection.protocol
         first_use = self._first_use.get(protocol)
         if first_use is None:
@@ -151,7 +151,7 @@ class Connections(httpx.AsyncBaseTransport):
 
 @attrs.define
 class _Body(httpx.AsyncByteStream):
-    """aiohttp's own read timeout would set a new timer for every event. This one only looks at the clock."""
+    """A response body that times out on silence. It uses one timer, where aiohttp would set one for every event."""
 
     owner: Connections
     response: aiohttp.ClientResponse
@@ -205,7 +205,7 @@ class _Direct(aiohttp.TCPConnector):
 
 
 class _Socks(_Direct, aiohttp_socks.ProxyConnector):
-    """The proxy resolves names."""
+    """Connects through a SOCKS proxy, which also resolves names."""
 
 
 @lru_cache(maxsize=64)

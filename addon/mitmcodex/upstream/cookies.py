@@ -29,12 +29,12 @@ _CHALLENGE_PREFIX = "cf_chl_"
 
 @attrs.frozen
 class Cookies:
-    """In memory only, with a jar for each ChatGPT login and origin."""
+    """Keeps cookies in memory, with a jar for each ChatGPT login and origin."""
 
     _jars: LRUCache[object, aiohttp.CookieJar] = attrs.field(factory=lambda: LRUCache(256))
 
     def headers(self, credentials: Credentials, url: httpx.URL) -> dict[str, str]:
-        """The credentials' headers, with the kept cookies added. The client's own cookie of a name wins."""
+        """Return the credentials' headers with the kept cookies added. The client's own cookie of a name wins."""
         headers = dict(credentials.headers)
         if jar := self._jars.get(_key(credentials, url)):
             own = [pair.strip() for pair in headers.get("cookie", "").split(";") if pair.strip()]
@@ -59,6 +59,6 @@ def _is_kept(name: str) -> bool:
 
 
 def _key(credentials: Credentials, url: httpx.URL) -> object:
-    """Teammates share a workspace, so a login outside the pool is known by its token."""
+    """Return the key of a login's jar. Teammates share a workspace, so a login outside the pool goes by its token."""
     headers = credentials.headers
     return url.netloc, credentials.account or headers.get("authorization"), headers.get("chatgpt-account-id")

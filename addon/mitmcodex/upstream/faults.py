@@ -27,7 +27,7 @@ _SOCKS_NOT_ALLOWED = 2
 
 
 async def redial[T](attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
-    """Repeat an attempt for as long as it delivers nothing, and `seconds` have not passed."""
+    """Repeat an attempt while the backend cannot be reached, for up to `seconds`."""
     started, pause = time.monotonic(), 0.0
     while True:
         try:
@@ -50,7 +50,10 @@ async def redial[T](attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
 
 
 def of_dialling(cause: Exception, host: str, *, is_known: bool, is_proxied: bool) -> Failure:
-    """Nothing was sent. What waiting cannot mend is a stop. `is_known` says that the first hop's name exists."""
+    """Turn a fault in connecting into a failure: `unreachable` if waiting may mend it, and else a stop.
+
+    `is_known` says that the first hop's name is known to exist.
+    """
     origin = cause.os_error if isinstance(cause, aiohttp.ClientConnectorError) else cause
     options = "codex_upstream_proxy" if is_proxied else "codex_upstream"
     if isinstance(cause, UnicodeError | aiohttp.InvalidURL):
@@ -74,7 +77,7 @@ def of_dialling(cause: Exception, host: str, *, is_known: bool, is_proxied: bool
 
 
 def of_break(cause: BaseException, host: str, timeout: float) -> Failure:
-    """The backend may have the request, and may bill it. Only the client sends it again."""
+    """Turn a broken connection into a failure that only the client retries, since the request may be billed."""
     if isinstance(cause, TimeoutError) and not cause.errno:  # with a number, it is the kernel that gave up
         return errors.failure(504, "upstream_timeout", f"{host} sent nothing for {timeout:g} s (codex_timeout).")
     return errors.bad_gateway(f"the connection to {host} broke ({type(cause).__name__}).")

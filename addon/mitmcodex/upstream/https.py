@@ -46,13 +46,13 @@ class Https:
         return Answer(download.headers, _batches(await download.event_stream(), self.limits))
 
     async def fetch(self, request: Request, credentials: Credentials) -> Download:
-        given, body = dict(request.headers), request.body
+        plain_headers, body = dict(request.headers), request.body
         if request.route.is_turn and not (credentials.is_api_key or self.url):  # where Codex compresses
-            given["content-encoding"], body = "zstd", await self.uploads.compress(request)
+            plain_headers["content-encoding"], body = "zstd", await self.uploads.compress(request)
         if body:
-            given["content-length"] = str(len(body))
+            plain_headers["content-length"] = str(len(body))
         url, sent = self.url_of(request, credentials), Credentials(is_api_key=True) if self.url else credentials
-        attempt = partial(self._send, request, url, sent, given, body)
+        attempt = partial(self._send, request, url, sent, plain_headers, body)
         return await faults.redial(attempt, self.reconnect if request.route.carries_text else 0)
 
     def url_of(self, request: Request, credentials: Credentials) -> httpx.URL:
@@ -62,13 +62,13 @@ class Https:
             raise errors.stop(f"the request's URL is not valid ({cause}).") from None
 
     async def _send(
-        self, request: Request, url: httpx.URL, credentials: Credentials, given: dict[str, str], body: bytes
+        self, request: Request, url: httpx.URL, credentials: Credentials, plain_headers: dict[str, str], body: bytes
     ) -> Download:
-        given = given | self.cookies.headers(credentials, url)
+        all_headers = plain_headers | self.cookies.headers(credentials, url)
         outgoing = httpx.Request(
             request.route.method,
             url,
-            headers=[(name.encode(), value.encode(errors="replace")) for name, value in given.items()],
+            headers=[(name.encode(), value.encode(errors="replace")) for name, value in all_headers.items()],
             stream=_Slices(body) if len(body) > 2 * _SLICE else httpx.ByteStream(body),
             extensions={"timeout": {"read": self.timeout}},
         )
@@ -81,7 +81,7 @@ class Https:
 
 @attrs.frozen
 class _Slices(httpx.AsyncByteStream):
-    """Given whole, a body is copied twice more and encrypted in one go, while other streams wait."""
+    """A large body, sent in slices. Sent whole, it is copied twice more and encrypted while other streams wait."""
 
     body: bytes
 

@@ -30,14 +30,14 @@ class Declined(Exception):
 
 @attrs.define(eq=False)
 class Link:
-    """A task keeps reading it, so that pings are answered and a close is seen while idle. That task also closes it."""
+    """An open socket, with a task that keeps reading it so that pings are answered and a close is seen while idle."""
 
     socket: "aiohttp.ClientWebSocketResponse[Literal[False]]"
     inbox: asyncio.Queue[Message] = attrs.field(factory=lambda: asyncio.Queue(maxsize=64))
     """Text messages, and last whatever ended the socket."""
     heard_at: float = attrs.field(factory=time.monotonic)
     is_open: bool = True
-    """While it is, the inbox holds only text."""
+    """False once the socket has ended. Until then, the inbox holds only text."""
     _stirred: asyncio.Event = attrs.field(factory=asyncio.Event)
     _reader: asyncio.Task[None] = attrs.field(init=False)
 
@@ -50,7 +50,7 @@ class Link:
         max_event: int,
         on_response: Callable[[aiohttp.ClientResponse], None],
     ) -> Self:
-        """Raises `Declined`, `Failure` if it cannot dial, and one of `faults.BREAKS` if the handshake breaks."""
+        """Connect. Raises `Declined`, `Failure` if it cannot dial, or one of `faults.BREAKS` in the handshake."""
 
         async def upgrade(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
             on_response(response := await send(request))
@@ -75,7 +75,7 @@ class Link:
         return link
 
     async def answers_ping(self) -> bool:
-        """Only between responses: a backend that is at work may not be reading."""
+        """Ping the backend, and say whether the socket is usable. Call it only between responses, when it reads."""
         self._stirred.clear()
         try:
             async with asyncio.timeout(_PONG_TIMEOUT):
@@ -86,7 +86,7 @@ class Link:
         return self.is_open and self.inbox.empty()
 
     def close(self) -> None:
-        """It does not wait, so no cancellation can leave it half done."""
+        """Have the reading task close the socket. This does not wait, so no cancellation can leave it half done."""
         if not self._reader.cancelling():
             self._reader.cancel()
 

@@ -22,14 +22,14 @@ logging.getLogger("httpcore").setLevel(logging.WARNING)
 
 @attrs.frozen(slots=False)
 class Network:
-    """Proxy variables in the environment are ignored: they may well point at this very proxy."""
+    """The outgoing proxy and CA. The environment's proxy variables are ignored: they may point at this very proxy."""
 
     proxy: str | None = attrs.field(default=None, repr=False)
     ca_file: str | None = None
 
     @cached_property
     def ssl_context(self) -> ssl.SSLContext:
-        """Trusts the system's CAs, public ones and `ca_file`. Raises `OSError` for a file that cannot be used."""
+        """A context that trusts the system's CAs, public ones and `ca_file`. Raises `OSError` for a bad file."""
         context = _system_context()
         context.load_verify_locations(certifi.where())  # a container may have no store
         if self.ca_file:
@@ -59,7 +59,7 @@ def _system_context() -> ssl.SSLContext:
 
 
 def _certificates(saved: bytes) -> str | bytes:
-    """PEM as text, however it was saved; anything else is taken for DER."""
+    """Return a CA file as `cadata`: text for PEM, and else the bytes, which are taken for DER."""
     try:
         text = decode_saved(saved)
     except UnicodeDecodeError:

@@ -54,7 +54,7 @@ class _Held:
 
 @attrs.define
 class Relay:
-    """One for each client socket, with one turn at a time. It is given whole requests, and works out the delta."""
+    """The upstream of one client socket, for one turn at a time. It takes whole requests, and works out the delta."""
 
     _https: Https | None = None
     _link: Link | None = None
@@ -65,7 +65,7 @@ class Relay:
     _declined: bool = False
 
     def beside(self, https: Https) -> Self:
-        """Take the options as they now stand. A socket that was opened under other ones is given up."""
+        """Use the settings of `https` from now on, and hang up a socket that was opened under other ones."""
         if (old := self._https) and old is not https:
             if (old.transport, old.backends, old.limits) != (https.transport, https.backends, https.limits):
                 self.hang_up()
@@ -121,9 +121,9 @@ class Relay:
             https.cookies.learn(credentials, url, response.headers.getall("set-cookie", ()))
             self._handshake = headers.forwardable(response.headers.items())
 
-        given = frames.handshake_for(request) | https.cookies.headers(credentials, url)
+        handshake = frames.handshake_for(request) | https.cookies.headers(credentials, url)
         try:
-            self._link = await Link.open(self._connections, as_yarl(url), given, https.limits.event, learn)
+            self._link = await Link.open(self._connections, as_yarl(url), handshake, https.limits.event, learn)
             self._credentials = credentials
         except Declined as refusal:
             self._declined = refusal.status not in _PASSING_REFUSALS
@@ -185,6 +185,6 @@ class Relay:
 
 
 def _settings(request: Request) -> dict[str, bytes]:
-    """What must be unchanged for the backend to take a delta."""
+    """Return the parts of a request that must be unchanged for the backend to take a delta."""
     settings = {name: value for name, value in request.fields.items() if name != "client_metadata"}
     return settings | {headers.LITE: request.headers.get(headers.LITE, "").encode()}

@@ -29,7 +29,7 @@ _CHANGING = "client_metadata"
 
 @attrs.define
 class _OpenFrame:
-    """`blocks` holds `head` and then `items`."""
+    """An unfinished zstd frame, whose `blocks` hold `head` and then `items`, compressed."""
 
     head: bytes
     items: Items = ()
@@ -76,5 +76,5 @@ async def _run(compress: Callable[[bytes], bytes], data: bytes) -> bytes:
 
 
 def _last_raw_block_header(size: int) -> bytes:
-    """RFC 8878, 3.1.1.2: the size, two zero bits for a raw block, and a one for the last."""
+    """Build a block header by RFC 8878, 3.1.1.2: the size, two zero bits for raw, and a one for the last."""
     return (size << 3 | 1).to_bytes(3, "little")

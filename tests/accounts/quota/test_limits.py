@@ -67,7 +67,8 @@ def test_a_spend_limit_has_a_ceiling_and_refresh_shows_everything(enrol, proxy, 
     connect(proxy).ask("hi")
     assert tries(backend) == [("b", 200), ("a", 200)]
     backend.routes[USAGE] = lambda request: Reply(status=503)
-    (proxy.home / "config.yaml").write_text(json.dumps(backend.options))
+    for_turns = {"codex_pool": False, "codex_plugins": ["gone.py"], "codex_replay": "gone", "codex_accounts": ["gone"]}
+    (proxy.home / "config.yaml").write_text(json.dumps(backend.options | for_turns))
     done = mitmcodex("accounts", "list", "--refresh", "--json", options[-1])
     assert (done.returncode, len(json.loads(done.stdout))) == (1, 2)
     assert "Could not check a: the usage route answered 503" in done.stderr

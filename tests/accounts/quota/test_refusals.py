@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mitmcodex.accounts.quota.refusals import Kind, kind_of
+from mitmcodex.accounts.quota.refusals import Kind, classify
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.events import Event
 from mitmcodex.testing import Reply
@@ -59,7 +59,7 @@ def wrappings(status, error):
     ],
 )
 def test_a_refusal_means_the_same_however_it_is_wrapped(status, code, kind):
-    assert {kind_of(failure) for failure in wrappings(status, {"code": code})} == {kind}
+    assert {classify(failure) for failure in wrappings(status, {"code": code})} == {kind}
 
 
 @pytest.mark.parametrize("code", [None, "invalid_request_error"])
@@ -77,7 +77,7 @@ def test_a_refusal_means_the_same_however_it_is_wrapped(status, code, kind):
 )
 def test_a_400_is_plain_unless_its_words_are_of_an_account(code, message, kind):
     body = json.dumps({"error": {"type": "invalid_request_error", "code": code, "message": message}})
-    assert kind_of(errors.from_response(400, {}, body.encode())) is kind
+    assert classify(errors.from_response(400, {}, body.encode())) is kind
 
 
 def test_a_refusal_that_comes_after_the_hold_moves_the_clients_retry(enrol, client, backend):

@@ -21,7 +21,7 @@ _OF_MODEL = "model:"
 _RESPONSE, _ROUTE = "response", "usage route"
 _CLOCK_SLACK = 60
 _FRESH = 60.0
-"""Figures that have not moved are not worth a write for this long."""
+"""Seconds for which unchanged figures are not saved again."""
 _REACHED_FOR = 600.0
 _ROOM_FOR = 3600.0
 
@@ -33,9 +33,9 @@ class Cooldown(msgspec.Struct, frozen=True):
     reason: str
     is_limit: bool = True
     resets_at: int | None = None
-    """Only when the backend said so."""
+    """When the limit resets, if the backend said so."""
     is_doubt: bool = False
-    """A fault, or a refusal that is not understood. Others go first, but it is no reason to give up or to pay."""
+    """The cause was a fault or an unknown refusal. Other accounts go first, but the pool neither gives up nor pays."""
 
 
 class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -43,26 +43,26 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
     reached: bool = False
     seen_at: float = 0.0
     label: str = ""
-    """The backend's name for it, which is that of its model. For the credits, their balance."""
+    """The backend's name for the limit, which is that of its model. For the credits, their balance."""
     models: frozenset[str] = frozenset()
-    """Those that it was seen to govern."""
+    """The models that this limit was seen to govern."""
     cooldown: Cooldown | None = None
     reported: tuple[Window, ...] = ()
     """The windows as the usage route last gave them."""
 
     def open_windows(self, now: float) -> list[Window]:
-        """Those that have not reset since they were seen."""
+        """Return the windows that have not reset since they were seen."""
         return [w for w in self.windows if now < (w.reset_at or self.seen_at + 60 * (w.minutes or 60))]
 
     def used(self, now: float) -> float:
-        """The percentage of its fullest window."""
+        """Return the used percentage of the fullest window, or 100 if the limit was lately reported as reached."""
         windows = self.open_windows(now)
         if self.reached and len(windows) == len(self.windows) and now < self.seen_at + _REACHED_FOR:
             return 100.0
         return max((window.used_percent for window in windows), default=0.0)
 
     def outlasts(self, report: "Limit", now: float) -> bool:
-        """Whether it has a full window that the usage route's `report` neither confirms nor shows to have reset."""
+        """Whether this limit has a full window that the usage route's `report` neither confirms nor shows reset."""
         full = [window for window in self.open_windows(now) if window.used_percent >= 100]
         is_confirmed = any(window.used_percent >= 100 for window in report.windows)
         return not is_confirmed and not all(
@@ -70,7 +70,10 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
         )
 
     def _has_reset(self, full: Window, new: Window, now: float) -> bool:
-        """A route that lags shows room too. So its own figure must have fallen, or its window must be a later one."""
+        """Whether `new` shows that the `full` window has reset: the route's figure fell, or its window ends later.
+
+        Room alone proves nothing, since a usage route that lags behind shows room too.
+        """
         if full.minutes not in (None, new.minutes):
             return False
         last = next((window for window in self.reported if window.minutes == new.minutes), full)
@@ -93,38 +96,38 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
     checked_at: float = 0.0
     """When any figures last came."""
     usage_at: float = 0.0
-    """When the usage route last answered. It alone tells of every limit."""
+    """When the usage route, the only source that lists every limit, last answered."""
     reset_credits: int | None = None
     routing: str = ""
-    """Its workspace's routing override."""
+    """The routing override of the account's workspace."""
     runs_on_credits: bool = False
-    """It has no included quota."""
+    """The account has no included quota, so every turn spends credits."""
     plan_claims: Mapping[str, str] = {}
     """The plan, by the source that named it."""
     credit_claims: Mapping[str, bool] = {}
-    """Whether it has credits, by the source that said so."""
+    """Whether the account has credits, by the source that said so."""
     models: frozenset[str] = frozenset()
-    """Those that it has served or listed."""
+    """The models that the account has served or listed."""
 
     @property
     def shows_credits(self) -> bool:
-        """Whether any source says that it has credits."""
+        """Whether any source says that the account has credits."""
         return any(self.credit_claims.values()) or (CREDITS in self.limits and not self.limits[CREDITS].reached)
 
     @property
     def lacks_credits(self) -> bool:
-        """Whether it is known to have none, so that a request past a full window is refused and not billed."""
+        """Whether the account is known to have no credits, so that a request past a limit is refused, not billed."""
         return CREDITS in self.limits and not self.shows_credits
 
     def governing(self, model: str) -> dict[str, Limit]:
-        """A model that is metered on its own does not draw on the general windows."""
+        """Return the limits that apply to the model. One with its own meter does not draw on the general windows."""
         own = {key: limit for key, limit in self.limits.items() if key != CREDITS and limit.is_for(model)}
         is_metered = any(limit.windows or limit.label for limit in own.values())
         shared = (ACCESS, SPEND) if is_metered else (ACCESS, SPEND, GENERAL)
         return {key: self.limits[key] for key in shared if key in self.limits} | own
 
     def with_quotas(self, quotas: Iterable[Quota], now: float, source: str = _RESPONSE) -> "AccountState":
-        """A report that leaves out a limit, the credits or the plan does not say that they are gone."""
+        """Take in reported quotas. A limit, the credits or the plan that they leave out stays as it was."""
         state = self
         for quota in quotas:
             if quota.windows or quota.reached is not None:
@@ -146,7 +149,7 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
         return state if state == self else replace(state, checked_at=now)
 
     def with_active(self, key: str, model: str) -> "AccountState":
-        """The backend named the limit that this model's request drew on."""
+        """Note that the model draws on the limit `key`, as the backend said, and on no other metered limit."""
         limits = {
             other: limit
             if other == key or other.startswith(_OF_MODEL)
@@ -158,7 +161,7 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
         return replace(self, limits=limits)
 
     def with_cooldown(self, key: str | None, model: str, cooldown: Cooldown, now: float) -> "AccountState":
-        """Without a key, it holds for the model alone. Either way, it holds for the model."""
+        """Put a cooldown on the limit `key`, and on the model itself if `key` is None or does not govern it."""
         state = self.amended(key, now, cooldown=cooldown) if key else self
         if key in state.governing(model):
             return state
@@ -168,7 +171,7 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
         )
 
     def with_success(self, model: str, asked_at: float, was_probe: bool) -> "AccountState":
-        """It served, so earlier refusals are over. If it was thought full, the figures were old."""
+        """Lift the model's earlier cooldowns after a served request. After a probe, drop the stale figures too."""
         lifted = {
             key: replace(limit, cooldown=None, windows=(), reached=False)
             if was_probe
@@ -179,9 +182,9 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
         return replace(self, limits={**self.limits, **lifted}, models=self.models | {model})
 
     def with_usage(self, report: UsageReport, asked_at: float, now: float) -> "AccountState":
-        """Take in the usage route's reply, which lifts what was known when it was asked for, unless money is at stake.
+        """Replace what was known at `asked_at` by the usage route's reply, but keep a full window that could bill.
 
-        Of a limit that it leaves out, only room is remembered: some replies do not list the reserve.
+        A limit that the reply leaves out is kept only if it has room: some replies do not list the reserve.
         """
         newer = {key: limit for key, limit in self.limits.items() if limit.seen_at > asked_at}
         kept = {
@@ -226,10 +229,10 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def _with_claim[T](claims: Mapping[str, T], source: str, claim: T) -> Mapping[str, T]:
-    """A source that changes its word has news, which replaces what the other said before."""
+    """Record a source's claim. If the source has changed its claim, that is news, and the other source's is dropped."""
     return {**claims, source: claim} if claims.get(source, claim) == claim else {source: claim}
 
 
 def _slug(name: str) -> str:
-    """A limit's label is its model's display name, which on some plans ends in "Preview"."""
+    """Turn a model's display name, which on some plans ends in "Preview", into the form of a model id."""
     return name.lower().replace(" ", "-").removesuffix("-preview")

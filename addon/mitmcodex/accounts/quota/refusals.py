@@ -1,7 +1,7 @@
-"""What a backend's refusal says about the account.
+"""Classify a backend's refusal: is the request at fault, or the account?
 
-The rule is the other way round from a list of known refusals: one stays with its request only if it is plainly about
-the request. Any other could be this account's. Knowing its code only adds a cooldown, and the leave to pay.
+A refusal is blamed on the request only if it is plainly about the request. Any other may be the account's, so the next
+account is tried. Only a recognised one cools the account down at once and allows a move to paid use.
 """
 
 import email.utils
@@ -51,11 +51,12 @@ class Kind(enum.Enum):
     PLAN = enum.auto()
     MODEL = enum.auto()
     SEALS = enum.auto()
+    """The account cannot read encrypted content that another account made."""
     FAULT = enum.auto()
     UNKNOWN = enum.auto()
 
 
-def kind_of(failure: Failure) -> Kind:
+def classify(failure: Failure) -> Kind:
     if isinstance(failure, errors.ProxyFailure) or may_have_run(failure):
         return Kind.REQUEST
     names = f"{failure.error.get('code') or '-'} {failure.error['type']}".lower()
@@ -88,7 +89,7 @@ def may_have_run(failure: Failure) -> bool:
 def is_passing(failure: Failure) -> bool:
     """Whether the same request may soon succeed on the same account."""
     is_busy = failure.status == 429 or failure.status >= 500
-    return is_busy and kind_of(failure) in (Kind.FAULT, Kind.UNKNOWN) and not _forbids_retry(failure)
+    return is_busy and classify(failure) in (Kind.FAULT, Kind.UNKNOWN) and not _forbids_retry(failure)
 
 
 def _forbids_retry(failure: Failure) -> bool:
@@ -105,12 +106,12 @@ def blames_token(failure: Failure) -> bool:
 
 
 def rules_out_key(failure: Failure) -> bool:
-    """A key that lacks a scope can be given it."""
+    """Whether the refusal shows that an API key is dead. A missing scope does not, since the user can add it."""
     return blames_token(failure) and "scope" not in f"{failure.code} {failure.message}".lower()
 
 
 def cooldown_for(failure: Failure, now: float) -> Cooldown:
-    match kind_of(failure):
+    match classify(failure):
         case Kind.LIMIT:
             wait = number(failure.error.get("resets_in_seconds"))
             resets_at = failure.error.get("resets_at") or (int(now + wait) if wait else None)
@@ -126,7 +127,7 @@ def cooldown_for(failure: Failure, now: float) -> Cooldown:
 
 
 def retry_after(failure: Failure, now: float) -> float | None:
-    """Seconds, if the backend named a wait."""
+    """Return the seconds that the backend asked to wait, in a header or in its message, or None."""
     if (milliseconds := number(failure.headers.get("retry-after-ms"))) is not None:
         return milliseconds / 1000
     if header := failure.headers.get("retry-after"):

@@ -37,7 +37,7 @@ _USAGE, _WORKSPACES = (
 )
 
 type Check = asyncio.Task[str | None]
-"""Its result is why it learned nothing, or None if it did."""
+"""A running request to the usage route. Its result is why it failed, or None if it brought figures."""
 
 
 @attrs.define
@@ -64,9 +64,12 @@ class QuotaTracker:
         self.store.amend(name, lambda state: replace(state, models=state.models.union(models)))
 
     def cool_down(self, name: str, model: str, failure: Failure, is_live_turn: bool = True) -> None:
-        """But for the general limit, a sibling's refusal holds for its route alone, and a resend's for its model."""
+        """Make the account sit out after a refusal, on the limit that was hit or else altogether.
+
+        Unless it names a limit, a sibling call's refusal holds for its route alone, and a resend's for its model.
+        """
         now = self._asked_at[name] = time.time()
-        kind, headers = refusals.kind_of(failure), failure.headers
+        kind, headers = refusals.classify(failure), failure.headers
 
         def change(state: AccountState) -> AccountState:
             if kind is Kind.LIMIT:
@@ -86,7 +89,7 @@ class QuotaTracker:
         return report is not None
 
     def due(self, accounts: list[Account], now: float) -> list[Account]:
-        """Those whose figures are old and matter. A lone account that can only run out needs none."""
+        """Return the accounts whose figures are old enough to check. A lone one that can only run out is skipped."""
         return [
             account
             for account in accounts
@@ -103,7 +106,7 @@ class QuotaTracker:
         ]
 
     def check(self, accounts: Iterable[Account]) -> dict[str, Check]:
-        """Ask the usage route in the background. An API key has none."""
+        """Start asking the usage route about each account, in the background. API keys have no such route."""
         started = {
             account.name: self.running_check(account.name) or asyncio.create_task(self._check(account))
             for account in accounts
@@ -120,7 +123,7 @@ class QuotaTracker:
         return account.login.is_managed and account.name not in self._routed
 
     def _known_at(self, account: Account) -> float:
-        """Codex's own look-ups keep the usage fresh, but tell nothing of the routing."""
+        """Return when the usage route last answered, or 0 while the workspace's routing is still to be fetched."""
         return 0.0 if self._lacks_routing(account) else account.state.usage_at
 
     async def _check(self, account: Account) -> str | None:
@@ -137,7 +140,7 @@ class QuotaTracker:
         return f"the usage route answered {status}, with no figures"
 
     async def _with_routing(self, account: Account) -> Account:
-        """The usage route is asked whatever becomes of this one."""
+        """Fetch and save the workspace's routing override. A failure is ignored, so that the usage check goes on."""
         with contextlib.suppress(Failure, TimeoutError):
             async with asyncio.timeout(CHECK_TIMEOUT / 2):
                 status, body = await self._get(account, _WORKSPACES)

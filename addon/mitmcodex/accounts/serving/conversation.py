@@ -9,34 +9,37 @@ from mitmcodex.accounts.account import Pin
 from mitmcodex.accounts.login import digest
 from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.protocol.items import folders_in
-from mitmcodex.protocol.jsontext import as_object, as_text
+from mitmcodex.protocol.items import working_folders
+from mitmcodex.protocol.jsontext import as_text
 from mitmcodex.protocol.request import Request
 
 _PIN_TOUCH_INTERVAL = 60.0
 _UNNAMED = "unnamed"
-"""Turns that name no session share a pin, for the prompt cache, and nothing else."""
+"""The key of the pin that all turns without a session share, for the prompt cache. They share no folders."""
 
 
 @attrs.define
 class Conversation:
     store: StoreCache
     session: str | None
-    """The key of its pin. With none, it follows the pin that any proxy used last."""
+    """The key of the conversation's pin. With None, it follows the pin that any proxy used last."""
     model: str
-    """What a cooldown for one model, or one sibling route, is filed under."""
+    """The request's model, or a sibling call's route: the name under which its cooldowns are kept."""
     folders: frozenset[str] = frozenset()
     main_model: str = ""
     _pinned_model: str = ""
-    """Sibling calls and reviews go where the main model does."""
+    """The model whose pin applies. For sibling calls and reviews, that is the main thread's."""
     _parent: Pin | None = None
     _is_resend: bool = False
-    """It goes where its conversation stands, and leaves that as it is."""
+    """A resend goes to its conversation's account, and never changes the pin."""
     _key: str | None = None
 
     @classmethod
     def of(cls, turn: Turn, store: StoreCache, latest: str | None, reads_folders: bool) -> "Conversation":
-        """A sibling call that names no session belongs to `latest`. A fork starts as its parent stands."""
+        """Find the turn's conversation, and save new folders and a new main model to its pin.
+
+        A sibling call that names no session belongs to `latest`. A fork starts with its parent's pin.
+        """
         request, now = turn.request, time.time()
         session = session_of(turn) or latest
         home = store.pin(session, now) if session else None
@@ -44,7 +47,8 @@ class Conversation:
         known = (home or parent) if session != _UNNAMED else None
         folders = known.folders if known else frozenset()
         if reads_folders:  # a delta's history was read with the turns before it
-            folders |= _folders_of(request, turn.new_from if home and folders and turn.incremental else 0)
+            start = turn.new_from if home and folders and turn.incremental else 0
+            folders = folders.union(working_folders(request.items[start:], request.turn_metadata))
         is_main = request.route.is_turn and not request.is_guardian and request.thread == request.session
         main_model = turn.sent.model if is_main else known.model if known else ""
         if session and home and known and not turn.resent and (folders, main_model) != (home.folders, home.model):
@@ -53,7 +57,7 @@ class Conversation:
         return cls(store, session, model_of(turn), folders, main_model, pinned_model, parent, turn.resent)
 
     def pin(self) -> Pin | None:
-        """A model that the conversation's account cannot serve gets a pin of its own, and the others stay at home."""
+        """Return the pin for this request. A model that is limited on the conversation's account has its own."""
         now = time.time()
         self._key, pin = self.session, self.store.pin(self.session, now)
         if not (self.session and pin):
@@ -65,7 +69,7 @@ class Conversation:
         return own or pin
 
     def begin_on(self, account: str) -> None:
-        """Before the first answer, so that subagents start on the same account."""
+        """Pin a new conversation before its first answer, so that its subagents start on the same account."""
         if self.session and not self._is_resend and not self.store.pin(self.session, now := time.time()):
             pin = attrs.evolve(self._parent or Pin(account, now), used_at=now)
             self.store.set_pin(self.session, attrs.evolve(pin, folders=self.folders, model=self.main_model))
@@ -105,8 +109,3 @@ def model_of(turn: Turn) -> str:
 def _parent_pin(request: Request, store: StoreCache, now: float) -> Pin | None:
     threads = (as_text(request.turn_metadata.get(key)) for key in ("forked_from_thread_id", "parent_thread_id"))
     return next(filter(None, (store.pin(digest(thread), now) for thread in threads if thread)), None)
-
-
-def _folders_of(request: Request, start: int) -> frozenset[str]:
-    """Codex can be set to leave its context out. It then still names the repository."""
-    return frozenset(folders_in(request.items[start:]) or as_object(request.turn_metadata.get("workspaces")))

@@ -1,8 +1,9 @@
-"""One request's way through the pool: try accounts in order, until one serves or the refusal is the request's own.
+"""Try the pool's accounts for one request, until one serves or the request itself is at fault.
 
-`_candidates` is that order, and so holds the rule about money: every way to included quota comes before it. A try may
-take a refresh, retries, and a second request without foreign reasoning. A limit cools its account down at once. A fault
-or an unknown refusal does so only after another account has served the same request, which shows whose it was.
+`_candidates` gives the order, in which all included quota comes before anything that costs money. A try may take a
+refresh, retries, and a second request without foreign reasoning. A limit cools its account down at once. A fault or an
+unknown refusal does so only after another account has served the same request, which shows that the account was the
+cause.
 """
 
 import asyncio
@@ -22,7 +23,7 @@ from mitmcodex.accounts.quota.refusals import Kind
 from mitmcodex.accounts.quota.tracker import CHECK_TIMEOUT, RECHECK_INTERVAL, Check, QuotaTracker
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed, RefreshRefused
 from mitmcodex.accounts.retry import with_retries
-from mitmcodex.accounts.serving import holdings, pooled_view
+from mitmcodex.accounts.serving import failures, holdings, pooled_view
 from mitmcodex.accounts.serving.conversation import Conversation
 from mitmcodex.accounts.serving.origins import Origins, without_reasoning
 from mitmcodex.accounts.serving.payers import Payers
@@ -50,7 +51,7 @@ class Failover[T: (Answer, Download)]:
     payers: Payers
     breaks: Counter[str]
     accounts: Callable[[], list[Account]]
-    """Those that the user lets serve this request, as they stand now."""
+    """Gives the accounts that may serve this request, as they stand now."""
     conversation: Conversation
     turn: Turn
     send: Send[T]
@@ -71,13 +72,13 @@ class Failover[T: (Answer, Download)]:
                     self.turn.note_attempt(Attempt(account.name, 0, 0.0, "refresh_failed", str(error)))
                     if isinstance(error, RefreshFailed):
                         kind = Kind.UNKNOWN if isinstance(error, RefreshRefused) else Kind.FAULT
-                        self._refusals[account.name] = kind, status.unrefreshed(account.name, error)
+                        self._refusals[account.name] = kind, failures.unrefreshed(account.name, error)
                     elif self.turn.sent.route.is_turn:
                         self.quota.store.mark_dead(account.login, str(error))
                 except Failure as failure:
-                    if (kind := refusals.kind_of(failure)) is Kind.REQUEST:
+                    if (kind := refusals.classify(failure)) is Kind.REQUEST:
                         if home := self._stands_in_for(account, failure):
-                            self.accounts, self.note = partial(list, [home]), status.held_by([home.name])
+                            self.accounts, self.note = partial(list, [home]), failures.held_by([home.name])
                             break
                         raise
                     self._note_refusal(account, kind, failure)
@@ -112,7 +113,10 @@ class Failover[T: (Answer, Download)]:
                 yield account
 
     async def _choose(self, pays: bool, forgives: bool = False) -> Account | None:
-        """Doubts about its own account do not move a conversation, which would lose its cache."""
+        """Pick the best untried account: one that costs money only if `pays`, one in doubt only if `forgives`.
+
+        The conversation's own account is picked despite a doubt, since a move would lose the prompt cache.
+        """
         pin, now = self.conversation.pin(), time.time()
         pinned = pin.account if pin else None
         accounts = [
@@ -142,6 +146,7 @@ class Failover[T: (Answer, Download)]:
         return self.breaks[account.name] < MAX_BREAKS
 
     def _may_pay(self) -> bool:
+        """Whether paid use may start. It may not after a refusal that was not understood."""
         return all(kind is not Kind.UNKNOWN for kind, _ in self._refusals.values())
 
     async def _await_checks(self, accounts: Iterable[Account], seconds: float) -> bool:
@@ -154,7 +159,7 @@ class Failover[T: (Answer, Download)]:
         return bool(running)
 
     async def _recheck(self) -> None:
-        """A lone account that pays needs none: its answer will tell."""
+        """Ask the usage route whether full accounts have room again. A lone paying one is skipped: its answer tells."""
         now, accounts = time.time(), self._undoubted()
         states = [*choosing.LIMITED, Availability.NOT_ALLOWED] + [Availability.PAYING] * (len(accounts) > 1)
         full = [
@@ -166,7 +171,10 @@ class Failover[T: (Answer, Download)]:
             self.quota.store.catch_up()
 
     def _probes(self, states: tuple[Availability, ...]) -> list[Account]:
-        """The request is the check where the usage route tells nothing, or allows a window that reads 100%."""
+        """Return the untried accounts in these states to which the request may be sent to see if they are back.
+
+        That is needed where the usage route tells nothing, or allows a window that reads 100%.
+        """
         now = time.time()
         answered = {name for name, check in self._checks.items() if check.done() and check.result() is None}
         return [
@@ -183,7 +191,7 @@ class Failover[T: (Answer, Download)]:
         return any(limit.reached or limit.cooling(time.time()) for limit in limits)
 
     def _stands_in_for(self, account: Account, failure: Failure) -> Account | None:
-        """The conversation's own account, if `account` has refused in its place a stored thing of unknown origin."""
+        """Return the conversation's own account if that is out, and `account` refused a file that it may hold."""
         pin = self.conversation.pin()
         if not (pin and refusals.misses_stored_thing(failure) and holdings.named_in(self.turn.sent)):
             return None
@@ -209,10 +217,10 @@ class Failover[T: (Answer, Download)]:
     def _giving_up(self) -> Failure:
         by_kind = {kind: {n: f for n, (k, f) in self._refusals.items() if k is kind} for kind in Kind}
         if unexplained := by_kind[Kind.FAULT] or by_kind[Kind.UNKNOWN]:  # Codex retries a fault
-            return status.in_the_backends_words(unexplained, self.turn.sent.route.is_turn)
+            return failures.in_the_backends_words(unexplained, self.turn.sent.route.is_turn)
         if by_kind[Kind.SEALS]:
-            return status.unreadable(list(by_kind[Kind.SEALS]), self.accounts(), time.time(), self._model)
-        return status.exhausted(self.accounts(), time.time(), self._model, self.note)
+            return failures.unreadable(list(by_kind[Kind.SEALS]), self.accounts(), time.time(), self._model)
+        return failures.exhausted(self.accounts(), time.time(), self._model, self.note)
 
     async def _serve(self, account: Account) -> T:
         if self.turn.sent.route.is_turn:
@@ -226,13 +234,13 @@ class Failover[T: (Answer, Download)]:
         return result
 
     async def _send(self, credentials: Credentials, pin: Pin) -> tuple[T, frozenset[str]]:
-        """The result, and the reasoning that the account cannot read."""
+        """Send the request, and again without foreign reasoning if that is refused. Return what was left out too."""
         name = credentials.account or ""
         refused = pin.refused.get(name, frozenset())
         try:
             return await self._send_without(refused, credentials, pin), refused
         except Failure as failure:
-            if refusals.kind_of(failure) is not Kind.SEALS:
+            if refusals.classify(failure) is not Kind.SEALS:
                 raise
             if not (suspects := self.origins.suspects(without_reasoning(self.turn.sent, refused), name, pin)):
                 raise
@@ -283,13 +291,13 @@ class Failover[T: (Answer, Download)]:
 
 
 def _may_bill_unseen(account: Account, now: float) -> bool:
-    """Whether the account may have run into its credits, for all that the pool knows."""
+    """Whether the account's figures are so old that it may be spending credits by now."""
     is_old = now - account.state.checked_at > RECHECK_INTERVAL
     return is_old and not account.always_pays and (account.state.shows_credits or not account.state.checked_at)
 
 
 def _patience(account: Account, now: float, is_replaceable: bool) -> float:
-    """How long a turn waits for the account's running check."""
+    """Return the seconds that a turn waits for the account's running check."""
     if is_replaceable:
         return _FIRST_CHECK_WAIT
     if now - account.state.checked_at > RECHECK_INTERVAL and (account.ceiling < 100 or not account.state.lacks_credits):

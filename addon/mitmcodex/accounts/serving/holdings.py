@@ -18,7 +18,7 @@ _TOUCH_INTERVAL = 3600.0
 
 
 def named_in(request: Request) -> set[str]:
-    """The ids of the stored things that the request needs."""
+    """Return the ids of the files, stored responses and conversations that the request names."""
     files = (found for item in request.items if b'"file_id"' in item.raw for found in _FILE_ID.findall(item.raw))
     conversation = request.get("conversation")
     others = request.get("previous_response_id"), conversation, as_object(conversation).get("id")
@@ -31,7 +31,7 @@ def note(store: StoreCache, stored_id: str, account: str) -> None:
 
 
 def holder(store: StoreCache, stored_id: str) -> str | None:
-    """The account that holds it, if that is known. Asking keeps it known."""
+    """Return the account that holds the file or response, if that is known, and renew the record of it."""
     now = time.time()
     if (pin := store.pin(_key(stored_id), now)) and now - pin.used_at > _TOUCH_INTERVAL:
         note(store, stored_id, pin.account)
@@ -39,7 +39,7 @@ def holder(store: StoreCache, stored_id: str) -> str | None:
 
 
 def holder_at(store: StoreCache, route: Route) -> str | None:
-    """The account that holds the file in this route's path."""
+    """Return the account that holds the file in this route's path, if that is known."""
     return holder(store, route.path.split("/")[1]) if route.name.startswith(f"{FILES}/") else None
 
 

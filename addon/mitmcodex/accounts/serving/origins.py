@@ -17,7 +17,7 @@ _REMEMBERED = 4096
 
 @attrs.define
 class Origins:
-    """Recent ones only, and in memory. What must outlast a restart is in the conversation's `Pin`."""
+    """The issuers of recent tokens and reasoning, in memory. What must outlast a restart is in the `Pin`."""
 
     _issuers: LRUCache[str, frozenset[str]] = attrs.field(factory=lambda: LRUCache(_REMEMBERED), repr=False)
     shown: str | None = None
@@ -35,7 +35,7 @@ class Origins:
                 self.note(_key(item), account)
 
     def without_foreign_turn_state(self, request: Request, account: str, pin: Pin) -> Request:
-        """Codex echoes the first token of its turn, even after the turn has moved."""
+        """Drop a turn-state token that another account issued. Codex keeps echoing it after the turn has moved."""
         state = request.headers.get(TURN_STATE)
         if state is None:
             return request
@@ -46,12 +46,12 @@ class Origins:
         return request if belongs else request.without_header(TURN_STATE)
 
     def suspects(self, request: Request, account: str, pin: Pin) -> frozenset[str]:
-        """The reasoning to leave out when `account` refuses a seal: all that it is not known to have made."""
+        """Return the reasoning to leave out after `account` refused some: what it did not make, or else all."""
         sealed = _sealed_reasoning(request)
         return sealed - self._made_by(account, sealed, pin) or sealed
 
     def makers(self, request: Request, pin: Pin) -> Mapping[str, frozenset[str]]:
-        """What `Pin.makers` becomes when the conversation leaves its account with this request."""
+        """Return the new `Pin.makers` for a conversation that leaves its account with this request."""
         sealed = _sealed_reasoning(request)
         return {account: self._made_by(account, sealed, pin) for account in {*pin.makers, pin.account}}
 

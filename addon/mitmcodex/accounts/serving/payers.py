@@ -34,7 +34,7 @@ def _would_bill(account: Account, now: float, model: str) -> bool:
 class Payers:
     say: Callable[[str], None]
     notify: Callable[[str], None]
-    """For what the user must not miss."""
+    """Gets the lines that the user must not miss. `say` gets routine ones."""
     _uses_pool: bool | None = None
     _paying: dict[tuple[str, str], Callable[[], list[Account]]] = attrs.field(factory=dict)
     """For each account and model in paid use, the accounts that could take over."""
@@ -49,6 +49,7 @@ class Payers:
         self.say(one_line(f"Thread {one_line(thread, 40) or '-'} moves from {old} to {new}: {old} {why}.", 600))
 
     def note_payer(self, name: str, model: str, is_paid: bool, peers: Callable[[], list[Account]]) -> None:
+        """Tell the user when paid use starts on an account, and when included quota takes over again."""
         now = time.time()
         if is_paid:
             if not any(payer == name for payer, _ in self._paying):
@@ -72,7 +73,7 @@ class Payers:
             self.notify(f"Paid use is possible on {after.name}: it {why}, and may have just used credits. {then}.")
 
     def note_turn(self, before: Account, after: Account, is_paid: bool) -> None:
-        """Where no recent figures came before the first turn, that turn's own stand in."""
+        """Count a turn. At an account's first, keep its percentages from before, or from after if those are old."""
         if before.name not in self._totals:
             now = time.time()
             known = status.percentages(before, now) if now - before.state.checked_at < 300 else {}

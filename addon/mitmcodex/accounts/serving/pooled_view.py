@@ -30,7 +30,7 @@ def show_in_answer(answer: Answer, spare: Spare) -> None:
 
 
 def usage(body: bytes, spare: Spare) -> bytes:
-    """The usage route's reply."""
+    """Lower the nearly full windows in the usage route's reply."""
     reply = peek(body)
     own = as_object(reply.get("rate_limit"))
     shown = _windows(own, spare)
@@ -38,13 +38,13 @@ def usage(body: bytes, spare: Spare) -> bytes:
 
 
 def models_in(body: bytes) -> dict[str, dict[str, Any]]:
-    """The entries of a model list, by their slugs."""
+    """Return the entries of a model list, by their slugs."""
     entries = map(as_object, as_list(peek(body).get("models")))
     return {slug: entry for entry in entries if (slug := as_text(entry.get("slug")))}
 
 
 def models(bodies: Sequence[bytes]) -> bytes:
-    """The first model list, with each model that it lacks or hides and another offers."""
+    """Merge model lists: the first, plus each model that it lacks or hides and another offers."""
     merged = dict(first := models_in(bodies[0]))
     for body in bodies[1:]:
         for slug, entry in models_in(body).items():
@@ -71,6 +71,6 @@ def _windows(limit: Mapping[str, Any], spare: Spare) -> dict[str, Any]:
 
 
 def _lowered(percent: object, spare: Spare) -> int | None:
-    """None if it stays as it is. It is whole, as the usage route's must be."""
+    """Return a nearly full percentage less the spare quota, as the integer that Codex needs. None leaves it as is."""
     used = number(percent) or 0.0
     return int(max(0.0, used - room)) if used >= _NEARLY_FULL and (room := spare()) else None

@@ -1,4 +1,4 @@
-"""The routes that spend no quota, and belong to one account: they describe it, or their state is with it."""
+"""Serve the routes that spend no quota and belong to one account, such as models, usage and files."""
 
 import asyncio
 import time
@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import attrs
 
-from mitmcodex.accounts import choosing, status
+from mitmcodex.accounts import choosing
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.quota.tracker import QuotaTracker
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
 from mitmcodex.accounts.retry import once
-from mitmcodex.accounts.serving import holdings, pooled_view
+from mitmcodex.accounts.serving import failures, holdings, pooled_view
 from mitmcodex.accounts.serving.origins import Origins
 from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Turn
@@ -41,7 +41,7 @@ class SiblingCall:
     send: Send[Download]
 
     async def run(self) -> Download | None:
-        """None if no account has the route: the API has none of them in the form that Codex reads."""
+        """Make the call as the right account. Return None if there is none, as when the pool has only API keys."""
         if self.turn.sent.route.name == routes.MODELS and (models := await self._all_models()):
             return models
         if self.turn.sent.route.owner is Owner.NEXT:
@@ -53,10 +53,10 @@ class SiblingCall:
         except DeadLogin as error:
             raise errors.stop(f"{account.name} needs a new login ({error}): run `{account.mending}`.") from None
         except RefreshFailed as error:
-            raise status.unrefreshed(account.name, error) from None
+            raise failures.unrefreshed(account.name, error) from None
         if download.status == 401:
             refusal = errors.from_response(401, download.headers, await download.read(MB))
-            raise status.in_the_backends_words({account.name: refusal}, is_turn=False)
+            raise failures.in_the_backends_words({account.name: refusal}, is_turn=False)
         if self.turn.sent.route.is_under(routes.RESET_CREDITS) and self.turn.sent.route.method == "POST":
             self.quota.check([account])
         if self.turn.sent.route.name != routes.FILES:
@@ -66,7 +66,7 @@ class SiblingCall:
         return Download.of(download.status, download.headers, body)
 
     def _owner(self) -> Account | None:
-        """Spent or not. An upload begins where the turn that names it can be served, and stays there."""
+        """Return the account that holds the call's state, spent or not. A new upload goes to one that can serve."""
         route, now = self.turn.sent.route, time.time()
         is_shown = route.owner is Owner.SHOWN
         bound = self.origins.shown if is_shown else holdings.holder_at(self.quota.store, route)
@@ -82,7 +82,7 @@ class SiblingCall:
         return choosing.next_up(logins, now) or min(logins, key=lambda account: (bool(account.dead), -account.priority))
 
     async def _all_models(self) -> Download | None:
-        """Every model of every account that may serve, now or after a reset. None if that is no more than one list."""
+        """Merge the model lists of all logins that may serve, now or after a reset. None if there are under two."""
         now = time.time()
         states = choosing.USABLE + choosing.LIMITED + choosing.REFUSED
         logins = [a for a in self.accounts() if not a.is_api_key and choosing.availability_of(a, now) in states]
@@ -108,7 +108,7 @@ class SiblingCall:
         return (download.headers, body) if download.status == 200 else None
 
     async def _look_up(self) -> Download | None:
-        """The model list or the usage, as the account that would serve the next turn sees it, or else a spent one."""
+        """Fetch the models or the usage as the account that would serve the next turn, or else as a spent one."""
         now, is_usage = time.time(), self.turn.sent.route.name == routes.USAGE
         tried: set[str] = set()
         last = None

@@ -1,7 +1,6 @@
 """`mitmcodex accounts list` and `explain`: what the pool knows, and what it would do."""
 
 import asyncio
-import contextlib
 import os
 import signal
 import sys
@@ -14,12 +13,23 @@ from typing import Any
 import click
 
 from mitmcodex.accounts import choosing, status
-from mitmcodex.accounts.account import Account
+from mitmcodex.accounts.managing import stored_accounts
 from mitmcodex.accounts.scope import Scope
-from mitmcodex.accounts.store import Store, default_path, no_such_account
+from mitmcodex.accounts.store import check_names
 from mitmcodex.cli import output
 from mitmcodex.protocol.text import one_line, printable
 
+# A check covers the whole pool, loads no plugin or cassette and waits out no outage, whatever config.yaml says.
+_FOR_A_CHECK = (
+    "codex_pool=true",
+    "codex_reconnect=1",
+    "codex_record_mode=none",
+    "codex_replay",
+    "codex_accounts",
+    "codex_plugins",
+    "codex_plugin_config",
+    "codex_opa_url",
+)
 _EMPTY = "The pool is empty, so Codex's own login is used. Add to it with: mitmcodex accounts login NAME"
 
 
@@ -31,21 +41,21 @@ def list_accounts(as_json: bool, refresh: bool, options: tuple[str, ...]) -> Non
     """Show each account's plan, state and limits, as they were last seen."""
     if options and not refresh:
         raise click.UsageError("--set says how to reach the backend, so it needs --refresh.")
-    failures = asyncio.run(_refresh(options)) if refresh and _accounts() else {}
-    rows = [status.status_of(account, time.time()) for account in _accounts()]
+    failures = asyncio.run(_refresh(options)) if refresh and stored_accounts() else {}
+    entries = [status.status_of(account, time.time()) for account in stored_accounts()]
     if as_json:
-        output.print_json(rows)
-    elif not rows:
+        output.print_json(entries)
+    elif not entries:
         click.echo(_EMPTY)
     else:
         table = output.table("account", "plan", "state", "settings", "quota used")
-        for row in rows:
-            who = "\n".join(filter(None, (row["name"], row["email"])))
-            table.add_row(who, row["plan"] or "-", row["state"], settings_text(row), _quota_text(row))
+        for entry in entries:
+            who = "\n".join(filter(None, (entry["name"], entry["email"])))
+            table.add_row(who, entry["plan"] or "-", entry["state"], settings_text(entry), _quota_text(entry))
         output.console().print(table)
-        for row in rows:
-            if row["detail"] != f"is {row['state']}":
-                click.echo(f"{row['name']} {row['detail']}")
+        for entry in entries:
+            if entry["detail"] != f"is {entry['state']}":
+                click.echo(f"{entry['name']} {entry['detail']}")
     for name, reason in failures.items():
         click.echo(f"Could not check {name}: {one_line(reason.removeprefix('mitmcodex: '))}", err=True)
     if failures:
@@ -58,10 +68,8 @@ def list_accounts(as_json: bool, refresh: bool, options: tuple[str, ...]) -> Non
 @click.option("--account", "only", multiple=True, metavar="NAME", help="As for `run --account`.")
 def explain(folder: str, model: str, only: tuple[str, ...]) -> None:
     """Say which account would serve a new conversation, and why not the others. Needs no network."""
-    accounts, place, now = _accounts(), real_folder(folder), time.time()
-    names = [account.name for account in accounts]
-    if unknown := [name for name in only if name not in names]:
-        raise no_such_account(unknown[0], names)
+    accounts, place, now = stored_accounts(), real_folder(folder), time.time()
+    check_names(only, accounts)
     if not accounts:
         click.echo(_EMPTY)
         return
@@ -73,66 +81,51 @@ def explain(folder: str, model: str, only: tuple[str, ...]) -> None:
         click.echo(printable(f"  {name} {reason}"))
 
 
-def real_folder(given: str) -> str:
-    """A misspelt folder would protect nothing."""
-    if not given:
+def real_folder(folder: str) -> str:
+    """Resolve a `--folder` value, and refuse one that is no folder: a misspelt binding would protect nothing."""
+    if not folder:
         raise click.BadParameter("it is empty. For the current folder, give a dot.", param_hint="--folder")
-    path = os.path.realpath(os.path.expanduser(given))  # noqa: PTH111  Path's raises for an unknown ~user
+    path = os.path.realpath(os.path.expanduser(folder))  # noqa: PTH111  Path's raises for an unknown ~user
     if not Path(path).is_dir():
         raise click.BadParameter(printable(f"{path} is not a folder."), param_hint="--folder")
     return path
 
 
-def settings_text(row: dict[str, Any]) -> str:
-    folders = ", ".join(folder + " (missing)" * (not os.path.isdir(folder)) for folder in row["folders"])  # noqa: PTH112
+def settings_text(entry: dict[str, Any]) -> str:
+    folders = ", ".join(folder + " (missing)" * (not os.path.isdir(folder)) for folder in entry["folders"])  # noqa: PTH112
     parts = (
-        f"priority {row['priority']}",
-        row["ceiling"] < 100 and f"ceiling {row['ceiling']:g}%",
-        row["allow_paid"] and "may pay",
+        f"priority {entry['priority']}",
+        entry["ceiling"] < 100 and f"ceiling {entry['ceiling']:g}%",
+        entry["allow_paid"] and "may pay",
         folders and printable(f"only in {folders}"),
     )
     return ", ".join(filter(None, parts))
 
 
-def _accounts() -> list[Account]:
-    if not default_path().exists():
-        return []
-    with Store(default_path(), create=False) as store:
-        return store.accounts()
-
-
 async def _refresh(options: Sequence[str]) -> dict[str, str]:
-    """Why each account that could not be checked could not. A signal waits for a token refresh that has begun."""
+    """Check every account through the proxy's own wiring, and return the reason for each check that failed."""
     from mitmcodex.accounts.pool import Pool  # these take most of a second to import
-    from mitmcodex.accounts.refresh import Refresher
-    from mitmcodex.accounts.store_cache import StoreCache
-    from mitmcodex.mitm.standalone import read_settings
-    from mitmcodex.upstream.https import Https
+    from mitmcodex.mitm import addon
 
-    try:
-        settings = read_settings(options)
-        transport = settings.network.transport()
-    except (ValueError, OSError) as error:
-        raise output.BadInput(str(error)) from None
-    for name in ("SIGTERM", "SIGHUP"):
+    for name in ("SIGTERM", "SIGHUP"):  # a normal exit waits for a token refresh that has begun
         if number := getattr(signal, name, None):
             signal.signal(number, lambda number, _: sys.exit(128 + number))
-    async with contextlib.aclosing(transport):
-        with contextlib.closing(StoreCache(default_path())) as store:
-            pool, https = Pool(store, partial(click.echo, err=True)), Https(transport, settings.backends)
-            pool.configure(
-                (), Refresher(store.path, settings.token_url, settings.network.blocking_client), https.fetch, 0
-            )
-            checks = pool.quota.check(account for account in store.accounts() if account.enabled and not account.dead)
-            return {name: reason for name, check in checks.items() if (reason := await check)}
+    specs = {spec.partition("=")[0]: spec for spec in (*options, *_FOR_A_CHECK)}
+    try:
+        async with addon.without_proxy([*specs.values()], partial(click.echo, err=True)) as outbound:
+            pool = outbound.pipeline.payer
+            assert isinstance(pool, Pool)
+            return await pool.check_all()
+    except addon.BadOption as error:
+        raise output.BadInput(printable(str(error))) from None
 
 
-def _quota_text(row: dict[str, Any]) -> str:
-    windows = [window for limit in row["limits"] for window in limit["windows"]]
+def _quota_text(entry: dict[str, Any]) -> str:
+    windows = [window for limit in entry["limits"] for window in limit["windows"]]
     width = max([3, *(len(window["title"]) for window in windows)])
     lines = [
         f"{w['title']:>{width}} {output.bar(w['used_percent'] / 100, 10)} {w['used_percent']:3.0f}%"
         + (f" resets {status.local_time(w['reset_at'])}" if w["reset_at"] else "")
         for w in windows
     ]
-    return "\n".join(lines + status.notes(row)) or ("-" if row["kind"] == "api_key" else "not known yet")
+    return "\n".join(lines + status.notes(entry)) or ("-" if entry["kind"] == "api_key" else "not known yet")

@@ -210,3 +210,10 @@ def test_titles_and_bodies_are_broken_to_the_width():
     lines = layout.as_text(pages.brief_page(turn), 60).split("\n")
     assert lines[0] == '== Turn 0 of the side chat "Name" =='
     assert max(map(len, lines)) <= 60
+
+
+def test_a_turn_of_a_capture_is_shown_with_its_number_first():
+    turn = turn_with([user("hi")], number=3, thread="01a2")
+    for full in (True, False):
+        assert pages.whole_page(turn, full=full, number=7)[0].title == "#7, turn 3 of thread 01a2"
+    assert pages.title(turn) == "Turn 3 of thread 01a2"

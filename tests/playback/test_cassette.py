@@ -97,7 +97,7 @@ def test_diff_names_calls_answers_outcomes_and_tokens(tmp_path):
     old = run("old.jsonl", "pytest", 100, {"says": "Green."})
     text = invoke("diff", old, run("new.jsonl", "tox", 150, {"says": "Red."}, {"fault": "overload"})).stdout
     for line in (
-        "They part at row 2: call exec_command, changed.",
+        "They part at #2: call exec_command, changed.",
         "Turns: 3 -> 4 (+1).",
         "Tokens: input 300 -> 600 (+300)",
         "+ Red.",

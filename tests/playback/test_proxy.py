@@ -89,7 +89,7 @@ def test_a_changed_prompt_or_tool_output_stops_codex_and_fails_the_run(
     assert codex.retries == 0
     assert proxy.stop() == 1
     assert "1 of 2 turns used, 1 unused, 2 missed" in proxy.output
-    assert "unused: turn 2 of thread" in proxy.output
+    assert re.search(r"unused: #\d+, turn 2 of thread", proxy.output)
     assert json.loads((tmp_path / "run.har").read_text())["log"]["entries"]
 
 

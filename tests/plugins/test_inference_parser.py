@@ -1,6 +1,9 @@
 import json
+import threading
 
+from mitmcodex.conversation import prices as price_table
 from tests.plugins.support import call, configured, run, stream_of, user
+from tests.usage import written
 
 
 async def test_each_turn_gets_a_line_and_a_priced_one_its_cost(tmp_path):
@@ -13,6 +16,22 @@ async def test_each_turn_gets_a_line_and_a_priced_one_its_cost(tmp_path):
     assert priced["tokens"] == {"input": 1000, "cached": 400, "output": 50, "reasoning": 0}
     assert (priced["cost"], priced["tool_calls"]) == (0.0019, [{"id": "call_1", "name": "exec_command"}])
     assert (unpriced["cost"], failed["outcome"], failed["tokens"]) == (None, "failed", None)
+
+
+async def test_a_turn_costs_what_usage_says_and_is_priced_off_the_event_loop(tmp_path, monkeypatch):
+    threads, look_up = [], price_table._prices
+    monkeypatch.setattr(
+        price_table, "_prices", lambda *key: threads.append(threading.current_thread()) or look_up(*key)
+    )
+    chain = configured(tmp_path, "[inference-parser]\nfile = 'turns.jsonl'\ntimeout = 60")
+    stream = stream_of(call(1))
+    stream[-1]["response"]["model"] = "gpt-5.5"
+    started = (await run(chain, [user("hi")], stream, model="an-alias")).turn.started_at
+    assert threads
+    assert threading.current_thread() not in threads
+    same = written.turn(1, 1000, 400, out=50, at=started - written.NOON, model="an-alias", answered_by="gpt-5.5")
+    [total] = written.figures(written.recording(tmp_path / "run.jsonl", same))
+    assert json.loads((tmp_path / "turns.jsonl").read_text(encoding="ascii"))["cost"] == total["cost"] > 0
 
 
 async def test_a_file_that_cannot_be_written_does_not_deny(tmp_path):

@@ -9,10 +9,11 @@ import genai_prices
 import pytest
 from rich.console import Console
 
+from mitmcodex.conversation import prices
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.testing import FakeBackend, Reply
 from mitmcodex.testing.replies import text_of
-from mitmcodex.usage import prices, windows
+from mitmcodex.usage import windows
 from tests.usage.written import NOON, counts, figures, recording, run, said, turn
 
 

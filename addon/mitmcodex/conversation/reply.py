@@ -53,7 +53,7 @@ class AssembledReply:
 
     @classmethod
     def of(cls, stream: Sequence[Event]) -> "AssembledReply":
-        """The reply that a whole stream makes when nothing is held back."""
+        """Assemble the reply that a whole stream makes when nothing is held back."""
         reply = cls()
         reply.deliver(reply.receive(stream))
         return reply
@@ -81,7 +81,7 @@ class AssembledReply:
                 self.items.append(item)
 
     def interrupt(self, response_id: str) -> None:
-        """End here, keeping the items that are done."""
+        """End the reply here, and keep the items that are done."""
         self.id = self.id or response_id or f"resp_interrupted_{uuid.uuid4().hex}"
         self.receive([events.interrupted(self.id)])
 
@@ -91,7 +91,7 @@ class AssembledReply:
         return Usage.of(usage) if usage else None
 
     def outcome(self) -> Literal["completed", "interrupted", "incomplete"]:
-        """Raises `Failure` unless the stream ended in a response."""
+        """Return how the response ended. Raises `Failure` if the stream ended without one."""
         if self.terminal is None:
             raise errors.bad_gateway("the backend's stream ended before the response was complete.")
         if self.terminal.type in (events.ERROR, events.FAILED):
@@ -104,7 +104,7 @@ class AssembledReply:
         return "interrupted" if reason == "interrupted" else "incomplete"
 
     def with_output(self, terminal: Event) -> Event:
-        """With the delivered items as its `output`, which is where every client but Codex reads the answer."""
+        """Return the terminal event with the delivered items as its `output`, where other clients than Codex look."""
         event = jsontext.members(terminal.data)
         output = jsontext.join_elements(item.raw for item in self.items)
         response = jsontext.join_members(jsontext.members(event["response"]) | {"output": output})
@@ -124,7 +124,7 @@ class AssembledReply:
 
 
 def item_in(event: Event) -> Item | None:
-    """The item of an `added` or `done` event. Codex skips an event that it cannot read, and so does history."""
+    """Return the item of an `added` or `done` event, or None if it is unreadable. Codex skips those too."""
     try:
         raw = jsontext.members(event.data).get("item", b"")
     except jsontext.Malformed:

@@ -11,11 +11,11 @@ from mitmcodex.protocol.items import COMPACTIONS, Item, Source, action_of, parts
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 
 BYTES_PER_TOKEN = 4
-"""A rule of thumb."""
+"""A rule of thumb, for a part whose tokens the backend has not counted."""
 IMAGE_TOKENS = 1500
-"""Another. An image costs by its pixels, which the model's side scales down, and not by its bytes."""
+"""A rule of thumb. An image costs by its pixels, which the model's side scales down, and not by its bytes."""
 OUTPUT = "output of "
-"""Followed by a tool's name, it is a kind of part."""
+"""The start of the kind of a tool's output. The tool's name follows."""
 TOOL_OUTPUT, TOOLS, INSTRUCTIONS = "tool output", "tools", "instructions"
 
 _KINDS = {"reasoning": "reasoning", "agent_message": "user", "message": "assistant"}
@@ -40,7 +40,7 @@ class Part:
     measured: bool = False
 
     def at(self, place: int) -> "Part":
-        """A copy."""
+        """Return a copy of the part for the item at `place`."""
         return Part(self.kind, self.name, self.size, place, self.tokens, self.measured)
 
     @property
@@ -49,7 +49,7 @@ class Part:
 
 
 def group_of(kind: str) -> str:
-    """The outputs of all tools are one group. Any other kind is its own."""
+    """Return the group of a kind of part. All tools' outputs share one, and any other kind is its own."""
     return TOOL_OUTPUT if kind.startswith(OUTPUT) else kind
 
 
@@ -60,7 +60,7 @@ def field_parts(instructions: bytes, tools: bytes) -> Iterator[Part]:
 
 
 def item_parts(item: Item, place: int, calls: dict[str, tuple[str, str]]) -> list[Part]:
-    """A call leaves its tool and its command in `calls`, by which its output is named."""
+    """Cut an item into parts. A call adds its tool and command to `calls`, which then name its output."""
     item_type = item.type
     if item_type == "additional_tools":
         return list(_tool_parts(item.json().get("tools"), place))
@@ -80,7 +80,7 @@ def item_parts(item: Item, place: int, calls: dict[str, tuple[str, str]]) -> lis
 
 
 def block_name(text: str, source: Source) -> str:
-    """A block of instructions goes by its tag, or else by its first line."""
+    """Name a block of instructions by its tag, or else by its first line."""
     opening = _OPENING(text)
     assert opening
     return opening[1] or (_BASE_PROMPT if source is Source.BUILT_IN else opening[2].strip()) or INSTRUCTIONS

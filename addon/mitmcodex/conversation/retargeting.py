@@ -21,9 +21,9 @@ _TOOLS, _UPDATE = "additional_tools", "configuration_update"
 
 
 def effort_of(request: Request) -> str:
-    """A lite model is told of a change by an item, and the field stays as it was."""
+    """Return the reasoning effort. For a lite model, the latest update item overrides the field."""
     updates = (item.json().get("reasoning") for item in reversed(request.items) if _is_update(item))
-    efforts = (as_text(as_object(given).get("effort")) for given in (*updates, request.get("reasoning")))
+    efforts = (as_text(as_object(reasoning).get("effort")) for reasoning in (*updates, request.get("reasoning")))
     return next(filter(None, efforts), "")
 
 
@@ -33,7 +33,7 @@ def with_effort(request: Request, effort: str) -> Request:
 
 
 def retargeted(edited: Request, before: Request) -> Request:
-    """`edited` as Codex would have sent it. One whose model, tier and effort are as before is not touched."""
+    """Return `edited` as Codex would have sent it for its new model, tier or effort."""
     if edited.routing_hint != before.routing_hint:
         edited = edited.without_header(ROUTING_HINT).without_header(TURN_STATE)  # the hint is made on the way out
     if edited.model != before.model and LITE in edited.headers and not _TAKES_LITE(edited.model):
@@ -44,7 +44,7 @@ def retargeted(edited: Request, before: Request) -> Request:
 
 
 def with_lite_header(request: Request) -> Request:
-    """For a request whose headers were not kept."""
+    """Add the header that a lite request needs, for a capture that did not keep its headers."""
     is_lite = any(item.type == _TOOLS for item in request.items)
     return request.with_headers({**request.headers, LITE: "true"}) if is_lite else request
 
@@ -72,14 +72,14 @@ def _classic(request: Request) -> Request:
 
 
 def _with_true_metadata(request: Request) -> Request:
-    def mended(given: object) -> str:
-        facts = jsontext.peek(as_text(given).encode(errors="replace"))
+    def mended(encoded: object) -> str:
+        facts = jsontext.peek(as_text(encoded).encode(errors="replace"))
         true = {"model": request.model, "reasoning_effort": effort_of(request)}
         stale = {key: value for key, value in true.items() if key in facts}
-        return json.dumps(facts | stale, separators=(",", ":")) if stale else as_text(given)
+        return json.dumps(facts | stale, separators=(",", ":")) if stale else as_text(encoded)
 
-    if given := as_text(request.client_metadata.get(TURN_METADATA)):
-        request = request.with_fields(client_metadata=request.client_metadata | {TURN_METADATA: mended(given)})
+    if encoded := as_text(request.client_metadata.get(TURN_METADATA)):
+        request = request.with_fields(client_metadata=request.client_metadata | {TURN_METADATA: mended(encoded)})
     if TURN_METADATA in request.headers:
         request = request.with_headers({**request.headers, TURN_METADATA: mended(request.headers[TURN_METADATA])})
     return request

@@ -14,7 +14,7 @@ _NAMES = frozenset({"type", "id", "item_id", "call_id", "encrypted_content"})
 
 
 def reword(stream: Sequence[Event], change: Callable[[str, bool], str]) -> list[Event]:
-    """`change(text, is_code)` gets each whole text. In a call's arguments or script, paths are escaped."""
+    """Apply `change(text, is_code)` to each whole text in a stream. Code is a call's arguments or script."""
 
     def changed(text: str, key: str) -> str:
         return text if key in _NAMES else change(text, key in ("arguments", "input"))
@@ -28,7 +28,7 @@ def reword(stream: Sequence[Event], change: Callable[[str, bool], str]) -> list[
 
 
 def reword_deltas(stream: Sequence[Event], change_for: Callable[[str], Change]) -> list[Event]:
-    """Change each run of deltas as one text, given its event type. The number of events stays."""
+    """Change each run of deltas as one text, with the change for its event type. The number of events stays."""
     runs: dict[str, dict[int, str]] = defaultdict(dict)
     for index, event in enumerate(stream):
         if event.is_delta and isinstance((fields := event.json()).get("delta"), str):

@@ -12,7 +12,8 @@ import attrs
 
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.conversation.request_parts import BYTES_PER_TOKEN, INSTRUCTIONS, TOOLS, Part, field_parts, item_parts
-from mitmcodex.protocol.items import Item, Items
+from mitmcodex.conversation.sameness import item_key, kept_items, same_json
+from mitmcodex.protocol.items import Items
 from mitmcodex.protocol.request import Request
 
 _UNLISTED_TOOLS = "(not in the rollout)"
@@ -21,7 +22,7 @@ _FROM_MODEL = ("reasoning", "tool calls", "assistant")
 
 @attrs.define(repr=False)
 class TokenEstimator:
-    """Give one the turns of one thread, in order. The work for a turn follows what it adds."""
+    """Sizes the parts of one thread's requests, which it must get in order. It reads only what a turn adds."""
 
     parts: list[Part] = attrs.field(factory=list)
     """Those of the last request. One whose size changes is replaced."""
@@ -35,11 +36,11 @@ class TokenEstimator:
     _calls: dict[str, tuple[str, str]] = attrs.field(factory=dict)
 
     def copy(self) -> "TokenEstimator":
-        """For a thread that starts from this one's history."""
+        """Return an estimator for a thread that starts from this one's history."""
         return attrs.evolve(self, parts=list(self.parts), usage=None, calls=dict(self._calls))
 
     def shares(self, request: Request | None = None, total: int = 0) -> dict[str, int]:
-        """Tokens by kind, largest first: of the last request, or of this next one and the backend's `total` for it."""
+        """Return tokens by kind, largest first, for the last request, or for `request` with its `total`."""
         if request:
             self.take(request, Usage(total))
         tokens: Counter[str] = Counter()
@@ -50,7 +51,8 @@ class TokenEstimator:
     def take(self, request: Request, usage: Usage | None = None, *, may_lack_tools: bool = False) -> int:
         """Size the next request. Returns how many of the first parts stayed as they were."""
         items, fields = request.items, (request.fields.get(INSTRUCTIONS, b"null"), request.fields.get(TOOLS, b"null"))
-        self.changed_fields, self.kept_items = fields != self._fields, kept_items(self.items, items)
+        self.changed_fields = not (self._fields and all(map(same_json, fields, self._fields)))
+        self.kept_items = kept_items(self.items, items)
         extends = not self.changed_fields and self.kept_items == len(self.items)
         if extends:
             kept = len(self.parts)
@@ -95,7 +97,7 @@ class TokenEstimator:
         new[0].measured = bool(before) and len(new) == 1
 
     def _refit(self, excess: int) -> None:
-        """The total is not the sum of what is known. Most often the backend has dropped earlier reasoning."""
+        """Spread `excess` over the known parts. Most often the backend has dropped earlier reasoning."""
         self.parts = [part.at(part.place) for part in self.parts]
         reasoning = [part for part in self.parts if part.kind == "reasoning" and excess < 0]
         for pool in (reasoning, [part for part in self.parts if not part.measured], self.parts):
@@ -104,42 +106,24 @@ class TokenEstimator:
                 return
 
     def _rebuild(self, items: Items, fields: tuple[bytes, ...], may_lack_tools: bool) -> list[Part]:
-        """Parts that were there before keep their sizes. Returns the others."""
+        """List the parts anew after the history has changed, and return the new ones. The others keep their sizes."""
         by_place: dict[int, list[Part]] = {}
         for part in self.parts:
             by_place.setdefault(part.place, []).append(part)
-        known = {item.raw: by_place.get(place, []) for place, item in enumerate(self.items)}
-        known |= {item.raw: by_place.get(place, []) for place, item in enumerate(items[: self.kept_items])}
+        old_places = {item_key(self.items[place]): place for place in range(self.kept_items, len(self.items))}
         new = list(field_parts(*fields)) if self.changed_fields else []
         if may_lack_tools and self.changed_fields and not (items and items[0].type == "additional_tools"):
             new.append(Part(TOOLS, _UNLISTED_TOOLS, 0))
         self.parts = list(new) if self.changed_fields else [part.at(-1) for part in by_place.get(-1, [])]
         for place, item in enumerate(items):
-            if item.raw in known:
-                self.parts += [part.at(place) for part in known[item.raw]]
+            old_place = place if place < self.kept_items else old_places.get(item_key(item))
+            if old_place is not None:
+                self.parts += [part.at(place) for part in by_place.get(old_place, [])]
             else:
                 added = item_parts(item, place, self._calls)
                 self.parts += added
                 new += added
         return new
-
-
-def kept_items(before: Items, after: Items) -> int:
-    """How many first items say the same. On a new socket Codex sends the model's items back in its own spelling."""
-    if after[: len(before)] == before:
-        return len(before)
-    pairs = enumerate(zip(before, after, strict=False))
-    changed = (place for place, (old, new) in pairs if old != new and _substance(old) != _substance(new))
-    return next(changed, min(len(before), len(after)))
-
-
-def _substance(item: Item) -> object:
-    def without_empty(value: object) -> object:
-        if isinstance(value, dict):
-            return {key: without_empty(each) for key, each in value.items() if each not in (None, [])}
-        return list(map(without_empty, value)) if isinstance(value, list) else value
-
-    return without_empty(item.json() | {"status": None}) or item.raw
 
 
 def _estimate(parts: Iterable[Part]) -> int:
@@ -151,10 +135,10 @@ def _estimate(parts: Iterable[Part]) -> int:
 
 
 def _spread(parts: Sequence[Part], tokens: int, weights: Sequence[int] = ()) -> None:
-    """By their bytes, unless `weights` are given. Nothing is lost to rounding."""
+    """Share `tokens` among the parts by `weights`, or else by their bytes, and lose none to rounding."""
     weights = weights or [part.size + 1 for part in parts]
-    whole, so_far, given = sum(weights), 0, 0
+    whole, so_far, shared_out = sum(weights), 0, 0
     for part, weight in zip(parts, weights, strict=True):
         so_far += weight
-        part.tokens, part.measured = tokens * so_far // whole - given, False
-        given += part.tokens
+        part.tokens, part.measured = tokens * so_far // whole - shared_out, False
+        shared_out += part.tokens

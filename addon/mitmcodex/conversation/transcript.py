@@ -39,7 +39,7 @@ class Transcript:
     items: Items = attrs.field(default=(), repr=False)
     _size: int = 0
     _charged: int = 0
-    """To the budget: `_size`, or while a turn runs, the size of its request."""
+    """The bytes charged to the budget: `_size`, or while a turn runs, the size of its request."""
     _answered: bool = False
     _was_prewarm: bool = False
     _complete: bool = True
@@ -47,11 +47,11 @@ class Transcript:
     """The response at the backend that `items` continue."""
 
     def begin(self, frame: bytes) -> Turn:
-        """The turn for a frame. A frame that cannot be served gives a turn that has already failed."""
+        """Return the turn for a frame. A frame that cannot be served gives a turn that has already failed."""
         return self.complete(*self.read(frame))
 
     def read(self, frame: bytes) -> tuple[Turn, str | None]:
-        """The slow half of `begin`, which changes nothing and so may run in a thread: the fragment and its parent."""
+        """Parse a frame into a partial turn and its parent's id. This half of `begin` may run in a thread."""
         try:
             create = frames.read_create(frame, self.handshake, self.target)
         except Failure as failure:
@@ -73,7 +73,7 @@ class Transcript:
         return Turn(request, frame, self.socket, complete=False, failure=failure)
 
     def end(self, turn: Turn) -> None:
-        """Advance if the client did. Nothing was stored before, so a failed turn needs no undo."""
+        """Add an answered turn to the history. Any other turn leaves the history as it was."""
         if turn.outcome in ANSWERED:
             output = tuple(as_sent_back(item, turn.request.turn_id) for item in turn.reply.items)
             self.response_id = turn.reply.id
@@ -111,7 +111,7 @@ class Transcript:
         )
 
     def _is_stored(self, request: Request) -> bool:
-        """The API keeps responses unless it is told not to. ChatGPT's backend keeps none."""
+        """Whether the backend may have kept the parent. The API does by default, and ChatGPT's never does."""
         store = request.get("store")
         return store is True or (store is None and (self.is_api_key or request.route.on_api_path))
 

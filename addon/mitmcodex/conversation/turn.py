@@ -73,7 +73,7 @@ class Verdict:
 
 
 class Attempted:
-    """What follows from the attempts and the pacing, both of a running turn and of its record."""
+    """The account and first-output time, for both a running turn and its record."""
 
     __slots__ = ()
     attempts: Sequence[Attempt]
@@ -103,7 +103,7 @@ class Cover(Protocol):
 
 @attrs.frozen(repr=False, eq=False, slots=False)
 class Turn(Attempted):
-    """A request to a sibling route is held in one of these too, with an empty reply."""
+    """One request and its response. A request to a sibling route is a `Turn` too, with an empty reply."""
 
     request: Request
     """The whole request as the client means it."""
@@ -158,7 +158,7 @@ class Turn(Attempted):
 
     @classmethod
     def posted(cls, route: Route, headers: Headers, body: bytes) -> "Turn":
-        """The turn for an HTTP request. A body that cannot be read gives a turn that has already failed."""
+        """Make the turn for an HTTP request. A body that cannot be read gives a turn that has already failed."""
         unread = Request(route, headers, opaque=body)
         is_upload = not route.is_turn and headers.get("content-type", "").startswith("multipart/")
         if is_upload or not route.carries_text:
@@ -210,11 +210,11 @@ class Turn(Attempted):
         return self.reply.receive(batch)
 
     def conclude(self) -> None:
-        """The stream is over. Raises `Failure` unless it ended in a response."""
+        """Set the outcome once the stream is over. Raises `Failure` unless it ended in a response."""
         self._change("conclude", outcome=self.reply.outcome())
 
     def interrupt(self, response_id: str = "") -> None:
-        """The client steers. The items that are done stay."""
+        """End the turn because the client steers, and keep the items that are done."""
         if self._change("interrupt", outcome="interrupted"):
             self.reply.interrupt(response_id)
 
@@ -223,14 +223,14 @@ class Turn(Attempted):
         self._change("fail", failure=failure, outcome="denied" if isinstance(failure, errors.Denied) else "failed")
 
     def cancel(self) -> None:
-        """The client has left, or the proxy is stopping."""
+        """End the turn because the client has left or the proxy is stopping."""
         self._change("cancel", outcome="cancelled")
 
     def stop_clock(self, now: float) -> None:
         self._set(seconds=self.elapsed(now))
 
     def finish(self) -> Failure | Event:
-        """The ending for the client. It can be had once."""
+        """Freeze the turn, and return the ending for the client. A second call raises."""
         self._change("finish", finished=True)
         return self.failure or self.reply.terminal or errors.bad_gateway("the proxy is stopping.")
 

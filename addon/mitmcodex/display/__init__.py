@@ -1,1 +1,1 @@
-"""Turns as text to read: pages, tables, and the one diff."""
+"""Turns as text to read: pages, tables, and diffs."""

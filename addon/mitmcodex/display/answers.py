@@ -13,7 +13,7 @@ _NARROWEST = 30
 
 
 def side_by_side(first: CapturedTurn, others: Sequence[CapturedTurn], width: int) -> str:
-    """Those that do not fit go in further tables, each beside the first again."""
+    """Tabulate the answers. Those that do not fit go in further tables, each beside the first again."""
     batches = itertools.batched(others, max(1, width // _NARROWEST - 1))
     return "\n\n".join(_table([first, *batch], width) for batch in batches)
 

@@ -1,24 +1,20 @@
-"""The one diff: what changed from one request to another. diff_page.py and replay/comparing.py put it into words.
+"""What changed from one request to another. diff_page.py and replay/comparing.py put it into words.
 
-Values are compared as JSON, so spacing and key order do not count. The items that both requests have in the same order
-are anchors. Of the rest, an item has moved if the other side has its equal, and has changed if the other side has its
+conversation/sameness.py says which values are equal. The items that both requests have in the same order are
+anchors. Of the rest, an item has moved if the other side has its equal, and has changed if the other side has its
 id, or an item of its kind in the same place. What is left was removed or added. `text_diff` compares two texts.
 """
 
 import difflib
-import json
-import operator
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from itertools import pairwise, takewhile
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import attrs
-from cachetools import LRUCache, cached
 
-from mitmcodex.protocol import jsontext
+from mitmcodex.conversation.sameness import item_key, json_key, kept_items, same_json, shared_start
 from mitmcodex.protocol.items import Item, Items
-from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import printable
 
@@ -52,19 +48,16 @@ class Diff:
     """The field or the item number where the second stops extending the first. None if it only adds to it."""
 
     @classmethod
-    def between(cls, before: Request, after: Request) -> "Diff":
+    def between(cls, before: Request, after: Request, *, exact: bool = False) -> "Diff":
+        """Compare two requests. With `exact`, an item's `status` and empty fields count too."""
+        key = _exact_key if exact else item_key
         old, new = ({name: raw for name, raw in side.fields.items() if raw != b"null"} for side in (before, after))
-        fields = _changes(old, new, _same)
-        common = shared_start(before.items, after.items, lambda one, other: _same(one.raw, other.raw))
+        fields = _changes(old, new, same_json)
+        common = kept_items(before.items, after.items, key)
         first_item = common + 1 if common < len(before.items) else None
         broke_at = next((name for name in PREFIX_FIELDS if name in fields), first_item)
-        items = list(_item_changes(before.items, after.items, common))
+        items = list(_item_changes(before.items, after.items, common, key))
         return cls(_changes(before.headers, after.headers, str.__eq__), fields, items, common, broke_at)
-
-
-def shared_start[T](one: Iterable[T], other: Iterable[T], same: Callable[[T, T], bool] = operator.eq) -> int:
-    """How many leading elements are equal."""
-    return sum(1 for _ in takewhile(bool, map(same, one, other)))
 
 
 def text_diff(before: str, after: str, names: tuple[str, str], limit: int = 30) -> str:
@@ -73,7 +66,7 @@ def text_diff(before: str, after: str, names: tuple[str, str], limit: int = 30) 
 
 
 def changed_lines(before: str, after: str, limit: int, context: int = 2) -> list[str]:
-    """At most `limit`, from the first difference on. A long line is cut around its change, and `...` marks a gap."""
+    """Return up to `limit` lines of diff. A long line is cut around its change, and `...` marks a gap."""
     old, new = before.split("\n"), after.split("\n")
     start = max(0, shared_start(old, new) - context)
     old, new = old[start:], new[start:]
@@ -103,13 +96,8 @@ def _cut(line: str, counterpart: str = "") -> str:
     return printable(line if len(line) <= _WIDTH else line[: _WIDTH - 3] + "...")
 
 
-@cached(LRUCache(16 * MB, getsizeof=len))  # in a replay every turn repeats the items before it
-def _canonical(raw: bytes) -> str:
-    return json.dumps(jsontext.loads(raw), sort_keys=True)
-
-
-def _same(old: bytes, new: bytes) -> bool:
-    return old == new or _canonical(old) == _canonical(new)
+def _exact_key(item: Item) -> str:
+    return json_key(item.raw)
 
 
 def _changes[T](old: Mapping[str, T], new: Mapping[str, T], same: Callable[[T, T], bool]) -> dict[str, Kind]:
@@ -120,8 +108,8 @@ def _changes[T](old: Mapping[str, T], new: Mapping[str, T], same: Callable[[T, T
     }
 
 
-def _item_changes(before: Items, after: Items, common: int) -> Iterator[ItemChange]:
-    old, new = ({n: _canonical(items[n].raw) for n in range(common, len(items))} for items in (before, after))
+def _item_changes(before: Items, after: Items, common: int, key: Callable[[Item], str]) -> Iterator[ItemChange]:
+    old, new = ({n: key(items[n]) for n in range(common, len(items))} for items in (before, after))
     anchors = [(common - 1, common - 1), *_anchors(old, new), (len(before), len(after))]
     gaps = [(range(a + 1, b), range(c + 1, d)) for (a, c), (b, d) in pairwise(anchors)]
     lost, gained = ({place for gap in gaps for place in gap[side]} for side in (0, 1))
@@ -141,7 +129,7 @@ def _item_changes(before: Items, after: Items, common: int) -> Iterator[ItemChan
 
 
 def _anchors(old: dict[int, str], new: dict[int, str]) -> Iterator[tuple[int, int]]:
-    """Items that only one side has are left out first, since difflib is quadratic in the runs that they split."""
+    """Pair the places of items that both sides have in the same order. Others go first, as difflib is quadratic."""
     shared = set(old.values()) & set(new.values())
     left, right = ([place for place, text in side.items() if text in shared] for side in (old, new))
     matcher = difflib.SequenceMatcher(None, [old[n] for n in left], [new[n] for n in right], autojunk=False)

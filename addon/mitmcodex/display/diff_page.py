@@ -1,6 +1,5 @@
 """Two turns compared: what changed, and what that did to the prompt cache."""
 
-from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +7,7 @@ import attrs
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation import token_estimates
+from mitmcodex.conversation.sameness import item_key, same_json
 from mitmcodex.display import rendering
 from mitmcodex.display.diff import Diff, changed_lines
 from mitmcodex.display.layout import Block, Section
@@ -24,7 +24,7 @@ _ON_ONE_LINE = 200
 
 
 def can_be_previous(turn: CapturedTurn) -> bool:
-    """Whether it can be the next turn's "previous turn". The client never continued one that the user resent."""
+    """Whether a later turn can have continued this one. No client continues a resent turn."""
     return turn.is_whole and not turn.resent
 
 
@@ -33,17 +33,19 @@ class TurnDiff:
     before: CapturedTurn
     after: CapturedTurn
     diff: Diff
-    respelled: int = 0
-    """How many items differ only in empty fields, as old reasoning does once Codex has read it back from its disk."""
 
     @classmethod
     def between(cls, before: CapturedTurn, after: CapturedTurn) -> "TurnDiff":
-        old = {_without_empty_fields(item): item for item in before.request.items}
-        items = tuple(old.get(_without_empty_fields(item), item) for item in after.request.items)
-        respelled = sum(
-            one != other and one.json() != other.json() for one, other in zip(items, after.request.items, strict=True)
-        )
-        return cls(before, after, Diff.between(before.request, attrs.evolve(after.request, items=items)), respelled)
+        return cls(before, after, Diff.between(before.request, after.request))
+
+    @cached_property
+    def respelled(self) -> int:
+        """The number of items that differ only in `status` or in empty fields, as after Codex has resumed a thread."""
+        old, new = self.before.request.items, self.after.request.items
+        unchanged = set(old).intersection(new)
+        gone = {item_key(item): item.raw for item in old if item not in unchanged}
+        fresh = (item for item in new if item not in unchanged)
+        return sum(not same_json(gone.get(item_key(item), item.raw), item.raw) for item in fresh)
 
     @property
     def is_estimate(self) -> bool:
@@ -120,9 +122,7 @@ class TurnDiff:
         else:
             found = [f"The prefix broke before the first item, at the field {at}."]
         if self.respelled:
-            found.append(
-                f'Left out: {counted(self.respelled, "item")} with only an empty field changed, such as "content":null.'
-            )
+            found.append(f"Left out: {counted(self.respelled, 'item')} with only the status or an empty field changed.")
         if not (old.complete and new.complete):
             found.append("One of the two holds only a part of its conversation.")
         if self.changed_account:
@@ -136,11 +136,6 @@ class TurnDiff:
                 f"That cost about {cost} (estimated from bytes)." if self.is_estimate else f"That cost {cost}."
             )
         return list(map(Block, found))
-
-
-def _without_empty_fields(item: Item) -> Hashable:
-    members = jsontext.members(item.raw) if item.type else None
-    return frozenset(pair for pair in members.items() if pair[1] not in (b"null", b"[]")) if members else item
 
 
 def _estimate(request: Request) -> int:

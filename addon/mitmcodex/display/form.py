@@ -15,7 +15,7 @@ from mitmcodex.conversation.retargeting import effort_of, with_effort
 from mitmcodex.protocol.items import Item, first_unanswered, is_injected
 from mitmcodex.protocol.jsontext import as_list, as_object
 from mitmcodex.protocol.request import Request
-from mitmcodex.protocol.text import one_line, printable
+from mitmcodex.protocol.text import decode_saved, one_line, printable
 
 SETTINGS = ("model", "effort")
 _HELP = "# Change the settings, or the text under a heading. Leave the headings as they are."
@@ -26,7 +26,7 @@ _STRING_OR_BREAK = re.compile(rb"(%b)|\n(?!\Z)" % _STRING)
 
 
 class BadForm(ValueError):
-    """The message says what to mend."""
+    """An edit cannot be used. The message says what to mend."""
 
 
 @attrs.frozen
@@ -50,7 +50,7 @@ class Form:
 
     @cached_property
     def _headings(self) -> list[str]:
-        """No line of a text can pass for one."""
+        """A heading for each text, with a rule longer than any line in the texts that looks like one."""
         runs = (len(run) for each in self._texts for run in re.findall(r"^=+(?= \d)", each.text, re.MULTILINE))
         rule = "=" * (max([2, *runs]) + 1)
         return [f"{rule} {text.title} {rule}" for text in self._texts]
@@ -66,8 +66,8 @@ class Form:
         return "\n".join(lines) + "\n"
 
     def filled(self, text: str) -> Request:
-        """Raises `BadForm`."""
-        lines = text.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
+        """Return the request that an edited form stands for. Raises `BadForm`."""
+        lines = decode_saved(text.encode(errors="backslashreplace")).split("\n")
         bare, starts = [line.rstrip() for line in lines], [-1]
         for heading in self._headings:
             if heading not in bare[starts[-1] + 1 :]:
@@ -83,7 +83,7 @@ class Form:
         return request
 
     def spread(self, body: bytes) -> bytes:
-        """The request's JSON with each of these texts on a line of its own. `gathered` undoes it."""
+        """Put each of the form's texts on a line of its own in the request's JSON. `gathered` undoes it."""
         for index in dict.fromkeys(each.index for each in self._texts):
             before, item, after = body.rpartition(self.request.items[index].raw)
             body = before + _TEXT_IN_JSON.sub(rb"\1\n\2\n", item) + after
@@ -112,12 +112,12 @@ class Form:
 
 
 def gathered(body: bytes) -> bytes:
-    """A line break that the user typed inside a text becomes a part of it."""
+    """Undo `Form.spread`. A line break that the user typed inside a text becomes a part of that text."""
     return _STRING_OR_BREAK.sub(lambda found: (found[1] or b"").replace(b"\n", rb"\n"), body)
 
 
 def with_setting(request: Request, name: str, value: str) -> Request:
-    """An empty value changes nothing. Raises `BadForm`."""
+    """Set the request's model or effort, unless `value` is empty. Raises `BadForm`."""
     if name not in SETTINGS:
         raise BadForm(f"{one_line(name, 40)!r} is not a setting. There are only {' and '.join(SETTINGS)}")
     if value in ("", one_line(request.model if name == "model" else effort_of(request))):
@@ -140,7 +140,7 @@ def _texts_in(item: Item, index: int) -> Iterator[_Text]:
 
 
 def _restored(edited: str, original: str) -> str:
-    """Editors differ on the line breaks at the end, so those stay the original's."""
+    """Undo the form's spelling in an edited text, and keep the original's final line breaks, which editors change."""
     lines = {printable(line): line for line in original.split("\n")}
     if (edited := edited.rstrip("\n")) == printable(original).rstrip("\n"):
         return original

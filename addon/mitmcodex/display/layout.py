@@ -18,7 +18,7 @@ class Block:
     """One character for the margin: + is new, - removed, ~ changed, ! withheld."""
 
     def clipped(self, lines: int, characters: int) -> "Block":
-        """Both ends of the body, since a failure comes last, and a note of how much is left out between them."""
+        """Shorten the body to both its ends, with a note of how much is left out. A failure often comes last."""
         body = self.body.rstrip()
         if len(body) <= characters and body.count("\n") <= lines:
             return self
@@ -28,7 +28,7 @@ class Block:
         return attrs.evolve(self, body=f"{head.rstrip()}\n[... {size_text(left_out)} more]\n{tail.lstrip('\n')}")
 
     def lines(self, width: int | None) -> list[str]:
-        """Broken to fit `width` columns. A body is set behind a rule, so that nothing in it can pass for a title."""
+        """Wrap the block to `width`. The body goes behind a rule, so that nothing in it can pass for a title."""
         title, *rest = _broken(_title(self.title), width and width + 2)
         body = (piece for line in _lines(printable(self.body)) for piece in _broken(line.expandtabs(4), width))
         lines = [title, *(f"  {piece}" for piece in rest), *(f"  | {piece}" for piece in body)]
@@ -53,7 +53,7 @@ def blocks_text(blocks: Iterable[Block], width: int | None = None) -> str:
 
 
 def as_markdown(page: Iterable[Section]) -> str:
-    """Everything captured is code, so a renderer makes no tag, link or image of it."""
+    """Lay a page out as Markdown. Captured text goes in code, so a viewer makes no tag, link or image of it."""
     parts = []
     for section in page:
         parts.append(f"## {_code_span(section.title)}")

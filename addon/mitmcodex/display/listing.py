@@ -1,4 +1,4 @@
-"""A turn as one row of a list."""
+"""A turn as one line of `mitmcodex turns`, or one object of its JSON."""
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
@@ -17,7 +17,7 @@ _CALL_WITHIN = 32
 """How far back an output's call is looked for. Decoding every item of every turn would slow a listing."""
 _NEWS = "what is new"
 _COLUMNS = {
-    "N": ">4",
+    "#": ">4",
     "started": "14",
     "thread": "8",
     "parent": "8",
@@ -37,7 +37,7 @@ _LEAST_OF_NEWS = 38
 
 
 def columns(width: int | None = None) -> list[str]:
-    """As many as leave a line of `width` room to say what its turn was about."""
+    """Choose as many columns as leave room in `width` for what is new."""
     names = list(_COLUMNS)
     for name in _FIRST_TO_GO:
         if width is not None and heading(names).index(_NEWS) + _LEAST_OF_NEWS > width:
@@ -50,17 +50,17 @@ def heading(names: Iterable[str] = _COLUMNS) -> str:
 
 
 def thread_of(meta: TurnMetadata) -> str:
-    """A client that names no thread has one for each socket."""
+    """Return the turn's thread id, or its socket's id if the client names no thread."""
     return meta.thread or meta.socket or ""
 
 
-def row_text(row: int, turn: CapturedTurn, names: Collection[str] = _COLUMNS) -> str:
+def row_text(number: int, turn: CapturedTurn, names: Collection[str] = _COLUMNS) -> str:
     meta = turn.meta
     usage = None if meta.prewarm else meta.usage
     notes = [note for note in news.notes_on(meta, turn.resent) if note != meta.outcome]
     notes += [f"answered by {one_line(meta.answered_by, 40)}"] * bool(meta.answered_by)
     cells = (
-        row,
+        number,
         f"{_started(turn).astimezone():%m-%d %H:%M:%S}" if turn.started_at else "-",
         short_thread(meta.thread),
         short_thread(meta.parent_thread),
@@ -76,11 +76,11 @@ def row_text(row: int, turn: CapturedTurn, names: Collection[str] = _COLUMNS) ->
     return _line(names, dict(zip(_COLUMNS, cells, strict=True)))
 
 
-def row_json(row: int, turn: CapturedTurn) -> dict[str, Any]:
+def row_json(number: int, turn: CapturedTurn) -> dict[str, Any]:
     meta = turn.meta
     failed = meta.error_code or meta.error_message
     return {
-        "n": row,
+        "n": number,
         "started_at": started_text(turn),
         "thread": meta.thread,
         "thread_name": meta.thread_name,

@@ -1,6 +1,5 @@
 """A turn in a few words: what is new in it, and what went otherwise than usual."""
 
-import re
 from collections.abc import Sequence
 
 from mitmcodex.captures.metadata import TurnMetadata
@@ -12,12 +11,10 @@ WIDTH = 200
 _CALL_WITHIN = 64
 """How far before the new items an output's call is looked for. Decoding every item would slow each turn."""
 _MOST_READ = 16
-_FILTER_WORDS = re.compile(r"(?=denied|edited|failed|held|resent|turn \d|account\s)\w", re.IGNORECASE)
-_WORD_JOINER = "\u2060"
 
 
 def news_of(meta: TurnMetadata, items: Sequence[Item]) -> str:
-    """The prompt, or else the command with its exit code and its last line. Secrets are hidden."""
+    """Summarise what is new: the prompt, or else the command with its exit code and last line."""
     if meta.prewarm or not items:
         return ""
     if meta.thread_kind == TITLE:
@@ -39,13 +36,13 @@ def news_of(meta: TurnMetadata, items: Sequence[Item]) -> str:
 
 
 def new_from(meta: TurnMetadata, items: Sequence[Item]) -> int:
-    """The facts count the client's items, and a plugin or an edit may have added or removed some."""
+    """Return the index of the first new item, also where a plugin or an edit has added or removed items."""
     unanswered = first_unanswered(items)
     return max(unanswered, len(items) - meta.new_items) if len(items) == meta.items else unanswered
 
 
 def notes_on(meta: TurnMetadata, is_resent: bool) -> list[str]:
-    """Nothing for a turn that simply completed."""
+    """List what went otherwise than usual, such as `denied` or `edited`."""
     notes = {
         "copy" if meta.copied else "resent": is_resent,
         meta.outcome: meta.outcome != "completed",
@@ -57,32 +54,33 @@ def notes_on(meta: TurnMetadata, is_resent: bool) -> list[str]:
 
 
 def thread_label(thread: Thread, width: int) -> str:
-    """A main thread is just its name."""
+    """Label a thread with its kind and name. A main thread gets only its name."""
     kind = "" if thread.kind == MAIN else thread.kind
     return one_line(kind if thread.kind == TITLE else ": ".join(filter(None, (kind, thread.name))), width)
 
 
 def short_thread(thread: str) -> str:
-    """Codex's ids start with the time, so it is their ends that differ."""
+    """Return the end of a thread's id, since Codex's ids all start with the time."""
     return one_line(thread[-8:], 8) or "-"
 
 
 def comment(meta: TurnMetadata, news: str, notes: Sequence[str]) -> str:
-    """What a user looks for comes first, since a list cuts off the rest. That is there for filters."""
+    """Build a turn flow's comment. A list cuts off its end, so what only filters need comes last."""
     usage = meta.usage if not meta.prewarm else None
     front = [
-        f"{short_thread(meta.thread)} {_unfiltered(thread_label(meta.named_thread, 26))}".strip(),
+        f"{short_thread(meta.thread)} {thread_label(meta.named_thread, 26)}".strip(),
         "prewarm" if meta.prewarm else f"turn {meta.number}",
         ", ".join(notes),
-        _unfiltered(one_line(news, 40 if notes else 56)),
+        one_line(news, 40 if notes else 56),
         f"{usage.input:,} tokens in, {usage.output:,} out, {usage.cached:,} cached" if usage else "",
     ]
     return " | ".join(filter(None, [*front, meta.models, meta.accounts, f"thread {meta.thread or '-'}", meta.ending]))
 
 
-def _unfiltered(captured: str) -> str:
-    """It reads the same, but neither "AccessDenied" nor "return 2 " matches a filter for what happened."""
-    return _FILTER_WORDS.sub(lambda first: first[0] + _WORD_JOINER, captured).replace(" | ", " |\xa0")
+def tags(meta: TurnMetadata, notes: Sequence[str]) -> list[str]:
+    """Return what happened to a turn, with no captured text, for filters that must be exact."""
+    accounts = dict.fromkeys(f"account {attempt.account}" for attempt in meta.attempts if attempt.account)
+    return ["prewarm" if meta.prewarm else f"turn {meta.number}", *notes, *accounts]
 
 
 def _outputs(outputs: Sequence[Item], recent: Sequence[Item]) -> str:

@@ -1,4 +1,4 @@
-"""A turn as a page to read: the one rendering behind the content views, `show` and the Markdown export."""
+"""A turn as a page to read, for the content views, `show` and the Markdown export."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -8,9 +8,9 @@ import attrs
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.threads import MAIN
+from mitmcodex.conversation.sameness import shared_start
 from mitmcodex.conversation.turn import Attempt, Verdict
 from mitmcodex.display import news, rendering
-from mitmcodex.display.diff import shared_start
 from mitmcodex.display.diff_page import TurnDiff
 from mitmcodex.display.layout import Block, Section
 from mitmcodex.display.listing import thread_of
@@ -29,13 +29,16 @@ _ALL_NEW_LINES = 120
 _WORTH_FOLDING = 120
 
 
-def whole_page(turn: CapturedTurn, *, full: bool) -> list[Section]:
-    return [journey(turn), conversation(turn), reply(turn)] if full else brief_page(turn)
+def whole_page(turn: CapturedTurn, *, full: bool, number: int | None = None) -> list[Section]:
+    """Lay a turn out for `show`. `number` is its number in its capture, which a UI's flow lacks."""
+    return [journey(turn, number), conversation(turn), reply(turn)] if full else brief_page(turn, number=number)
 
 
-def brief_page(turn: CapturedTurn, width: int | None = None, height: int | None = None) -> list[Section]:
-    """What is new and what was answered, then the way, then the history, whose oldest items fold to fit `height`."""
-    request, way, answer = turn.request, journey(turn), reply(turn)
+def brief_page(
+    turn: CapturedTurn, width: int | None = None, height: int | None = None, number: int | None = None
+) -> list[Section]:
+    """Lay out the new items, the answer, the journey and the history, whose oldest items fold to fit `height`."""
+    request, way, answer = turn.request, journey(turn, number), reply(turn)
     if request.opaque is not None:
         return [way, conversation(turn), answer]
     items, start = request.items, news.new_from(turn.meta, request.items)
@@ -46,7 +49,7 @@ def brief_page(turn: CapturedTurn, width: int | None = None, height: int | None 
         new.insert(0, attrs.evolve(asked, title=f"{asked.title}, the question").clipped(*_OLD_ITEM))
     answered = [block.clipped(*_NEW_ITEM) for block in rendering.without_sealed(answer.blocks)]
     page = [
-        Section(title(turn), [*_notes(turn), *new]),
+        Section(way.title, [*_notes(turn), *new]),
         Section("Answer", [*answered, way.blocks[-1]] if turn.events else way.blocks[-1:]),
         Section("On its way", way.blocks[:-1]),
     ]
@@ -68,18 +71,19 @@ def brief_page(turn: CapturedTurn, width: int | None = None, height: int | None 
     return [*page, Section(_conversation_title(turn), head + history)]
 
 
-def title(turn: CapturedTurn) -> str:
+def title(turn: CapturedTurn, number: int | None = None) -> str:
     meta = turn.meta
     name = "prewarm" if meta.prewarm else f"turn {meta.number}"
-    name = f"{'Copy' if meta.copied else 'Resend'} of {name}" if turn.resent else name.capitalize()
+    name = f"{'copy' if meta.copied else 'resend'} of {name}" if turn.resent else name
+    name = name.capitalize() if number is None else f"#{number}, {name}"
     if not meta.thread_name:
         return f"{name} of thread {meta.thread or '-'}"
     kind = "" if meta.thread_kind in ("", MAIN) else f"the {meta.thread_kind} "
     return f'{name} of {kind}"{meta.thread_name}"'
 
 
-def journey(turn: CapturedTurn) -> Section:
-    """What happened to the turn on its way, in order."""
+def journey(turn: CapturedTurn, number: int | None = None) -> Section:
+    """List what happened to the turn on its way, in order."""
     meta = turn.meta
     family = attrs.evolve(meta.named_thread, name="").described
     blocks = [Block(f"thread {meta.thread or '-'}" + f" ({family})" * bool(family))]
@@ -98,15 +102,15 @@ def journey(turn: CapturedTurn) -> Section:
         blocks.append(Block("edited in mitmproxy, by you or by an addon"))
     if meta.moved_from:
         blocks.append(Block(f"the thread's previous turn had the account {meta.moved_from}"))
-    blocks += [_attempt(number, attempt) for number, attempt in enumerate(meta.attempts, 1)]
+    blocks += [_attempt(count, attempt) for count, attempt in enumerate(meta.attempts, 1)]
     if meta.answered_by:
         blocks.append(Block(f"asked for {meta.model}, and answered by {meta.answered_by}"))
     blocks += [_verdict(verdict) for verdict in meta.verdicts if verdict.phase != "request"]
-    return Section(title(turn), [*blocks, _outcome(meta)])
+    return Section(title(turn, number), [*blocks, _outcome(meta)])
 
 
 def conversation(turn: CapturedTurn) -> Section:
-    """The request, with nothing clipped."""
+    """Lay out the whole request, with nothing clipped."""
     request = turn.request
     if request.opaque is not None:
         return Section("The request cannot be read", [Block("body", rendering.pretty(turn.body)).clipped(*_NEW_ITEM)])
@@ -135,7 +139,7 @@ def client_frame(turn: CapturedTurn) -> Section:
 
 
 def story(turns: Iterable[CapturedTurn]) -> Iterator[Section]:
-    """Several turns, each without the start of the history that its thread's last turn has shown."""
+    """Lay out several turns, each without the history that its thread's last turn has shown."""
     shown: dict[str, CapturedTurn] = {}
     for turn in turns:
         section = conversation(turn)
@@ -144,8 +148,8 @@ def story(turns: Iterable[CapturedTurn]) -> Iterator[Section]:
             settings = len(section.blocks) - len(turn.request.items)
             known = compared.diff.common_items
             if known == len(last.request.items):  # then come those that read just as the last reply did
-                given, repeated = last.reply.items, turn.request.items[known:]
-                known += shared_start(map(rendering.item_block, given), map(rendering.item_block, repeated))
+                answered, repeated = last.reply.items, turn.request.items[known:]
+                known += shared_start(map(rendering.item_block, answered), map(rendering.item_block, repeated))
             above = [Block(f"{counted(known, 'item')} as above")] if known else []
             blocks = [
                 *section.blocks[: settings if compared.fields else 0],

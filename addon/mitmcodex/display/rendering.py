@@ -36,7 +36,7 @@ _LONGEST_UNBROKEN = 2000
 
 
 def item_blocks(items: Sequence[Item], new_from: int | None = None, *, full: bool = False) -> list[Block]:
-    """Numbered from 1, with those from `new_from` on marked. `full` adds the tools' definitions."""
+    """Render items, numbered from 1 and marked from `new_from` on. `full` adds the tools' definitions."""
     calls, first = (
         _calls_in(items),
         next((item for item in items if item.role == "developer" and item.type == "message"), None),
@@ -51,7 +51,7 @@ def item_blocks(items: Sequence[Item], new_from: int | None = None, *, full: boo
 
 
 def item_block(item: Item, tool: str = "", *, full: bool = False, command: str = "") -> Block:
-    """`tool` and `command` are those of an output's call."""
+    """Render one item. For an output, `tool` and `command` are those of its call."""
     data = item.json()
     if not data:
         return Block("not an item", item.raw.decode(errors="replace"))
@@ -65,8 +65,8 @@ def item_block(item: Item, tool: str = "", *, full: bool = False, command: str =
         title += f", $ {one_line(command, 40)}" if command else ""
         title += f" ({result.status})" if result.status else ""
         lines = [result.body] if result.body else []
-        if not (is_unknown_output(item) or isinstance(given := data.get("output"), str)):
-            lines += _parts([part for part in given if not _has_text(part)] if isinstance(given, list) else given)
+        if not (is_unknown_output(item) or isinstance(output := data.get("output"), str)):
+            lines += _parts([part for part in output if not _has_text(part)] if isinstance(output, list) else output)
     elif item.type in COMPACTIONS or item.type in ("message", "agent_message", "reasoning"):
         lines = [line for key in ("summary", "content") for line in _parts(data.get(key))]
     else:
@@ -77,7 +77,7 @@ def item_block(item: Item, tool: str = "", *, full: bool = False, command: str =
 
 
 def without_sealed(blocks: Iterable[Block]) -> list[Block]:
-    """Leaves out reasoning that has nothing to read."""
+    """Leave out reasoning that has nothing to read."""
     return [block for block in blocks if not (block.title.endswith("reasoning") and _ONLY_SEALED(block.body))]
 
 
@@ -86,7 +86,7 @@ def headline(block: Block, width: int = 100) -> str:
 
 
 def last_items(items: Sequence[Item], history: Sequence[Item] = (), count: int = 4) -> str:
-    """A line for each of the last few. A delta's outputs have their calls in the `history`."""
+    """Give a line to each of the last few items. `history` holds the calls for a delta's outputs."""
     calls = _calls_in([*history, *items])
     earlier = [f"[{counted(len(items) - count, 'earlier item')}]"] if len(items) > count else []
     return "\n".join(earlier + [headline(_in_context(item, calls)) for item in items[-count:]])
@@ -105,7 +105,7 @@ def tools_text(tools: object, *, full: bool = False) -> str:
 
 
 def reply_blocks(stream: Sequence[Event], delivered: int | None = None) -> list[Block]:
-    """The finished items, then those that the stream only began. Items after `delivered` never reached the client."""
+    """Render the finished items, then the unfinished. Those after `delivered` are marked as withheld."""
     blocks = [item_block(item) for item in AssembledReply.of(stream).items]
     if delivered is not None:
         blocks[delivered:] = [Block(f"{b.title}, withheld from the client", b.body, "!") for b in blocks[delivered:]]
@@ -113,12 +113,12 @@ def reply_blocks(stream: Sequence[Event], delivered: int | None = None) -> list[
 
 
 def frame_block(data: bytes, history: Sequence[Item] = ()) -> Block:
-    """One socket message, from either side."""
+    """Render one socket message, from either side."""
     event = Event.parse(data)
     fields = event.json()
     if event.type == frames.CREATE:
-        given = fields.get("input")
-        items = [Item.message("user", given)] if isinstance(given, str) else list(map(Item.of, as_list(given)))
+        sent = fields.get("input")
+        items = [Item.message("user", sent)] if isinstance(sent, str) else list(map(Item.of, as_list(sent)))
         parent = as_text(fields.get("previous_response_id"))
         kind = f"a delta on {parent}" if parent else "the whole history"
         kind = f"a prewarm, {kind}" if fields.get("generate") is False else kind
@@ -147,7 +147,7 @@ def usage_text(usage: Usage) -> str:
 
 
 def pretty(data: bytes, *, sort_keys: bool = False) -> str:
-    """Indented JSON with encoded data summarised, or the text as it is."""
+    """Indent JSON and summarise its encoded data. Anything else is returned as text."""
     try:
         jsontext.check_depth(data)
         return json.dumps(_without_blobs(jsontext.loads(data)), indent=2, ensure_ascii=False, sort_keys=sort_keys)
@@ -166,14 +166,14 @@ def _in_context(item: Item, calls: Mapping[str, Item], *, full: bool = False) ->
 
 
 def _call_lines(call: Item) -> list[str]:
-    """The commands, and then all of the call unless they are all that it says."""
+    """List a call's commands, and then its whole text if that says more."""
     commands = [f"$ {command}" for command in commands_of(call)]
     is_all = commands and len(jsontext.peek(call.text.encode(errors="replace"))) == 1
     return commands if is_all else [*commands, call.text]
 
 
 def _injected_label(item: Item, *, is_first: bool) -> str:
-    """What Codex put into a message that the user did not write."""
+    """Name what Codex put into a message that the user did not write."""
     if item.type != "message" or not is_injected(item):
         return ""
     names: dict[str, list[str]] = {}
@@ -207,8 +207,8 @@ def _parts(content: object) -> Iterator[str]:
     if not isinstance(content, list):
         yield from [content if isinstance(content, str) else _compact(content)] if content else []
         return
-    for given in content:
-        part = as_object(given)
+    for piece in content:
+        part = as_object(piece)
         if isinstance(text := part.get("text", part.get("refusal")), str):
             yield text.removesuffix("\n")
         elif part.get("encrypted_content"):
@@ -217,7 +217,7 @@ def _parts(content: object) -> Iterator[str]:
             source = as_text(part.get("image_url")) or as_text(part.get("file_id"))
             yield _blob(source) if source.startswith("data:") else f"[image {one_line(source)}]"
         else:
-            yield _compact(given)
+            yield _compact(piece)
 
 
 def _sealed(content: object) -> str:
@@ -253,7 +253,7 @@ def _compact(value: object) -> str:
 
 
 def _unfinished(stream: Sequence[Event]) -> list[Block]:
-    """An interrupted or broken stream has text that no finished item holds."""
+    """Render the items that an interrupted or broken stream began and did not finish."""
     begun: dict[str, tuple[str, list[str]]] = {}
     for event in stream:
         if not (event.is_delta or event.type in (events.ITEM_ADDED, events.ITEM_DONE, events.COMPLETED)):

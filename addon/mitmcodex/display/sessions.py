@@ -1,4 +1,4 @@
-"""A whole capture in one row: when and where it was, what was asked, what it used, and where a text first shows."""
+"""A capture in one line: when and where it was, what was asked, what it used, and where a text first shows."""
 
 import itertools
 from collections import Counter
@@ -22,7 +22,7 @@ _PROMPT_WITHIN = 50
 
 
 def totals(turns: Iterable[CapturedTurn]) -> dict[str, Any] | None:
-    """Needs no contents. None if there is no turn."""
+    """Sum a capture's turns, tokens and accounts without reading contents. Returns None if it has no turn."""
     started_at, count, usage, accounts = "", 0, Counter(attrs.asdict(Usage())), dict[str, None]()
     for turn in turns:
         started_at, meta = started_at or listing.started_text(turn), turn.meta
@@ -36,7 +36,7 @@ def totals(turns: Iterable[CapturedTurn]) -> dict[str, Any] | None:
 
 
 def opening(turns: Iterable[CapturedTurn]) -> dict[str, Any]:
-    """Reads up to the first prompt. Codex's own request for a title may end before the user's does."""
+    """Find a capture's folder and first prompt, passing over Codex's own request for a title."""
     for turn in itertools.islice(turns, _PROMPT_WITHIN):
         items = turn.request.items
         if kind_of(turn.request.turn_metadata) != TITLE and (typed := next(filter(is_typed, items), None)):
@@ -47,7 +47,7 @@ def opening(turns: Iterable[CapturedTurn]) -> dict[str, Any]:
 
 def first_match(turns: Iterable[CapturedTurn], wanted: str) -> dict[str, Any] | None:
     seen: LRUCache[str, Items] = LRUCache(_THREADS)
-    for row, turn in enumerate(turns, 1):
+    for number, turn in enumerate(turns, 1):
         if turn.meta.prewarm:
             continue
         items, before = turn.request.items, seen.get(turn.meta.thread, ())
@@ -55,7 +55,7 @@ def first_match(turns: Iterable[CapturedTurn], wanted: str) -> dict[str, Any] | 
         for where, text in _texts(turn, items[len(before) :] if items[: len(before)] == before else items):
             if (start := text.find(wanted)) >= 0:
                 return {
-                    "n": row,
+                    "n": number,
                     "turn": turn.meta.number,
                     "thread": turn.meta.thread,
                     "started_at": listing.started_text(turn),
@@ -66,7 +66,7 @@ def first_match(turns: Iterable[CapturedTurn], wanted: str) -> dict[str, Any] | 
 
 
 def _texts(turn: CapturedTurn, new: Items) -> Iterator[tuple[Item | str, str]]:
-    """Decoded, so that quotes, line breaks and escapes match as they read."""
+    """Yield a turn's new texts with their places, decoded so that quotes and escapes match as they read."""
     yield "instructions", as_text(turn.request.get("instructions"))
     for item in (*new, *turn.reply.items):
         yield from ((item, text) for text in (item.text, *commands_of(item)))

@@ -12,6 +12,7 @@ from itertools import pairwise
 import attrs
 from cachetools import LRUCache
 
+from mitmcodex.conversation.sameness import Likeness
 from mitmcodex.conversation.turn import ANSWERED, Outcome, Turn
 from mitmcodex.lint.faults import Fault, IdIndex, Mark, doubled
 from mitmcodex.protocol import errors, jsontext
@@ -29,42 +30,18 @@ _MIN_RECONNECTS = 3
 _IDLE_SECONDS = 300
 
 
-@attrs.frozen
-class _Likeness:
-    """Recognises an item after a client or a proxy has encoded it anew, or dropped its id."""
-
-    mark: Mark
-    text_hash: int
-    must_return: bool
-    """Clients may leave out reasoning, and Codex drops what it has no type for."""
-
-    @classmethod
-    def of(cls, item: Item) -> "_Likeness":
-        mark = Mark.of(item)
-        if mark.type != "message":
-            return cls(mark, 0, mark.type in CODEX_CALLS and bool(mark.call_id))
-        text = _short_text(item)
-        return cls(mark, hash(text), bool(text.strip()) and b'"refusal"' not in item.raw)
-
-    def fits(self, item: Item) -> bool:
-        mark = self.mark
-        if item.type != mark.type or item.role != mark.role or item.call_id[:200] != mark.call_id:
-            return False
-        if mark.id and item.id and (item.id == mark.id or mark.role != "assistant"):  # Codex renames some answers
-            return item.id[:200] == mark.id
-        return mark.type != "message" or hash(_short_text(item)) == self.text_hash
-
-
 @attrs.frozen(kw_only=True)
 class _Last:
     """The thread's previous request."""
 
     count: int
-    question: _Likeness | None
+    question: Likeness | None
     """Its last item."""
-    opening: _Likeness | None
+    opening: Likeness | None
     """Its first item."""
-    answer: list[_Likeness]
+    answer_count: int
+    answer: list[tuple[Mark, Likeness]]
+    """The items of its answer that the next request must hold."""
     socket: str | None
     window: str
     turn_id: str
@@ -115,11 +92,13 @@ class _Thread:
         if last and is_next and not (last.prewarm or turn.prewarm):
             faults = [*self._continuity(last, turn), *faults]
         opening = last.opening if last and follows else None  # it may be large, and has not changed
+        answer = turn.reply.items if turn.outcome in ANSWERED else []
         self.last = _Last(
             count=self.index.count,
-            question=_Likeness.of(items[-1]) if items else None,
-            opening=opening or (_Likeness.of(items[0]) if items else None),
-            answer=[_Likeness.of(item) for item in turn.reply.items] if turn.outcome in ANSWERED else [],
+            question=Likeness.of(items[-1]) if items else None,
+            opening=opening or (Likeness.of(items[0]) if items else None),
+            answer_count=len(answer),
+            answer=[(Mark.of(item), Likeness.of(item)) for item in answer if _must_return(item)],
             socket=turn.socket,
             window=turn.request.headers.get(WINDOW_ID, ""),
             turn_id=turn.request.turn_id[:200],
@@ -137,7 +116,7 @@ class _Thread:
             yield self._lost_history("A delta was POSTed, but with store off the backend has no history for it.")
 
     def _continuity(self, last: _Last, turn: Turn) -> Iterator[Fault]:
-        """Compaction and going back to an earlier message also change a history, and are no faults."""
+        """Find a lost answer or history between two requests. A compaction or a rewind is no fault."""
         items = turn.request.items
         if not (last.question and last.opening and items) or turn.request.headers.get(WINDOW_ID, "") != last.window:
             return
@@ -147,7 +126,7 @@ class _Thread:
                 yield from _lost_answers(last.answer, added, self.turns)
             yield from _echoes([Mark.of(item) for item in added])
         elif _names_its_thread(turn.request) and not _has_a_past(items, last):
-            yield self._lost_history(f"The request has none of the {last.count + len(last.answer)} items before it.")
+            yield self._lost_history(f"The request has none of the {last.count + last.answer_count} items before it.")
 
     def _lost_history(self, message: str) -> Fault:
         return Fault("lost-history", str(self.turns), message)
@@ -170,7 +149,7 @@ class _Thread:
 
 
 class Checker:
-    """Give it each turn as it ends."""
+    """Checks each turn, as it ends, against the earlier turns of its thread."""
 
     def __init__(self) -> None:
         self._threads: LRUCache[str, _Thread] = LRUCache(
@@ -187,18 +166,20 @@ class Checker:
         return faults
 
 
-def _short_text(item: Item) -> str:
-    """Decoding a huge message would hold up every stream, and two in one place are surely the same one."""
-    return item.text if len(item.raw) < MB else "(huge)"
+def _must_return(item: Item) -> bool:
+    """Whether a client has to send this item back. It may leave out reasoning, and what it has no type for."""
+    if item.type != "message":
+        return item.type in CODEX_CALLS and bool(item.call_id)
+    return b'"refusal"' not in item.raw and (len(item.raw) >= MB or bool(item.text.strip()))
 
 
 def _thread_in_body(request: Request) -> str:
-    """Some proxies drop Codex's headers."""
+    """Read the thread's id from the body, since some proxies drop Codex's headers."""
     return jsontext.as_text(request.client_metadata.get("thread_id"))
 
 
 def _names_its_thread(request: Request) -> bool:
-    """A cache key alone may be shared by conversations that have nothing to do with each other."""
+    """Whether the request has a real thread id. Unrelated conversations may share a cache key."""
     return bool(_thread_in_body(request)) or not {"thread-id", "session-id", "session_id"}.isdisjoint(request.headers)
 
 
@@ -210,20 +191,20 @@ def _has_a_past(items: Items, last: _Last) -> bool:
 
 
 def _cuts_in(item: Item, turn_id: str) -> bool:
-    """Codex stops reading an answer for a subagent's mail, for Esc and for steering, though we may have sent it all."""
+    """Whether the item made Codex stop reading an answer: a subagent's message, Esc or steering."""
     if item.role != "user":
         return item.type == "agent_message" or item.type in COMPACTIONS
     return ABORTED.encode() in item.raw or (bool(turn_id) and b'"%b"' % turn_id.encode(errors="replace") in item.raw)
 
 
-def _lost_answers(answer: list[_Likeness], added: Items, serial: int) -> Iterator[Fault]:
-    missing = [part.mark for part in answer if part.must_return and not any(map(part.fits, added))]
+def _lost_answers(answer: list[tuple[Mark, Likeness]], added: Items, serial: int) -> Iterator[Fault]:
+    missing = [mark for mark, likeness in answer if not any(map(likeness.fits, added))]
     if missing and not all(item.is_from_model for item in added):  # with nothing new, the client is asking again
         yield Fault("lost-answer", str(serial), f"The last answer is missing: {', '.join(map(str, missing[:5]))}.")
 
 
 def _echoes(added: list[Mark]) -> Iterator[Fault]:
-    """A user may say the same thing twice, but hardly in one breath."""
+    """Find a message that stands twice running among the new items."""
     for before, mark in pairwise(added):
         if mark == before and mark.type == "message":
             yield doubled(mark)

@@ -65,7 +65,7 @@ class IdIndex:
         return faults
 
     def unanswered(self) -> list[Fault]:
-        """The calls that still have no output, each named once."""
+        """Report each call that still has no output, once."""
         waiting, self._waiting = self._waiting, {}
         return [Fault("missing-output", call_id, f"The {call} has no output.") for call_id, call in waiting.items()]
 

@@ -17,27 +17,27 @@ _MAX_HISTORIES = 32 * MB
 @attrs.frozen
 class Finding:
     n: int
-    """The row, as `mitmcodex turns` counts them."""
+    """The turn's number in its capture."""
     thread: str
     turn: int
-    """Its number in its thread."""
+    """Its thread's own count."""
     kind: Kind
     message: str
 
     def __str__(self) -> str:
-        return f"row {self.n} (turn {self.turn} of thread {self.thread or '-'}): {self.kind}: {self.message}"
+        return f"#{self.n}, turn {self.turn} of thread {self.thread or '-'}: {self.kind}: {self.message}"
 
 
 def lint(turns: Iterable[CapturedTurn]) -> Iterator[Finding]:
-    """Each fault, once, at the turn where it first shows. Sibling calls are passed over."""
+    """Yield each fault once, at the turn where it first shows. Sibling calls are passed over."""
     checker, transcripts = Checker(), Transcripts(_MAX_HISTORIES)
-    for row, turn in enumerate((turn for turn in turns if turn.meta.kind == "turn"), start=1):
+    for number, turn in enumerate((turn for turn in turns if turn.meta.kind == "turn"), start=1):
         for fault in (Checker() if turn.resent else checker).check(_as_meant(turn, transcripts)):
-            yield Finding(row, turn.meta.thread, turn.meta.number, fault.kind, fault.message)
+            yield Finding(number, turn.meta.thread, turn.meta.number, fault.kind, fault.message)
 
 
 def _as_meant(captured: CapturedTurn, transcripts: Transcripts) -> Turn:
-    """A flow holds what went out. Where that was changed on purpose, the client's own request is rebuilt."""
+    """Return the turn with the client's own request, rebuilt if a plugin or an edit changed what went out."""
     meta, request, complete = captured.meta, captured.request, captured.meta.complete
     if complete and (meta.edited or any(verdict.action == "rewrite" for verdict in meta.verdicts)):
         own = transcripts.begin(captured)

@@ -18,6 +18,8 @@ from mitmcodex.protocol.routes import Route
 
 _COMMENT = "codex_comment"
 """In the metadata of a flow that is no turn: the comment that we gave it."""
+_TAGS = "codex_tags"
+"""In a turn's metadata: what happened, with each tag on a line of its own, so that `~meta ^denied$` is exact."""
 
 
 def header_items(message: http.Message) -> Iterator[tuple[str, str]]:
@@ -45,7 +47,7 @@ def forwardable(message: http.Message) -> dict[str, str]:
 
 
 def command[Method](name: str) -> Callable[[Method], Method]:
-    """mitmproxy's decorator, with types."""
+    """Return mitmproxy's command decorator, with types."""
     decorate: Callable[[Method], Method] = commands.command(name)
     return decorate
 
@@ -58,7 +60,7 @@ def record_turn(
     keeps_news: bool = False,
     drops_comment: bool = False,
 ) -> None:
-    """What is new is read from `items`, or else from the flow's body."""
+    """Store a turn's facts, tags and comment on its flow. What is new comes from `items`, or else the body."""
     before, stored = flow.metadata.get(metadata.KEY, {}), known.dump()
     if known.kind != "turn":
         flow.metadata[metadata.KEY] = stored
@@ -72,7 +74,9 @@ def record_turn(
         told = news.news_of(known, items)
     ours = flow.comment if drops_comment else before.get("comment", "")
     flow.metadata[metadata.KEY] = stored | {"flow": flow.id, "news": told, "comment": ours}
-    set_comment(flow, news.comment(known, told, notes_of(flow, known)))
+    notes = notes_of(flow, known)
+    flow.metadata[_TAGS] = "".join(f"\n{tag}" for tag in news.tags(known, notes))
+    set_comment(flow, news.comment(known, told, notes))
 
 
 def notes_of(flow: flows.Flow, known: TurnMetadata) -> list[str]:
@@ -81,12 +85,12 @@ def notes_of(flow: flows.Flow, known: TurnMetadata) -> list[str]:
 
 
 def states_of(flow: flows.Flow) -> list[str]:
-    """mitmweb shows these only in the column for the path."""
+    """Name the states that mitmweb shows only in its path column, which we hide."""
     return ["held"] * flow.intercepted + ["marked"] * bool(flow.marked)
 
 
 def set_comment(flow: flows.Flow, text: str) -> None:
-    """A comment by the user or an addon stays."""
+    """Set a flow's comment, unless the user or another addon has written one."""
     if not has_own_comment(flow):
         flow.comment = text
     if kind_of(flow) == "turn":
@@ -97,7 +101,7 @@ def set_comment(flow: flows.Flow, text: str) -> None:
 
 
 def has_own_comment(flow: flows.Flow) -> bool:
-    """Whether the user or another addon wrote it."""
+    """Whether the user or another addon wrote the flow's comment."""
     stored = flow.metadata[metadata.KEY] if kind_of(flow) else {}
     return flow.comment not in ("", stored.get("comment"), flow.metadata.get(_COMMENT), socket_comment(flow))
 
@@ -107,7 +111,7 @@ def socket_comment(flow: flows.Flow) -> str:
 
 
 def metadata_of(flow: flows.Flow) -> TurnMetadata | None:
-    """None for a flow that is not Codex's, or whose record cannot be read."""
+    """Load a flow's facts. Returns None if the flow is not Codex's, or they cannot be read."""
     try:
         return TurnMetadata.load(flow.metadata[metadata.KEY]) if metadata.KEY in flow.metadata else None
     except Unreadable:
@@ -115,6 +119,6 @@ def metadata_of(flow: flows.Flow) -> TurnMetadata | None:
 
 
 def kind_of(flow: flows.Flow) -> str | None:
-    """`metadata_of(flow).kind`, but cheap enough for every hook."""
+    """Return `metadata_of(flow).kind`, cheaply enough for every hook."""
     stored = flow.metadata.get(metadata.KEY)
     return stored.get("kind") if isinstance(stored, dict) else None

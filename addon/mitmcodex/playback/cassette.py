@@ -15,10 +15,20 @@ from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.recording.shorthand import STALL
 from mitmcodex.captures.transcripts import Transcripts
 from mitmcodex.conversation.reply import Usage, item_in
-from mitmcodex.display.diff import shared_start
-from mitmcodex.playback.matching import IDS_OF_REQUEST, TODAY, base_prompt, contexts
-from mitmcodex.playback.stable import Renumbering, folders_in, is_prompt, is_varying_header, reduced, spare_items
-from mitmcodex.playback.subagents import agent_name, without_spawning
+from mitmcodex.conversation.sameness import shared_start
+from mitmcodex.playback.matching import base_prompt
+from mitmcodex.playback.reducing import reduced, replayed_items
+from mitmcodex.playback.stable import Renumbering, spare_items
+from mitmcodex.playback.subagents import agent_name
+from mitmcodex.playback.varying import (
+    IDS_OF_REQUEST,
+    TODAY,
+    contexts,
+    days_in,
+    is_prompt,
+    is_varying_header,
+    working_folders,
+)
 from mitmcodex.protocol import events, jsontext, routes
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.items import Item, Items
@@ -32,7 +42,8 @@ _CLOCKS = ("resets_at", "resets_in_seconds")
 class Step:
     """One turn, or one call to a sibling route."""
 
-    row: int
+    number: int
+    """In the capture that it came from."""
     meta: TurnMetadata
     started_at: float
     shell: Request
@@ -56,7 +67,7 @@ class Step:
 @attrs.define(repr=False)
 class _Thread:
     steps: list[Step] = attrs.field(factory=list)
-    given: Items = ()
+    history: Items = ()
     kept: Items = ()
     output: Items = ()
     folders: tuple[str, ...] = ()
@@ -67,7 +78,7 @@ class Cassette:
     full: bool = False
     """Whether to keep what only a strict match compares."""
     _threads: dict[str, _Thread] = attrs.field(factory=lambda: defaultdict(_Thread))
-    _rows: int = 0
+    _turn_count: int = 0
     _has_models: bool = False
     _values: dict[bytes, bytes] = attrs.field(factory=dict)
     """One copy of each field, such as a tool list."""
@@ -88,24 +99,24 @@ class Cassette:
 
     @property
     def has_calls(self) -> bool:
-        """To a sibling route with text, such as a web search."""
+        """Whether it holds a call to a sibling route with text, such as a web search."""
         return any(step.meta.kind != "turn" and step.shell.route.carries_text for step in self._steps())
 
     def add(self, turn: CapturedTurn, asked: Request) -> None:
         meta, request = turn.meta, turn.request
-        self._rows += meta.kind == "turn"
+        self._turn_count += meta.kind == "turn"
         if not self._wants(turn):
             return
         thread = self._threads[meta.thread]
         facts = attrs.evolve(meta, frame=None, client_headers={}, pacing=[])
-        step = Step(row=self._rows, meta=facts, started_at=turn.started_at, shell=self._shell(request))
+        step = Step(number=self._turn_count, meta=facts, started_at=turn.started_at, shell=self._shell(request))
         if meta.kind == "turn":
             self._add_history(step, request, thread)
             thread.output = step.output = self._reduced(tuple(turn.reply.items))
         else:
-            step.adds, step.folders = self._reduced(request.items, request), folders_in(request.items)
+            step.adds, step.folders = self._reduced_history(request), working_folders(request.items)
         if was_rewritten(meta):
-            step.asked = attrs.evolve(self._shell(asked), items=self._reduced(asked.items, asked))
+            step.asked = attrs.evolve(self._shell(asked), items=self._reduced_history(asked))
         _add_ending(step, turn)
         if _compacts_by_itself(request):
             _keep_tokens(thread.steps)
@@ -114,12 +125,11 @@ class Cassette:
     def renumbered(
         self, first: int = 1, taken: frozenset[str] = frozenset(), earlier: Iterable[Item] = ()
     ) -> Iterator[tuple[str, Step]]:
-        """Each turn with its name, in the cassette's order. The arguments describe a file that is being added to."""
+        """Yield each turn with its name, in the cassette's order. The arguments describe a file to add to."""
         steps = self._steps()
         items = [item for step in steps for item in step.adds]
-        days = {day for item in items if b"<cwd>" in item.raw for text in contexts(item) for day in TODAY.findall(text)}
         prompts = [TODAY.sub("", item.text) for item in items if is_prompt(item)]
-        named_days = frozenset(day for day in days if any(day in text for text in prompts))
+        named_days = frozenset(day for day in days_in(items) if any(day in text for text in prompts))
         stable = Renumbering(self.full, named_days, taken, spare_items(earlier, items))
         telling = _telling_fields(steps)
         for number, step in enumerate(steps, first):
@@ -137,7 +147,7 @@ class Cassette:
         return [step for thread in sorted(self._threads.values(), key=self._place) for step in thread.steps]
 
     def _place(self, thread: _Thread) -> tuple[float, str, float]:
-        """Subagents that are spawned together start in any order, so they follow their root by name."""
+        """Return a thread's sort key. Subagents start in any order, so they follow their root by name."""
         name, first = agent_name(thread.kept), thread.steps[0]
         root = first
         for _ in range(name.count("/") - 1):
@@ -167,18 +177,18 @@ class Cassette:
         return attrs.evolve(request, headers=headers if self.full else {}, fields=usual | fields, items=())
 
     def _settings(self, request: Request) -> dict[str, bytes]:
-        given = sorted((name, value) for name, value in request.fields.items() if name not in IDS_OF_REQUEST)
-        return {name: self._values.setdefault(value, value) for name, value in given}
+        settings = sorted((name, value) for name, value in request.fields.items() if name not in IDS_OF_REQUEST)
+        return {name: self._values.setdefault(value, value) for name, value in settings}
 
     def _add_history(self, step: Step, request: Request, thread: _Thread) -> None:
-        goes_on = bool(thread.given) and request.items[: len(thread.given)] == thread.given
+        goes_on = bool(thread.history) and request.items[: len(thread.history)] == thread.history
         if goes_on:
-            new = self._reduced(request.items[len(thread.given) :])
-            kept, folders = thread.kept + new, tuple(dict.fromkeys(thread.folders + folders_in(new)))
+            new = self._reduced(request.items[len(thread.history) :])
+            kept, folders = thread.kept + new, tuple(dict.fromkeys(thread.folders + working_folders(new)))
             keep = len(thread.kept) + shared_start(thread.output, new)
         else:
-            kept = self._reduced(request.items, request)
-            folders, keep = folders_in(kept), shared_start(thread.kept + thread.output, kept)
+            kept = self._reduced_history(request)
+            folders, keep = working_folders(kept), shared_start(thread.kept + thread.output, kept)
         step.keep = keep if folders == thread.folders else 0  # a new folder is hidden in the old items too
         step.adds, step.folders = kept[step.keep :], folders
         step.question = request.model, len(kept), *(hash(item.text) for item in kept[-3:] if not contexts(item))
@@ -186,14 +196,13 @@ class Cassette:
         step.ignored.pop("previous_response_id", None)
         if not self.full and (prompt := base_prompt(request)):
             step.ignored["instructions"] = self._values.setdefault(encoded := jsontext.dumps(prompt), encoded)
-        thread.given, thread.kept, thread.folders = request.items, kept, folders
+        thread.history, thread.kept, thread.folders = request.items, kept, folders
 
-    def _reduced(self, items: Items, whole: Request | None = None) -> Items:
-        """With `whole`, they are that request's from the start, where the base prompt may be."""
-        opening, kept = whole is not None and not whole.get("instructions"), []
-        for item in without_spawning(items) if whole else items:
-            kept.append(reduced(item, is_first=opening, full=self.full))
-            opening = opening and item.type == "additional_tools"
+    def _reduced(self, items: Items) -> Items:
+        return tuple(filter(None, (reduced(item, full=self.full) for item in items)))
+
+    def _reduced_history(self, request: Request) -> Items:
+        kept = (reduced(item, is_first=is_first, full=self.full) for item, is_first in replayed_items(request))
         return tuple(filter(None, kept))
 
 
@@ -202,7 +211,7 @@ def was_rewritten(meta: TurnMetadata) -> bool:
 
 
 def _telling_fields(steps: list[Step]) -> Mapping[tuple[object, ...], list[str]]:
-    """An ignored field stays where nothing else tells two requests apart."""
+    """For each question, name the ignored fields that must stay because they alone tell its requests apart."""
     alike: dict[tuple[object, ...], list[dict[str, bytes]]] = defaultdict(list)
     for step in steps:
         alike[step.question].append(step.ignored)
@@ -241,10 +250,10 @@ def _add_ending(step: Step, turn: CapturedTurn) -> None:
 
 
 def _ending(last: Event, wanted: tuple[str, ...]) -> dict[str, Any]:
-    given = jsontext.peek(_without_clocks(last.data))
+    event = jsontext.peek(_without_clocks(last.data))
     if last.type == events.ERROR:
-        return {key: value for key, value in given.items() if key not in ("headers", "sequence_number")}
-    response = as_object(given.get("response"))
+        return {key: value for key, value in event.items() if key not in ("headers", "sequence_number")}
+    response = as_object(event.get("response"))
     return {"type": last.type, "response": {key: response[key] for key in wanted if response.get(key) is not None}}
 
 
@@ -255,7 +264,7 @@ def _without_clocks(body: bytes) -> bytes:
 
 
 def _unfinished(stream: list[Event]) -> Items:
-    """The message that was streaming when the response broke off. A client may wait for its text before it steers."""
+    """Return the message that was streaming when the response broke off. A client may wait for it to steer."""
     item, text = None, ""
     for event in stream:
         if event.type in (events.ITEM_ADDED, events.ITEM_DONE):
@@ -276,7 +285,7 @@ def _compacts_by_itself(request: Request) -> bool:
 
 
 def _keep_tokens(steps: list[Step]) -> None:
-    """Codex compacts when the last count of tokens is over its limit, so that count stays, rounded up."""
+    """Keep the last token count, rounded up, since it is what makes Codex compact."""
     for step in reversed(steps):
         if used := step.meta.usage:
             unit = 10 ** max(0, len(str(total := used.input + used.output)) - 2)

@@ -25,7 +25,7 @@ _DETAIL_LINES = 20
 
 @attrs.frozen
 class _Entry:
-    row: int
+    number: int
     what: str
     text: str
 
@@ -43,7 +43,7 @@ class _Run:
             if step.meta.kind == "turn":
                 if models.get(step.meta.thread) != step.meta.model:
                     models[step.meta.thread] = step.meta.model
-                    entries.append(_Entry(step.row, "model", step.meta.model))
+                    entries.append(_Entry(step.number, "model", step.meta.model))
                 entries += _entries(step, seen)
         answered = [step.meta for step in cassette.turns if step.meta.outcome == "completed"]
         total = Counter[str]()
@@ -90,16 +90,16 @@ class RunDiff:
 
 
 def _entries(step: Step, seen: set[Item]) -> Iterator[_Entry]:
-    """A history that is sent again, as to a subagent, is compared where it first appears."""
+    """Yield a step's entries. A history that is sent again, as to a subagent, counts only the first time."""
     is_repeat = not step.keep and any(item in seen for item in step.adds if item.is_from_model)
     items = [item for item in step.adds if not (is_repeat and item in seen)] + [*step.output, *step.unfinished]
     seen.update(items)
     for entry in Matcher().key(attrs.evolve(step.shell, items=tuple(items))).entries:
         label, _, text = entry.partition(": ")
         if label != "output format" or not step.keep:
-            yield _Entry(step.row, _KINDS.get(label, label), "(sealed)" if label in COMPACTIONS else text)
+            yield _Entry(step.number, _KINDS.get(label, label), "(sealed)" if label in COMPACTIONS else text)
     if step.meta.outcome != "completed":
-        yield _Entry(step.row, "outcome", f"{step.meta.outcome} {step.meta.error_code}".strip())
+        yield _Entry(step.number, "outcome", f"{step.meta.outcome} {step.meta.error_code}".strip())
 
 
 def _differing(old: list[_Entry], new: list[_Entry]) -> Iterator[tuple[_Entry | None, _Entry | None]]:
@@ -118,7 +118,7 @@ def _differing(old: list[_Entry], new: list[_Entry]) -> Iterator[tuple[_Entry | 
 
 
 def _is_same(old: _Entry, new: _Entry) -> bool:
-    """Either run may be scrubbed."""
+    """Whether two entries are equal, though either may have fakes in place of secrets."""
     return any(originals([one.text], [other.text]) is not None for one, other in ((old, new), (new, old)))
 
 
@@ -131,13 +131,13 @@ def _change(old: _Entry | None, new: _Entry | None) -> dict[str, Any]:
     else:
         detail = Block("", masked(either.text)).clipped(6, 600).body
     kind = "changed" if old and new else "added" if new else "removed"
-    return {"kind": kind, "what": either.what, "old": old and old.row, "new": new and new.row, "detail": detail}
+    return {"kind": kind, "what": either.what, "old": old and old.number, "new": new and new.number, "detail": detail}
 
 
 def _place(change: dict[str, Any]) -> str:
     if change["old"] == change["new"]:
-        return f"row {change['old']}"
-    return ", ".join(f"{side} row {change[side]}" for side in ("old", "new") if change[side])
+        return f"#{change['old']}"
+    return ", ".join(f"{side} #{change[side]}" for side in ("old", "new") if change[side])
 
 
 def _shift(old: int, new: int) -> str:

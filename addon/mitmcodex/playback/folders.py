@@ -21,13 +21,13 @@ _IN_SHELL: Mapping[str, Callable[[str], str]] = {
 
 
 def hidden(text: str, marks: Mapping[str, str]) -> str:
-    """Each folder becomes its mark."""
+    """Replace each folder in a text with its mark."""
     spellings = {spelt: mark for folder, mark in marks.items() for spelt in _spellings(folder)}
     return _swapped(text, spellings | {_escaped(spelt): mark for spelt, mark in spellings.items()})
 
 
 def moved(text: str, moves: Mapping[str, str], is_code: bool) -> str:
-    """In a command the new folder is quoted, or `rm -r /old/x` could become `rm -r /my project/x`."""
+    """Replace old folders with new. A command gets them quoted, so `rm -r /old` is never `rm -r /my project`."""
     if not is_code:
         return _swapped(text, moves)
     escaped = {**moves, **{_escaped(old): _escaped(new) for old, new in moves.items()}}
@@ -52,7 +52,7 @@ def _moved_in_command(literal: str, moves: Mapping[str, str]) -> str:
 
 
 def _spellings(folder: str) -> set[str]:
-    """Windows shells have other rules, so a folder of theirs stays as it is."""
+    """Return the ways a shell may quote a folder. A Windows folder has only its plain spelling."""
     return {spell(folder) for spell in _IN_SHELL.values()} if folder.startswith("/") else {folder}
 
 
@@ -65,7 +65,7 @@ def _swapped(text: str, swaps: Mapping[str, str]) -> str:
 
 
 def _replaced(text: str, folders: Collection[str], change: Callable[[re.Match[str]], str]) -> str:
-    """Whole paths only: /app is neither in /apple nor in /usr/app."""
+    """Apply `change` to each whole path among `folders`: /app is neither in /apple nor in /usr/app."""
     present = sorted((folder for folder in folders if folder in text), key=len, reverse=True)
     if not present:
         return text

@@ -5,7 +5,6 @@ replaced by marks. Equal keys match. What was replaced is kept in order, so a `T
 """
 
 import hashlib
-import html
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -15,31 +14,26 @@ from typing import Any
 
 import attrs
 
-from mitmcodex.playback.folders import hidden, moved
-from mitmcodex.playback.subagents import without_spawning
-from mitmcodex.protocol.items import ENVIRONMENT, PASSTHROUGH, Item, Source, parts_of
+from mitmcodex.playback.folders import moved
+from mitmcodex.playback.reducing import reduced, replayed_items
+from mitmcodex.playback.varying import (
+    DATES,
+    HANDLE,
+    IDS_OF_REQUEST,
+    PROMPT_SOURCES,
+    days_in,
+    handle_in,
+    without_folders,
+    without_run_values,
+    working_folders,
+)
+from mitmcodex.protocol.items import PASSTHROUGH, Item, Source, parts_of
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.request import Request
 from mitmcodex.secrets.fakes import originals, restored
 
 _IDS_OF_ITEM = frozenset({"id", "call_id", "status", PASSTHROUGH})
-IDS_OF_REQUEST = frozenset({"id", "client_metadata", "prompt_cache_key", "safety_identifier", "stream", "store"})
 _OUTPUT = "tool output: "
-CWD = re.compile(r"<cwd>([^<\n]{2,})</cwd>")
-TODAY = re.compile(r"<current_date>([^<\n]+)</current_date>")
-# The model names these again in later calls, so a replayed call must get the live ones.
-HANDLE = re.compile(
-    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?P<lead>session[_ ](?:id|ID)\\?\"?:? ?)(?P<number>\d+)"
-)
-TIMINGS = re.compile(
-    r"(Wall time:? |Chunk ID: |Original token count: |Duration: |aborted by user after "
-    r"|\"(?:wall_time_seconds|duration_seconds|chunk_id|original_token_count|nickname)\": ?)(?:\"[^\"]*\"|[\w.]+)"
-)
-DATES = re.compile(
-    r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z| ?[+-]\d\d:?\d\d)?)?"
-    r"|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) [A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d(?: [A-Z+\d-]+){0,2} \d{4}"
-    r"|\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d\d? \d\d:\d\d\b"
-)
 
 
 @attrs.frozen
@@ -58,15 +52,11 @@ class Matcher:
     ignored: tuple[re.Pattern[str], ...] = ()
 
     def key(self, request: Request, days: tuple[str, ...] = ()) -> MatchKey:
-        """`days` stands in for the dates that the request was made on."""
-        places = [text for item in request.items if b"<cwd>" in item.raw for text in contexts(item)]
-        folders = tuple(dict.fromkeys(html.unescape(found) for text in places for found in CWD.findall(text)))
-        days = days or tuple(dict.fromkeys(found for text in places for found in TODAY.findall(text)))
-        entries, opening = list(self._settings(request)), not request.get("instructions")
-        handles: list[str] = []
-        for item in without_spawning(request.items):
-            entry, found = _read(self, item, opening, folders, days)
-            opening = opening and b'"additional_tools"' in item.raw and item.type == "additional_tools"
+        """Make a request's key. `days`, if set, stands in for the dates that the request was made on."""
+        folders, days = working_folders(request.items), days or days_in(request.items)
+        entries, handles = list(self._settings(request)), list[str]()
+        for item, is_first in replayed_items(request):
+            entry, found = _read(self, item, is_first, folders, days)
             entries += entry
             handles += found
         return MatchKey(tuple(entries), folders, tuple(handles), days)
@@ -89,7 +79,7 @@ class Matcher:
 
 
 def base_prompt(request: Request) -> str:
-    """The opening developer message, if it stands for `instructions`."""
+    """Return the opening developer message, if it stands for `instructions`."""
     first = next((item for item in request.items[:2] if item.type != "additional_tools"), None)
     if (
         first is None
@@ -97,18 +87,18 @@ def base_prompt(request: Request) -> str:
         or request.fields.get("instructions", b"null") not in (b"null", b'""')
     ):
         return ""
-    return "".join(text_of(part) for source, part in parts_of(first, is_first=True) if source is Source.BUILT_IN)
+    return "".join(_text_of(part) for source, part in parts_of(first, is_first=True) if source is Source.BUILT_IN)
 
 
 def background(request: Request) -> set[tuple[str, str]]:
-    """The settings and the base prompt, as pairs of words. Two requests are nearer the fewer of them differ."""
+    """Return the settings and base prompt as pairs of words, to measure how near two requests are."""
     fields = {name: request.get(name) for name in request.fields.keys() - IDS_OF_REQUEST}
     fields["instructions"] = fields.get("instructions") or base_prompt(request)
     return {pair for name, value in fields.items() if value for pair in pairwise([name, *_spelled(value).split()])}
 
 
 def without_open_outputs(recorded: Sequence[str], live: Sequence[str]) -> Sequence[str]:
-    """A call that has no output in the recording takes any, so the live one is left out."""
+    """Drop the live outputs of calls that have none in the cassette, so that any output matches."""
     spare = sum(entry.startswith("call ") - entry.startswith(_OUTPUT) for entry in recorded)
     if spare <= 0:
         return live
@@ -123,58 +113,51 @@ def without_open_outputs(recorded: Sequence[str], live: Sequence[str]) -> Sequen
 
 @lru_cache(maxsize=8192)  # every turn repeats the items before it
 def _read(
-    matcher: Matcher, item: Item, opening: bool, folders: tuple[str, ...], days: tuple[str, ...]
+    matcher: Matcher, item: Item, is_first: bool, folders: tuple[str, ...], days: tuple[str, ...]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The item's entries, and the handles in them."""
+    """Return an item's entries, and the handles in them."""
 
     def hide_today(date: re.Match[str]) -> str:
         return "<date>" if date[0].startswith(days) else date[0]
 
-    entries, handles = [], []
-    for label, text, is_prompt in _contents(item, opening, matcher.strict):
-        if not matcher.strict:
-            text = hidden(text, {folder: f"<folder{n + 1 if n else ''}>" for n, folder in enumerate(folders)})
-        text = matcher.ignoring(text)
+    entries, handles, strict = list[str](), list[str](), matcher.strict
+    kept = reduced(item, is_first=is_first, full=strict)
+    for label, text, is_prompt in _contents(kept, is_first, strict) if kept else ():
+        text = matcher.ignoring(without_folders(text, () if strict else folders, "<folder{}>"))
         if not is_prompt:
-            handles += [match["number"] or match[0] for match in HANDLE.finditer(text)]
-            text = TIMINGS.sub(r"\1<varies>", HANDLE.sub(r"\g<lead><id>", text))
-        if not matcher.strict:  # a date in a prompt is part of the question, unless it is the day of the run
-            text = DATES.sub(hide_today if is_prompt else "<date>", text)
+            handles += map(handle_in, HANDLE.finditer(text))
+            text = without_run_values(text, handle=r"\g<lead><id>", timing=r"\1<varies>", date="<date>", strict=strict)
+        elif not strict:  # a date in a prompt is part of the question, unless it is the day of the run
+            text = DATES.sub(hide_today, text)
         entries.append(f"{label}: {text}")
     return tuple(entries), tuple(handles)
 
 
-def _contents(item: Item, opening: bool, strict: bool) -> Iterator[tuple[str, str, bool]]:
-    """Labels and texts, and whether each is a prompt, in which an id or a date was written on purpose."""
+def _contents(item: Item, is_first: bool, strict: bool) -> Iterator[tuple[str, str, bool]]:
+    """Yield a label and a text for each part of a reduced item that is compared, and whether it is a prompt."""
     data = item.json()
     if item.type == "message":
-        for source, part in parts_of(item, is_first=opening):
+        for source, part in parts_of(item, is_first=is_first):
             if strict or source is not Source.BUILT_IN:
-                yield item.role, text_of(part), source not in (Source.MODEL, Source.NOTICE)
+                yield item.role, _text_of(part), source in PROMPT_SOURCES
     elif item.is_tool_output and "output" in data:
-        yield "tool output", "".join(map(text_of, as_list(data["output"]) or [data["output"]])), False
+        yield "tool output", "".join(map(_text_of, as_list(data["output"]) or [data["output"]])), False
     elif item.is_tool_call:
         yield f"call {item.name or item.type}", item.text, False
     elif item.type == "tool_search_output" and not strict:
         yield "tool output", "(a list of tools)", False
-    elif item.type != "reasoning" and (strict or item.type not in ("additional_tools", "configuration_update")):
+    elif item.type != "reasoning":
         fields = {name: value for name, value in data.items() if name not in _IDS_OF_ITEM and name != "type"}
         yield item.type or "item", _spelled(fields) if data else item.raw.decode(errors="replace"), False
 
 
-def text_of(part: object) -> str:
-    """A part that is not text is compared by its digest, unless it has fields to read, as a shell's output has."""
+def _text_of(part: object) -> str:
+    """Return a part's text. A typed part without text gives its digest, and any other its fields."""
     if isinstance(text := part if isinstance(part, str) else as_object(part).get("text"), str):
         return text
     if kind := as_text(as_object(part).get("type")):
         return f"({kind} {_digest(json.dumps(part, sort_keys=True))})"
     return _spelled(part)
-
-
-@lru_cache(maxsize=256)
-def contexts(item: Item) -> list[str]:
-    texts = [text_of(part) for _, part in parts_of(item)] if item.role in ("user", "developer") else ()
-    return [text for text in texts if text.lstrip().startswith(ENVIRONMENT)]
 
 
 def _spelled(value: Any) -> str:
@@ -187,7 +170,7 @@ def _digest(text: str) -> str:
 
 @attrs.frozen
 class Translation:
-    """From the recorded run's folders, handles and fakes to the live run's."""
+    """Rewrites a text from the recorded run's folders, handles and fakes to the live run's."""
 
     folders: dict[str, str]
     handles: dict[str, str]
@@ -210,5 +193,5 @@ class Translation:
         return HANDLE.sub(self._live_handle, text) if self.handles else text
 
     def _live_handle(self, match: re.Match[str]) -> str:
-        handle = match["number"] or match[0]
+        handle = handle_in(match)
         return (match["lead"] or "") + self.handles.get(handle, handle)

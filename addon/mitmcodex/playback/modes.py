@@ -35,7 +35,7 @@ class Draft:
     _scrubber: Scrubber = attrs.field(factory=Scrubber)
 
     def check(self) -> None:
-        """Raises `CaptureError` now, before tokens are spent on a run that cannot be saved."""
+        """Raise `CaptureError` if the cassette cannot be saved, before any tokens are spent."""
         if self.path.suffix.lower() != lines.SUFFIX:
             raise CaptureError(
                 f"a cassette's name ends in {lines.SUFFIX}. Make one with `mitmcodex scrub IN OUT.jsonl`."
@@ -47,7 +47,7 @@ class Draft:
             raise self._unwritable(error) from None
 
     def add(self, turn: Turn, captured: CapturedTurn) -> None:
-        """A failure to reach the backend, or to log in, says nothing about the conversation."""
+        """Add a turn to the draft, unless it only failed to reach the backend or to log in."""
         failure = turn.failure
         is_ours = isinstance(failure, errors.ProxyFailure) and not isinstance(failure, errors.Denied)
         if not (failure and not turn.reply.received and (is_ours or failure.status == 401)):
@@ -55,7 +55,7 @@ class Draft:
             self.cassette.add(captured, turn.request)
 
     def save(self) -> str:
-        """Returns what became of the file. Raises `CaptureError`."""
+        """Write the cassette, and return a line that says what was done. Raises `CaptureError`."""
         turns = self.cassette.turns
         try:
             before = self._before()  # another proxy may have added to it
@@ -85,14 +85,14 @@ class Draft:
 
 @attrs.define(eq=False, repr=False)
 class Deck:
-    """With only a playback nothing is dialled, and with only a draft everything is."""
+    """Sends each turn to the playback or the backend. Without a draft none goes out; without a playback all do."""
 
     playback: Playback | None
     draft: Draft | None
     _replayed: weakref.WeakSet[Turn] = attrs.field(factory=weakref.WeakSet)
 
     def detour(self, turn: Turn) -> Detour | None:
-        """None if the turn goes to the backend."""
+        """Return the playback's detour for a turn, or None if the turn goes to the backend."""
         if self.playback is None or turn.prewarm:
             return None
         if self.draft is None or (turn.sent.route.carries_text and self.playback.holds(turn.sent)):
@@ -105,13 +105,13 @@ class Deck:
         return turn in self._replayed
 
     def add(self, turn: Turn, captured: CapturedTurn) -> None:
-        """A turn that a plugin denied never got as far as the lookup, and would be added on every run."""
+        """Add a turn that went to the backend to the draft. A denied one would be added again on every run."""
         if self.draft and not self.has_answered(turn) and (turn.attempts or not self.playback):
             self.draft.add(turn, captured)
 
 
 class _AsRecorded:
-    """A recorded failure is what the client got, so the proxy must not hide it with a retry."""
+    """A payer that never retries, so that the client gets a recorded failure as it was."""
 
     async def respond(self, turn: Turn, own: Credentials, send: Send[Answer]) -> Answer:
         return await once(turn, turn.sent, own, send)
@@ -120,4 +120,4 @@ class _AsRecorded:
         return await once(turn, turn.sent, own, send)
 
     def learn(self, turn: Turn) -> None:
-        """No account has served."""
+        """Do nothing, since no account has served."""

@@ -1,4 +1,4 @@
-"""Subagents' answers reach their parent between the same two turns as in the recording, however fast the replay is.
+"""Subagents' answers reach their parent between the same two turns as in the cassette, however fast the replay is.
 
 A cassette has no times, but the parent's history shows where each answer came. So the answer waits until the parent's
 turn before it has given its output, and that turn's ending waits for the answer.
@@ -32,7 +32,7 @@ class Ordering:
     _last_of_thread: dict[str, _Entries] = attrs.field(factory=dict, init=False)
     _played: set[_Entries] = attrs.field(factory=set, init=False)
     _allowed: Counter[Report] = attrs.field(factory=Counter, init=False)
-    _given: Counter[Report] = attrs.field(factory=Counter, init=False)
+    _delivered: Counter[Report] = attrs.field(factory=Counter, init=False)
     _is_abandoned: bool = attrs.field(default=False, init=False)
     _changed: asyncio.Event = attrs.field(factory=asyncio.Event, init=False)
 
@@ -51,12 +51,12 @@ class Ordering:
                         self._overtaken.add(entries[:known])
 
     def abandon(self) -> None:
-        """The run has left the recording, so a turn that another waits for may never come."""
+        """Stop all waiting. Once the run has left the cassette, an awaited turn may never come."""
         self._is_abandoned = True
         self._changed.set()
 
     def pause_in(self, turn: RecordedTurn, stream: Sequence[Event]) -> int:
-        """The place of the event before which `at_pause` is due: as a rule, the ending."""
+        """Return the index of the event before which `at_pause` is due. As a rule that is the ending."""
         kinds = (events.ITEM_ADDED,) if turn.key.entries in self._overtaken else events.TERMINAL
         return next((place for place, event in enumerate(stream) if event.type in kinds), len(stream))
 
@@ -64,8 +64,8 @@ class Ordering:
         if not (report := turn.report):
             return
         if any(report in due for due in self._due_after.values()):
-            await self._until(lambda: self._allowed[report] > self._given[report], timeout)
-            self._given[report] += 1
+            await self._until(lambda: self._allowed[report] > self._delivered[report], timeout)
+            self._delivered[report] += 1
             self._changed.set()
         elif last := self._last_of_thread.get(turn.parent_thread):
             if not any(heard.author == report.author for other in self.recorded for heard in other.heard):
@@ -84,7 +84,7 @@ class Ordering:
         await asyncio.sleep(0 if self._is_abandoned else _SETTLING)
         self._allowed[report] += 1
         self._changed.set()
-        await self._until(lambda: self._given[report] >= self._allowed[report], timeout)
+        await self._until(lambda: self._delivered[report] >= self._allowed[report], timeout)
 
     async def _until(self, is_met: Callable[[], bool], timeout: float) -> None:
         with contextlib.suppress(TimeoutError):
@@ -95,6 +95,6 @@ class Ordering:
 
 
 def _quoted_in(heard: Report, answers: list[Report]) -> Report | None:
-    """Codex puts a heading before the answer."""
+    """Find the subagent's answer that a message quotes, after the heading that Codex adds."""
     quoted = (each for each in answers if each.author == heard.author and heard.text.endswith(f"\n{each.text}"))
     return max(quoted, key=lambda each: len(each.text), default=None)

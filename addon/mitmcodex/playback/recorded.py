@@ -41,13 +41,15 @@ class RecordedTurn:
 
 
 def recorded_turns(capture: Iterable[CapturedTurn], matcher: Matcher) -> Iterator[RecordedTurn]:
+    number = 0
     for turn in capture:
         meta, route = turn.meta, turn.request.route
+        number += meta.kind == "turn"
         stopped = meta.kind == "turn" and meta.outcome in ("interrupted", "cancelled")
         is_bare_fault = meta.outcome == "failed" and turn.request.fields.keys() <= {"model", "stream"}
         if _reached_backend(turn) and (turn.status or stopped):
             yield RecordedTurn(
-                name=f"turn {meta.number} of thread {meta.thread.removeprefix('thread-') or '-'}"
+                name=f"#{number}, turn {meta.number} of thread {meta.thread.removeprefix('thread-') or '-'}"
                 if route.is_turn
                 else route.name,
                 route=route,

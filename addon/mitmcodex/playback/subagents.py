@@ -19,14 +19,14 @@ class Report:
 
 
 def agent_name(items: Items) -> str:
-    """Such as /root/audit, for a subagent's history. Its latest messages from other agents are addressed to it."""
+    """Return a subagent's name, such as /root/audit, from the last message to it. A main thread gives ""."""
     last = next((item for item in reversed(items) if item.type == MESSAGE), None)
     name = _field(last, "recipient") if last else ""
     return name if name.count("/") > 1 else ""
 
 
 def without_spawning(items: Items) -> Items:
-    """A subagent inherits the calls that were under way as it was spawned, as far as each had happened to get."""
+    """Drop the calls that were under way when a subagent was spawned, since it inherits them by chance."""
     if not (name := agent_name(items)):
         return items
     task = start = next(n for n, item in enumerate(items) if item.type == MESSAGE and _field(item, "recipient") == name)
@@ -44,7 +44,7 @@ def reports_in(items: Items) -> tuple[Report, ...]:
 
 
 def final_report(items: Items, output: Sequence[Item]) -> Report | None:
-    """The answer with which a subagent ends its task. Codex passes it on to the parent."""
+    """Return the answer with which a subagent ends its task, if this output is one."""
     is_last = output and output[-1].type == "message" and not any(item.is_tool_call for item in output)
     return Report(name, output[-1].text) if is_last and (name := agent_name(items)) else None
 

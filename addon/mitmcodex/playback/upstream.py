@@ -15,7 +15,8 @@ from itertools import pairwise
 import attrs
 
 from mitmcodex.conversation.rewording import reword
-from mitmcodex.display.diff import shared_start, text_diff
+from mitmcodex.conversation.sameness import shared_start
+from mitmcodex.display.diff import text_diff
 from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.playback.matching import Matcher, MatchKey, Translation, background, without_open_outputs
 from mitmcodex.playback.ordering import Ordering
@@ -48,7 +49,7 @@ class Playback:
     """The longest stall."""
     advice: str = "Record it again."
     patience: float = 10.0
-    """Seconds to wait for the client to stop a response that it stopped in the recording."""
+    """Seconds to wait for the client to stop a response that it stopped in the capture."""
     on_miss: Callable[[str], None] = lambda message: None
     _used: set[RecordedTurn] = attrs.field(factory=set, init=False)
     _by_route: dict[tuple[str, str], _Index] = attrs.field(init=False)
@@ -75,7 +76,7 @@ class Playback:
                 yield f"  {label}: {len(lines) - _LISTED} more"
 
     def holds(self, request: Request) -> bool:
-        """If not, the caller sends it to the backend."""
+        """Whether a recorded turn matches the request. If none does, the caller sends it to the backend."""
         if not (matches := self._matches(request, self.matcher.key(request))):
             self._ordering.abandon()
         return bool(matches)
@@ -91,7 +92,7 @@ class Playback:
         return Answer(turn.headers, self._play(turn, stream))
 
     async def fetch(self, request: Request, credentials: Credentials) -> Download:
-        """Codex asks for models, usage and settings whenever it likes, so only a route with text can miss."""
+        """Answer a sibling call. Only a route with text can miss, since Codex asks the others at any time."""
         route = request.route
         if route.name == workspaces.ROUTE:  # a recorded answer would name the workspace of whoever recorded it
             return Download.of(200, JSON, workspaces.listing(credentials.headers.get("chatgpt-account-id", "")))
@@ -103,7 +104,7 @@ class Playback:
         return Download.of(404, JSON, errors.failure(404, "not_recorded", "this route was not recorded.").as_body())
 
     def _find(self, request: Request, key: MatchKey) -> RecordedTurn:
-        """Equal requests get their answers in the recorded order, and after that the last one again."""
+        """Pick a request's recorded turn. Equal requests get theirs in order, and then the last one again."""
         if not (equal := self._matches(request, key)):
             recorded = self._by_route.get(_route_key(request.route), {})
             raise self._miss(self._explain(request.route, key, [turns[0] for turns in recorded.values()]))
@@ -117,7 +118,7 @@ class Playback:
         return recorded.get(key.entries) or list(self._nearly_equal(request, key, recorded))
 
     def _nearly_equal(self, request: Request, key: MatchKey, recorded: _Index) -> Iterator[RecordedTurn]:
-        """The recording may be scrubbed or lack outputs, or a prompt may name a date that is the day of one run."""
+        """Yield turns that match once fakes, missing outputs and the recorded run's date are allowed for."""
         on_days = {days: self.matcher.key(request, days) for days in {t[0].key.days for t in recorded.values()}}
         for entries, turns in recorded.items():
             lives = (without_open_outputs(entries, live.entries) for live in (key, on_days[turns[0].key.days]))
@@ -156,7 +157,7 @@ class Playback:
 
     def _explain(self, route: Route, key: MatchKey, candidates: list[RecordedTurn]) -> str:
         if not candidates:
-            return f"the recording has no request to {one_line(route.name)}. {self.advice}"
+            return f"the capture has no request to {one_line(route.name)}. {self.advice}"
         is_scrubbed = any(FAKE_MARK in entry.lower() for entry in {e for turn in candidates for e in turn.key.entries})
         shown = functools.cache(blurred if is_scrubbed else masked)  # what a fake stands for did not cause the miss
         sides = {
@@ -190,7 +191,7 @@ class Playback:
 
 
 def _nearest(request: Request, equal: list[RecordedTurn]) -> list[RecordedTurn]:
-    """Those that differ least in what matching ignores."""
+    """Return the turns that differ least from the request in what matching ignores."""
     if not equal[1:]:
         return equal
     live = background(request)

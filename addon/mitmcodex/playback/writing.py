@@ -84,8 +84,8 @@ class _Writer:
         verdicts = [attrs.asdict(verdict) for verdict in meta.verdicts if verdict.action in notable]
         line |= {"edited": meta.edited, "verdicts": self.scrubber.values(verdicts)}
         line |= {"withheld": verdicts and meta.withheld}
-        given = {key: value for key, value in line.items() if value}
-        return [*self._lines, jsontext.dumps({"turn": name, **given, **self.scrubber.values(step.keys)})]
+        filled = {key: value for key, value in line.items() if value}
+        return [*self._lines, jsontext.dumps({"turn": name, **filled, **self.scrubber.values(step.keys)})]
 
     def _turn(self, name: str, step: Step) -> dict[str, Any]:
         parent, history = self._histories.get(step.meta.thread, ("", []))
@@ -115,8 +115,8 @@ class _Writer:
             line["frame"] = {"request": self._name("value", "request", step.asked.body)}
         return line
 
-    def _thread(self, given: str) -> str:
-        return given and self._threads.setdefault(given, f"thread-{self.earlier_threads + len(self._threads) + 1}")
+    def _thread(self, thread: str) -> str:
+        return thread and self._threads.setdefault(thread, f"thread-{self.earlier_threads + len(self._threads) + 1}")
 
     def _request(self, shell: Request) -> str:
         fields = {
@@ -126,7 +126,7 @@ class _Writer:
         return self._name("value", "request", jsontext.join_members(fields))
 
     def _items(self, items: Items, *, repeats_prompts: bool = False) -> list[str]:
-        """A prompt that is typed twice gets two lines, so that a change to one leaves the other's turn alone."""
+        """Name each item. With `repeats_prompts`, a prompt typed twice gets two lines, to be edited apart."""
         return [self._name("item", _kind_of(item), item.raw, repeats_prompts and is_typed(item)) for item in items]
 
     def _name(self, key: str, kind: str, data: bytes, is_new: bool = False) -> str:

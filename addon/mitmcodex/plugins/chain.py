@@ -28,6 +28,7 @@ from mitmcodex.protocol import errors, events, routes
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import ROUTING_HINT
 from mitmcodex.protocol.items import Items, first_unanswered, is_typed, typed_text
+from mitmcodex.protocol.jsontext import as_text
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
 
@@ -112,6 +113,7 @@ class ChainScreening:
             started_at=turn.started_at,
             first_output=turn.first_output,
             seconds=turn.elapsed(time.time()),
+            model=as_text(turn.reply.response.get("model")),
         )
         for slot in readers:
             try:
@@ -142,9 +144,9 @@ class ChainScreening:
             for result in filter(None, results) if any(results) else [None]:
                 self._record(slot, "request", result)
                 if isinstance(result, Deny):
-                    given = self.turn.request
-                    way_back = _way_back(given.items, self._passed.get(given.thread))
-                    advice = way_back if given.route.is_turn else "Nothing was sent."
+                    request = self.turn.request
+                    way_back = _way_back(request.items, self._passed.get(request.thread))
+                    advice = way_back if request.route.is_turn else "Nothing was sent."
                     self._deny(slot, "denied this request", result.reason, advice)
 
     async def _judge_calls(self) -> None:
@@ -163,7 +165,7 @@ class ChainScreening:
 
     @contextlib.asynccontextmanager
     async def _attempt(self, slot: Slot, phase: Phase) -> AsyncIterator[None]:
-        """A policy that breaks must not turn into a pass."""
+        """Turn a plugin's failure into an error verdict and, if it enforces, a denial."""
         try:
             yield
         except PluginError as error:
@@ -232,7 +234,7 @@ class Chain:
 
 
 def _way_back(items: Items, passed: int | None) -> str:
-    """Going back to the newest message is not enough once the user has typed more after a denial."""
+    """Tell the user how many messages to go back to get denied text out of the thread."""
     start = first_unanswered(items)
     start = max([start, *(index + 1 for index in range(start, len(items)) if hash(items[index].raw) == passed)])
     typed = [index for index, item in enumerate(items) if is_typed(item)]
@@ -249,21 +251,21 @@ def _way_back(items: Items, passed: int | None) -> str:
 
 
 def _rewritten(request: Request, new_from: int, rewrite: Rewrite) -> tuple[Request, int]:
-    """The changed request, and where its new items start."""
+    """Apply a rewrite, and return the changed request and where its new items start."""
     if request.opaque is not None or "input" in rewrite.fields:
         raise PluginError("a Rewrite cannot change an upload, and changes `input` only through `items`")
     fields = {name: value for name, value in {**request.fields, **encoded_fields(rewrite)}.items() if value is not None}
     if rewrite.fields.keys() & {"model", "service_tier"}:
         request = request.without_header(ROUTING_HINT)  # it names the old ones, and is made again on the way out
     items, shift = list(request.items), 0
-    replaced = {range(len(items))[index]: given for index, given in rewrite.items.items()}
-    for index, given in sorted(replaced.items(), reverse=True):
-        replacement = items[index : index + 1] = replacement_of(given)
+    replaced = {range(len(items))[index]: new for index, new in rewrite.items.items()}
+    for index, new in sorted(replaced.items(), reverse=True):
+        replacement = items[index : index + 1] = replacement_of(new)
         shift += len(replacement) - 1 if index < new_from else 0
     return attrs.evolve(request, fields=fields, items=tuple(items)), new_from + shift
 
 
 def _where(cause: BaseException | None) -> str:
-    """The line that raised. A whole traceback would print the error's full text, which may be the conversation."""
+    """Name the line that raised. A whole traceback would print the error's text, which may be the conversation."""
     frames = traceback.extract_tb(cause.__traceback__) if cause and not isinstance(cause, PluginError) else []
     return f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""

@@ -212,7 +212,7 @@ class Concealment:
                 cuts.fields[name] = jsontext.members(after[0].raw)[name] if after else None
 
     def _frame(self, turn: Turn, request: Request, is_whole: bool) -> bytes:
-        """With `is_whole`, the frame takes in the items of the prewarm before it, whose own record lacks their text."""
+        """Return the client's frame with the cuts made. `is_whole` adds the items of the prewarm before it."""
         if turn.socket is None or request.opaque is not None:
             return request.body
         frame = Request.parse(request.route, {}, turn.frame)

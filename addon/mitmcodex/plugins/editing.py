@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from mitmcodex.conversation.sameness import canonical
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import PASSTHROUGH, Item
 
@@ -30,8 +31,6 @@ _OPAQUE = frozenset({"b64_json", "input_audio"})
 # Codex's record of the calls that a script made, with the arguments that it computed.
 _NESTED_CALLS = "executed_tool_calls"
 _MAYBE_DATA_URL = frozenset({"image_url", "audio_url", "file_data", "image", "images", "url"})
-# The model reads these as they are written, so the order of their keys means something.
-_ORDERED = frozenset({"tools", "arguments"})
 
 
 def edit_text(item: Item, edit: Edit) -> Item:
@@ -57,7 +56,7 @@ def texts_in(item: Item) -> list[str]:
 
 
 def edit_value(value: Any, edit: Edit, key: str = "", is_free: bool = False) -> Any:
-    """The same for the decoded value of the field `key`."""
+    """Apply `edit` to every text in the decoded value of the field `key`."""
     if key in _OPAQUE or key.startswith("encrypted_"):
         return value
     if key == "arguments":
@@ -80,19 +79,8 @@ def edit_value(value: Any, edit: Edit, key: str = "", is_free: bool = False) -> 
     return value
 
 
-def canonical(data: object) -> Item:
-    """One encoding for an item. After a reconnect, Codex sends the model's items with its own order of keys."""
-    return Item(jsontext.dumps(_sorted(data)))
-
-
-def _sorted(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: value[key] if key in _ORDERED else _sorted(value[key]) for key in sorted(value)}
-    return [_sorted(element) for element in value] if isinstance(value, list) else value
-
-
 def _edit_arguments(arguments: object, edit: Edit) -> object:
-    """A function's arguments are JSON inside a string, and must still be JSON afterwards."""
+    """Edit the texts in a call's arguments. If those are JSON inside a string, they stay JSON."""
     decoded = jsontext.peek(jsontext.as_text(arguments).encode(errors="surrogatepass"))
     edited = jsontext.map_strings(decoded or arguments, lambda text, _: edit(text))
     if not decoded:

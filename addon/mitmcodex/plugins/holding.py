@@ -28,7 +28,7 @@ class Hold:
         return batch[:start]
 
     def release(self) -> list[Event]:
-        """A call that never finished was never judged, so its events stay behind."""
+        """Return the held events, less those of calls that never finished and so were never judged."""
         held, self._held = self._held, []
         finished = {place for event in held if event.type == events.ITEM_DONE for place in _places(event)}
         return [
@@ -39,7 +39,7 @@ class Hold:
 
 
 def calls_in(reply: AssembledReply) -> list[ToolCall]:
-    """Codex takes calls from `done` events. Other clients take them from the finished response."""
+    """List a reply's calls, from its `done` events as Codex does, and from its response as other clients do."""
     streamed = [item_in(event) for event in reply.received if event.type == events.ITEM_DONE]
     listed = [Item.of(jsontext.as_object(data)) for data in jsontext.as_list(reply.response.get("output"))]
     return list(dict.fromkeys(ToolCall.of(item) for item in [*streamed, *listed] if item and item.is_tool_call))
@@ -52,7 +52,7 @@ def _is_of_call(event: Event) -> bool:
 
 
 def _places(event: Event) -> set[object]:
-    """Every way in which the event names its item."""
+    """Return every index and id by which an event names its item."""
     data = event.json()
     item = jsontext.as_object(data.get("item"))
     names = (data.get("output_index"), data.get("item_id"), data.get("call_id"), item.get("id"), item.get("call_id"))

@@ -26,7 +26,7 @@ type _Outcome = tuple[object, BaseException | None]
 
 @attrs.define
 class Threads:
-    """An executor's threads are joined at exit, so one hook that hangs would keep the process alive."""
+    """Runs each plain hook in a daemon thread. In an executor, a hook that hangs would block the exit."""
 
     _stuck: set[threading.Thread] = attrs.field(factory=set)
 
@@ -78,7 +78,7 @@ async def in_task(work: Awaitable[object]) -> object:
 
 @types.coroutine
 def _until(is_dropped: asyncio.Event, work: Awaitable[object]) -> Generator[Any, None, object]:
-    """`await work`, but once it is dropped, a cancellation no longer goes through it. Else it could block the exit."""
+    """Await `work`, but stop passing cancellations to it once it is dropped, so it cannot block the exit."""
     steps = work.__await__()
     cancellation: BaseException | None = None
     while True:
@@ -102,6 +102,6 @@ def _unwrapped(outcome: _Outcome) -> object:
 
 
 def describe(error: BaseException) -> str:
-    """An error's text may quote the conversation, so only its start is kept."""
+    """Describe an error by the start of its text only, since the rest may quote the conversation."""
     text = one_line(str(error), 300 if isinstance(error, PluginError) else 120)
     return text if isinstance(error, PluginError) else f"{type(error).__name__}: {text}".removesuffix(": ")

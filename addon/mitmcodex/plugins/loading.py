@@ -65,9 +65,9 @@ def _choose(names: Sequence[str], tables: dict[str, Table], folder: Path) -> dic
     sources = {name: table.pop("use") for name, table in tables.items() if "use" in table}
     defined = {name: _find(str(source), folder) for name, source in sources.items()}
     chosen: dict[str, type[Plugin]] = {}
-    for given in names:
-        kind = defined.get(given) or _find(given, Path(), also=defined)
-        name = given if given in defined else kind.name
+    for listed in names:
+        kind = defined.get(listed) or _find(listed, Path(), also=defined)
+        name = listed if listed in defined else kind.name
         if name in chosen:
             raise PluginConfigError(f"two plugins are named {name}. List it once, or give one another name.")
         chosen[name] = kind
@@ -79,17 +79,20 @@ def _choose(names: Sequence[str], tables: dict[str, Table], folder: Path) -> dic
     return chosen
 
 
-def _find(given: str, folder: Path, also: Collection[str] = ()) -> type[Plugin]:
-    source, _, wanted = (given, "", "") if given.lower().endswith(".py") or ":" not in given else given.rpartition(":")
+def _find(reference: str, folder: Path, also: Collection[str] = ()) -> type[Plugin]:
+    names_no_class = reference.lower().endswith(".py") or ":" not in reference
+    source, _, wanted = (reference, "", "") if names_no_class else reference.rpartition(":")
+        (reference, "", "") if reference.lower().endswith(".py") or ":" not in reference else reference.rpartition(":")
+    )
     if source.lower().endswith(".py"):
         module = _run_file(folder / Path(source).expanduser())
     elif wanted:
         module = _import(source)
-    elif given in BUILT_IN:
-        module = _import(_module_of(given))
+    elif reference in BUILT_IN:
+        module = _import(_module_of(reference))
     else:
-        hint = suggestion(given, [*also, *BUILT_IN])
-        raise PluginConfigError(f"there is no plugin {given}. {hint} Your own is FILE.py or module:Class.")
+        hint = suggestion(reference, [*also, *BUILT_IN])
+        raise PluginConfigError(f"there is no plugin {reference}. {hint} Your own is FILE.py or module:Class.")
     found = {
         name: kind
         for name, kind in vars(module).items()
@@ -138,12 +141,12 @@ def _read(name: str, kind: type[Plugin], table: Table, folder: Path) -> tuple[_C
         raise PluginConfigError(f"{name}: cannot read the types of its settings: {error}.") from None
     if taken := sorted(wanted.keys() & {*shared, "use"}):
         raise PluginConfigError(f"{name}: every plugin has the setting {taken[0]}. Give that parameter another name.")
-    given = settings.convert(name, {key: getattr(kind, key) for key in shared} | table, shared | wanted, folder)
-    common = _Common(**{key: given.pop(key) for key in shared})
+    values = settings.convert(name, {key: getattr(kind, key) for key in shared} | table, shared | wanted, folder)
+    common = _Common(**{key: values.pop(key) for key in shared})
     for key, parameter in wanted.items():
-        if key not in given and parameter.default is parameter.empty and common.mode != "off":
+        if key not in values and parameter.default is parameter.empty and common.mode != "off":
             raise PluginConfigError(f"{name} needs the setting {key}. Set it under [{name}] in codex_plugin_config.")
-    return common, given
+    return common, values
 
 
 def _build(name: str, kind: type[Plugin], common: _Common, own: Table) -> Slot:

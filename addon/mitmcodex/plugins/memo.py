@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from mitmcodex.plugins.editing import canonical
+from mitmcodex.conversation.sameness import canonical
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.limits import MB
@@ -28,7 +28,7 @@ class _History[T](NamedTuple):
 
 
 class Memo[T]:
-    """Results by content, so that they also serve POSTs, new sockets and subagents. No history is kept alive."""
+    """Remembers a result for each item by its content, across sockets and threads, without holding the item."""
 
     def __init__(self, size_of: Callable[[T], int], limit: int = 32 * MB) -> None:
         self._size_of = size_of
@@ -39,7 +39,7 @@ class Memo[T]:
         self._histories: LRUCache[bytes, _History[T]] = LRUCache(limit, lambda known: min(limit, known.size))
 
     async def map(self, items: Sequence[Item], work: Callable[[Item], Awaitable[T | None]]) -> Results[T]:
-        """The index and result of each item whose result is not None."""
+        """Run `work` on each item that is not yet known, and return the index and result of all that have one."""
         keys = array("q", [hash(item.raw) for item in items])  # 64 bits, salted, and cached on the bytes
         packed, conversation = keys.tobytes(), keys[:_LONG_HISTORY].tobytes()
         known = self._histories.pop(conversation, None)

@@ -50,7 +50,7 @@ def read_tables(path: Path) -> dict[str, Table]:
 
 
 def parameters(target: Callable[..., object]) -> dict[str, inspect.Parameter]:
-    """The named parameters. Those that start with an underscore are not the user's to set."""
+    """Return the parameters that a user may set: the named ones that do not start with an underscore."""
     return {
         name: parameter
         for name, parameter in inspect.signature(target, eval_str=True).parameters.items()
@@ -59,7 +59,7 @@ def parameters(target: Callable[..., object]) -> dict[str, inspect.Parameter]:
 
 
 def convert(plugin: str, table: Table, known: Mapping[str, inspect.Parameter], folder: Path) -> Table:
-    """The table's values as the types that `known` asks for. A relative path starts at `folder`."""
+    """Convert a table's values to the types that `known` asks for. A relative path starts at `folder`."""
 
     def as_path(kind: type, value: object) -> Path:
         if kind is not Path or not isinstance(value, str):
@@ -80,9 +80,9 @@ def convert(plugin: str, table: Table, known: Mapping[str, inspect.Parameter], f
     return converted
 
 
-def suggestion(given: str, choices: Collection[object]) -> str:
+def suggestion(typed: str, choices: Collection[object]) -> str:
     names = [str(choice) for choice in choices]
-    if close := difflib.get_close_matches(given, names, n=1) or difflib.get_close_matches(given.lower(), names, n=1):
+    if close := difflib.get_close_matches(typed, names, n=1) or difflib.get_close_matches(typed.lower(), names, n=1):
         return f"Did you mean {close[0]}?"
     return f"Use one of: {', '.join(names)}."
 
@@ -97,7 +97,7 @@ def _type_of(parameter: inspect.Parameter) -> Any:
 
 
 def _explain(key: str, value: object, kind: object, problem: str) -> str:
-    """The value is not quoted back: it may be a secret."""
+    """Word a validation error for the user, without the value, which may be a secret."""
     problem = problem.replace("`$", f"`{key}").replace("`", "").replace(" | null", "").replace(" - at", ", at")
     if isinstance(value, str) and problem.startswith("Expected array"):
         return f'{problem}. Write a list: {key} = ["..."].'

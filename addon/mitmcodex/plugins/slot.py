@@ -11,8 +11,8 @@ from typing import Any
 import attrs
 from cachetools import LRUCache
 
+from mitmcodex.conversation.sameness import canonical
 from mitmcodex.plugins.api import HOOKS, Deny, Mode, Plugin, PluginError, Rewrite, Skip
-from mitmcodex.plugins.editing import canonical
 from mitmcodex.plugins.isolation import Threads, describe, in_task
 from mitmcodex.plugins.memo import Memo, Results
 from mitmcodex.plugins.settings import suggestion
@@ -80,7 +80,7 @@ class Slot:
 
     @contextlib.asynccontextmanager
     async def guarded(self) -> AsyncIterator[None]:
-        """Whatever goes wrong inside, running late included, comes out as a `PluginError`."""
+        """Apply the time limit, and turn whatever goes wrong inside into a `PluginError`."""
         deadline = time.monotonic() + self.timeout
         try:
             async with asyncio.timeout(self.timeout) as limit:
@@ -109,7 +109,7 @@ class Slot:
         raise PluginError(f"{hook} returned {type(result).__name__}, and may return {allowed}")
 
     async def screen_items(self, turn: TurnView) -> Deny | Rewrite | None:
-        """What `on_item` has made of the turn's items, now or on an earlier turn."""
+        """Return `on_item`'s verdict on the turn's items, with the results from earlier turns."""
         return combined(await self.item_results(turn))
 
     async def item_results(self, turn: TurnView) -> Results[Item | Deny]:
@@ -123,7 +123,7 @@ class Slot:
 
 
 def combined(results: Results[Item | Deny]) -> Deny | Rewrite | None:
-    """One verdict from those on single items."""
+    """Combine the results for single items into one verdict."""
     replaced = {}
     for index, result in results:
         if isinstance(result, Deny):
@@ -133,7 +133,7 @@ def combined(results: Results[Item | Deny]) -> Deny | Rewrite | None:
 
 
 def _check_hooks(plugin: Plugin) -> None:
-    """A misspelt hook would never be called, and the policy would pass everything."""
+    """Raise `PluginError` for a misspelt or malformed hook, which would let everything pass."""
     kind = type(plugin)
     for name in [name for name in dir(kind) if not name.startswith("_") and not hasattr(Plugin, name)]:
         meant = difflib.get_close_matches(

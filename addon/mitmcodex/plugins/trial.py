@@ -66,10 +66,10 @@ async def _run(chain: Chain, turn: Turn, output: list[Item]) -> None:
         await Pipeline(Canned(200, {}, sse.encode(stream)), chain).run(turn, Credentials(), CancelScope(), None, None)
 
 
-def _item(given: str | Item | Mapping[str, Any]) -> Item:
-    if isinstance(given, str):
-        return Item.message("user", given)
-    return given if isinstance(given, Item) else Item.of(given)
+def _item(entry: str | Item | Mapping[str, Any]) -> Item:
+    if isinstance(entry, str):
+        return Item.message("user", entry)
+    return entry if isinstance(entry, Item) else Item.of(entry)
 
 
 def _call_item(call: ToolCall) -> Item:

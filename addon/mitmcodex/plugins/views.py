@@ -84,7 +84,7 @@ class TurnView:
 
     @property
     def headers(self) -> Mapping[str, str]:
-        """In lower case, and without credentials."""
+        """The request's headers, in lower case and without credentials."""
         return MappingProxyType(self._request.headers)
 
     @property
@@ -93,7 +93,7 @@ class TurnView:
         return MappingProxyType(self._request.fields)
 
     def field(self, name: str) -> Any:
-        """A decoded copy of a top-level field, or None."""
+        """Return a decoded copy of a top-level field, or None."""
         return self._request.get(name)
 
     @property
@@ -111,9 +111,9 @@ class TurnView:
 
     @property
     def instructions(self) -> str:
-        """The field of that name, or else the developer and system messages that open the conversation."""
-        if given := as_text(self.field("instructions")):
-            return given
+        """The `instructions` field, or else the developer and system messages that open the conversation."""
+        if text := as_text(self.field("instructions")):
+            return text
         opening = []
         for item in self.items:
             if item.type == "message":
@@ -132,13 +132,13 @@ class TurnView:
 
     @property
     def tools(self) -> tuple[Tool, ...]:
-        """Top-level ones, and those that items add, with namespaces opened."""
+        """The top-level tools and those that items add, with namespaces opened."""
         lists = [self.field("tools"), *(item.json().get("tools") for item in self.items if item.type in TOOL_LISTS)]
         return tuple(Tool(tool_name(tool), space, tool) for listed in lists for space, tool in tools_in(listed))
 
     @cached_property
     def tool_calls(self) -> tuple[ToolCall, ...]:
-        """Those in the history."""
+        """The tool calls in the history."""
         return tuple(ToolCall.of(item) for item in self.items if item.is_tool_call)
 
     @cached_property
@@ -165,6 +165,8 @@ class Response:
     first_output: float | None
     """Seconds from the start."""
     seconds: float
+    model: str = ""
+    """The model that the response names, which may differ from the request's. Empty if it names none."""
 
     @property
     def text(self) -> str:

@@ -12,8 +12,8 @@ import attrs
 import msgspec
 
 from mitmcodex.captures.record import CaptureError
+from mitmcodex.conversation.sameness import shared_start
 from mitmcodex.conversation.turn import Outcome, Verdict
-from mitmcodex.display.diff import shared_start
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.request import Request
@@ -49,7 +49,7 @@ class Baseline:
 
     @classmethod
     def load(cls, path: Path) -> "Baseline":
-        """Raises `CaptureError`."""
+        """Read a baseline from its file. Raises `CaptureError`."""
         advice = "Restore it, or write it anew with --update"
         try:
             document = jsontext.as_object(jsontext.loads(decode_saved(path.read_bytes()).encode()))

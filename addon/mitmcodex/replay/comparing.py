@@ -40,7 +40,7 @@ def notable(verdicts: Iterable[Verdict]) -> tuple[Verdict, ...]:
 
 
 def ending_changes(old: Result, new: Result) -> list[str]:
-    """A verdict's reason is shown but not compared: it may quote a count, a time or a model."""
+    """List changed verdicts, or else a changed outcome. Reasons are not compared: they may quote a time."""
     notes = [f"now {_ruling(verdict)}" for verdict in _beyond(new.verdicts, old.verdicts)]
     notes += [f"no longer {_ruling(verdict)}" for verdict in _beyond(old.verdicts, new.verdicts)]
     if not notes and old.outcome != new.outcome and new.request.route.is_turn:
@@ -49,8 +49,8 @@ def ending_changes(old: Result, new: Result) -> list[str]:
 
 
 def request_changes(old: Request, new: Request) -> list[str]:
-    """One line for each header, field and item that differs."""
-    diff = Diff.between(old, new)
+    """Return one line for each header, field and item that differs."""
+    diff = Diff.between(old, new, exact=True)
     notes = [f"{_VERBS[kind]} header {one_line(name)}" for name, kind in sorted(diff.headers.items())]
     notes += ["changed body"] * (old.opaque != new.opaque)
     notes += [f"{_VERBS[kind]} field {one_line(name)}" for name, kind in sorted(diff.fields.items())]
@@ -95,7 +95,7 @@ def _lines(request: Request) -> Iterator[str]:
 
 
 def _leaves(path: str, value: object) -> Iterator[str]:
-    """One line for each value, and for each line of a text. Places in a list are left out, since they shift."""
+    """Yield a line for each value, and for each line of a text. Places in a list are left out, since they shift."""
     if isinstance(value, dict) and value:
         for name in sorted(value):
             yield from _leaves(f"{path}.{name}".lstrip("."), value[name])

@@ -52,12 +52,13 @@ class Replay:
     _has_diffed: bool = attrs.field(default=False, init=False)
 
     async def cases(self, capture: Iterable[CapturedTurn]) -> AsyncIterator[Case]:
-        transcripts, steadying, count = Transcripts(), Steadying(), 0
+        transcripts, steadying, count, number = Transcripts(), Steadying(), 0, 0
         accepted = self.baseline.results() if self.baseline is not None else None
         for captured in capture:
             if captured.meta.kind == "sibling" and not captured.request.route.carries_text:
                 continue
-            started, name, count = time.perf_counter(), _name(captured, captured.meta.thread), count + 1
+            number += captured.meta.kind == "turn"
+            started, count = time.perf_counter(), count + 1
             turn = await replay_turn(captured, transcripts, self.plugins)
             result = self._result(captured, turn)
             if captured.meta.kind == "turn" and not captured.meta.prewarm:
@@ -65,12 +66,12 @@ class Replay:
                 self.unanswered += captured.meta.outcome in ("failed", "cancelled")
             steady = result
             if self.update is not None or (self.baseline is not None and self.baseline.is_steady):
-                given = _as_captured(captured, turn).request
-                request = steadying.request(result.request, given, tuple(turn.reply.items), self.turns)
+                original = _as_captured(captured, turn).request
+                request = steadying.request(result.request, original, tuple(turn.reply.items), self.turns)
                 steady = attrs.evolve(result, request=request)
             if self.update is not None:
                 thread = steadying.thread(captured.meta.thread)
-                self.update.add(_name(captured, thread), thread, steady)
+                self.update.add(_baseline_name(captured, thread), thread, steady)
             if accepted is None:
                 findings, diff = self._compare(_as_captured(captured, turn), result)
                 findings += self._history_faults(captured, turn)
@@ -78,20 +79,20 @@ class Replay:
                 findings, diff = self._compare(expected, steady)
             else:
                 findings, diff = ["the baseline does not have this turn"], ""
-            yield Case(name, findings, diff, time.perf_counter() - started)
+            yield Case(_case_name(captured, number), findings, diff, time.perf_counter() - started)
         if self.baseline is not None and count < len(self.baseline):
             yield Case("the end", [f"the capture has fewer turns than its baseline: {count} of {len(self.baseline)}"])
 
     def _result(self, captured: CapturedTurn, turn: Turn) -> Result:
-        """A loaded guard keeps the verdict that it gave on text which the capture lacks, and so cannot show again."""
+        """Return a replayed turn's result, with loaded guards' old verdicts on text that the capture lacks."""
         meta, result = captured.meta, Result.of(turn)
         loaded = {slot.name for slot in self.plugins.slots if slot.enforces}.intersection(meta.withheld)
-        given_again = {(verdict.plugin, verdict.phase, verdict.action) for verdict in result.verdicts}
+        repeated = {(verdict.plugin, verdict.phase, verdict.action) for verdict in result.verdicts}
         standing = tuple(
             verdict
             for verdict in notable(meta.verdicts)
             if verdict.plugin in loaded and verdict.phase == "request"
-            if (verdict.plugin, verdict.phase, verdict.action) not in given_again
+            if (verdict.plugin, verdict.phase, verdict.action) not in repeated
         )
         if any(verdict.action != "rewrite" for verdict in standing):
             return _as_captured(captured, turn)
@@ -104,7 +105,7 @@ class Replay:
         return attrs.evolve(result, request=request, verdicts=standing + result.verdicts)
 
     def _compare(self, expected: Result, result: Result) -> tuple[list[str], str]:
-        """A change to an item stays in the history, and is named only where it first shows."""
+        """Return a turn's findings and diff. A change that stays in the history is named only the first time."""
         changes, diff = request_changes(expected.request, result.request), ""
         if changes and not self._has_diffed:
             names = ("captured" if self.baseline is None else "baseline", "replayed")
@@ -127,14 +128,22 @@ class Replay:
         return [f"{fault.kind}: {fault.message}" for fault in self._checker.check(seen) if fault.kind != "reconnects"]
 
 
-def _name(captured: CapturedTurn, thread: str) -> str:
+def _case_name(captured: CapturedTurn, number: int) -> str:
+    meta = captured.meta
+    what = "prewarm" if meta.prewarm else f"turn {meta.number}"
+    what = f"#{number}, {what}" if meta.kind == "turn" else captured.request.route.name
+    return one_line(f"{what} of thread {meta.thread or '-'}")
+
+
+def _baseline_name(captured: CapturedTurn, thread: str) -> str:
+    """Name a turn without its number, which changes when threads end their turns in another order."""
     meta = captured.meta
     what = captured.request.route.name if meta.kind == "sibling" else f"turn {meta.number}"
     return one_line(f"thread {thread or '-'}, {'prewarm' if meta.prewarm else what}")
 
 
 def _holds_the_request(captured: CapturedTurn) -> bool:
-    """An edit in mitmproxy cannot be made again, and a turn over a size limit was never rebuilt."""
+    """Whether the capture has an upstream request that a replay can be expected to make again."""
     meta = captured.meta
     return not (captured.rebuilt or meta.edited or (meta.error_code == "request_too_large" and not meta.complete))
 

@@ -14,7 +14,7 @@ _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 @attrs.define
 class Suite:
-    """One capture."""
+    """The results for one capture."""
 
     name: str
     cases: list[Case] = attrs.field(factory=list)

@@ -18,7 +18,7 @@ from mitmcodex.protocol.request import Request
 
 
 async def replay_turn(captured: CapturedTurn, transcripts: Transcripts, plugins: Chain) -> Turn:
-    """Later frames build on what happened then, even if this turn is now denied. So each is judged on its own."""
+    """Run one captured turn again. Later frames build on what was captured, even if it is now denied."""
     turn = transcripts.begin(captured)
     pipeline = Pipeline(_Backend(captured, turn), plugins, limits=NO_LIMITS)
     if captured.meta.kind == "sibling":

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 
 import attrs
 
-from mitmcodex.playback.matching import IDS_OF_REQUEST
-from mitmcodex.playback.stable import Renumbering, folders_in, is_varying_header
+from mitmcodex.playback.stable import Renumbering
+from mitmcodex.playback.varying import IDS_OF_REQUEST, is_varying_header, working_folders
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import PASSTHROUGH, Item, Items
 from mitmcodex.protocol.request import Request
@@ -21,18 +21,18 @@ _VARYING_KEYS = ("encrypted_content", "encrypted_function_args", PASSTHROUGH)
 
 @attrs.define(repr=False)
 class Steadying:
-    """Give it the turns in the capture's order."""
+    """Gives requests their marks and stand-ins. It must get them in the capture's order."""
 
     _renumbering: Renumbering = attrs.field(factory=lambda: Renumbering(False, frozenset()))
     _items: dict[Item, Item] = attrs.field(factory=dict)
     _threads: dict[str, str] = attrs.field(factory=dict)
 
-    def thread(self, given: str) -> str:
-        return given and self._threads.setdefault(given, f"thread-{len(self._threads) + 1}")
+    def thread(self, thread: str) -> str:
+        return thread and self._threads.setdefault(thread, f"thread-{len(self._threads) + 1}")
 
     def request(self, sent: Request, captured: Request, output: Items, number: int) -> Request:
         if fresh := [item for item in sent.items if item not in self._items]:
-            folders = folders_in(captured.items)
+            folders = working_folders(captured.items)
             unseen = [item.json() for item in captured.items if item not in self._items]
             known = [data[key] for data in unseen for key in _VARYING_KEYS if key in data]
             for item in fresh:
@@ -54,7 +54,7 @@ def _marked[T](
 
 
 def _without(item: Item, known: list[object]) -> Item:
-    """The mark takes the key's place too, since an item with sealed content would keep its id."""
+    """Replace the varying keys whose values are `known` with one mark, so that a sealed item is renumbered too."""
     data = item.json()
     if not (keys := [key for key in _VARYING_KEYS if data.get(key) and data[key] in known]):
         return item

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.threads import excerpt
 from mitmcodex.conversation.request_parts import TOOL_OUTPUT, Part
-from mitmcodex.conversation.token_estimates import kept_items
+from mitmcodex.conversation.sameness import kept_items, same_json
 from mitmcodex.display import rendering
 from mitmcodex.display.diff_page import TurnDiff, can_be_previous
 from mitmcodex.lint.findings import lint
@@ -62,7 +62,7 @@ class Contents:
     """Of the commands whose output is on the page."""
 
     def take(self, file: str, turns: Iterable[CapturedTurn]) -> None:
-        """Raises `PageTooLarge`."""
+        """Add a capture's turns and their lint findings. Raises `PageTooLarge`."""
         self._files.append(file)
         by_row: dict[int, Row] = {}
 
@@ -183,7 +183,7 @@ class Contents:
         return [self.table.field(name, text) for name, text in texts.items() if text]
 
     def _note_sizes(self, parts: list[Part], start: int, seen: list[int]) -> None:
-        """An item shows the size that it came with."""
+        """Give each new item the token count that it had when it first appeared."""
         tokens, guessed = Counter[int](), set()
         for part in reversed(parts):
             if part.place < start:
@@ -197,11 +197,12 @@ class Contents:
 
 def _changed_fields(before: CapturedTurn, after: CapturedTurn) -> set[str]:
     old, new = before.request.fields, after.request.fields
-    return {name for name in {*old, *new} if old.get(name) != new.get(name)} - {"client_metadata"}
+    names = {*old, *new} - {"client_metadata"}
+    return {name for name in names if not same_json(old.get(name, b"null"), new.get(name, b"null"))}
 
 
 def _changes(compared: TurnDiff, quotes_items: bool) -> dict[str, Any]:
-    """The page lists added and removed items by itself."""
+    """List the changed fields and edited items. The page works out added and removed items by itself."""
     listed = [{"title": f"field {each['field']}", "detail": each["detail"]} for each in compared.fields]
     if quotes_items and any(change.kind in ("changed", "moved") for change in compared.diff.items):
         edits = (each for each in compared.items if each["kind"] in ("changed", "moved"))

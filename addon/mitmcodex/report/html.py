@@ -12,7 +12,7 @@ _SCRIPTS = ("model.js", "elements.js", "chart.js", "chat.js", "overview.js", "in
 
 
 def page(data: dict[str, Any]) -> bytes:
-    """Captured text is only ever in the data, and the page's policy lets nothing run or load but our own two parts."""
+    """Build the HTML file. Captured text is only in its data, and its policy lets only our script and style run."""
     style, script = _source("style.css"), '"use strict";\n' + "\n".join(map(_source, _SCRIPTS))
     summary = "Turns: {turns:,}. Tokens: {input:,} in, {cached:,} cached, {output:,} out.".format_map(data["overall"])
     filled = Template(_source("template.html")).substitute(

@@ -29,7 +29,7 @@ _AROUND_PICTURE = re.compile(r"^(<image name=.*>|</image>)$\n?", re.MULTILINE)
 
 @attrs.define(repr=False)
 class ItemTable:
-    """An answer comes back in the next request with other bytes, and a history is sent again and again."""
+    """Holds each item once, however many requests carry it and however they spell it."""
 
     keeps_images: bool
     items: list[dict[str, Any]] = attrs.field(factory=list)
@@ -43,7 +43,7 @@ class ItemTable:
     _calls: dict[str, int] = attrs.field(factory=dict)
 
     def index(self, item: Item) -> int:
-        """Give it a call before its output."""
+        """Return an item's index, and add it if it is new. A call must come before its output."""
         key = hash((item.raw, self._calls.get(item.call_id) if item.is_tool_output else None))
         if key not in self._by_bytes:
             shown = {name: value for name, value in self._shown(item).items() if value not in ("", (), None)}
@@ -86,11 +86,11 @@ class ItemTable:
         return shown | {"images": pictures}
 
     def field(self, name: str, text: str) -> int:
-        """The request's instructions or tools, shown as an item is."""
+        """Add the request's instructions or tools as an item, and return its index."""
         return self._add(self._as("context", name, text))
 
     def left_out(self, title: str) -> int:
-        """The one item that stands for all that the page must not hold."""
+        """Return the index of the placeholder for all that the page must not hold."""
         return self._add({"kind": "earlier", "title": title})
 
     def _add(self, shown: dict[str, Any], *ids: str) -> int:
@@ -110,7 +110,7 @@ class ItemTable:
         return self.texts[text]
 
     def _pictures(self, item: Item) -> Iterator[int]:
-        """A picture that would be loaded from elsewhere, or that could hold a script, is named and not shown."""
+        """Yield an item's pictures. One that is remote, or that could hold a script, is named and not shown."""
         if b"image" not in item.raw:
             return
         data = item.json()
@@ -127,7 +127,7 @@ class ItemTable:
 
 
 def runs(indexes: Iterable[int]) -> list[int | list[int]]:
-    """Consecutive numbers become their first and last."""
+    """Shorten each run of consecutive numbers to its first and last."""
     spans: list[list[int]] = []
     for index in indexes:
         if spans and spans[-1][1] == index - 1:
@@ -138,7 +138,7 @@ def runs(indexes: Iterable[int]) -> list[int | list[int]]:
 
 
 def _patch_in(call: str) -> str:
-    """In a script or in JSON, a patch is a string with escapes."""
+    """Extract the patch from a call's text, unescaped if it stands in a script or in JSON."""
     patch = call.partition("*** Begin Patch")[2].rpartition("*** End Patch")[0]
     return (patch if patch.startswith("\n") else unescaped(patch)).strip("\n")
 

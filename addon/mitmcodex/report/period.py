@@ -3,6 +3,7 @@
 import attrs
 
 from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.conversation.sameness import origin_key
 from mitmcodex.protocol.items import Item, Items, first_unanswered, is_typed
 
 LEFT_OUT = "Left out: from before --since"
@@ -22,30 +23,25 @@ class Period:
     _brought: set[int] = attrs.field(factory=set)
 
     def take(self, thread: str, turn: CapturedTurn, is_due: bool) -> None:
-        """Give it every turn in order, also those before the period."""
+        """Note which items a turn brought. Every turn must come here in order, also those before the period."""
         items = turn.request.items
         start = first_unanswered(items)
         prompts = [place for place in range(start, len(items)) if is_typed(items[place])]
         if not is_due:
             self.older_threads.add(thread)
-            self._earlier.update(map(_key, (*items[start:], *turn.reply.items)))
+            self._earlier.update(map(origin_key, (*items[start:], *turn.reply.items)))
             return
         if not thread or thread not in self._threads:
             self._threads.add(thread)
             if prompts[1:]:  # a compaction keeps the old prompts, and none of their answers
-                self._earlier.update(map(_key, items[start : prompts[-1]]))
-            if not all(_key(item) in self._brought for item in items[: prompts[-1] if prompts[1:] else start]):
+                self._earlier.update(map(origin_key, items[start : prompts[-1]]))
+            if not all(origin_key(item) in self._brought for item in items[: prompts[-1] if prompts[1:] else start]):
                 self.older_threads.add(thread)
-                self._earlier.update(map(_key, items[:start]))
+                self._earlier.update(map(origin_key, items[:start]))
         # An output goes with its call, whose key it shares.
-        self._brought.update({_key(item) for item in items[start:] if not item.is_tool_output} - self._earlier)
+        self._brought.update({origin_key(item) for item in items[start:] if not item.is_tool_output} - self._earlier)
         typed_now: Items = items[-1:] if len(items) - 1 in prompts else ()  # though the same words were typed before
-        self._brought.update(map(_key, (*typed_now, *turn.reply.items)))
+        self._brought.update(map(origin_key, (*typed_now, *turn.reply.items)))
 
     def shows(self, thread: str, item: Item) -> bool:
-        return thread not in self.older_threads or _key(item) in self._brought
-
-
-def _key(item: Item) -> int:
-    """An item comes back in later requests with other bytes."""
-    return hash(item.call_id or (item.type, item.role, item.text or item.id or item.raw))
+        return thread not in self.older_threads or origin_key(item) in self._brought

@@ -5,9 +5,9 @@ import shlex
 import attrs
 
 from mitmcodex.captures.record import CapturedTurn, QuotaUsed
+from mitmcodex.conversation import prices
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.display.listing import thread_of
-from mitmcodex.usage import prices
 
 OWN_LOGIN, UNKNOWN = "(client's own)", "(unknown)"
 
@@ -15,8 +15,9 @@ OWN_LOGIN, UNKNOWN = "(client's own)", "(unknown)"
 @attrs.define
 class Entry:
     file: str
-    """As a command takes it: a path, or a session's id."""
+    """As a command takes it: a path, or an id in the history."""
     row: int
+    """The turn's number in that capture."""
     at: float
     seconds: float
     thread: str
@@ -54,8 +55,8 @@ class Entry:
 
     @property
     def is_counted(self) -> bool:
-        """Whether its input is known. A cassette has zeros."""
+        """Whether the turn's input tokens are known. A cassette has zeros."""
         return bool(self.usage and self.usage.input)
 
-    def command(self, name: str, *earlier_rows: int) -> str:
-        return shlex.join(["mitmcodex", name, self.file, *map(str, (*earlier_rows, self.row))])
+    def command(self, name: str, *earlier_numbers: int) -> str:
+        return shlex.join(["mitmcodex", name, self.file, *map(str, (*earlier_numbers, self.row))])

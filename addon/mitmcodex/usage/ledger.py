@@ -48,7 +48,7 @@ class Ledger:
     _last: dict[str, Entry] = attrs.field(factory=dict)
 
     def take(self, file: str, turns: Iterable[CapturedTurn]) -> Iterator[WeighedTurn]:
-        """Of two sources for a response the first counts, so give captures before rollouts."""
+        """Weigh a capture's turns. A response that two captures have counts in the first, so rollouts go last."""
         self.repeats.next_file()
         for row, turn in enumerate((turn for turn in named(turns, self._book) if turn.meta.kind == "turn"), 1):
             step = WeighedTurn(turn, Entry.of(turn, file, row))
@@ -63,7 +63,7 @@ class Ledger:
         self.threads = {key: self._book.add(self._book.get(key) or thread) for key, thread in self.threads.items()}
 
     def conversation_of(self, thread: str) -> str:
-        """Subagents, reviews, side chats and title requests count under the thread that they came from."""
+        """Return the thread that a subagent, review, side chat or title request counts under."""
         passed = {thread}
         while (known := self.threads.get(thread)) and known.kind not in (MAIN, FORK) and known.parent:
             if known.parent in passed:
@@ -88,7 +88,7 @@ class Ledger:
 
     def _follow(self, step: WeighedTurn) -> None:
         turn, entry = step.turn, step.entry
-        thread, known = entry.thread, self._windows.get(entry.thread)
+        thread, known = entry.thread, self._windows.window(entry.thread)
         items_before = known.items if known else None
         step.window, kept = self._windows.take(turn)
         billed = entry if step.is_included and entry.is_counted else None

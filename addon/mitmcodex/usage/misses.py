@@ -4,6 +4,7 @@ from typing import Literal
 
 import attrs
 
+from mitmcodex.conversation.sameness import item_key
 from mitmcodex.conversation.token_estimates import TokenEstimator
 from mitmcodex.protocol.items import COMPACTIONS, Items
 from mitmcodex.usage.entry import UNKNOWN, Entry
@@ -44,12 +45,16 @@ class Change:
     def of(cls, before: Items, after: TokenEstimator) -> "Change":
         if after.kept_items == len(before) and not after.changed_fields:
             return _NO_CHANGE
-        new = {item.raw for item in after.items[after.kept_items :] if item.type in COMPACTIONS or _SUMMARY in item.raw}
-        compacted = bool(new - {item.raw for item in before})
+        new = _summaries(after.items[after.kept_items :])
+        compacted = bool(new and new - _summaries(before))
         return cls(compacted, "the tools or instructions" if after.changed_fields else f"item {after.kept_items + 1}")
 
 
 _NO_CHANGE = Change()
+
+
+def _summaries(items: Items) -> set[str]:
+    return {item_key(item) for item in items if item.type in COMPACTIONS or _SUMMARY in item.raw}
 
 
 def moved_account(before: Entry, entry: Entry) -> bool:

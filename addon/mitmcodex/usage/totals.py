@@ -48,7 +48,7 @@ class Totals:
         }
 
     def by(self, key: str) -> list[Row]:
-        """Days are in order. The rest have the most tokens first."""
+        """Total the turns by `key`. Days are in order, and the rest have the most tokens first."""
         entries = self._ledger.entries
         if key == "thread":
             groups = _grouped(entries, lambda entry: self._ledger.conversation_of(entry.thread))
@@ -58,7 +58,7 @@ class Totals:
         return sorted(rows, key=lambda row: row["key"] if key == "day" else -row["input"] - row["output"])
 
     def notes(self) -> list[str]:
-        """What the figures leave out."""
+        """Say what the figures leave out."""
         ledger, notes = self._ledger, []
         if uncounted := sum(not entry.is_counted for entry in ledger.entries):
             reasons = "failed, was interrupted, or is from a cassette or a very old rollout"
@@ -99,7 +99,7 @@ class Totals:
 
 
 def quota_texts(row: Row) -> Iterator[tuple[str, str]]:
-    """Each account, and what it used of its windows. Those that did not move are left out."""
+    """Yield each account with what it used of its quota windows, leaving out those that did not move."""
     for account, windows in row["quota"].items():
         yield account, ", ".join(f"{rise:g}% of {window}" for window, rise in windows.items() if rise) or "0%"
 
@@ -112,7 +112,7 @@ def _grouped(entries: Iterable[Entry], key: Callable[[Entry], str]) -> dict[str,
 
 
 def _quota_rises(entries: list[Entry]) -> dict[int, list[tuple[str, float]]]:
-    """For each entry, by its `id`: how far each of its account's windows had risen since the reading before."""
+    """Map each entry's `id` to how far its account's quota windows had risen since the reading before."""
     highest: dict[tuple[str, str], float] = {}
     rises: dict[int, list[tuple[str, float]]] = {}
     for entry in sorted(entries, key=lambda entry: entry.at):

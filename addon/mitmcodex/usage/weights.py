@@ -42,7 +42,7 @@ class Weights:
         weight.measured &= part.measured
 
     def by_group(self) -> dict[str, int]:
-        """They add up to the input of all whole turns."""
+        """Total the tokens of each group. Together they are the input of all whole turns."""
         tokens: Counter[str] = Counter()
         for weight in self._found.values():
             tokens[weight.group] += weight.tokens

@@ -60,12 +60,12 @@ def test_numbers_carry_on_from_the_history_where_nothing_can_be_stored(start_pro
     proxy.wait_for(r"(?s)turn 3 .* completed.*turn 4 .* completed")
 
 
-def test_filters_find_what_happened_and_not_what_was_said(backend, start_proxy, connect, tmp_path):
+def test_tags_find_what_happened_and_comments_what_was_said(backend, start_proxy, connect, tmp_path):
     edits = "def request(flow):\n    flow.request.content = flow.request.content.replace(b'Cats', b'Dogs')"
     proxy = start_proxy("-w", tmp_path / "out", *write_addon(tmp_path, edits))
     stories.add_accounts(proxy, backend)
     client = connect(proxy)
-    client.ask("Was account work denied or edited? return 2 now")
+    client.ask("Was account work denied or edited? return 2 now | wc")
     client.ask("Hello AccessDenied, credited, withheld")
     other = {"id": "resp_9", "status": "completed", "output": [], "model": "gpt-5.5-mini"}
     backend.script(Reply(events=[{"type": "response.completed", "response": other}]))
@@ -74,17 +74,19 @@ def test_filters_find_what_happened_and_not_what_was_said(backend, start_proxy, 
     proxy.stop()
 
     flows = flows_in(tmp_path / "out", "turn")
-    for pattern, expected in {
-        "account work": [2, 3],
-        "moved": [2],
-        "turn 2 ": [2],
-        "edited": [3],
-        "denied": [],
-        "held": [],
-        "Hello": [2],
+    for text, expected in {
+        '~meta "^account work$"': [2, 3],
+        "~meta ^moved": [2],
+        '~meta "^turn 2$"': [2],
+        "~meta ^edited$": [3],
+        "~meta ^denied$": [],
+        "~meta ^held$": [],
+        '~comment "Was account work denied or edited"': [1],
+        '~comment "now [|] wc"': [1],
+        "~comment AccessDenied": [2],
+        "~comment edited": [1, 2, 3],
     }.items():
-        found = [n for n, flow in enumerate(flows, 1) if flowfilter.match(f'~comment "{pattern}"', flow)]
-        assert found == expected, pattern
+        assert [n for n, flow in enumerate(flows, 1) if flowfilter.match(text, flow)] == expected, text
     assert re.search(
         r"gpt-5.5 .*\[edited, answered by gpt-5.5-mini\] Dogs", mitmcodex("turns", tmp_path / "out").stdout
     )

@@ -106,5 +106,5 @@ def _lines(page: list[layout.Section]) -> list[str]:
 
 
 def _box_width() -> int:
-    """The console shows a result in a box that has four fifths of its width."""
+    """Return the width of the console's result box, which is four fifths of the screen."""
     return views.width() * 4 // 5 - 4

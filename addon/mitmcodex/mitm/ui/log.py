@@ -28,11 +28,11 @@ class TurnLog:
     _checker: Checker = attrs.field(factory=Checker)
 
     def running(self) -> None:
-        """At its default detail, mitmdump would bury each turn's line under a line for every frame."""
+        """Hide mitmdump's own lines for turns and sockets, unless the user asks for more detail."""
         builtin.dump_only(lambda flow: kind_of(flow) not in ("turn", "socket") or ctx.options.flow_detail > 1)
 
     def response(self, flow: http.HTTPFlow) -> None:
-        """The line takes the place of mitmdump's own, so -q and filters apply."""
+        """Print a turn's line in place of mitmdump's own, so that -q and filters apply to it."""
         if kind_of(flow) == "turn" and (output := builtin.dump_output(flow)):
             if (known := metadata_of(flow)) and not known.prewarm:
                 clock = time.strftime("%H:%M:%S", time.localtime(flow.request.timestamp_start))

@@ -54,7 +54,7 @@ class Retention:
     error = response
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
-        """A flow from a file is not live, and a sibling call is replayed in its own flow, which has been counted."""
+        """Count a finished flow against the limit, unless it is from a file or has been counted before."""
         is_new = flow.live and (not flow.is_replay or kind_of(flow) == "turn")
         if is_new and kind_of(flow) in ("turn", "sibling", "socket") and not builtin.is_mitmdump():
             size = _size_of(flow)

@@ -1,4 +1,4 @@
-"""Make each row of a UI's list say what it is.
+"""Make each line of a UI's list say what it is.
 
 mitmweb has a column for comments, which gets the width only if the path has none. The console has no such column,
 and gets a key for a table.
@@ -43,7 +43,7 @@ class Rows:
             say("mitmcodex: press t for a table of Codex's turns, and T to read one.", log.ALERT)
 
     def _describe(self, flow: Flow) -> None:
-        """Neither a duplicate, a mark nor an edit runs a hook."""
+        """Bring a flow's comment up to date when the list changes, since a duplicate, mark or edit runs no hook."""
         before = flow.comment
         if isinstance(flow, http.HTTPFlow) and flows.kind_of(flow) == "turn" and (known := flows.metadata_of(flow)):
             origin = flow.metadata[metadata.KEY].get("flow", flow.id)
@@ -59,7 +59,7 @@ class Rows:
 
 
 def _plain_row(flow: Flow) -> str:
-    """What the columns that we hid would have said."""
+    """Describe a flow that is no turn, as the columns that we hid would have."""
     if not isinstance(flow, http.HTTPFlow):
         return f"{flow.type} {':'.join(map(str, flow.server_conn.address or ()))}"
     if socket := flows.socket_comment(flow):

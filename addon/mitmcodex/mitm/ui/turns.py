@@ -33,7 +33,7 @@ def require_turn(flow: Flow) -> CapturedTurn:
 
 
 def thread_of(flow: Flow) -> str:
-    """Of a turn or a socket."""
+    """Return the thread of a turn's or a socket's flow. Raises `CommandError` for any other."""
     known = metadata_of(flow)
     if known is None or known.kind not in ("turn", "socket"):
         raise CommandError(_NOT_A_TURN)
@@ -41,7 +41,7 @@ def thread_of(flow: Flow) -> str:
 
 
 def table(width: int, thread: str | None = None) -> list[str]:
-    """Of one thread, or of all that the list shows."""
+    """Tabulate the turns of one thread, or all that the list shows."""
     places, focus = {flow.id: place for place, flow in enumerate(builtin.shown_flows(), 1)}, builtin.console_focus()
     rows = [
         thread_tree.Row(
@@ -57,7 +57,7 @@ def table(width: int, thread: str | None = None) -> list[str]:
 
 
 def diff_page(flow: Flow) -> list[Section]:
-    """What changed since the thread's previous turn, its parent's, or for a resend, the original."""
+    """Compare a turn with its thread's previous one, or its parent's. A resend is compared with its original."""
     after = require_turn(flow)
     meta = after.meta
     if after.resent and not (first := same_turn(flow)[0]).resent:
@@ -73,7 +73,7 @@ def diff_page(flow: Flow) -> list[Section]:
 
 
 def same_turn(flow: Flow) -> list[CapturedTurn]:
-    """The original, if it is still listed, and then each resend."""
+    """Return the original turn, if it is still listed, and then each resend of it."""
     own = require_turn(flow)
     found = (
         turn_of(other)
@@ -92,12 +92,12 @@ def comparison(flow: Flow, width: int) -> str:
 
 
 def _first_asked(turn: CapturedTurn) -> float:
-    """0 if it is not known, as after `mitmdump -C`."""
+    """Return when the original turn started, or 0 if that is not known, as after `mitmdump -C`."""
     return turn.meta.first_asked or (0 if turn.resent and not turn.meta.copied else turn.started_at)
 
 
 def _listed() -> Iterator[tuple[Flow, TurnMetadata]]:
-    """Oldest first, and those that a filter hides too."""
+    """Yield every turn in the list, oldest first, with those that a filter hides."""
     for flow in sorted(builtin.listed_flows(), key=lambda flow: flow.timestamp_created):
         if (meta := metadata_of(flow)) and meta.kind == "turn":
             yield flow, meta

@@ -44,7 +44,7 @@ class TranscriptView(Contentview):
     def render_priority(self, data: bytes, metadata: Metadata) -> float:
         if self.full or not isinstance(flow := metadata.flow, http.HTTPFlow):
             return -1
-        if metadata.websocket_message:  # of any capture, so that a stock one reads well too
+        if metadata.websocket_message:  # of any capture, also a flow file made without mitmcodex
             is_ours = routes.Route("POST", flow.request.path).name == routes.RESPONSES
         else:
             is_ours = kind_of(flow) == "turn" and metadata_of(flow) is not None
@@ -120,6 +120,6 @@ class Views:
     error = response
 
     def _redraw(self) -> None:
-        """The console caches a view by the message's bytes, but ours also tell of attempts, verdicts and outcome."""
+        """Redraw the focused turn. The console caches a view by its bytes, and ours also show the outcome."""
         if (focused := builtin.console_focus()) and kind_of(focused) == "turn":
             builtin.redraw(self._views[0])

@@ -10,8 +10,8 @@ from typing import Annotated
 import attrs
 import msgspec
 
+from mitmcodex.conversation.sameness import canonical
 from mitmcodex.plugins.api import Plugin, Rewrite
-from mitmcodex.plugins.editing import canonical
 from mitmcodex.plugins.memo import Memo
 from mitmcodex.plugins.views import TurnView
 from mitmcodex.protocol.items import Item
@@ -70,7 +70,7 @@ class ContextTrim(Plugin):
         return _Output(digest, item.call_id, collapsed) if digest or collapsed else None
 
     def _collapse(self, text: str) -> str:
-        """Lines may be very long, so each end is also held to half of the limit."""
+        """Keep a text's first and last lines, each end within half of the limit."""
         half = self._max_chars // 2
         head = "\n".join(text[:half].split("\n")[: self._head_lines])
         lines = text[-half:].removesuffix("\n").split("\n")

@@ -59,12 +59,12 @@ class Cpex(Plugin):
         return combined(await self._results(turn))
 
     async def on_record(self, turn: TurnView) -> Rewrite | None:
-        """CPEX does not say which part of an item it blocked, so all of that item's text goes."""
+        """Keep masked text out of the capture, and all text of a blocked item, since CPEX names no part."""
         results = await self._results(turn)
         return Rewrite(items={at: withheld(turn.items[at]) if isinstance(new, Deny) else new for at, new in results})
 
     async def on_tool_call(self, turn: TurnView, call: ToolCall) -> Deny | None:
-        """A call can be denied and not edited, so what a CPEX plugin would mask in it is left as it is."""
+        """Deny a call that a CPEX plugin blocks. Calls cannot be edited, so masking is ignored."""
         text = _encodable(call.arguments)
         payload = self._framework.ToolPreInvokePayload(
             name=call.name, args=jsontext.peek(text.encode()) or {"input": text}
@@ -95,7 +95,7 @@ class Cpex(Plugin):
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     async def _start(self, config: Path) -> Any:
-        """CPEX takes a missing file or a wrong `kind` in silence, and then passes everything."""
+        """Load CPEX's plugins and check them, since it takes a missing file or a wrong `kind` in silence."""
         from cpex.framework.manager import TenantPluginManager
 
         with tempfile.TemporaryDirectory() as folder:  # CPEX reads only a file, and only in UTF-8
@@ -120,9 +120,9 @@ class Cpex(Plugin):
         edit_text(item, lambda text: texts.setdefault(text, text))
         try:
             for text in filter(None, texts):
-                given = _encodable(text)
-                result = "".join([await self._filter(hook, tool, piece) for piece in _pieces(given)])
-                texts[text] = text if result == given else result
+                encodable = _encodable(text)
+                result = "".join([await self._filter(hook, tool, piece) for piece in _pieces(encodable)])
+                texts[text] = text if result == encodable else result
         except _Blocked as violation:
             return Deny(violation)
         edited = edit_text(item, texts.__getitem__)
@@ -148,12 +148,12 @@ class Cpex(Plugin):
 
 
 def _encodable(text: str) -> str:
-    """CPEX fails on a lone surrogate."""
+    """Replace lone surrogates, on which CPEX fails."""
     return text.encode(errors="replace").decode()
 
 
 def _pieces(text: str) -> Iterator[str]:
-    """Cut at a line's end, or else at a space, so that nothing to be found is cut in two."""
+    """Cut a long text at line ends, or else at spaces, so that nothing to be found is cut in two."""
     start = 0
     while len(text) - start > _PIECE:
         limit = start + _PIECE

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import attrs
 import msgspec
 
+from mitmcodex.conversation.prices import cost as listed_cost
 from mitmcodex.plugins.api import Plugin, PluginError
 from mitmcodex.plugins.views import Response, TurnView
 
@@ -41,6 +42,7 @@ class InferenceParser(Plugin):
             ) from None
 
     def on_response(self, turn: TurnView, response: Response) -> None:
+        """Write the line. This is a plain `def`, so that the prices load in its thread and not on the event loop."""
         self._write(json.dumps(self._line(turn, response)) + "\n")
 
     def _line(self, turn: TurnView, response: Response) -> dict[str, Any]:
@@ -65,16 +67,18 @@ class InferenceParser(Plugin):
         }
 
     def _cost(self, turn: TurnView, response: Response) -> float | None:
-        """Input tokens include the cached ones, and output tokens include reasoning."""
-        price, usage = self._prices.get(turn.model), response.usage
-        if price is None or usage is None:
+        """Price the turn as `mitmcodex usage` does, unless the user has set a price for its model."""
+        if (usage := response.usage) is None:
             return None
-        cached = price.input if price.cached is None else price.cached
-        total = (usage.input - usage.cached) * price.input + usage.cached * cached + usage.output * price.output
-        return round(total / 1_000_000, 9)
+        if price := self._prices.get(turn.model):
+            cached = price.input if price.cached is None else price.cached
+            total = (usage.input - usage.cached) * price.input + usage.cached * cached + usage.output * price.output
+            return round(total / 1_000_000, 9)
+        cost = listed_cost(response.model or turn.model, response.started_at, usage)
+        return None if cost is None else round(cost, 9)
 
     def _write(self, text: str) -> None:
-        """The file is opened for each line, so it can be rotated."""
+        """Append to the log. The file is opened each time, so that it can be rotated."""
         with self._lock:
             if self._file is None:
                 sys.stdout.write(text)

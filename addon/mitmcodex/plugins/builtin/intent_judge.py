@@ -61,7 +61,7 @@ class IntentJudge(Plugin):
 
 
 def _encode(value: object) -> str:
-    """As JSON, no text can pose as the start of another section."""
+    """Encode a value as JSON, in which no text can pose as the start of another section."""
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -108,7 +108,7 @@ class LeakGuard(Plugin):
         return _Found(redacted, kinds, named) if kinds else None
 
     def _redact(self, text: str, kinds: list[str], named: dict[str, str]) -> str:
-        """Its own placeholders stay, so that text which was redacted once passes unchanged."""
+        """Redact a text's secrets. Placeholders stay, so that text which was redacted once passes unchanged."""
         pieces, count = self._placeholder.split(text), len(kinds)
         redacted = pieces.copy()
         redacted[::2] = [self._scanner.redact(piece, kinds) for piece in pieces[::2]]
@@ -119,7 +119,7 @@ class LeakGuard(Plugin):
         return "".join(redacted)
 
     async def _scan_fields(self, fields: Item) -> _Found | None:
-        """The result holds only the fields that changed."""
+        """Redact a request's fields, and return only those that changed."""
         kinds, named = list[str](), dict[str, str]()
         before = fields.json()
         after = edit_value(before, lambda text: self._redact(text, kinds, named))
@@ -127,7 +127,7 @@ class LeakGuard(Plugin):
         return _Found(Item.of(changed), kinds, named) if kinds else None
 
     def _follow_pool(self) -> None:
-        """A token that has been refreshed away stays redacted, so the history keeps its bytes."""
+        """Add the pool's new tokens to the scanner. Old ones stay, so that the history keeps its bytes."""
         known = self._scanner.exact
         if fresh := [s for s in self.pool_secrets() if s not in known and len(s) >= _SHORTEST_POOL_SECRET]:
             self._use(attrs.evolve(self._scanner, exact=dict.fromkeys([*known, *fresh][-_REMEMBERED_POOL_SECRETS:])))

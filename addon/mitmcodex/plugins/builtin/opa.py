@@ -23,8 +23,8 @@ class Opa(Plugin):
         tool_details: bool = False,
         token_env: str | None = None,
     ) -> None:
-        given = {"on_request": ("url", url), "on_tool_call": ("tool_call_url", tool_call_url)}
-        self._urls = {hook: _data_url(setting, text) for hook, (setting, text) in given.items() if text is not None}
+        settings = {"on_request": ("url", url), "on_tool_call": ("tool_call_url", tool_call_url)}
+        self._urls = {hook: _data_url(setting, text) for hook, (setting, text) in settings.items() if text is not None}
         if not self._urls:
             raise PluginError("it has no URL. Set codex_opa_url, or url or tool_call_url under [opa].")
         self._tool_details = tool_details
@@ -87,8 +87,8 @@ class Opa(Plugin):
         }
 
 
-def _data_url(setting: str, given: str) -> httpx.URL:
-    url = http_url(setting, given, _EXAMPLE)
+def _data_url(setting: str, text: str) -> httpx.URL:
+    url = http_url(setting, text, _EXAMPLE)
     if "/v1/data/" not in url.path:
         raise PluginError(f"{setting} does not name a rule or a package. Give a data URL such as {_EXAMPLE}.")
     return url

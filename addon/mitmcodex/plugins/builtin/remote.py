@@ -12,7 +12,7 @@ from mitmcodex.protocol import jsontext
 
 
 class Remote:
-    """Errors quote neither the URL, which may hold a password, nor the reply, which may repeat a key."""
+    """A JSON client whose errors quote neither the URL nor the reply, since either may hold a secret."""
 
     def __init__(self, described: str, headers: Mapping[str, str]) -> None:
         self._described = described
@@ -38,16 +38,16 @@ class Remote:
         await self._client.aclose()
 
 
-def http_url(setting: str, given: str, example: str) -> httpx.URL:
+def http_url(setting: str, text: str, example: str) -> httpx.URL:
     with contextlib.suppress(httpx.InvalidURL):
-        url = httpx.URL(given.strip().rstrip("/"))
+        url = httpx.URL(text.strip().rstrip("/"))
         if url.scheme in ("http", "https") and url.host:
             return url
     raise PluginError(f"{setting} is not an http:// or https:// URL. Give one such as {example}.")
 
 
 def bearer_from(variable: str | None, setting: str) -> dict[str, str]:
-    """Keys come from the environment, so that a config file can be shared."""
+    """Make an authorization header from an environment variable, which keeps the key out of the config."""
     if variable is None:
         return {}
     key = os.environ.get(variable, "").strip()

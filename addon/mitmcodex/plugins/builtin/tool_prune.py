@@ -6,8 +6,8 @@ from typing import Any
 
 import attrs
 
+from mitmcodex.conversation.sameness import canonical
 from mitmcodex.plugins.api import Plugin, PluginError, Rewrite
-from mitmcodex.plugins.editing import canonical
 from mitmcodex.plugins.memo import Memo
 from mitmcodex.plugins.views import TurnView
 from mitmcodex.protocol import jsontext

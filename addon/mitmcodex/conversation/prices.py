@@ -19,7 +19,10 @@ _DAY = 86400
 
 
 def cost(model: str, at: float, usage: Usage) -> float | None:
-    """In dollars, at that day's prices. None for a model that has no price."""
+    """Return the dollars that `usage` cost at that day's prices, or None for a model that has no price.
+
+    The first call loads the table, which is slow, so never make it on the event loop.
+    """
     if (prices := _prices(model, int(at // _DAY))) is None:
         return None
     cached = min(usage.cached, usage.input)

@@ -87,7 +87,7 @@ class Cassette:
     def of(cls, capture: Iterable[CapturedTurn], *, full: bool = False) -> Self:
         cassette, transcripts = cls(full), Transcripts()
         for turn in capture:
-            asked = transcripts.begin(turn).request if was_rewritten(turn.meta) else turn.request
+            asked = transcripts.begin(turn).request if turn.meta.rewrites else turn.request
             if turn.meta.socket:
                 transcripts.end(turn, asked, turn.meta.complete)
             cassette.add(turn, asked)
@@ -115,7 +115,7 @@ class Cassette:
             thread.output = step.output = self._reduced(tuple(turn.reply.items))
         else:
             step.adds, step.folders = self._reduced_history(request), working_folders(request.items)
-        if was_rewritten(meta):
+        if meta.rewrites:
             step.asked = attrs.evolve(self._shell(asked), items=self._reduced_history(asked))
         _add_ending(step, turn)
         if _compacts_by_itself(request):
@@ -204,10 +204,6 @@ class Cassette:
     def _reduced_history(self, request: Request) -> Items:
         kept = (reduced(item, is_first=is_first, full=self.full) for item, is_first in replayed_items(request))
         return tuple(filter(None, kept))
-
-
-def was_rewritten(meta: TurnMetadata) -> bool:
-    return any(verdict.action == "rewrite" and verdict.enforced for verdict in meta.verdicts)
 
 
 def _telling_fields(steps: list[Step]) -> Mapping[tuple[object, ...], list[str]]:

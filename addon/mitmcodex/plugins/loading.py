@@ -82,8 +82,6 @@ def _choose(names: Sequence[str], tables: dict[str, Table], folder: Path) -> dic
 def _find(reference: str, folder: Path, also: Collection[str] = ()) -> type[Plugin]:
     names_no_class = reference.lower().endswith(".py") or ":" not in reference
     source, _, wanted = (reference, "", "") if names_no_class else reference.rpartition(":")
-        (reference, "", "") if reference.lower().endswith(".py") or ":" not in reference else reference.rpartition(":")
-    )
     if source.lower().endswith(".py"):
         module = _run_file(folder / Path(source).expanduser())
     elif wanted:

@@ -35,7 +35,6 @@ class Entry:
     @classmethod
     def of(cls, turn: CapturedTurn, file: str, row: int) -> "Entry":
         meta = turn.meta
-        rewrites = (v for v in meta.verdicts if v.action == "rewrite" and v.enforced and v.phase == "request")
         return cls(
             file,
             row,
@@ -49,7 +48,7 @@ class Entry:
             meta.usage,
             prices.cost(meta.answered_by or meta.model, turn.started_at, meta.usage) if meta.usage else None,
             turn.quota,
-            [verdict.plugin for verdict in rewrites],
+            [verdict.plugin for verdict in meta.rewrites],
             meta.edited,
         )
 

@@ -146,7 +146,11 @@ def test_diff_leads_with_the_edit_after_a_rewind(tmp_path):
 
     (run := tmp_path / "run.jsonl").write_text(by_hand({"adds": history("a")}, {"adds": history("b", content=None)}))
     text = invoke("diff", run, 1, 2).stdout
-    assert ("broke at item 2 of 2" in text, text.count('"content":null')) == (True, 1), text
+    assert ("broke at item 2 of 2" in text, "Left out: 1 item with only" in text, "~ 1." in text) == (
+        True,
+        True,
+        False,
+    ), text
 
 
 def test_full_keeps_the_base_prompt_and_the_tools_and_the_file_keeps_its_mode(tmp_path):

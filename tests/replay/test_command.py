@@ -2,6 +2,7 @@ import codecs
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -40,6 +41,10 @@ def replay(*arguments):
     return CliRunner().invoke(main, ["replay", *map(str, arguments)], catch_exceptions=False)
 
 
+def has_finding(done, turn, text):
+    return re.search(rf": #\d+, turn {turn} of thread \S+: {re.escape(text)}", done.stdout)
+
+
 @pytest.fixture
 def capture(tmp_path):
     return shutil.copyfile(ROOT / "tests/captures/recorded/tool-loop.mitm", tmp_path / "run.mitm")
@@ -68,8 +73,8 @@ def test_history_from_completed_loses_the_call_and_the_answer(capture, history_f
     history_from_completed()
     done = replay(capture, "--junit", tmp_path / "reports/junit.xml")
     assert done.exit_code == 1
-    assert 'turn 2: lost tool call call_1 exec_command: {"cmd": "echo hello"}' in done.stdout
-    assert "turn 3: lost answer msg_2: It printed: hello" in done.stdout
+    assert has_finding(done, 2, 'lost tool call call_1 exec_command: {"cmd": "echo hello"}')
+    assert has_finding(done, 3, "lost answer msg_2: It printed: hello")
     assert done.stdout.count("--- captured") == done.stdout.count("lost tool call") == 1
     assert "- item function_call\n" in done.stdout
     report = ElementTree.parse(tmp_path / "reports/junit.xml").getroot()
@@ -96,14 +101,14 @@ def test_the_history_checks_judge_a_stock_capture(backend, connect, tmp_path, hi
     done = replay(tmp_path / "stock.mitm")
     assert (done.exit_code, "The history checks judged 3" in done.stdout) == (0, True)
     denied = replay(tmp_path / "stock.mitm", "--set", f"codex_plugins={policy}").stdout.splitlines()[:-1]
-    assert [line.partition(", turn ")[2] for line in denied] == [
+    assert [re.sub(r" of thread [^:]+", "", line.partition(", turn ")[2]) for line in denied] == [
         "1: now denied by policy (tool call): exec_command: no echo"
     ]
     history_from_completed()
     done = replay(tmp_path / "stock.mitm")
     assert done.exit_code == 1
-    assert "turn 2: lost-answer: The last answer is missing: function_call call_2" in done.stdout
-    assert "turn 3: lost-answer: The last answer is missing: assistant message msg_3" in done.stdout
+    assert has_finding(done, 2, "lost-answer: The last answer is missing: function_call call_2")
+    assert has_finding(done, 3, "lost-answer: The last answer is missing: assistant message msg_3")
 
 
 def test_every_kind_of_ending_replays(backend, start_proxy, connect, tmp_path, policy):
@@ -144,7 +149,7 @@ def test_every_kind_of_ending_replays(backend, start_proxy, connect, tmp_path, p
     assert "8 of them failed or broke off when recorded" in done.stdout
     bare = replay(tmp_path / "all.mitm", "--junit", tmp_path / "junit.xml")
     assert bare.exit_code == 1
-    assert "turn 2: no longer denied by policy (request): not <that> \\x1b[31m" in bare.stdout
+    assert has_finding(bare, 2, "no longer denied by policy (request): not <that> \\x1b[31m")
     assert "no longer rewritten by leak-guard" in bare.stdout
     assert "No plugin ran" in bare.stdout
     assert KEY not in bare.stdout + (tmp_path / "junit.xml").read_text()
@@ -157,7 +162,7 @@ def test_a_new_policy_is_shown_then_accepted_then_held_to(capture, policy, tmp_p
     done = mitmcodex("replay", *with_policy)
     assert done.returncode == 1
     finding, summary = done.stdout.splitlines()  # the later turns are judged as they happened
-    assert finding.endswith("turn 1: now denied by policy (tool call): exec_command: no echo")
+    assert re.search(r": #2, turn 1 of thread \S+: now denied by policy \(tool call\): exec_command: no echo$", finding)
     assert summary.endswith("3 turns replayed against the capture, 1 finding")
     assert replay(*with_policy, "--update").exit_code == 0
     assert replay(*with_policy).exit_code == 0
@@ -171,7 +176,7 @@ def test_a_rego_policy_judges_past_turns(capture, tmp_path):
     with opa_server(tmp_path / "past.rego") as data:
         done = replay(capture, "--set", f"codex_opa_url={data}/past")
     assert done.exit_code == 1, done.output
-    assert "turn 3: now denied by opa (request)" in done.stdout
+    assert has_finding(done, 3, "now denied by opa (request)")
     assert "1 finding" in done.stdout
 
 
@@ -194,7 +199,7 @@ def test_a_capture_must_have_as_many_turns_as_its_baseline(capture, tmp_path):
     assert (done.exit_code, "fewer turns than its baseline: 3 of 4" in done.stdout) == (1, True)
     replay(capture, *named, "--update")
     keep_flows(capture, whole)
-    assert "turn 3: the baseline does not have this turn" in replay(capture, *named).stdout
+    assert has_finding(replay(capture, *named), 3, "the baseline does not have this turn")
 
 
 @pytest.mark.parametrize("damage", ["empty", "cut", "prewarm", "missing"])
@@ -265,4 +270,4 @@ def test_a_finding_does_not_share_a_line_with_the_progress_bar(capture, policy):
         with os.fdopen(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
             while piece := terminal.read(4096):
                 shown += piece
-    assert b"\x1b[2Krun.mitm: thread" in shown  # the bar's line is wiped first
+    assert b"\x1b[2Krun.mitm: #" in shown  # the bar's line is wiped first

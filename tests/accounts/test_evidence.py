@@ -1,6 +1,7 @@
 """What may cost money is money, whichever source tells of it. Through the real mitmdump, by the backend's own bill."""
 
 import json
+import time
 
 import pytest
 from msgspec.structs import replace
@@ -48,6 +49,13 @@ def test_a_full_window_is_full_whatever_the_usage_route_repeats(
     if b:
         b.used_percent = 100
     assert (connect(proxy).ask("after a real reset").error, backend.turns[-1].account) == (None, "a")
+
+
+def test_a_full_window_whose_reset_is_overdue_is_still_full(enrol, proxy, connect):
+    a = enrol("a", priority=1, used_percent=100, has_credits=True, resets_at=int(time.time()) - 90)
+    enrol("b")
+    assert [connect(proxy).ask("hi").error for _ in range(3)] == [None] * 3
+    assert a.billed == 0
 
 
 @pytest.mark.parametrize("route", ["down", "hangs"])

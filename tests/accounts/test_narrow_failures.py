@@ -90,7 +90,9 @@ def test_a_request_that_may_have_run_is_sent_again_only_by_the_client(enrol, cli
         Reply.error(504), Reply(status=524, body="<p>"), Reply.error(500, headers={"x-should-retry": "false"})
     )
     assert [client.ask("hi").last.get("status") for _ in range(4)] == [504, 524, 500, None]
-    assert "".join(name for name, _ in tries(backend)) == "aaab"
+    backend.script(Reply(status=520, body="<p>"), Reply(status=502, body="<h1>Bad Gateway</h1>"))
+    assert [client.ask("hi").last.get("status") for _ in range(2)] == [520, 502]
+    assert "".join(name for name, _ in tries(backend)) == "aaabbb"
 
 
 @pytest.mark.parametrize("is_pooled", [False, True])

@@ -113,7 +113,7 @@ async def _batches(chunks: AsyncGenerator[bytes], limits: Limits) -> AsyncGenera
 
 async def _drain(chunks: AsyncGenerator[bytes]) -> None:
     """Read the end of the body, so that the next turn can use the connection and skip a TLS handshake."""
-    with contextlib.suppress(Failure, TimeoutError):
+    with contextlib.suppress(Failure, TimeoutError, RuntimeError):  # aiohttp raises the last once it has been closed
         async with contextlib.aclosing(chunks), asyncio.timeout(_DRAIN_TIMEOUT):
             async for _ in chunks:
                 pass

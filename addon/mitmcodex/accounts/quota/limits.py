@@ -52,7 +52,13 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def open_windows(self, now: float) -> list[Window]:
         """Return the windows that have not reset since they were seen."""
-        return [w for w in self.windows if now < (w.reset_at or self.seen_at + 60 * (w.minutes or 60))]
+        return [window for window in self.windows if now < self._end_of(window)]
+
+    def _end_of(self, window: Window) -> float:
+        """A reset time that had passed when it was reported proves nothing: the reset is late, or our clock is fast."""
+        if window.reset_at and window.reset_at > self.seen_at:
+            return window.reset_at
+        return self.seen_at + 60 * (window.minutes or 60)
 
     def used(self, now: float) -> float:
         """Return the used percentage of the fullest window, or 100 if the limit was lately reported as reached."""

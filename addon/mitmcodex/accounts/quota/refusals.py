@@ -22,7 +22,7 @@ _DOUBT = 60
 _NO_PLAN = ("usage_not_included", "deactivated_workspace", "account_deactivated", "codex_workspace_access_denied")
 _THROTTLES = ("rate_limit_exceeded", "rate_limit_error", "slow_down")
 _MALFORMED = (400, 405, 411, 413, 414, 415, 422, 431)
-_GATEWAY_TIMEOUTS = (504, 524)
+_BROKE_BEHIND_A_GATEWAY = (502, 504, 520, 524)
 # A policy's verdict is on the request, whatever its status. It is not taken to another account for a second opinion.
 _OF_THE_REQUEST = re.compile(
     rf"_policy|policy_(violation|denied)|content_filter|moderation|inference_hook_denied|context_length|{errors.STOP}"
@@ -83,7 +83,8 @@ def may_have_run(failure: Failure) -> bool:
     """Whether the backend may have worked on the request and billed it, so that only the client may send it again."""
     if isinstance(failure, errors.ProxyFailure):
         return failure.is_a("upstream_error", "upstream_timeout")
-    return failure.status in _GATEWAY_TIMEOUTS or (failure.status >= 500 and _forbids_retry(failure))
+    has_broken = failure.has_status and failure.status in _BROKE_BEHIND_A_GATEWAY
+    return has_broken or (failure.status >= 500 and _forbids_retry(failure))
 
 
 def is_passing(failure: Failure) -> bool:

@@ -105,6 +105,18 @@ def test_lookalikes_pass(text):
     assert redacted(text) == text
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["MYSQL_PWD={}", "db_password: {}", '"password": "{}"', "X-Api-Key: {}", "SMTP_\x1b[01;31mPASSWORD\x1b[m={}"],
+)
+def test_a_random_value_is_found_by_any_secrets_name(line):
+    assert redacted(line.format("k8Jq2!mZx7Lw9tQ5z9")) == line.format("[REDACTED:secret-variable]")
+
+
+def test_a_key_is_found_through_the_colours_of_grep():
+    assert RANDOM[:20] not in redacted(f"\x1b[01;31m\x1b[Kghp_\x1b[m\x1b[K{RANDOM[:36]}")
+
+
 def test_own_patterns_and_exceptions():
     patterns = {"password": r"password=(?P<secret>\S+)", "nothing": "x*", "overlap": r"E6 and more"}
     assert redacted("password=hunter2 ok", patterns=patterns) == "password=[REDACTED:password] ok"

@@ -43,6 +43,10 @@ TEMPLATES = [
     "ENV DB_PASSWORD <d>",
     ".env:3:DB_PASS=<w>",
     "+DB_PASS=<p>",
+    "DB_PASSWORD=<d>;<w>",
+    "DB_PASSWORD=<w>&<d>",
+    "  POSTGRES_PASSWORD: <w>",
+    "> X-Api-Key: <w>",
     # curl -v
     "> Authorization: Token <h>",
     "> authorization: Bearer <k>",

@@ -6,8 +6,8 @@ from base64 import b64encode
 import pytest
 
 from mitmcodex.secrets.fakes import originals, restored
-from mitmcodex.secrets.finding import hidden
-from mitmcodex.secrets.patterns import TOKENS
+from mitmcodex.secrets.finding import GuardScanner, hidden
+from mitmcodex.secrets.patterns import KNOWN, TOKENS
 from mitmcodex.secrets.scrubber import Scrubber
 from tests.secrets.corpus import ORDINARY, WRAPPINGS, printed, survivors
 
@@ -34,7 +34,22 @@ def test_ordinary_lines_stay_for_scrub_and_for_the_guard():
     text = "\n".join(ORDINARY)
     assert scrubbed(text)[0].splitlines() == ORDINARY
     assert [line for line in ORDINARY if scrubbed(line) != [line]] == []
-    assert TOKENS.redact(text, []) == text
+    assert GuardScanner(KNOWN).redact(text, []) == text
+
+
+@pytest.mark.parametrize(
+    ("line", "secret"),
+    [
+        ("POSTGRES_PASSWORD: {}", "MyStrongPass"),
+        ("password = {}", "BlueSky2024"),
+        ('"password": "{}"', "SuperSecretPassword"),
+        ("DB_PASSWORD='{}'", "$uperSecret"),
+        ("DB_PASSWORD={}", "/k29dklq1mz"),
+        ("    token: {}", "9a08jv." + "c0izixklcxtmnze7"),
+    ],
+)
+def test_a_secret_that_reads_like_code_is_replaced(line, secret):
+    assert scrubbed(line.format(secret)) == [line.format("scrubbed-1-secret")]
 
 
 def test_a_secret_is_replaced_where_it_comes_again_with_no_name_and_in_any_encoding():

@@ -7,9 +7,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal
 
-from mitmcodex.secrets.patterns import TOKENS, covered
+import attrs
+
+from mitmcodex.secrets.names import Claim, looks_random
+from mitmcodex.secrets.patterns import TOKENS, Scanner, covered
 from mitmcodex.secrets.readings import Reading, readings
-from mitmcodex.secrets.spellings import spelled_secrets
+from mitmcodex.secrets.spellings import named_secrets, spelled_secrets
 
 type Kind = Literal["secrets", "emails", "account ids", "home folders", "other texts"]
 type Span = tuple[int, int, Kind]
@@ -38,6 +41,8 @@ _BASE64 = re.compile(
     r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{20,}+"
     r"(?:(?<=[A-Za-z0-9+/]{60})\r?\n[A-Za-z0-9+/]++(?=={0,2}(?:[\r\n\"]|\Z)))*+={0,2}"
 )
+_SHORTEST_GENERATED = 16
+_ATTRIBUTE = re.compile(r"[a-z_]+(?:\.\w+)+")
 _PRINTABLE = re.compile(rb"[\t\n\r -~]+")
 
 
@@ -51,6 +56,28 @@ def secrets_in(reading: Reading) -> Iterator[tuple[int, int, str]]:
     for match in _BASE64.finditer(text):
         if decoded(match[0][:20]) and (plain := decoded(match[0])) and any(secrets_in(Reading(plain))):
             yield *match.span(), "secret"
+
+
+@attrs.frozen(repr=False)
+class GuardScanner(Scanner):
+    """Finds what leak-guard takes out: the patterns through colours and escapes too, and named values that look random.
+
+    A value that could be a word or a name from code stays, since the model would be misled without it.
+    """
+
+    def spans(self, text: str) -> Iterator[tuple[int, int, str]]:
+        found = {(start, end): kind for start, end, kind in reversed(list(Scanner.spans(self, text)))}
+        for reading in readings(text):
+            named = (span for span in named_secrets(reading.text, Claim.KEY) if self._is_generated(reading, span))
+            shown = Scanner.spans(self, reading.text) if reading.source else ()
+            for start, end, kind in (*shown, *((*span, "secret-variable") for span in named)):
+                found.setdefault(reading.original(start, end), kind)
+        return ((*span, kind) for span, kind in found.items())
+
+    def _is_generated(self, reading: Reading, span: tuple[int, int]) -> bool:
+        value = reading.text[slice(*span)]
+        is_random = len(value) >= _SHORTEST_GENERATED and looks_random(value) and not _ATTRIBUTE.fullmatch(value)
+        return is_random and value not in self.allowed
 
 
 def decoded(value: str) -> str:

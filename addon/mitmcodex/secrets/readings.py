@@ -11,6 +11,7 @@ _ESCAPE = re.compile(
     r"\x1b\[[\d;]{0,40}[mK]|\\++(?:(?P<colour>(?:u001[bB]|x1[bB]|033|e)\[[\d;]{0,40}[mK])"
     r"""|u(?P<code>[0-9a-fA-F]{4})|(?P<sign>[nrt"'/]))?"""
 )
+_COLOUR = re.compile(r"(?:\x1b|(?<!\\)\\++(?:u001[bB]|x1[bB]|033|e))\[[\d;]{0,40}[mK]")
 _PERCENT = re.compile(r"%(?:25){0,2}([2-7][0-9a-fA-F]|0[9aAdD])")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 
@@ -60,6 +61,11 @@ def readings(text: str) -> Iterator[Reading]:
     yield shown
     if (unquoted := shown.decoded(_PERCENT, lambda match: chr(int(match[1], 16)))) is not shown:
         yield unquoted
+
+
+def uncoloured(text: str) -> Reading:
+    """Read the text without its colour codes, and with every other backslash as it is."""
+    return Reading(text).decoded(_COLOUR, lambda _: "")
 
 
 def _unescaped(match: re.Match[str]) -> str:

@@ -23,7 +23,7 @@ from mitmcodex.secrets.fakes import FAKE_MARK, NUMBERED_SECRET, fake_jwt, is_jwt
 from mitmcodex.secrets.finding import EMAIL, Kind, Span, decoded, emails_in, homes_in, possible_users, secrets_in
 from mitmcodex.secrets.names import EVERYDAY
 from mitmcodex.secrets.patterns import FORMS, Scanner, masked
-from mitmcodex.secrets.readings import readings
+from mitmcodex.secrets.readings import readings, uncoloured
 from mitmcodex.secrets.unmarked import ACCOUNT_ID, UUID
 
 _KINDS: tuple[Kind, ...] = ("secrets", "emails", "account ids", "home folders")
@@ -203,7 +203,9 @@ class Scrubber:
             found += [(start, end, "secrets") for start, end, _ in secrets_in(reading)]
             spans += [(*reading.original(start, end), kind) for start, end, kind in found]
         if decodings[0].text != text:  # a backslash may have been no escape, as in C:\Users\nina
-            spans += [*self._values_in(text), *homes_in(text)]
+            plain = uncoloured(text)
+            found = [*self._values_in(plain.text), *homes_in(plain.text)]
+            spans += [(*plain.original(start, end), kind) for start, end, kind in found]
         passwords = {end for _, end, kind in spans if kind == "secrets"}  # in a URL, the host makes one look like mail
         yield from (span for span in spans if span[2] != "emails" or text.find("@", *span[:2]) not in passwords)
 

@@ -35,10 +35,14 @@ _REST = re.compile(f"{_IN_VALUE}*+")
 _IN_QUERY = re.compile(rf"""[^\s&#"'`<>)]{{1,{_JUDGED}}}+""")
 _TO_QUOTE = re.compile(r"""[^\n"]{1,300}+(?="(?:[,\]]|\s*\]))""")
 _PHRASE = re.compile(r"""[A-Za-z]{2,20}+(?: [A-Za-z\d]{2,20}+){1,23}+[!?]?(?=[\r\n"]|\Z)""")
+_TO_LINE_END = re.compile(r"""[^\s"'`]{4,300}+(?![^\r\n])""")
+_DOLLAR_WORD = re.compile(r"\$[a-z]+[A-Z]\w*").fullmatch
 _BLOCK = re.compile(r"[|>][+-]?\r?\n([ ]{1,40}+)(\S[^\r\n]*+(?:\r?\n\1[^\r\n]++){0,200}+)")
 _LINE_END = re.compile(r"""[ \t]{0,80}+(?:[\r\n"'`#]|\Z)""")
 _CELL_END = re.compile(r"""[ ]{0,80}+(?:[\r\n"|]|\Z)""")
-_LINE_START = re.compile(r"""(?:^|[\n"]|: |[\w)][:-]\d*:?|\d\t|^\+|\n\+)(?P<indent>[ \t]*(?:- )?)(?:export )?\Z""")
+_LINE_START = re.compile(
+    r"""(?:^|[\n"]|: |[\w)][:-]\d*:?|\d\t|(?:^|\n)\+|(?:^|[\n"])[<>] )(?P<indent>[ \t]*(?:- )?)(?:export )?\Z"""
+)
 _IDENTIFIER = re.compile(r"[&*!@$]{0,2}[A-Za-z_][\w$]*(?:(?:\??\.|->|::)[A-Za-z_#][\w$]*)*[!?]?", re.ASCII)
 _EXPRESSION = re.compile(
     r"[!&*]?[A-Za-z_$][\w.:?$>-]*(?:[(\[<](?:.*[)\]>,]|[\"'`].*|[\w.]*)|\{)|[(\[{/].*"
@@ -47,6 +51,7 @@ _EXPRESSION = re.compile(
 )
 _COMPOUND = re.compile(r"(?!.+[@$]\w)(?:[A-Za-z_]+(?:\W+[A-Za-z_]\w*)+|.*_[A-Za-z_]*|_.*)")
 _TYPE = re.compile(r"(?:[A-Z][a-z]+\d*){2,}|[A-Z][a-z]+(?:er|or|ing|ble|al)|[a-z]+(?:[A-Z][a-z]+)+|[uif]\d+")
+_ANNOTATION = re.compile(r"(?:Secret|Optional|Any|Class|Literal)(?:Str|Bytes|Var|String)?").fullmatch
 _SETS = re.compile(r"(?:\bset(?:x|env)?(?: -[a-z]{1,3})?|ENV|config(?: --?\w+)*|login \S+|machine \S+)\s+\Z")
 _TAKES_A_WORD = re.compile(r"requirepass|masterauth|rootpw|bindpw|auth_pass")
 
@@ -66,6 +71,8 @@ _PLACES = [
         ("://", r"""://(?P<random>[\w.~%-]{16,300}+)(?::(?:x-oauth-basic)?)?@"""),
         ("://", r"""[Hh][Oo]{2}[Kk][\w"' :=-]{0,20}https?://[^\s"']{1,200}?/(?P<random>[\w-]{16,200}+)"""),
         ("://", r"""hooks/catch/\d{1,12}/(?P<secret>\w{5,200}+)"""),
+        ("token", r"""token:? ["']?(?P<secret>[a-z\d]{6}\.[a-z\d]{16})\b"""),  # Kubernetes' bootstrap token
+        ("_test_", r"""k_test_(?<=[sr]k_test_)(?P<secret>[A-Za-z\d]{16,200}+)"""),
         ("code=", r"""code=(?<=[?&]code=)(?P<random>[\w.~/%=-]{16,2000}+)"""),
         ("Digest ", r"""response="(?P<random>[0-9a-f]{32,64}+)"""),
         ("", r"""uthorization: (?:Bearer|Token|Basic) (?P<secret>[\w.~+/=-]{6,8000}+)(?![(\[{])"""),
@@ -117,23 +124,39 @@ class _Place:
 
 
 def spelled_secrets(text: str) -> Iterator[Span]:
-    for span in (*_named(text), *_placed(text), *_cookies(text)):
-        if not is_placeholder(text[slice(*span)]):
+    for span in (*named_secrets(text), *_placed(text), *_cookies(text)):
+        if not _stands_for_one(text, span):
             yield span
 
 
-def _named(text: str) -> Iterator[Span]:
+def _stands_for_one(text: str, span: Span) -> bool:
+    """Whether a value is a placeholder. In single quotes `$word` is no variable, and a path has more than one name."""
+    value, before = text[slice(*span)], text[max(0, span[0] - 2) : span[0]]
+    is_plain = (before == "='" and _DOLLAR_WORD(value)) or (value.rfind("/") == 0 and looks_random(value[1:]))
+    return is_placeholder(value) and not is_plain
+
+
+def _line_of_env(match: re.Match[str], claim: Claim) -> Span | None:
+    """Find the value of a line that is just `NAME=value`, as `env` prints it. Any sign may be a part of that value."""
+    text, start = match.string, match.start()
+    is_line = match["joint"] == "=" and match["name"].isupper() and text[max(0, start - 1) : start] in ("", "\n")
+    value = _TO_LINE_END.match(text, match.end()) if is_line and claim is Claim.PASSWORD else None
+    return value.span() if value and re.search("[;&,].", value[0]) else None
+
+
+def named_secrets(text: str, least: Claim = Claim.PERHAPS) -> Iterator[Span]:
+    """Find the values that follow a secret's name, if the name claims at least `least`."""
     done = 0
     for match in _ASSIGNMENT.finditer(text):
-        if (claim := claim_of(match["name"])) and match.start() >= done:
+        if (claim := claim_of(match["name"])) >= least and match.start() >= done:
             before = text[max(0, match.start() - 80) : match.start()]
-            span = (_assigned if match["joint"] else _following)(match, claim, before)
-            if span and not is_placeholder(text[slice(*span)]):
+            span = _line_of_env(match, claim) or (_assigned if match["joint"] else _following)(match, claim, before)
+            if span and not _stands_for_one(text, span):
                 _, done = span = _to_its_end(text, span)
                 yield span
     for match in _PAIR.finditer(text) if "alue" in text else ():
         claim = claim_of(match["name"] or match["tight"])
-        if claim and (span := _value_at(text, match.end())) and _fits(text[slice(*span)], claim):
+        if claim >= least and (span := _value_at(text, match.end())) and _fits(text[slice(*span)], claim):
             yield _to_its_end(text, span)
 
 
@@ -182,7 +205,10 @@ def _assigned(match: re.Match[str], claim: Claim, before: str) -> Span | None:
     if quoted := _QUOTED.match(text, start):
         if joint == "=" and before.endswith(quoted[1]) and quoted[2][0] in " +,.)":
             return None  # the quote closes a string that ends in the name
-        return quoted.span(2) if (_fits if is_variable else _is_literal_secret)(quoted[2], claim) else None
+        is_secret = (_fits if is_variable else _is_literal_secret)(quoted[2], claim) or _is_setting(
+            match, claim, quoted[2]
+        )
+        return quoted.span(2) if is_secret else None
     if joint == "=" and text[start : start + 1].isspace():
         return None
     line = _LINE_START.search(before)
@@ -203,7 +229,18 @@ def _assigned(match: re.Match[str], claim: Claim, before: str) -> Span | None:
         is_argument=after in (",", ")") and (is_indented or before.rstrip(" ").endswith(("(", ","))),
         is_attribute=name.startswith(("self.", "this.")),
     )
-    return span if (_is_variables_secret if is_variable else _is_bare_secret)(value, claim, place) else None
+    is_secret = (_is_variables_secret if is_variable else _is_bare_secret)(value, claim, place)
+    return span if is_secret or (place.starts_line and place.ends_line and _is_setting(match, claim, value)) else None
+
+
+def _is_setting(match: re.Match[str], claim: Claim, value: str) -> bool:
+    """Whether a value that reads like a type or a label is a secret, as in YAML's `DB_PASSWORD: BlueSky`."""
+    if claim is not Claim.PASSWORD or not re.fullmatch(r"[A-Za-z][A-Za-z\d-]{5,}", value) or value.lower() in EVERYDAY:
+        return False
+    if match["name"].isupper() and match["joint"].startswith(":"):
+        return not (value.isupper() or _ANNOTATION(value))
+    is_json_text = match.string[match.end() : match.end() + 1] == '"' and match[0].startswith(f'{match["name"]}":')
+    return bool(re.search(r"[a-z]\d\d+$", value) or (is_json_text and re.fullmatch(r"(?:[A-Z][a-z]+){3,}", value)))
 
 
 def _is_variables_secret(value: str, claim: Claim, place: _Place) -> bool:

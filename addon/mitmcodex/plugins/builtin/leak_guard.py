@@ -16,6 +16,7 @@ from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.text import counted
+from mitmcodex.secrets.finding import GuardScanner
 from mitmcodex.secrets.patterns import KNOWN, Scanner
 
 # These route the request, and the model does not read them.
@@ -48,7 +49,7 @@ class LeakGuard(Plugin):
     ) -> None:
         own = {name: _compile(name, pattern) for name, pattern in (patterns or {}).items()}
         self._denies = action == "deny"
-        self._use(Scanner({**KNOWN, **own}, frozenset(allow)))
+        self._use(GuardScanner({**KNOWN, **own}, frozenset(allow)))
 
     async def on_request(self, turn: TurnView) -> Deny | Rewrite | None:
         self._follow_pool()

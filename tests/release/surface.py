@@ -1,6 +1,8 @@
-"""List what mitmcodex offers its users, one line for each promise. A later release may only add lines.
+"""List what mitmcodex offers, one line for each name, and pick the lines that its docs show. Those are its promises.
 
-At a release, `python -m tests.release.surface > tests/release/surfaces/COMMIT.txt` pins it.
+At a release, `python -m tests.release.surface > tests/release/surfaces/COMMIT.txt` pins them. Then check the Python
+lines by hand: delete chance matches, and add the members of results that the docs use without naming their class.
+A pinned line goes only with an upgrade step in the changelog.
 """
 
 import contextlib
@@ -8,6 +10,7 @@ import inspect
 import json
 import os
 import re
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -32,6 +35,12 @@ def running():
     found += [f"view {name}" for name in contentviews.registry if name.startswith("codex")]
     print("offers " + "\\n".join([*found, "that is all"]))
 """
+_NAME = re.compile(r"[\w-]+")
+_NO_NAME = re.compile(
+    r"^(option|view|pytest fixture) |^command | (flow|chosen|->).*|:.*| (exists|is a|requires|repeats|at|=)\b.*"
+    r"| = .*| takes( argument \d)?| VALUE"
+)
+"""The parts of a line that only describe its names."""
 _PLAIN = (type(None), bool, int, float, str, tuple)
 
 
@@ -96,6 +105,10 @@ def json_keys(folder):
     faulty = _denied_and_faulty(folder / "faulty.mitm")
     runs = [("turns", CAPTURE), ("turns", faulty), ("show", CAPTURE, 2), ("context", CAPTURE), ("lint", faulty)]
     runs += [("diff", CAPTURE, 3, 2), ("diff", faulty, 2), ("doctor",), ("accounts", "list")]
+    runs += [("diff", CAPTURE, faulty), ("sessions", "--grep", "hello"), ("usage",), ("usage", "--by", "thread")]
+    (folder / "history").mkdir()
+    for kept in CAPTURE.parent.glob("28db6bd-history-*"):
+        shutil.copy(kept, folder / "history" / kept.name.removeprefix("28db6bd-history-"))
     with mock.patch.dict(os.environ, MITMCODEX_HOME=str(folder), CODEX_HOME=str(folder)):
         for run in runs:
             yield from _keys(f"mitmcodex {run[0]} --json ", json.loads(mitmcodex(*run, "--json").stdout))
@@ -130,6 +143,14 @@ def surface(folder):
     return {*python_api(), *commands(), *addon(folder), *json_keys(folder)}
 
 
+def documented(lines):
+    """Keep a line if each name in it stands as code in the README or the docs."""
+    text = "\n".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    words = set(_NAME.findall(" ".join(re.findall(r"(?s)```.*?```|`[^`]+`", text)))) | {"__enter__", "__exit__"}
+    words |= {word.lower() for word in words if word.startswith("Codex")}  # the views
+    return [line for line in lines if words.issuperset(_NAME.findall(_NO_NAME.sub(" ", line)))]
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print(*sorted(surface(Path(scratch))), sep="\n")
+        print(*sorted(documented(surface(Path(scratch)))), sep="\n")

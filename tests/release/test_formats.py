@@ -5,15 +5,20 @@ The store's sample is read field by field with the other tests of the store.
 
 import hashlib
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 from mitmcodex.accounts import store
-from mitmcodex.captures import metadata
+from mitmcodex.captures import history_cap, metadata
 from mitmcodex.captures.recording import lines
+from mitmcodex.conversation.redaction import WITHHELD
 from mitmcodex.mitm.files import flowfile
+from mitmcodex.mitm.serve.guard_notes import without_guarded_text
 from mitmcodex.plugins import settings
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.routes import Route
 from mitmcodex.replay import baseline
 from tests.support import mitmcodex
 
@@ -27,6 +32,7 @@ FROZEN = Path(__file__).with_name("frozen")
         ("format-{}.mitm.baseline.json", baseline.VERSION),
         ("plugins-format-{}.toml", settings.VERSION),
         ("recording-format-{}.jsonl", lines.VERSION),
+        ("cap-format-{}.json", history_cap.VERSION),
         ("store-format-{}.sql", store.VERSION),
     ],
 )
@@ -51,6 +57,19 @@ def test_a_recording_of_format_1_gives_the_bytes_that_went_into_it():
         ("completed", "work"),
         ("interrupted", "work"),
     ]
+
+
+def test_a_cap_of_format_1_is_read(tmp_path):
+    shutil.copy(FROZEN / "cap-format-1.json", tmp_path / "cap.json")
+    assert history_cap.stored(tmp_path) == 10 * 2**30
+
+
+def test_guard_notes_of_format_1_still_keep_their_text_out():
+    [notes] = FROZEN.glob("guarded-v1-*")
+    (folder := store.default_path().with_name("guarded-v1")).mkdir(parents=True)
+    shutil.copy(notes, folder / notes.name.removeprefix("guarded-v1-"))
+    request = Request.parse(Route(), {}, b'{"input": [{"role": "user", "content": "Log in with hunter2 please"}]}')
+    assert without_guarded_text(request, "thread-1").items[0].text == f"Log in with {WITHHELD} please"
 
 
 def test_a_plugin_config_of_format_1_loads_whole(start_proxy, connect, backend):

@@ -1,4 +1,4 @@
-"""What a release offered keeps working."""
+"""What a release's docs showed keeps working."""
 
 from pathlib import Path
 

@@ -110,7 +110,7 @@ def test_a_bare_mitmdump_keeps_its_flow_file_private_and_adds_to_no_other_file(k
 
 def test_a_careful_start_opens_the_flow_file_last(kept, backend, tmp_path):
     settings = [f"--set={name}={url}" for name, url in {**backend.options, "confdir": tmp_path}.items()]
-    command = [sys.executable, "-m", "mitmcodex.mitm.internals.saved_flows", "mitmdump", "-n", "-s", PATH, *settings]
+    command = [sys.executable, "-m", "mitmcodex.mitm.internals.launcher", "mitmdump", "-n", "-s", PATH, *settings]
 
     def mitmdump(*arguments):
         done = subprocess.run([*command, *arguments], capture_output=True, text=True, timeout=60)

@@ -19,3 +19,9 @@ def passes(client, says, tmp_path):
     assert page.as_uri() in done.stdout
     assert "It printed: hello" in page.read_text(encoding="utf-8")
     assert not (tmp_path / "mitmcodex-home").exists()
+
+
+def test_a_relative_path_to_codex_works(newest_codex, monkeypatch, tmp_path):
+    monkeypatch.chdir(newest_codex.parents[1])
+    done = mitmcodex("demo", "-o", tmp_path / "demo.html", env={"MITMCODEX_CODEX": "bin/codex"})
+    assert (done.returncode, f"real Codex ({newest_codex.resolve()})" in done.stdout) == (0, True), done

@@ -182,10 +182,10 @@ def test_context_shares_add_up_to_the_backends_count(capture):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("show 14", "has 13 rows, so there is no row 14"),
-        ("context 99", "no row 99"),
-        ("diff 2 99", "no row 99"),
-        ("diff 2", "No turn of its thread comes before row 2"),
+        ("show 14", "has 13 turns, so there is no #14"),
+        ("context 99", "no #99"),
+        ("diff 2 99", "no #99"),
+        ("diff 2", "No turn of its thread comes before #2"),
         ("show 0", "0 is not in the range"),
     ],
 )

@@ -257,7 +257,7 @@ def test_a_turn_of_another_upstream_goes_out_only_when_told(shell):
     ("arguments", "message"),
     [
         ([PREWARM], "is a prewarm"),
-        ([99], "no row 99"),
+        ([99], "no #99"),
         ([OUTPUT, "--model="], "need a name"),
         ([OUTPUT, "--model=gpt-5.5", "--model=gpt 5"], "'gpt 5' is not the name of any model"),
         ([OUTPUT, "--set=codex_pool=false"], "codex_pool is false"),

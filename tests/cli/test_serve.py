@@ -3,6 +3,7 @@
 import contextlib
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,7 +13,9 @@ import pytest
 
 from mitmcodex.launch.tools import PATH, launcher
 from mitmcodex.testing import Codex, find_codex
-from tests.support import eventually, flows_in, mitmcodex, program
+from tests.support import ROOT, eventually, flows_in, mitmcodex, program, write_addon
+
+FLOWS = ROOT / "tests/captures/recorded/tool-loop.mitm"
 
 
 def free_port():
@@ -61,11 +64,10 @@ def test_it_listens_on_loopback_and_takes_mitmproxys_arguments(serve, ask_codex,
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a second loopback address")
-@pytest.mark.parametrize("given", [["--listen-host", "127.0.0.2"], ["--set", "listen_host=127.0.0.2"], []])
-def test_the_user_can_choose_the_address(serve, tmp_path, given):
-    if not given:
-        (tmp_path / "config.yaml").write_text("listen_host: 127.0.0.2\n", encoding="utf-8")
-    with serve("-p", "0", *given) as prints:
+@pytest.mark.parametrize("arguments", [["--listen-host", "127.0.0.2"], ["--set", "listen_host=127.0.0.2"], []])
+def test_the_user_can_choose_the_address(serve, tmp_path, arguments):
+    (tmp_path / "config.yaml").write_text(f"listen_host: 127.0.0.{3 if arguments else 2}\n", encoding="utf-8")
+    with serve("-p", "0", *arguments) as prints:
         assert prints(r"listening at (.*):\d+\.")[1] == "127.0.0.2"
 
 
@@ -119,10 +121,26 @@ def test_the_client_token_works_as_codexs_api_key(serve, backend, pooled):
     assert [seen.account for seen in backend.turns] == ["pooled"]
 
 
-def test_a_bad_option_fails_it(command):
-    done = mitmcodex(*command[3:], "-p", "0", "--set", "codex_max_body=lots")
-    assert done.returncode == 1
-    assert "codex_max_body" in done.stdout + done.stderr
+@pytest.mark.parametrize(
+    ("argument", "says"),
+    [
+        ("--set=codex_max_body=lots", "codex_max_body"),
+        ("--set=codex_replay_pacing=true", "no option codex_replay_pacing. Use codex_replay_speed=1."),
+        ("--scripts=late.py", "too late"),
+    ],
+)
+def test_a_failed_start_keeps_the_last_flow_file(command, tmp_path, monkeypatch, argument, says):
+    monkeypatch.chdir(tmp_path)
+    write_addon(tmp_path, "def running(): raise ValueError('too late')", "late.py")
+    last = shutil.copy(FLOWS, tmp_path / "last.mitm")
+    done = subprocess.run([*command, "-p0", "-w", last, argument], capture_output=True, encoding="utf-8", timeout=60)
+    assert (done.returncode, last.read_bytes()) == (1, FLOWS.read_bytes())
+    assert says in done.stdout + done.stderr
+
+
+def test_its_help_is_its_own_and_leads_to_mitmproxys(command):
+    assert "mitmcodex serve -- --help" in mitmcodex("serve", "-h").stdout
+    assert "--listen-port" in mitmcodex(*command[3:], "--", "--help").stdout
 
 
 def test_the_console_says_that_it_needs_a_terminal(command):

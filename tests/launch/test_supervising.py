@@ -116,7 +116,7 @@ def test_a_proxy_that_fails_at_exit_fails_the_run(start, tmp_path):
         (["--set", "codex_websocket=relay"], {}, "Did you mean codex_websockets?"),
         (["-w", "{stand_in}/out.mitm"], {}, "File exists"),
         (["--log", "{stand_in}/log"], {}, "Name another file with --log."),
-        (["--set", "codex_replay={last}"], {}, "-w would write over the capture in codex_replay"),
+        (["--set", "codex_replay={last}"], {}, "also reads or writes that file"),
         ([], {"ALL_PROXY": "ftp://user:hunter2@127.0.0.1:9"}, "It was taken from the environment"),
     ],
 )

@@ -46,7 +46,7 @@ def test_the_history_is_listed_and_shown():
     shutil.copy(kept, history_folder() / kept.name.removeprefix("28db6bd-history-"))
     [listed] = json.loads(mitmcodex("sessions", "--json").stdout)
     assert (listed["id"], listed["first_prompt"]) == (kept.stem[-8:], "Run echo hello")
-    assert mitmcodex("show", "last", 3).stdout.startswith("#3, turn 2 ")
+    assert mitmcodex("show", "last", 3).stdout.startswith("== #3, turn 2 ")
 
 
 def test_the_cassette_answers_its_conversation(start_proxy, connect, backend):

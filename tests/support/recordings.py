@@ -17,8 +17,8 @@ HEADER = '{"mitmcodex":"recording","version":1}\n'
 def by_hand(*lines):
     """A recording of these turns, numbered from 1. A line's `asks` and `says` are its two messages."""
     text = HEADER
-    for number, given in enumerate(lines, 1):
-        line = {"turn": number, **given}
+    for number, fields in enumerate(lines, 1):
+        line = {"turn": number, **fields}
         for short, key, role in (("asks", "adds", "user"), ("says", "output", "assistant")):
             if short in line:
                 line[key] = [{"role": role, "content": line.pop(short)}]

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import re
+import select
 import shutil
 import socket
 import subprocess
@@ -77,9 +78,15 @@ class Terminal:
         return done.stdout.decode()
 
     def press(self, *keys):
+        """Send each key once the last one is read. Keys that are read together all go to the same window."""
         for key in keys:
             self.tmux("send-keys", key)
-            time.sleep(0.05)  # keys that arrive together are all given to the window that was open first
+            eventually(self._has_read_its_input)
+
+    def _has_read_its_input(self):
+        name = self.tmux("display-message", "-p", "#{pane_tty}").strip()  # tmux writes the key before it answers this
+        with os.fdopen(os.open(name, os.O_RDONLY | os.O_NOCTTY), "rb", buffering=0) as terminal:
+            return not select.select([terminal], [], [], 0)[0]
 
     def wait_for(self, pattern, timeout=20):
         """The screen, once it matches."""
@@ -118,7 +125,7 @@ class CodexScreen(Terminal):
         self.press("Enter")
 
     def quit(self):
-        eventually(lambda: self.press("C-d") or "status=" in self.tmux("capture-pane", "-p"), timeout=60)
+        eventually(lambda: self.tmux("send-keys", "C-d") or "status=" in self.tmux("capture-pane", "-p"), timeout=60)
         return self.wait_for("status=0")
 
 

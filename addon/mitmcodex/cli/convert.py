@@ -1,18 +1,14 @@
 """`mitmcodex convert`: a flow file to a recording, and back."""
 
-from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
 
 import click
 
-from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.recording import lines
-from mitmcodex.captures.recording.writer import RecordingWriter, TooLarge
 from mitmcodex.captures.saving import FLOWS, RECORDING
 from mitmcodex.cli import reading
-from mitmcodex.cli.output import BadInput, saving
+from mitmcodex.cli.output import saving
+from mitmcodex.mitm.files import copying
 from mitmcodex.protocol.text import counted, printable
 
 OUT = click.Path(dir_okay=False, path_type=Path)
@@ -29,7 +25,7 @@ def convert(source: Path, target: Path) -> None:
     as_recording = is_recording(target)
     with reading.records_in(source) as turns:
         with saving(target, RECORDING if as_recording else FLOWS, [source], private=True) as file:
-            written = write(turns, file, as_recording=as_recording)
+            written = copying.write(turns, file, as_recording=as_recording)
         others = f" and {counted(written['sibling'], 'other call')}" if written["sibling"] else ""
         click.echo(printable(f"Wrote {counted(written['turn'], 'turn')}{others} to {target}."), err=True)
 
@@ -39,21 +35,3 @@ def is_recording(target: Path) -> bool:
     if name.endswith((f"{lines.SUFFIX}.gz", f"{lines.SUFFIX}.zst")):
         raise click.UsageError(f"OUT is written as plain text. End its name in {lines.SUFFIX}, and compress it then.")
     return name.endswith(lines.SUFFIX)
-
-
-def write(turns: Iterable[CapturedTurn], file: BinaryIO, *, as_recording: bool) -> Counter[str]:
-    """Returns how many there were of each kind."""
-    written: Counter[str] = Counter()
-    writer = RecordingWriter()
-    for turn in turns:
-        written[turn.meta.kind] += 1
-        if not as_recording:
-            from mitmcodex.mitm.files.export import write_flow  # a recording needs no mitmproxy
-
-            write_flow(file, turn)
-            continue
-        try:
-            file.write(writer.encode(turn))
-        except TooLarge as error:
-            raise BadInput(f"Nothing was written: {error}. Keep this capture as a flow file.") from None
-    return written

@@ -22,7 +22,7 @@ QUESTION, FOLLOW_UP = "Run echo hello", "What did it print?"
 
 @click.command()
 @click.option("--client", type=click.Choice(["auto", "codex", "scripted"]), default="auto", help="Who asks.")
-@click.option("-w", "--write", type=click.Path(dir_okay=False, path_type=Path), help="Keep the capture in this file.")
+@click.option("-w", "--write", type=click.Path(dir_okay=False, path_type=Path), help="Keep a flow file here.")
 @click.option(
     "-o",
     "--report",

@@ -8,9 +8,7 @@ import attrs
 import click
 
 from mitmcodex.cli import output
-from mitmcodex.doctor import Note, daemon, logins, logs, proxy
-from mitmcodex.doctor import config as configs
-from mitmcodex.launch.route import BadConfig, CodexRoute, without_secrets
+from mitmcodex.doctor import Note, checks
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
@@ -40,11 +38,7 @@ def doctor(
         _try_live([*options, *[f"codex_accounts={account}"] * (account is not None)], model, as_json)
     if account or model or options:
         raise click.UsageError("--account, --model and --set are for --live.")
-    home = codex_home.expanduser()
-    notes = _check_route(route := CodexRoute(home))
-    notes["accounts"] = list(logins.check(home / "auth.json"))
-    notes["log"], counts = logs.check(configs.log_database(route))
-    flat = [(area, note) for area, found in notes.items() for note in found]
+    flat, counts = checks.run(codex_home.expanduser())
     if as_json:
         output.print_json({"checks": _as_json(flat), "log": [attrs.asdict(count) for count in counts]})
     else:
@@ -87,17 +81,3 @@ def _as_json(notes: Sequence[tuple[str, Note]]) -> list[dict[str, str]]:
 
 def _exit(notes: Sequence[tuple[str, Note]]) -> NoReturn:
     raise SystemExit(int(any(note.level == "problem" for _, note in notes)))
-
-
-def _check_route(route: CodexRoute) -> dict[str, list[Note]]:
-    try:
-        found = list(configs.check(route))
-    except BadConfig as error:  # then it is not known where the proxy is
-        return {"config": [Note("problem", str(error))]}
-    base, forward = route.base_url and without_secrets(route.base_url), configs.forward_proxy(route.variables)
-    return {
-        "config": found,
-        "proxy": list(proxy.check(base, forward)),
-        "CA": list(proxy.check_ca(base, forward, route.variables)),
-        "daemon": list(daemon.check(route, base)),
-    }

@@ -21,10 +21,10 @@ _AGO = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(m|min|minute|h|hour|d|day|w|week)s?(?:
 _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
-def _moment(context: click.Context, parameter: click.Parameter, given: str | None) -> float:
-    if given is None:
+def _moment(context: click.Context, parameter: click.Parameter, when: str | None) -> float:
+    if when is None:
         return 0.0
-    text = given.strip().lower()
+    text = when.strip().lower()
     if ago := _AGO(text):
         return time.time() - float(ago[1]) * _SECONDS[ago[2][0]]
     if text in ("today", "yesterday"):
@@ -33,7 +33,7 @@ def _moment(context: click.Context, parameter: click.Parameter, given: str | Non
     try:
         return datetime.fromisoformat(text.upper()).timestamp()
     except (ValueError, OverflowError):
-        raise click.BadParameter(f"{given!r} is not a time. Write 5h, 7d, today or 2026-03-01.") from None
+        raise click.BadParameter(f"{when!r} is not a time. Write 5h, 7d, today or 2026-03-01.") from None
 
 
 files_argument = click.argument("files", nargs=-1, type=reading.FILE, metavar="[FILE]...")
@@ -44,20 +44,20 @@ since_option = click.option(
 
 @attrs.define
 class Gathered:
-    """A file that is damaged gives what it has, and does not hide the others."""
+    """The captures that a command reads. A damaged one gives what it has, and does not hide the others."""
 
     names: dict[Path, str]
     """What to call each file in a command."""
-    given: Sequence[Path]
+    arguments: Sequence[Path]
     problems: dict[str, None] = attrs.field(factory=dict)
 
     @classmethod
-    def of(cls, given: Sequence[Path]) -> "Gathered":
-        """Captures come before rollouts, since they tell more about a response that both have."""
-        sessions = {session.path: session.id for session in history.sessions(reading.history_folder())}
-        paths = [path for each in given for path in _files_in(each)] if given else list(sessions)
+    def of(cls, arguments: Sequence[Path]) -> "Gathered":
+        """Gather the named files, or else the history. Rollouts go last, since they tell less about a response."""
+        ids = {session.path: session.id for session in history.sessions(reading.history_folder())}
+        paths = [path for each in arguments for path in _files_in(each)] if arguments else list(ids)
         paths.sort(key=lambda path: sources.format_of(path) == "rollout")
-        return cls({path: sessions.get(path, printable(str(path))) for path in paths}, given)
+        return cls({path: ids.get(path, printable(str(path))) for path in paths}, arguments)
 
     def each(self, since: float = 0.0, *, detail: Detail = "wire") -> Iterator[tuple[Path, Iterator[CapturedTurn]]]:
         sizes = {path: size for path in self.names if (size := _size_if_changed(path, since)) is not None}
@@ -68,16 +68,16 @@ class Gathered:
                 done += size
 
     def end(self, has_turns: bool, since: float) -> None:
-        """Ends the command with status 2 if a file is damaged."""
+        """Report damaged files, with status 2, or say that there was no turn."""
         for problem in self.problems:
             click.echo(f"Error: {problem}", err=True)
         if self.problems:
             raise SystemExit(2)
         if has_turns:
             return
-        where = "these files" if self.given else f"the history, {reading.history_folder()}"
+        where = "these files" if self.arguments else f"the history, {reading.history_folder()}"
         click.echo(printable(f"There is no turn{' since then' * bool(since)} in {where}."), err=True)
-        if not self.given and (own := codex_home() / "sessions").is_dir():
+        if not self.arguments and (own := codex_home() / "sessions").is_dir():
             command = click.get_current_context().command_path
             click.echo(printable(f"Codex keeps a record of its own. To read that: {command} {own}"), err=True)
 
@@ -85,12 +85,12 @@ class Gathered:
         try:
             yield from reading.read(path, progress, detail=detail)
         except CaptureError as error:
-            if path in self.given or not isinstance(error, sources.NoTurns):
+            if path in self.arguments or not isinstance(error, sources.NoTurns):
                 self.problems[str(error)] = None
 
 
 def _files_in(path: Path) -> list[Path]:
-    """An empty folder stands for itself, so that the reader says what is wrong."""
+    """Return the captures in a folder. An empty one is returned itself, so that the reader says what is wrong."""
     if not path.is_dir():
         return [path]
     others = (file for file in sorted(path.iterdir()) if sources.format_of(file))
@@ -98,7 +98,7 @@ def _files_in(path: Path) -> list[Path]:
 
 
 def _size_if_changed(path: Path, since: float) -> int | None:
-    """A file that was last written before `since` has no turn after it."""
+    """Return a file's size, or None if it was last written before `since`, and so has no later turn."""
     with contextlib.suppress(OSError):
         status = path.stat()
         return None if status.st_mtime < since and path.is_file() else status.st_size

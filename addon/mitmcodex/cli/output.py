@@ -22,7 +22,7 @@ class BadInput(click.ClickException):
 
 
 def console(*, stderr: bool = False) -> "Console":
-    """Brackets and colons in captured text stay text. A pipe gets lines that are not squeezed."""
+    """Return a console that prints captured text literally, and does not squeeze lines for a pipe."""
     from rich.console import Console
 
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
@@ -52,7 +52,7 @@ def print_json(value: object) -> None:
 
 
 def print_json_list(members: Iterable[object]) -> None:
-    """Each member is printed as it comes."""
+    """Print a JSON list, each member as it comes."""
     opening = "[\n"
     for member in members:
         click.echo(opening + json.dumps(member), nl=False)

@@ -1,4 +1,4 @@
-"""How every command reads a capture, and its numbered rows, which `turns` prints and the others take as N."""
+"""How commands read a capture and number its turns. `turns` prints the numbers, and the others take them as N."""
 
 import contextlib
 import shutil
@@ -19,7 +19,7 @@ from mitmcodex.protocol.text import counted, one_line
 
 
 class _Capture(click.Path):
-    """A path, `last`, or a session's id. The reader says what is wrong with a path."""
+    """An argument that is a path, `last`, or the id of a recording in the history. The reader checks the path."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -29,7 +29,7 @@ class _Capture(click.Path):
 
 
 FILE = _Capture(path_type=Path, readable=False)
-ROW = click.IntRange(min=1)
+NUMBER = click.IntRange(min=1)
 
 
 def history_folder() -> Path:
@@ -45,7 +45,7 @@ def read(
     detail: Detail = "wire",
     whole: bool = False,
 ) -> Iterator[CapturedTurn]:
-    """Raises `CaptureError`. With `whole`, so does an end that is cut short. Only a flow file loads mitmproxy."""
+    """Read a capture. Raises `CaptureError`, and with `whole` also for a cut end."""
 
     def flows(file: BinaryIO, progress: sources.Progress, damage: Damage) -> Iterator[CapturedTurn]:
         from mitmcodex.mitm.files import flowfile
@@ -60,7 +60,7 @@ def _refuse(message: str) -> None:
 
 
 def _warn(message: str) -> None:
-    """Print it once, however often a command reads the file."""
+    """Print a warning once, however often a command reads the file."""
     context = click.get_current_context(silent=True)
     said = context.meta.setdefault(__name__, set()) if context else set()
     if message not in said:
@@ -70,7 +70,7 @@ def _warn(message: str) -> None:
 
 @contextlib.contextmanager
 def records_in(path: Path, *, whole: bool = False) -> Iterator[Iterator[CapturedTurn]]:
-    """The turns and sibling calls in a capture, with a progress bar while stderr is a terminal.
+    """Yield the turns and sibling calls in a capture, with a progress bar while stderr is a terminal.
 
     A damaged file gives the turns that can be read, so that the block can print what it has.
     The command then ends with the reason and status 2. With no turn to print, it ends at once.
@@ -107,30 +107,30 @@ def records_in(path: Path, *, whole: bool = False) -> Iterator[Iterator[Captured
 
 @contextlib.contextmanager
 def numbered(path: Path) -> Iterator[Iterator[tuple[int, CapturedTurn]]]:
-    """In the file's order, prewarms included, and without the calls to sibling routes."""
+    """Yield a capture's turns with their numbers. Prewarms count, and calls to sibling routes do not."""
     with records_in(path) as records:
         yield enumerate((record for record in records if record.meta.kind == "turn"), 1)
 
 
-def up_to(path: Path, last: int, rows: Iterable[tuple[int, CapturedTurn]]) -> Iterator[tuple[int, CapturedTurn]]:
-    """Stops reading at that row, so damage further on does no harm."""
-    row = 0
-    for row, turn in rows:
-        yield row, turn
-        if row == last:
+def up_to(path: Path, last: int, turns: Iterable[tuple[int, CapturedTurn]]) -> Iterator[tuple[int, CapturedTurn]]:
+    """Yield the turns up to number `last`. Reading stops there, so later damage does no harm."""
+    number = 0
+    for number, turn in turns:
+        yield number, turn
+        if number == last:
             return
-    raise BadInput(f"{path} has {counted(row, 'row')}, so there is no row {last}. `mitmcodex turns` lists them.")
+    raise BadInput(f"{path} has {counted(number, 'turn')}, so there is no #{last}. `mitmcodex turns` lists them.")
 
 
 def pick(path: Path, *wanted: int) -> list[CapturedTurn]:
-    with numbered(path) as rows:
-        found = {row: turn for row, turn in up_to(path, max(wanted), rows) if row in wanted}
-    return [found[row] for row in wanted]
+    with numbered(path) as turns:
+        found = {number: turn for number, turn in up_to(path, max(wanted), turns) if number in wanted}
+    return [found[number] for number in wanted]
 
 
 @contextlib.contextmanager
 def _printing_afterwards() -> Iterator[None]:
-    """A progress bar erases lines that reach the terminal beside it, through a pipe too."""
+    """Hold stdout back until the block ends, since a progress bar erases lines printed beside it."""
     if not sys.stderr.isatty():
         yield
         return

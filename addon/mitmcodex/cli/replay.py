@@ -12,6 +12,7 @@ from mitmcodex.captures.record import CaptureError
 from mitmcodex.captures.saving import BASELINE, JUNIT, is_private
 from mitmcodex.cli import reading
 from mitmcodex.cli.output import BadInput, check_output, saving
+from mitmcodex.launch import set_options
 from mitmcodex.mitm.options import PLUGIN_NAMES, comma_separated
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import load_chain
@@ -100,16 +101,19 @@ def _summary(suite: Suite, run: Replay) -> str:
     return summary
 
 
+def _value(spec: str) -> str:
+    name, _, value = spec.partition("=")
+    if not value.strip():  # as from an unset shell variable, which must not switch a policy off
+        raise click.UsageError(f"{name} is empty. Give a value, or leave the option out.")
+    return value
+
+
 def _plugins(settings: Sequence[str]) -> Chain:
-    given: dict[str, list[str]] = {name: [] for name in PLUGIN_NAMES}
-    for setting in settings:
-        name, _, value = setting.partition("=")
-        if name not in given:
-            raise click.UsageError(f"--set takes {', '.join(PLUGIN_NAMES)}; not {printable(name)}.")
-        if not value.strip():  # as from an unset shell variable, which must not switch a policy off
-            raise click.UsageError(f"{name} is empty. Give a value, or leave the option out.")
-        given[name].append(value)
-    names, configs, urls = given.values()
+    """Load the plugins that --set names. config.yaml is not read, so that a replay is the same on every machine."""
+    specs = set_options.by_name(settings)
+    for name in specs.keys() - PLUGIN_NAMES:
+        raise click.UsageError(f"--set takes {', '.join(PLUGIN_NAMES)}; not {printable(name)}.")
+    names, configs, urls = ([_value(spec) for spec in specs.get(name, ())] for name in PLUGIN_NAMES)
     config = Path(configs[-1]).expanduser() if configs else None
     try:
         return load_chain(comma_separated(names), config, urls[-1] if urls else None, replaying=True)

@@ -58,7 +58,7 @@ def report(files: Sequence[Path], target: Path, since: float, opens: bool, scrub
 
 
 def write(gathered: Gathered, target: Path, since: float = 0.0, scrubber: Scrubber | None = None) -> Contents:
-    """With no turn, it writes nothing."""
+    """Write the report, unless there is no turn, and return its contents."""
     output.check_output(target, saving.REPORT, gathered.names)
     if scrubber:
         for _, turns in gathered.each(since):

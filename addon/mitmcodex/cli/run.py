@@ -1,12 +1,7 @@
 """`mitmcodex run`: one command, with a proxy of its own."""
 
-import os
 import shlex
-import shutil
-import signal
-import subprocess
 import sys
-import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -14,15 +9,14 @@ import click
 
 from mitmcodex.captures import history
 from mitmcodex.channel.events import Event, FirstTurn, Notice
-from mitmcodex.launch import daemon, other_programs
-from mitmcodex.launch.codex import CodexCommand, find_codex, refuse_shell_script
+from mitmcodex.launch import daemon, other_programs, supervising
+from mitmcodex.launch.codex import CodexCommand, refuse_shell_script
 from mitmcodex.launch.gateways import BaseUrls
 from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.proxy import RunProxy
 from mitmcodex.launch.route import BadConfig, CodexRoute
 from mitmcodex.protocol.text import printable
 
-_NOT_RUNNABLE, _NOT_FOUND = 126, 127  # as a shell has them
 _TOKEN_NOTICE = (
     "codex_client_token is set, so Codex is served only if that token is its API key. "
     "To do without it for one run, add `--set codex_client_token`, with no value."
@@ -30,8 +24,8 @@ _TOKEN_NOTICE = (
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("-w", "--write", metavar="FILE", help="Keep the capture in this file. +FILE appends.")
-@click.option("--record", metavar="FILE", help="Keep a recording in this file. +FILE appends.")
+@click.option("-w", "--write", metavar="FILE", help="Keep a flow file here. +FILE appends.")
+@click.option("--record", metavar="FILE", help="Keep a recording here. +FILE appends.")
 @click.option("--account", "accounts", multiple=True, metavar="NAME", help="Let only this account serve. Repeatable.")
 @click.option("--set", "options", multiple=True, metavar="OPTION=VALUE", help="An option for the proxy.")
 @click.option("-s", "--script", "scripts", multiple=True, metavar="FILE", help="Another mitmproxy addon.")
@@ -51,7 +45,7 @@ def run(
     Codex's config stays as it is. The exit status is Codex's, or else the proxy's.
     """
     name, *rest = command or ["codex"]
-    program = _locate(name)
+    program = supervising.locate(name)
     refuse_shell_script(command)
     codex = CodexCommand.find([name, *rest])
     route = codex.route if codex else CodexRoute(codex_home())
@@ -78,11 +72,11 @@ def run(
         if codex:
             port, side_port = proxy.ports
             (_, *rest), variables = codex.through(port, side_port if ready.wants_side_requests else None)
-            status = _supervise([program, *rest], variables, proxy)
+            status = supervising.supervise([program, *rest], variables, proxy)
         else:
             with other_programs.variables(proxy.url, ready, route, base_urls) as variables:
                 _introduce(name, variables)
-                status = _supervise([program, *rest], variables, proxy)
+                status = supervising.supervise([program, *rest], variables, proxy)
     finally:
         proxy_status = proxy.stop()
         notices.release()
@@ -98,7 +92,7 @@ def run(
             raise click.ClickException(f"{name} sent the proxy no turn, so nothing was replayed.{advice}")
         if advice:
             click.echo(f"Warning: {name} sent the proxy no turn.{advice}", err=True)
-    raise SystemExit(_as_a_shell_says(status or proxy_status))
+    raise SystemExit(supervising.shell_status(status or proxy_status))
 
 
 class _Notices:
@@ -121,7 +115,7 @@ class _Notices:
 
 
 def _how_to_record(arguments: Sequence[str], command: Sequence[str]) -> dict[str, str]:
-    """The command that a replay miss prints, unless it is too long to read."""
+    """Return the variable with the command that a replay miss suggests, unless that is too long to read."""
     kept = [each.replace("--scripts=", "--script=", 1) for each in arguments if "=codex_record_mode=" not in each]
     line = f"mitmcodex run {shlex.join(kept)} --set=codex_record_mode={{mode}} -- {shlex.join(command)}"
     return {history.RECORDS_AGAIN: line} if len(line) < 2000 else {}
@@ -134,44 +128,3 @@ def _introduce(name: str, variables: Mapping[str, str]) -> None:
         click.echo(f"It gets that, and {forward}={variables[forward]} for any Codex that it starts.", err=True)
     else:
         click.echo(f"It gets that, and keeps your own proxy. {other_programs.RECIPE}", err=True)
-
-
-def _locate(name: str) -> str:
-    """`which` also finds Windows' codex.cmd."""
-    if found := shutil.which(name):
-        return found
-    if Path(name).name != name and Path(name).exists():
-        return name  # starting it will say what is wrong with it
-    if name == "codex" and (bundled := find_codex()):
-        return str(bundled)
-    click.echo(f"Error: Found no program {name}. Install it, or give its whole path.", err=True)
-    raise SystemExit(_NOT_FOUND)
-
-
-def _supervise(command: Sequence[str], variables: Mapping[str, str], proxy: RunProxy) -> int:
-    """From here on no signal ends this process, so it is there to wait for the proxy's files."""
-    try:
-        child = subprocess.Popen(command, env={**os.environ, **variables})
-    except OSError as error:
-        click.echo(f"Error: Cannot run {command[0]}: {error.strerror}.", err=True)
-        return _NOT_RUNNABLE
-    # A terminal sends its keys' signals to the command too, and Codex takes a second Ctrl-C to mean "quit".
-    has_keys = sys.platform == "win32" or any(map(os.isatty, (0, 1, 2)))
-    for name in ("SIGINT", "SIGQUIT", "SIGBREAK", "SIGTERM", "SIGHUP"):
-        if number := getattr(signal, name, None):
-            passes_on = name in ("SIGTERM", "SIGHUP") or not has_keys
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, (lambda number, _: child.send_signal(number)) if passes_on else lambda *_: None)
-    if not has_keys:
-        threading.Thread(target=_end_with, args=(proxy, child), daemon=True).start()
-    return child.wait()
-
-
-def _end_with(proxy: RunProxy, child: subprocess.Popen[bytes]) -> None:
-    """Codex waits for ever for a proxy that has gone, and without a terminal nobody can press Ctrl-C."""
-    proxy.process.wait()
-    child.terminate()
-
-
-def _as_a_shell_says(status: int) -> int:
-    return 128 - status if status < 0 else status

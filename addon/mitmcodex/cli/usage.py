@@ -27,13 +27,13 @@ _HEADINGS = {TOOL_OUTPUT: "Tool output, by command", TOOLS: "Tool definitions", 
 @click.command()
 @files_argument
 @since_option
-@click.option("--by", type=click.Choice(list(KEYS), case_sensitive=False), help="One row of totals for each.")
+@click.option("--by", type=click.Choice(list(KEYS), case_sensitive=False), help="Give the totals for each of these.")
 @click.option("--top", default=5, show_default=True, type=click.IntRange(min=0), help="How many of each ranking.")
-@click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each row of totals.")
+@click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each line of totals.")
 def usage(files: Sequence[Path], since: float, by: str | None, top: int, as_json: bool) -> None:
     """Say where the tokens went: totals, the costliest things, and cache misses.
 
-    FILE is a capture, a session's id, one of Codex's rollouts, or a folder such as ~/.codex/sessions.
+    FILE is a capture, an id that `sessions` lists, or a folder such as ~/.codex/sessions.
     Without one, it reads the history.
     """
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
@@ -62,7 +62,7 @@ def _place(entry: Entry) -> Row:
 
 
 def _print_totals(by: str | None, rows: Sequence[Row], overall: Row) -> None:
-    """A narrow terminal gets the quota under each name, so that no number is cut."""
+    """Print the table of totals. A narrow terminal gets the quota under each name, so that no figure is cut."""
     console = output.console()
     is_wide, room = console.width >= _WIDE, max(12, console.width - _FIGURES)
     ending = ("hit rate", "out", "at API prices", "quota used") if is_wide else ("hit\nrate", "out", "at API\nprices")

@@ -1,4 +1,4 @@
-"""`mitmcodex doctor`. Each module checks one area, and has its say in notes."""
+"""`mitmcodex doctor`. Each module checks one area, and returns its findings as notes."""
 
 from typing import Literal
 

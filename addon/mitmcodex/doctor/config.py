@@ -26,7 +26,7 @@ def log_database(route: CodexRoute) -> Path:
 
 
 def forward_proxy(variables: NetworkVariables) -> URL | None:
-    """The proxy on this machine that the variables send HTTPS through, if any. No other is ours to dial."""
+    """Return the proxy on this machine that the variables send HTTPS through, if any. No other is dialled."""
     with contextlib.suppress(ValueError):
         url = URL(variables.proxy("https") or "")
         return url.origin() if url.scheme in ("http", "https") and is_loopback(url.host or "") else None
@@ -34,7 +34,7 @@ def forward_proxy(variables: NetworkVariables) -> URL | None:
 
 
 def check(route: CodexRoute) -> Iterator[Note]:
-    """Raises `BadConfig`."""
+    """Yield notes on Codex's config and variables. Raises `BadConfig`."""
     config = route.files[-1]
     if not config.is_utf8:
         yield Note("problem", f"{config.path} is UTF-16 or UTF-32, so Codex will not start. Save it as UTF-8.")
@@ -73,7 +73,7 @@ def _bypasses(route: CodexRoute, base: URL) -> Iterator[Note]:
 
 
 def _named(route: CodexRoute, variable: str | None) -> str:
-    """A variable's name, and the file that sets it if that is Codex's .env."""
+    """Return a variable's name, with the file that sets it if that is Codex's .env."""
     name = route.variables.spelling(variable or "")
     return f"{name} in {route.env_file}" if name in route.loaded else name
 

@@ -22,6 +22,7 @@ from mitmcodex.doctor.logs import cause_of
 from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.proxy import RunProxy
 from mitmcodex.launch.route import CodexRoute
+from mitmcodex.launch.set_options import by_name
 from mitmcodex.protocol import errors, events
 from mitmcodex.protocol.headers import TURN_METADATA
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text, peek
@@ -54,7 +55,7 @@ class TransportTrial:
 
     @property
     def wait(self) -> float:
-        """Most turns find their connection open, so the first does not count."""
+        """The median seconds to the first output, without the first turn, which also opens the connection."""
         return statistics.median(self.first_output[1:])
 
     @property
@@ -62,7 +63,7 @@ class TransportTrial:
         return self.cached_tokens / (self.input_tokens or 1)
 
     def beats(self, other: "TransportTrial") -> bool:
-        """By more than so few turns differ by chance. A cache miss costs quota, so it counts before speed."""
+        """Whether this did better than `other` by more than chance. Cache hits save quota, so they count first."""
         if abs(gain := self.cached_share - other.cached_share) > 0.25:
             return gain > 0
         return other.wait - self.wait > max(0.3, other.wait / 4)
@@ -116,10 +117,9 @@ def advice(best: TransportTrial | None) -> Note:
 
 @contextlib.contextmanager
 def _proxy(options: Sequence[str], transport: str) -> Iterator[RunProxy]:
-    settings = _overlay(_overlay(_DEFAULTS, options), [*_FIXED, f"codex_websockets={transport}"])
-    proxy = RunProxy.start(
-        [f"--set={setting}" for setting in settings], "", None, CodexRoute(codex_home()).variables.all
-    )
+    settings = by_name(_DEFAULTS) | by_name(options) | by_name([*_FIXED, f"codex_websockets={transport}"])
+    arguments = [f"--set={spec}" for specs in settings.values() for spec in specs]
+    proxy = RunProxy.start(arguments, "", None, CodexRoute(codex_home()).variables.all)
     try:
         if not proxy.wait_until_ready().wants_side_requests:
             raise click.ClickException("--live needs an account in the pool. Add one with `mitmcodex accounts add`.")
@@ -128,14 +128,8 @@ def _proxy(options: Sequence[str], transport: str) -> Iterator[RunProxy]:
         proxy.stop()
 
 
-def _overlay(below: Sequence[str], above: Sequence[str]) -> list[str]:
-    """mitmproxy refuses a second value for one option."""
-    names = {setting.partition("=")[0] for setting in above}
-    return [*(setting for setting in below if setting.partition("=")[0] not in names), *above]
-
-
 def _choose_model(proxy: RunProxy) -> str:
-    """One that takes a plain request, for as long as the backend lists it."""
+    """Return a model that takes a plain request, or the backend's first if it no longer lists that one."""
     listed: list[str] = []
     with contextlib.suppress(httpx.HTTPError):
         listing = peek(httpx.get(f"{proxy.url}/v1/models", trust_env=False, timeout=_PATIENCE).content)

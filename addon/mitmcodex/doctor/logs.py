@@ -107,7 +107,7 @@ def _events(database: sqlite3.Connection) -> Iterator[tuple[str, str, str]]:
 
 
 def _event_of(target: str, body: str) -> tuple[str, str] | None:
-    """A body starts with a long list of spans, which name the user's folders, so only its end gives the cause."""
+    """Return the event and cause in a log line. Only its end is searched, since its start names folders."""
     if target == "codex_core::client":
         return (FALLBACK, "-") if "falling back to HTTP" in body else None
     _, is_rejection, reason = body.partition("Turn error: ")

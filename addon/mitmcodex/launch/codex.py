@@ -24,9 +24,9 @@ _ELSEWHERE = ("--oss", "--remote", "--cloud")
 
 
 def find_codex() -> Path | None:
-    """The Codex that MITMCODEX_CODEX names, or the one from the `openai-codex-cli-bin` package, or the one on PATH."""
+    """Return the Codex that MITMCODEX_CODEX names, else that of `openai-codex-cli-bin`, else the one on PATH."""
     if named := os.environ.get("MITMCODEX_CODEX"):
-        return Path(named)
+        return Path(shutil.which(named) or named).absolute()  # it may be started in another folder
     with contextlib.suppress(ImportError, FileNotFoundError):
         from codex_cli_bin import bundled_codex_path
 
@@ -79,7 +79,7 @@ class CodexCommand:
         self._direct_host()
 
     def through(self, port: int, side_port: int | None) -> tuple[list[str], dict[str, str]]:
-        """The command line that uses the proxy on these ports, and the variables to add to its environment.
+        """Return the command line that uses the proxy on these ports, and the variables to add.
 
         Codex calls `-c` deprecated, and has nothing in its place: `app-server` refuses `--profile`.
         """
@@ -95,7 +95,7 @@ class CodexCommand:
         return [*self.program, *(part for setting in settings for part in ("-c", setting)), *self.arguments], added
 
     def _direct_host(self) -> tuple[str, dict[str, str]]:
-        """A name for loopback that Codex reaches without the user's own proxy, and the variables that it takes."""
+        """Return a name for loopback that Codex reaches without the user's proxy, and the variables it needs."""
         for host in (HOST, "localhost"):
             added = self.route.variables.exempting(host)
             is_assigned = any(word.partition("=")[0] in added for word in self.program)
@@ -108,7 +108,7 @@ class CodexCommand:
         )
 
     def _options(self) -> list[str]:
-        """With `--name=value` and `-xvalue` split in two."""
+        """Return Codex's arguments up to `--`, with `--name=value` and `-xvalue` split in two."""
         options: list[str] = []
         for word in itertools.takewhile(lambda word: word != "--", self.arguments):
             joined = re.fullmatch(r"(--[a-z-]+)=(.*)|(-[cp])=?(.+)", word, re.DOTALL)
@@ -124,7 +124,7 @@ class CodexCommand:
 
 
 def refuse_shell_script(command: Sequence[str]) -> None:
-    """In `bash -lc codex`, the words after the script never reach Codex."""
+    """Refuse a command such as `bash -lc codex`, where the arguments that we add would never reach Codex."""
     for flag, script in itertools.pairwise(command):
         if CodexCommand.find([flag]):
             return  # what follows is Codex's
@@ -137,7 +137,7 @@ def refuse_shell_script(command: Sequence[str]) -> None:
 
 
 def _is_argument(word: str) -> bool:
-    """Such as `CODEX_HOME=/srv/codex`, the folder `tests/codex`, or the script in `sh -c 'cd src; bin/codex'`."""
+    """Whether a word only ends like Codex's name, as `CODEX_HOME=/srv/codex` or the folder `tests/codex` do."""
     if shutil.which(word):
         return False
     return "=" in word or " " in word or (Path(word).name != word and Path(word).is_dir())

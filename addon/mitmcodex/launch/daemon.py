@@ -12,7 +12,7 @@ STOP = "Run `codex app-server daemon stop`"
 
 
 def environment(codex_home: Path) -> Mapping[str, str] | None:
-    """None if no daemon is running."""
+    """Return the variables of Codex's daemon, or None if none is running."""
     with contextlib.suppress(psutil.Error):
         if process := _process(codex_home, "daemon.pid"):
             return process.environ()
@@ -20,7 +20,7 @@ def environment(codex_home: Path) -> Mapping[str, str] | None:
 
 
 def kill(codex_home: Path) -> None:
-    """For a home that is about to be deleted. Codex's own `daemon stop` leaves the updater running."""
+    """Kill the daemon of a home that is about to be deleted. Codex's `daemon stop` leaves the updater running."""
     for name in ("daemon-updater.pid", "daemon.pid"):
         with contextlib.suppress(psutil.Error):
             if process := _process(codex_home, name):
@@ -30,7 +30,7 @@ def kill(codex_home: Path) -> None:
 
 
 def _process(codex_home: Path, pid_file: str) -> psutil.Process | None:
-    """The file outlives a crash, and its id may be another program's by now."""
+    """Return the daemon that a pid file names. The file outlives a crash, so the id may be another program's."""
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError, OverflowError):
         process = psutil.Process(int(peek((codex_home / "app-server-daemon" / pid_file).read_bytes())["pid"]))
         if "app-server" in process.cmdline():

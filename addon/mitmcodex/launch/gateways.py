@@ -29,7 +29,7 @@ class BaseUrls(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, route: CodexRoute, *, is_codex: bool) -> "BaseUrls":
-        """A command that is not Codex may start one, and may use an SDK too. Raises `BadConfig`."""
+        """Find a command's base URLs. One that is not Codex may start Codex, and use an SDK too. Raises `BadConfig`."""
         sdk = None if is_codex else unless_openai("OPENAI_BASE_URL", route.environment.get("OPENAI_BASE_URL"))
         codex = _plain("openai_base_url", route.base_url if route.provider == "openai" else None)
         side = _plain("chatgpt_base_url", route.side_url and route.side_url / "codex")

@@ -27,7 +27,7 @@ _CERTIFICATE = re.compile(rb"-----BEGIN (?:TRUSTED )?CERTIFICATE-----[^-]+-----E
 
 @contextlib.contextmanager
 def variables(url: str, ready: Ready, route: CodexRoute, base_urls: BaseUrls) -> Iterator[dict[str, str]]:
-    """The variables to add. The user's own proxy stays in place, since our tunnels cannot pass through it.
+    """Yield the variables to add. The user's own proxy stays in place, since our tunnels cannot pass through it.
 
     A replay comes first even then: it must not reach the backend.
     """

@@ -3,7 +3,6 @@
 import os
 import socket
 import subprocess
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -15,9 +14,8 @@ from mitmcodex.channel import HOST
 from mitmcodex.channel.events import Event, Notice, Ready
 from mitmcodex.channel.receiver import Receiver
 from mitmcodex.launch.run_log import RunLog
-from mitmcodex.launch.tools import PATH, TETHER
+from mitmcodex.launch.tools import TETHER, with_addon
 
-_MITMDUMP = "mitmcodex.mitm.internals.launcher"
 _PATIENCE = 60
 
 
@@ -27,7 +25,7 @@ class RunProxy:
     log: RunLog
     channel: Receiver
     ports: tuple[int, int]
-    """To Codex, the second is another origin."""
+    """One for turns, and one for side requests, which Codex needs on another origin."""
 
     @classmethod
     def start(
@@ -38,12 +36,13 @@ class RunProxy:
         env: Mapping[str, str],
         on_event: Callable[[Event], None] = lambda event: None,
     ) -> "RunProxy":
-        """With None as `capture`, config.yaml's `save_stream_file` is written. With "", nothing is."""
+        """Start mitmdump. `capture` is its flow file: None for the one in config.yaml, and "" for none."""
         log, channel, ports = RunLog(log_path), Receiver(on_event), _two_free_ports()
-        command = [sys.executable, "-P", "-m", _MITMDUMP, "-s", str(PATH), *arguments, "-s", str(TETHER)]
+        command = [*with_addon("mitmdump"), *arguments, "-s", str(TETHER)]
+        command.append("--set=rfile")  # with one from config.yaml, mitmdump would exit once it had read the file
         command += [f"--mode=regular@{HOST}:{port}" for port in ports]
         if capture is not None:
-            command.append(f"--set=tether_write={capture}")
+            command.append(f"--save-stream-file={capture}")
         process = subprocess.Popen(
             command,
             env={**os.environ, **env, **channel.variables, history.WANTED: "1"},
@@ -69,13 +68,13 @@ class RunProxy:
         return ready
 
     def stop(self) -> int:
-        """Let it finish its files, and return its exit status."""
+        """Stop the proxy once it has finished its files, and return its exit status."""
         status = self.channel.stop(self.process, _PATIENCE)
         self.log.close()
         return status
 
     def last_words(self) -> str:
-        """The end of its output, less the notices, which are shown by themselves."""
+        """Return the end of the proxy's output, less the notices, which are shown by themselves."""
         return self.log.last_words([event.text for event in self.channel.events if isinstance(event, Notice)])
 
 

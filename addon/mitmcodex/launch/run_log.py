@@ -22,7 +22,7 @@ _ROUTINE = re.compile(r"client (dis)?connect$|Loading script|listening at|config
 
 
 class RunLog:
-    """The last lines are kept in memory, so a full disk neither stops the proxy nor hides why it failed."""
+    """Writes the proxy's log, and keeps its last lines in memory, so that a full disk does not hide a failure."""
 
     def __init__(self, chosen: Path | None) -> None:
         """`chosen` is the file that the user named. Without one, the log goes to the state folder if it can."""

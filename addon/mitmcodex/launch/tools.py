@@ -8,7 +8,15 @@ PATH = Path(__file__).with_name("scripts") / "codex.py"
 TETHER = Path(__file__).with_name("scripts") / "codex_tether.py"
 
 
-def launcher(tool: Literal["mitmdump", "mitmproxy", "mitmweb"]) -> list[str]:
-    """The tool from this environment, which may not be on PATH, and is the only one that has our dependencies."""
+Tool = Literal["mitmdump", "mitmproxy", "mitmweb"]
+
+
+def launcher(tool: Tool) -> list[str]:
+    """Return the command for the bare tool in this environment, which has our dependencies and may not be on PATH."""
     code = f"import sys; from mitmproxy.tools.main import {tool}; sys.argv[0] = {tool!r}; sys.exit({tool}())"
     return [sys.executable, "-P", "-c", code]
+
+
+def with_addon(tool: Tool) -> list[str]:
+    """Return the command that starts the tool with mitmcodex, through mitm/internals/launcher.py."""
+    return [sys.executable, "-P", "-m", "mitmcodex.mitm.internals.launcher", tool, "-s", str(PATH)]

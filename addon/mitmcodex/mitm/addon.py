@@ -22,7 +22,7 @@ from mitmcodex.mitm import options
 from mitmcodex.mitm.files.opening import Opening
 from mitmcodex.mitm.files.recorder import Recorder
 from mitmcodex.mitm.internals import builtin, hooks, process
-from mitmcodex.mitm.internals.config import GivenOptions
+from mitmcodex.mitm.internals.config import DeferredOptions
 from mitmcodex.mitm.internals.full_disk import FullDisk
 from mitmcodex.mitm.internals.resident import Anchor
 from mitmcodex.mitm.options import Settings
@@ -52,7 +52,7 @@ logger = logging.getLogger(__name__)
 
 
 def make_addons() -> list[object]:
-    """In the order that their hooks run. A reload registers the same objects again, so open sockets carry on."""
+    """Make the addons, in the order that their hooks run. A reload reuses them, so open sockets carry on."""
     log, playback, retention, budget = TurnLog(), PlaybackAddon(), Retention(), Budget()
     recorder = Recorder(playback)
     register = TurnRegister(on_end=log.check, keep=recorder.add)
@@ -65,17 +65,17 @@ def make_addons() -> list[object]:
     ]
     showing = [log, Views(), Rows(), Editing(), Commands(codex.settings, codex.accounts), retention]
     files = [recorder, Opening(lambda: codex.settings().keep), FullDisk()]
-    addons = [codex, playback, *serving, *showing, *files, GivenOptions()]
+    addons = [codex, playback, *serving, *showing, *files, DeferredOptions()]
     return [*addons[:-1], Anchor(addons), addons[-1]]
 
 
 class BadOption(Exception):
-    """The message says which, and what to give instead."""
+    """An option cannot be used. The message says which, and what to give instead."""
 
 
 @contextlib.asynccontextmanager
 async def without_proxy(specs: Sequence[str], tell: Callable[[str], None]) -> AsyncIterator[Outbound]:
-    """The plugins, pool and upstream that a proxy with these `--set` values would have. Nothing is recorded.
+    """Yield the plugins, pool and upstream of a proxy with these `--set` values. Nothing is recorded.
 
     `tell` gets what the pool has to say, such as that paid use starts.
     """
@@ -105,7 +105,7 @@ class CodexAddon:
     _janitor: asyncio.Task[None] | None = None
 
     def is_configured(self) -> bool:
-        """False only while mitmproxy is on its way out over a bad option."""
+        """Whether the options were applied. They were not if mitmproxy is exiting over a bad one."""
         return self._outbound is not None
 
     def is_enforcing(self) -> bool:
@@ -119,7 +119,7 @@ class CodexAddon:
         return self._outbound
 
     def accounts(self) -> list[Account]:
-        """Those that may serve. Raises `StoreError`."""
+        """Return the pool's accounts, or none if the pool is off. Raises `StoreError`."""
         return self._pool.store.accounts() if self.settings().pool else []
 
     def load(self, loader: Loader) -> None:
@@ -164,8 +164,9 @@ class CodexAddon:
         transport = self.transport(settings.network)
         https = Https(transport, settings.backends, settings.limits, settings.timeout, settings.reconnect)
         if reloads_plugins:
-            given = settings.plugins, settings.plugin_config, settings.opa_url
-            self._plugins = load_chain(*given, pool_secrets=self._pool_secrets)
+            self._plugins = load_chain(
+                settings.plugins, settings.plugin_config, settings.opa_url, pool_secrets=self._pool_secrets
+            )
             self._opened.push_async_callback(self._plugins.aclose)
         deck = self._playback.follow(settings.replay, settings.timeout)
         playback = deck.playback if deck and settings.playback else None
@@ -180,7 +181,7 @@ class CodexAddon:
         self._retention.limit_to(settings.keep)
 
     def transport(self, network: Network) -> httpx.AsyncBaseTransport:
-        """The connections for one way out, which stay open until exit. Raises `OptionsError`."""
+        """Return the connections for these network settings, which stay open until exit. Raises `OptionsError`."""
         if network not in self._transports:
             try:
                 self._transports[network] = network.transport()
@@ -204,7 +205,7 @@ class CodexAddon:
         return f"uses the accounts {names}" if names else "uses Codex's own login"
 
     async def _close_at_exit(self) -> None:
-        """Waits to be cancelled with every other task. The `done` hook cannot await, and also runs on a reload."""
+        """Close everything when this task is cancelled at exit. The `done` hook cannot await, and runs on reloads."""
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.Event().wait()
         await self.aclose()

@@ -60,7 +60,6 @@ _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "codex_record_mode": (str, "none", "What codex_replay's cassette records: none, once, new or all."),
     "codex_replay_ignore": (Sequence[str], [], "Regular expressions for text that may differ from the recording."),
     "codex_replay_strict": (bool, False, "Also match the model, settings, base prompt, tools, date and folder."),
-    "codex_replay_pacing": (bool, False, "Send events at their recorded times, rather than at once."),
     "codex_replay_speed": (Optional[str], None, "Send events this many times as fast as recorded, such as 0.5 or 10."),
     "codex_replay_wait": (int, 10, "Seconds to wait for the client to steer or stop where it did in the recording."),
 }
@@ -106,46 +105,46 @@ class Settings:
 
     @property
     def playback(self) -> PlaybackSettings | None:
-        """When set, a capture answers everything: nothing is dialled, and the account store stays shut."""
+        """The replay settings if a capture answers everything, so that nothing is dialled and no store is opened."""
         return self.replay if self.replay and self.replay.mode == "none" else None
 
     @classmethod
     def read(cls) -> "Settings":
-        """Raises `OptionsError`."""
-        given = ctx.options
+        """Check the current options and return them as settings. Raises `OptionsError`."""
+        options = ctx.options
         for name, choices in _CHOICES.items():
-            if (value := getattr(given, name)) not in choices:
+            if (value := getattr(options, name)) not in choices:
                 raise OptionsError(f"{name} is {value!r}. Use one of: {', '.join(choices)}.")
         for name, wanted in _OFF_WHEN_ABSENT.items():
-            if (value := getattr(given, name)) is not None and not value.strip():  # as from an unset shell variable
+            if (value := getattr(options, name)) is not None and not value.strip():  # as from an unset shell variable
                 raise OptionsError(f"{name} is empty. Give {wanted}, or leave the option out.")
-        if given.codex_accounts and not (given.codex_pool and comma_separated(given.codex_accounts)):
+        if options.codex_accounts and not (options.codex_pool and comma_separated(options.codex_accounts)):
             raise OptionsError("codex_accounts needs the names of accounts, and codex_pool. Or leave it out.")
-        if given.codex_record_mode != "none" and not given.codex_replay:
+        if options.codex_record_mode != "none" and not options.codex_replay:
             raise OptionsError("codex_record_mode needs a cassette. Add --set codex_replay=FILE.jsonl.")
-        replay = _playback() if given.codex_replay else None
-        keeps_all = given.codex_keep.strip() == "all"
+        replay = _playback() if options.codex_replay else None
+        keeps_all = options.codex_keep.strip() == "all"
         return cls(
             backends=Backends(_url("codex_upstream"), _url("codex_api_upstream")),
             token_url=_url("codex_token_url"),
-            hosts=frozenset(map(_host, comma_separated(given.codex_hosts))),
-            websockets=given.codex_websockets,
-            pool=given.codex_pool and not (replay and replay.mode == "none"),
-            accounts=comma_separated(given.codex_accounts),
-            client_token=given.codex_client_token,
-            network=Network(given.codex_upstream_proxy and _url("codex_upstream_proxy"), given.codex_upstream_ca),
+            hosts=frozenset(map(_host, comma_separated(options.codex_hosts))),
+            websockets=options.codex_websockets,
+            pool=options.codex_pool and not (replay and replay.mode == "none"),
+            accounts=comma_separated(options.codex_accounts),
+            client_token=options.codex_client_token,
+            network=Network(options.codex_upstream_proxy and _url("codex_upstream_proxy"), options.codex_upstream_ca),
             limits=Limits(_size("codex_max_body"), _size("codex_max_event"), _size("codex_max_transcripts")),
             keepalive=_seconds("codex_keepalive"),
             timeout=_seconds("codex_timeout"),
             reconnect=_seconds("codex_reconnect"),
-            record=given.codex_record,
-            keeps_history=(given.codex_history or "").strip() != "off",
+            record=options.codex_record,
+            keeps_history=(options.codex_history or "").strip() != "off",
             history_cap=_history_cap(),
-            delta_hooks=given.codex_delta_hooks,
+            delta_hooks=options.codex_delta_hooks,
             keep=None if keeps_all else _size("codex_keep", " Or give all, to keep everything."),
-            plugins=comma_separated(given.codex_plugins),
-            plugin_config=given.codex_plugin_config and Path(given.codex_plugin_config).expanduser(),
-            opa_url=given.codex_opa_url,
+            plugins=comma_separated(options.codex_plugins),
+            plugin_config=options.codex_plugin_config and Path(options.codex_plugin_config).expanduser(),
+            opa_url=options.codex_opa_url,
             replay=replay,
         )
 
@@ -155,43 +154,39 @@ def declare(loader: Loader) -> None:
         loader.add_option(name, kind, default, text, choices=_CHOICES.get(name))
 
 
-def declare_tether(loader: Loader) -> None:
-    loader.add_option("tether_write", str, "", "The -w of `mitmcodex run`.")
-
-
 def refuse_bypass(hosts: Iterable[str], is_enforcing: bool) -> None:
     """Raises `OptionsError` if mitmproxy's own options would relay Codex's traffic unread."""
-    given = ctx.options
-    for mode in given.mode:
+    options = ctx.options
+    for mode in options.mode:
         if re.match(r"reverse:(tcp|tls|udp|dtls|quic)://", mode, re.IGNORECASE):
             raise OptionsError(f"--mode {mode} relays bytes, which nothing can screen. Use reverse:http(s)://….")
     for host in hosts if is_enforcing else ():
         for name, skips_matches in (("ignore_hosts", True), ("tcp_hosts", True), ("allow_hosts", False)):
-            patterns = getattr(given, name)
+            patterns = getattr(options, name)
             if patterns and any(re.search(pattern, f"{host}:443", re.I) for pattern in patterns) == skips_matches:
                 raise OptionsError(f"{name} would take {host} around the plugins. Change it, or codex_hosts.")
 
 
 def comma_separated(values: Iterable[str]) -> list[str]:
-    """A list option may be repeated, or given once with commas."""
+    """Split the values of a list option, which may be repeated or hold commas."""
     return [part.strip() for value in values for part in value.split(",") if part.strip()]
 
 
 def _playback() -> PlaybackSettings:
-    given = ctx.options
+    options = ctx.options
     try:
-        ignored = tuple(map(re.compile, given.codex_replay_ignore))
+        ignored = tuple(map(re.compile, options.codex_replay_ignore))
     except re.error as error:
         reason = f"{error.pattern!r}, which is not a regular expression: {error}"
         raise OptionsError(f"codex_replay_ignore has {reason}.") from None
-    capture, patience = Path(given.codex_replay).expanduser(), _seconds("codex_replay_wait")
-    mode = "none" if given.codex_record_mode == "once" and capture.exists() else given.codex_record_mode
-    return PlaybackSettings(capture, Matcher(given.codex_replay_strict, ignored), mode, _speed(), patience)
+    capture, patience = Path(options.codex_replay).expanduser(), _seconds("codex_replay_wait")
+    mode = "none" if options.codex_record_mode == "once" and capture.exists() else options.codex_record_mode
+    return PlaybackSettings(capture, Matcher(options.codex_replay_strict, ignored), mode, _speed(), patience)
 
 
 def _speed() -> float | None:
     if (text := ctx.options.codex_replay_speed) is None:
-        return 1.0 if ctx.options.codex_replay_pacing else None
+        return None
     with contextlib.suppress(ValueError):
         if 0 < (speed := float(text.strip().removesuffix("x"))) < math.inf:
             return speed
@@ -199,7 +194,7 @@ def _speed() -> float | None:
 
 
 def _history_cap() -> int | None:
-    """A number with no unit is refused: whoever types 5 does not mean that all but five bytes should go."""
+    """Parse `codex_history`. It needs a unit: whoever types 5 does not mean to keep only five bytes."""
     if (text := ctx.options.codex_history) is None or text.strip() == "off":
         return None
     if not re.fullmatch(r"\d+[kmgt]b?", text.strip().lower()):
@@ -225,14 +220,14 @@ def _seconds(name: str) -> int:
     return seconds
 
 
-def _host(given: str) -> str:
-    if host := host_of(given.rpartition("//")[2]):
+def _host(text: str) -> str:
+    if host := host_of(text.rpartition("//")[2]):
         return host
-    raise OptionsError(f"codex_hosts has {given!r}. Give host names, such as chatgpt.com.")
+    raise OptionsError(f"codex_hosts has {text!r}. Give host names, such as chatgpt.com.")
 
 
 def _url(name: str) -> str:
-    """The value is not quoted back, since a proxy's URL may hold a password."""
+    """Return an option's checked URL. The error does not quote it, since a proxy's URL may hold a password."""
     text: str = getattr(ctx.options, name).strip().rstrip("/")
     is_proxy = name == "codex_upstream_proxy"
     schemes = ("http", "https", "socks5", "socks5h") if is_proxy else ("http", "https")

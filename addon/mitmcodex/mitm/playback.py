@@ -41,12 +41,12 @@ class PlaybackAddon:
     _misses: list[str] = attrs.field(factory=list)
     _has_lost_turns: bool = False
     _is_running: bool = False
-    _given_at_start: tuple[Path, str] | None = None
+    _named_at_start: tuple[Path, str] | None = None
     _written: set[Path] = attrs.field(factory=set)
     """If the options come back to one of these, what was recorded stays."""
 
     def follow(self, settings: PlaybackSettings | None, timeout: float) -> Deck | None:
-        """The cassette is opened again only if it, its mode or the way to match it has changed."""
+        """Return the deck for these settings. It is opened anew only if the file, mode or matching has changed."""
         wanted = (settings.capture, settings.mode, settings.matcher) if settings else None
         if wanted != self._loaded:
             try:
@@ -103,13 +103,13 @@ class PlaybackAddon:
         return Deck(playback, draft)
 
     def _draft(self, settings: PlaybackSettings) -> Draft:
-        """mitmweb applies every keystroke, so a name that comes later may be a step on the way to another."""
+        """Start the cassette to record. A name set after start-up replaces no file, since it may be half typed."""
         path = settings.capture
         draft = Draft(path, settings.mode == "new" or path in self._written, Cassette(settings.matcher.strict))
         draft.check()
         if not self._is_running:
-            self._given_at_start = path, settings.mode
-        elif not draft.adds and path.exists() and (path, settings.mode) != self._given_at_start:
+            self._named_at_start = path, settings.mode
+        elif not draft.adds and path.exists() and (path, settings.mode) != self._named_at_start:
             raise CaptureError(f"{path} exists, and only a proxy that is starting replaces a cassette. Use new.")
         return draft
 
@@ -129,7 +129,7 @@ class PlaybackAddon:
 
 
 def _readable_turns(path: Path, matcher: Matcher) -> tuple[list[RecordedTurn], str]:
-    """The turns, and what is wrong with the file."""
+    """Return the turns that can be read, and what is wrong with the file."""
     turns: list[RecordedTurn] = []
     problems: list[str] = []
     try:
@@ -140,7 +140,7 @@ def _readable_turns(path: Path, matcher: Matcher) -> tuple[list[RecordedTurn], s
 
 
 def _command(path: Path, mode: str) -> str:
-    """Whoever started the proxy may know the whole command, less the mode."""
+    """Return the command that records the cassette in this mode: the starter's own, if it passed one on."""
     if start := os.environ.get(history.RECORDS_AGAIN):
         words = shlex.split(start.replace("{mode}", mode, 1))
         return masked(shlex.join(_PRIVATE_OPTION.sub(r"\1...", word) for word in words))
@@ -148,7 +148,7 @@ def _command(path: Path, mode: str) -> str:
 
 
 def _exit_with_failure() -> None:
-    """Python ignores `SystemExit` from an exit handler."""
+    """Exit with status 1 from an exit handler, where Python ignores `SystemExit`."""
     logging.shutdown()
     sys.stdout.flush()
     sys.stderr.flush()

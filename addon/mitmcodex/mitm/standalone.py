@@ -1,26 +1,30 @@
 """The proxy's settings, for a command that reaches the backend without starting a proxy."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from types import SimpleNamespace
 
-from mitmproxy import ctx, optmanager
+from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.options import Options
 
+from mitmcodex.launch import set_options
 from mitmcodex.mitm import options
+from mitmcodex.mitm.internals import config
 from mitmcodex.mitm.options import Settings
 
 
 def read_settings(specs: Sequence[str]) -> Settings:
-    """From mitmproxy's config.yaml, and then from `specs`, as for `--set`. Raises `ValueError`."""
-    ctx.options = given = Options()
-    options.declare(Loader(SimpleNamespace(options=given)))
+    """Read the `--set` values in `specs`, and the rest from mitmproxy's config.yaml. Raises `ValueError`."""
+    ctx.options = Options()
+    options.declare(Loader(SimpleNamespace(options=ctx.options)))
     try:
-        given.set(*specs)  # one of them may be confdir
-        optmanager.load_paths(given, *(Path(given.confdir, name) for name in ("config.yaml", "config.yml")))
-        given.set(*specs)
+        ctx.options.set(*specs, defer=True)
+        config.load(ctx.options, typed := set_options.by_name(specs))
+        for message in config.unknown_names(ctx.options):
+            raise ValueError(message)
+        if unknown := [name for name in typed if name not in ctx.options]:
+            raise ValueError(f"Unknown option(s): {', '.join(unknown)}")
         return Settings.read()
     except OptionsError as error:
         raise ValueError(str(error)) from None

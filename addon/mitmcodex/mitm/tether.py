@@ -6,7 +6,6 @@ import weakref
 from pathlib import Path
 
 from mitmproxy import connection, ctx, http, tls
-from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.proxy import server_hooks
 from yarl import URL
@@ -14,13 +13,12 @@ from yarl import URL
 from mitmcodex.captures import metadata
 from mitmcodex.channel import sender
 from mitmcodex.channel.events import FirstTurn, Ready
+from mitmcodex.launch import set_options
 from mitmcodex.launch.gateways import BaseUrls
 from mitmcodex.launch.variables import NetworkVariables
-from mitmcodex.mitm import options
 from mitmcodex.mitm.addon import CodexAddon
 from mitmcodex.mitm.flows import kind_of
-from mitmcodex.mitm.internals import builtin
-from mitmcodex.mitm.internals.config import set_on_command_line
+from mitmcodex.mitm.internals import builtin, saved_flows
 from mitmcodex.mitm.serve.admission import Admission
 from mitmcodex.mitm.serve.gateways import Gateway, Gateways
 from mitmcodex.mitm.ui.log import notify
@@ -37,13 +35,11 @@ class Tether:
         self._codex, self._admission = codex, admission
         self._tunnels: weakref.WeakSet[connection.Client] = weakref.WeakSet()
 
-    def load(self, loader: Loader) -> None:
-        options.declare_tether(loader)
-
     def running(self) -> None:
         if not builtin.has_startup_errors():
             self._reach_out_as_the_command_would()
-        if builtin.has_startup_errors() or (ctx.options.tether_write and not _open_capture(ctx.options.tether_write)):
+        saved_flows.open_postponed()  # `run` must not start its command if this fails
+        if builtin.has_startup_errors():
             return
         settings, gateway = self._codex.settings(), self._admission.gateways.codex
         is_pooled = bool(self._codex.accounts()) and (gateway is None or gateway.is_pooled)
@@ -63,7 +59,7 @@ class Tether:
     error = response
 
     def http_connect(self, flow: http.HTTPFlow) -> None:
-        """Admission has answered for Codex's hosts. The rest is the command's own business, even in a replay."""
+        """Mark a tunnel to a host that is not Codex's, so that it passes unread, even in a replay."""
         if flow.response is None:
             self._tunnels.add(flow.client_conn)
 
@@ -76,7 +72,7 @@ class Tether:
             data.ignore_connection = True
 
     def _reach_out_as_the_command_would(self) -> None:
-        """Take over its gateways, proxies and CA. Its variables cannot point at this proxy, whose port is new."""
+        """Use the command's gateways, proxies and CA. None of them can be this proxy, whose port is new."""
         urls, variables = BaseUrls.from_environment(), NetworkVariables(os.environ)
         codex_url, chosen_proxy = URL(urls.codex) if urls.codex else None, self._codex.settings().network.proxy
         if self._codex.settings().playback:  # which dials nothing
@@ -108,21 +104,11 @@ class Tether:
 
 def _diverted(configured: Backends, gateway: str) -> Backends:
     """Put a gateway in the place of each upstream that this run's own command line does not name."""
-    named = {spec.partition("=")[0] for spec in set_on_command_line()}
+    named = set_options.on_command_line()
     return Backends(
         configured.chatgpt if "codex_upstream" in named else gateway,
         configured.api if "codex_api_upstream" in named else gateway,
     )
-
-
-def _open_capture(target: str) -> bool:
-    """This comes last, since it empties the file: a start that fails must not cost the previous capture."""
-    try:
-        ctx.options.update(save_stream_file=target)
-    except OptionsError as error:
-        logger.error(f"mitmcodex: -w cannot write {target}: {error}")
-        return False
-    return True
 
 
 def _default(option: str, value: str | None) -> None:

@@ -20,7 +20,7 @@ def _limit_id(model: str) -> str:
 
 @attrs.define(eq=False)
 class FakeAccount:
-    """Made by `FakeBackend.account`. Change its fields at any time to change what the backend says."""
+    """An account from `FakeBackend.account`. Change its fields at any time to change what the backend says."""
 
     name: str
     api_key: bool = False
@@ -122,7 +122,7 @@ class FakeAccount:
         return path
 
     def quota_headers(self, model: str = "") -> dict[str, str]:
-        """The plain family repeats the figures of the active limit."""
+        """Return the usage headers. Those without a limit's name repeat the figures of the active limit."""
         if self.api_key:
             return {}
         headers = {

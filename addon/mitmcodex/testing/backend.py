@@ -58,7 +58,7 @@ class Received:
 
 @attrs.define(eq=False, kw_only=True)
 class FakeBackend:
-    """Use it in a `with` block. Like the real one, it leaves `output` empty in `response.completed`."""
+    """OpenAI's backend on loopback, for a `with` block. It too leaves `output` empty in `response.completed`."""
 
     websockets: bool = False
     """False answers 426 to an upgrade."""
@@ -120,7 +120,7 @@ class FakeBackend:
         self._script.extend(replies)
 
     def hold(self, path: str) -> Reply:
-        """Answers at this path are decided at once, set the result's `paused`, and wait for its `resume`."""
+        """Hold the answers at this path. Each is decided at once, sets the result's `paused`, and awaits `resume`."""
         return self._gates.setdefault(path, Reply())
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
@@ -229,7 +229,7 @@ class FakeBackend:
         return f"resp_{number}", headers | dict(reply.headers)
 
     def _usage(self, seen: Received) -> Json:
-        """Four bytes make a token, and the start that an account has seen before is cached."""
+        """Count a request's tokens, at four bytes each. A start that the account has sent before is cached."""
         encoded = [json.dumps(item, sort_keys=True) for item in seen.body["input"]] if self.keeps_requests else []
         key = (seen.account, seen.body.get("prompt_cache_key"))
         before, self._last_input[key] = self._last_input.get(key, []), list(map(hash, encoded))

@@ -59,13 +59,13 @@ class Exchange:
 
     @property
     def error(self) -> Json | None:
-        """From an error frame, an error body or a `response.failed`."""
+        """The error of an error frame, an error body or a `response.failed`, if there was one."""
         error: Json | None = self.last.get("error") or self.last.get("response", {}).get("error")
         return error
 
 
 class ScriptedClient:
-    """Use it in a `with` block. `ask` and `create` send deltas on one socket; `post` uses HTTP."""
+    """A client like Codex, for a `with` block. `ask` and `create` send deltas on one socket; `post` uses HTTP."""
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class ScriptedClient:
         return self.create([self.user(text)], **fields)
 
     def create(self, items: Sequence[Json], **fields: Any) -> Exchange:
-        """One turn. Pass `previous_response_id=None` for a full frame, or `generate=False` for a prewarm."""
+        """Run one turn. Pass `previous_response_id=None` for a full frame, or `generate=False` for a prewarm."""
         self.start(items, **fields)
         return self.finish()
 
@@ -135,7 +135,7 @@ class ScriptedClient:
         return events
 
     def post(self, items: Sequence[Json], **fields: Any) -> Exchange:
-        """One turn over HTTP, where `items` is the whole history."""
+        """Run one turn over HTTP, where `items` is the whole history."""
         headers = {"content-type": "application/json", **self.headers}
         body = dumps(self._body(items, fields))
         with httpx.stream(
@@ -152,7 +152,7 @@ class ScriptedClient:
         return exchange
 
     def send(self, frame: Json | str | bytes) -> None:
-        """A `str` goes as a text frame, and `bytes` as a binary one."""
+        """Send a `str` as a text frame, or `bytes` as a binary one."""
         payload = dumps(frame).decode() if isinstance(frame, dict) else frame
         self._write(ws.TextMessage(payload) if isinstance(payload, str) else ws.BytesMessage(payload))
 
@@ -160,7 +160,7 @@ class ScriptedClient:
         self._write(ws.Ping(payload))
 
     def receive(self) -> Json:
-        """The next event. Raises `ConnectionError` if the socket closes, and `TimeoutError` on silence."""
+        """Return the next event. Raises `ConnectionError` if the socket closes, and `TimeoutError` on silence."""
         while not self._received:
             for event in self._read():
                 if isinstance(event, ws.TextMessage):

@@ -49,7 +49,7 @@ class CodexTurn:
 
 @attrs.define(eq=False, repr=False)
 class Codex:
-    """Use it in a `with` block. Commands that the model asks for really run, with no sandbox, in `cwd`."""
+    """Real Codex, for a `with` block. Commands that the model asks for really run, with no sandbox, in `cwd`."""
 
     base_url: str
     backend: FakeBackend | None = None
@@ -92,7 +92,7 @@ class Codex:
 
     @property
     def environment(self) -> dict[str, str]:
-        """What to run the binary with."""
+        """The variables to run the binary with."""
         side = self.backend.url if self.backend else NOWHERE
         return {
             **{name: os.environ[name] for name in _INHERITED if name in os.environ},
@@ -115,7 +115,7 @@ class Codex:
 
     @property
     def retries(self) -> int:
-        """Requests that it sent again, the hidden first retry included."""
+        """How many requests Codex sent again, the hidden first retry included."""
         return sum("codex_core::responses_retry" in line for line in self.log.splitlines())
 
     def ask(self, text: str, **params: Any) -> CodexTurn:
@@ -152,7 +152,7 @@ class Codex:
         return self.finish()
 
     def call(self, method: str, **params: Any) -> Json:
-        """Any request that the app server takes."""
+        """Send the app server any request, and return its result."""
         if self._process is None:
             self._launch()
         number = next(self._ids)
@@ -163,7 +163,7 @@ class Codex:
         return dict(reply["result"])
 
     def wait_for(self, method: str) -> Json:
-        """The parameters of this thread's next such notification."""
+        """Wait for this thread's next such notification, and return its parameters."""
         while True:
             if self._unread == len(self.notifications):
                 self._read(lambda message: "method" in message)

@@ -35,7 +35,7 @@ class ProxyError(Exception):
 
 @attrs.define(eq=False, repr=False)
 class Proxy:
-    """Use it in a `with` block. Without a backend, its upstreams are a closed port on loopback."""
+    """The real mitmdump, for a `with` block. Without a backend, its upstreams are a closed port on loopback."""
 
     backend: FakeBackend | None = None
     options: Mapping[str, object] = attrs.field(factory=dict)
@@ -71,12 +71,12 @@ class Proxy:
 
     @property
     def url(self) -> str:
-        """For `HTTPS_PROXY`."""
+        """The proxy's address, for `HTTPS_PROXY`."""
         return f"http://127.0.0.1:{self.port}"
 
     @property
     def base_url(self) -> str:
-        """For Codex's `openai_base_url`."""
+        """The value for Codex's `openai_base_url`."""
         return f"{self.url}/backend-api/codex"
 
     @property
@@ -125,8 +125,8 @@ class Proxy:
         }
         command: list[str | Path] = [*launcher("mitmdump"), "-s", self.script]
         command += ["--listen-host", "127.0.0.1", "--listen-port", str(self.port)]
-        for name, given in options.items():
-            for value in given if isinstance(given, list) else [given]:
+        for name, setting in options.items():
+            for value in setting if isinstance(setting, list) else [setting]:
                 command += ["--set", f"{name}={str(value).lower() if isinstance(value, bool) else value}"]
         command += self.arguments  # last, since a filter takes all that follows it, loopback upstreams too
         private = {"MITMCODEX_HOME": str(self.home), "CODEX_HOME": str(self._root / "codex")}

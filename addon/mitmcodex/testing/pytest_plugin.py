@@ -84,11 +84,11 @@ def codex_replay(request: pytest.FixtureRequest) -> Iterator[Callable[..., Repla
 
 
 def _proxy(
-    request: pytest.FixtureRequest, capture: str | os.PathLike[str] | None, given: dict[str, Any]
+    request: pytest.FixtureRequest, capture: str | os.PathLike[str] | None, overrides: dict[str, Any]
 ) -> ReplayProxy:
-    """Only a mode that records gets the real backend and the user's pool."""
+    """Make the proxy for a test. Only a mode that records gets the real backend and the user's pool."""
     marker = request.node.get_closest_marker(_MARKER)
-    options = {**(marker.kwargs if marker else {}), **given}
+    options = {**(marker.kwargs if marker else {}), **overrides}
     name = options.pop("name", marker.args[0] if marker and marker.args else None)
     if capture is None and marker is None:
         raise ProxyError(f"Give codex_replay a capture, or mark the test with @pytest.mark.{_MARKER}.")
@@ -108,7 +108,7 @@ def _proxy(
 
 
 def _cassette_of(request: pytest.FixtureRequest, name: str | None) -> Path:
-    """Characters that a file's name cannot have are spelled as in a URL, so that no two tests share a file."""
+    """Return a test's cassette. Characters that no file name takes are spelled as in a URL, so none is shared."""
     own = request.node.nodeid.partition("::")[2].replace("::", ".")
     name = name or re.sub(r'[<>:"/\\|?*%\x00-\x1f]', lambda match: f"%{ord(match[0]):02X}", own)
     return request.path.parent / "cassettes" / request.path.stem / (name.removesuffix(lines.SUFFIX) + lines.SUFFIX)

@@ -51,7 +51,7 @@ class Reply:
 
     @classmethod
     def failed(cls, code: str, message: str = "Failed.") -> "Reply":
-        """A refusal inside a 200."""
+        """Make a refusal that comes inside a 200."""
         response = {"id": "resp_failed", "status": "failed", "error": {"code": code, "message": message}}
         return cls(events=[{"type": "response.failed", "response": response}])
 
@@ -104,7 +104,7 @@ def _message(text: str, number: int) -> Json:
 
 
 def _shell_call(command: str, body: Json, number: int) -> Json:
-    """Lite models run JavaScript in a custom tool. Classic ones call a function."""
+    """Return the call that runs a command: JavaScript in a custom tool for lite models, else a function call."""
     call = {"status": "completed", "call_id": f"call_{number}"}
     if any(item.get("type") == "additional_tools" for item in body["input"]):
         script = f"const r = await tools.exec_command({{cmd: {json.dumps(command)}}}); text(r.output);"

@@ -19,7 +19,7 @@ def seal(account: FakeAccount | None, number: int) -> str:
 
 
 def malformed(body: Json, account: FakeAccount | None, over_https: bool) -> str | None:
-    """The fault that a correct client never commits, if this request has one."""
+    """Return the backend's message for a request that no correct client sends, or None."""
     is_chatgpt = account is None or not account.api_key
     unsupported = ("type", "generate", *(_API_ONLY_FIELDS if is_chatgpt else ()))
     if field := next((name for name in unsupported if name in body), None):
@@ -90,7 +90,7 @@ def over_limit(account: FakeAccount, model: str) -> Reply | None:
 
 
 def quota_event(headers: dict[str, str]) -> Json:
-    """What a socket gets in place of the plain family of headers."""
+    """Return the event that brings a socket the figures of the usage headers."""
     limits = {
         slot: {
             "used_percent": float(headers[f"x-codex-{slot}-used-percent"]),

@@ -120,8 +120,8 @@ def test_a_full_disk_costs_the_turns_that_do_not_fit_and_fails_none(start_proxy,
 )
 def test_a_start_that_fails_leaves_the_file_as_it_was(backend, recording, content, options, reason):
     recording.write_text(content, "utf-8")
-    given = {name: value.format(recording) for name, value in options.items()}
-    with pytest.raises(ProxyError, match=reason), Proxy(backend, given, script=SCRIPT) as proxy:
+    filled = {name: value.format(recording) for name, value in options.items()}
+    with pytest.raises(ProxyError, match=reason), Proxy(backend, filled, script=SCRIPT) as proxy:
         proxy.wait_for("never printed")
     assert recording.read_text("utf-8") == content
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -157,7 +158,7 @@ def test_credentials_do_not_follow_a_turn_to_another_server(start_proxy, connect
 @TRANSPORTS
 def test_an_addon_can_answer_break_or_kill_a_turn(start_proxy, connect, backend, tmp_path, transport):
     meddler = """
-import asyncio
+import asyncio, pathlib
 from mitmproxy import http
 def request(flow):
     body = flow.request.content
@@ -170,15 +171,25 @@ def request(flow):
     elif b"later" in body:
         if b"held" in body:
             flow.intercept()
-        asyncio.get_running_loop().call_later(0.5, flow.kill)
+        tasks.append(asyncio.create_task(kill(flow, b"held" in body)))
+tasks = []
+async def kill(flow, is_held):
+    await asyncio.sleep(0)
+    while not (is_held or pathlib.Path(__file__).with_name("backend-paused").exists()):
+        await asyncio.sleep(0.01)
+    flow.kill()
 """
     client = connect(start_proxy(*write_addon(tmp_path, meddler)))
     assert "after the edit" in ask(client, transport, "break").error["message"]
     for text in ("at once", "held, later"):
         assert "killed" in ask(client, transport, text).error["message"]
     assert backend.requests == []
-    backend.script(Reply(pause_after=3))
-    assert ask(client, transport, "later").error["code"] == "invalid_prompt"
+    backend.script(reply := Reply(pause_after=3))
+    with ThreadPoolExecutor() as threads:
+        asked = threads.submit(ask, client, transport, "later")
+        assert reply.paused.wait(20)
+        (tmp_path / "backend-paused").touch()
+    assert asked.result().error["code"] == "invalid_prompt"
     assert backend.turns[0].hung_up.wait(10)
     assert ask(client, transport, "answer").last["response"]["id"] == "mine"
 

@@ -64,10 +64,10 @@ def test_each_header_that_codex_reads_becomes_an_event(client, backend):
 @pytest.mark.parametrize("indent", [None, 2])
 def test_turn_metadata_becomes_a_legal_header(client, backend, indent):
     metadata = {"workspaces": {"/home/用户": {}}}
-    given = {"x-codex-turn-metadata": json.dumps(metadata, indent=indent, ensure_ascii=False)}
-    assert client.ask("hi", client_metadata=given).error is None
+    sent = {"x-codex-turn-metadata": json.dumps(metadata, indent=indent, ensure_ascii=False)}
+    assert client.ask("hi", client_metadata=sent).error is None
     header = backend.turns[0].headers["x-codex-turn-metadata"]
-    assert (header.isascii(), json.loads(header), backend.turns[0].body["client_metadata"]) == (True, metadata, given)
+    assert (header.isascii(), json.loads(header), backend.turns[0].body["client_metadata"]) == (True, metadata, sent)
 
 
 def test_real_codex_takes_an_event_of_17_mb_on_its_one_socket(proxy, backend, start_codex):

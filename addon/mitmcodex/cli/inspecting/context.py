@@ -37,7 +37,7 @@ _LETTERS = {
 
 @attrs.frozen
 class ContextUse:
-    """All that is kept of a turn."""
+    """What fills the model's window in one turn."""
 
     n: int
     thread: str
@@ -50,7 +50,7 @@ class ContextUse:
     """The largest tool outputs, tool definitions and blocks of instructions."""
 
     @classmethod
-    def of(cls, row: int, turn: CapturedTurn, windows: Windows) -> "ContextUse":
+    def of(cls, number: int, turn: CapturedTurn, windows: Windows) -> "ContextUse":
         meta, (window, _) = turn.meta, windows.take(turn)
         named = heapq.nlargest(
             _LARGEST, (part for part in window.parts if part.name and part.tokens), key=attrgetter("tokens")
@@ -60,7 +60,7 @@ class ContextUse:
             for part in named
         ]
         is_counted = meta.usage and meta.usage.input
-        return cls(row, thread_of(meta), meta.number, window.total, not is_counted, window.shares(), largest)
+        return cls(number, thread_of(meta), meta.number, window.total, not is_counted, window.shares(), largest)
 
     @property
     def tokens_text(self) -> str:
@@ -69,19 +69,19 @@ class ContextUse:
 
 @click.command()
 @click.argument("file", type=reading.FILE)
-@click.argument("n", type=reading.ROW, required=False)
+@click.argument("n", type=reading.NUMBER, required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each turn.")
 def context(file: Path, n: int | None, as_json: bool) -> None:
-    """Show what fills the model's window, turn by turn, or in turn N."""
+    """Show what fills the model's window, turn by turn, or in turn #N."""
     windows = Windows()
     with reading.numbered(file) as numbered:
         if n is None:
-            uses = (ContextUse.of(row, turn, windows) for row, turn in numbered if turn.is_whole)
+            uses = (ContextUse.of(number, turn, windows) for number, turn in numbered if turn.is_whole)
             _report(uses, as_json, turn_by_turn=True)
             return
-        for row, turn in reading.up_to(file, n, numbered):  # sizes come from the growth up to there
-            if row == n:
-                _report([ContextUse.of(row, turn, windows)], as_json, turn_by_turn=False)
+        for number, turn in reading.up_to(file, n, numbered):  # sizes come from the growth up to there
+            if number == n:
+                _report([ContextUse.of(number, turn, windows)], as_json, turn_by_turn=False)
             elif turn.is_whole:
                 windows.take(turn)
 
@@ -98,15 +98,15 @@ def _report(uses: Iterable[ContextUse], as_json: bool, *, turn_by_turn: bool) ->
 def _print(uses: Sequence[ContextUse], *, turn_by_turn: bool) -> None:
     if turn_by_turn:
         largest = max(use.tokens for use in uses)
-        click.echo(f"{'N':>4}  {'thread':8}  {'turn':>4}  {'tokens':>9}")
+        click.echo(f"{'#':>4}  {'thread':8}  {'turn':>4}  {'tokens':>9}")
         for use in uses:
             place = f"{use.n:>4}  {short_thread(use.thread):8}  {use.turn:>4}"
             click.echo(f"{place}  {use.tokens_text:>9}  {_stack(use, largest)}")
         used = {group_of(kind) for use in uses for kind in use.shares}
         click.echo("\n" + "  ".join(f"{letter} {kind}" for kind, letter in _LETTERS.items() if kind in used) + "\n")
     for use in {use.thread: use for use in uses}.values():
-        which = f"Row {use.n}, {'the last turn ' * turn_by_turn}of thread {short_thread(use.thread)}"
-        click.echo(f"{which}: {use.tokens_text} tokens")
+        which = "the last turn" if turn_by_turn else f"turn {use.turn}"
+        click.echo(f"#{use.n}, {which} of thread {short_thread(use.thread)}: {use.tokens_text} tokens")
         for kind, tokens in use.shares.items():
             share = tokens / use.tokens
             click.echo(f"  {one_line(kind, 36):36} {output.bar(share, 24)} {share:4.0%} {tokens:>9,}")

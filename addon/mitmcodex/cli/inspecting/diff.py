@@ -17,27 +17,29 @@ from mitmcodex.playback.cassette import Cassette
 from mitmcodex.playback.comparing import RunDiff
 
 _HELD_TURNS = 4
-_IS_ROW = re.compile(r"[+-]?(\d{1,7}|\d{9,})").fullmatch
-"""Eight digits are a session's id."""
+_IS_NUMBER = re.compile(r"[+-]?(\d{1,7}|\d{9,})").fullmatch
+"""Eight digits are the id of a recording in the history."""
 
 
 @click.command()
 @click.argument("file", type=reading.FILE)
 @click.argument("n", metavar="N|NEW")
-@click.argument("m", type=reading.ROW, required=False)
+@click.argument("m", type=reading.NUMBER, required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print one object.")
 def diff(file: Path, n: str, m: int | None, as_json: bool) -> None:
     """Show what changed between two turns, or between two runs.
 
-    With rows, it goes from turn N to turn M, or without M, from the previous turn of N's thread to N, and shows where
+    With numbers, it goes from #N to #M, or without M, from the previous turn of #N's thread to #N, and shows where
     the cached prefix broke. With a second capture, it shows where the two runs part, and exits 1 if they do.
     """
-    if _IS_ROW(n):
-        _turns(file, reading.ROW(n), m, as_json)
+    if _IS_NUMBER(n):
+        _turns(file, reading.NUMBER(n), m, as_json)
     elif m is None:
         _runs(file, cast(Path, reading.FILE(n)), as_json)
     else:
-        raise click.UsageError("Give two captures, or one capture and its rows: diff OLD NEW, or diff FILE N [M].")
+        raise click.UsageError(
+            "Give two captures, or one capture and numbers of turns: diff OLD NEW, or diff FILE N [M]."
+        )
 
 
 def _runs(old: Path, new: Path, as_json: bool) -> None:
@@ -58,24 +60,27 @@ def _turns(file: Path, n: int, m: int | None, as_json: bool) -> None:
     if as_json:
         output.print_json({"from": first, "to": second, **compared.as_json()})
     else:
-        click.echo(layout.as_text(compared.page(f"From row {first} to row {second}")))
+        click.echo(layout.as_text(compared.page(f"From #{first} to #{second}")))
 
 
 def _with_previous(file: Path, wanted: int) -> list[tuple[int, CapturedTurn]]:
-    """A subagent's or a fork's first turn follows its parent's. A turn from far back costs a second pass."""
+    """Return the turn before `wanted` in its thread, and `wanted`, with their numbers.
+
+    A subagent's or a fork's first turn follows its parent's. A turn from far back costs a second pass.
+    """
     earlier: dict[str, list[tuple[int, float]]] = {}
     recent: deque[tuple[int, CapturedTurn]] = deque(maxlen=_HELD_TURNS)
     with reading.numbered(file) as numbered:
-        for row, turn in reading.up_to(file, wanted, enumerate(named(turn for _, turn in numbered), 1)):
-            recent.append((row, turn))
-            if row < wanted and can_be_previous(turn):
-                earlier.setdefault(listing.thread_of(turn.meta), []).append((row, turn.started_at))
+        for number, turn in reading.up_to(file, wanted, enumerate(named(turn for _, turn in numbered), 1)):
+            recent.append((number, turn))
+            if number < wanted and can_be_previous(turn):
+                earlier.setdefault(listing.thread_of(turn.meta), []).append((number, turn.started_at))
     meta = turn.meta
     inherited = earlier.get(meta.parent_thread, []) if meta.parent_thread and meta.thread_kind != TITLE else []
-    rows = earlier.get(listing.thread_of(meta)) or [each for each in inherited if each[1] <= turn.started_at]
-    if not rows:
-        raise output.BadInput(f"No turn of its thread comes before row {wanted} in {file}. Name two: diff FILE N M.")
-    held = dict(recent).get(previous := rows[-1][0])
+    candidates = earlier.get(listing.thread_of(meta)) or [each for each in inherited if each[1] <= turn.started_at]
+    if not candidates:
+        raise output.BadInput(f"No turn of its thread comes before #{wanted} in {file}. Name two: diff FILE N M.")
+    held = dict(recent).get(previous := candidates[-1][0])
     if held is None and not file.is_file():
-        raise output.BadInput(f"A pipe can be read only once. Name both rows: diff FILE {previous} {wanted}.")
+        raise output.BadInput(f"A pipe can be read only once. Name both turns: diff FILE {previous} {wanted}.")
     return [(previous, held or reading.pick(file, previous)[0]), recent[-1]]

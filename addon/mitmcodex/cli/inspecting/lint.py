@@ -18,7 +18,7 @@ from mitmcodex.protocol.text import counted
 def lint(file: Path, as_json: bool) -> None:
     """Find history faults in a capture.
 
-    FILE is from mitmcodex or from a stock mitmdump. The exit status is 0 if it is clean, 1 with findings,
+    FILE may also be a flow file made without mitmcodex. The exit status is 0 if it is clean, 1 with findings,
     and 2 if it is damaged.
     """
     checked = partial = 0

@@ -3,9 +3,7 @@
 import asyncio
 import contextlib
 import os
-import shlex
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -31,13 +29,11 @@ from mitmcodex.protocol.text import decode_saved, printable
 
 _LEFT_OUT = "This turn has no tools. A cassette leaves them out, with Codex's base prompt, so the model now sees less."
 _GUARDED = "A guard took text out of this thread when it ran. That text is left out now too."
-_STDERR = 2
-"""The editor draws there, since stdout may be a pipe for the result."""
 
 
 @click.command()
 @click.argument("file", type=reading.FILE)
-@click.argument("n", type=reading.ROW)
+@click.argument("n", type=reading.NUMBER)
 @click.option("--model", "models", multiple=True, help="Ask this model. Repeat it to ask several.")
 @click.option("--effort", help="Ask for this reasoning effort, such as low or high.")
 @click.option("--edit", is_flag=True, help="First change the new items in $VISUAL or $EDITOR.")
@@ -54,16 +50,16 @@ def resend(
     any_upstream: bool,
     as_json: bool,
 ) -> None:
-    """Ask turn N again, through the plugins and the pool, and show the answers side by side.
+    """Ask turn #N again, through the plugins and the pool, and show the answers side by side.
 
     It spends quota. No tool is run, and FILE is not changed. Exits 1 if a request was not answered.
     """
     if "" in (effort, *models):
         raise click.UsageError("--model and --effort need a name.")
-    first = show.named_row(file, n)
+    first = show.named_turn(file, n)
     if first.meta.prewarm or first.request.opaque is not None:
         what = "is a prewarm, which asks nothing" if first.meta.prewarm else "has a request that cannot be read"
-        raise output.BadInput(f"Row {n} {what}. `mitmcodex turns` lists the others.")
+        raise output.BadInput(f"#{n} {what}. `mitmcodex turns` lists the others.")
     try:
         if (guarded := without_guarded_text(first.request, first.meta.thread)) is not first.request:
             click.echo(_GUARDED, err=True)
@@ -72,7 +68,7 @@ def resend(
     except Failure as failure:
         raise _refused(failure) from None
     if not (first.request.model or models):
-        raise output.BadInput(f"Row {n} names no model. Give one with --model.")
+        raise output.BadInput(f"#{n} names no model. Give one with --model.")
     if not (first.url or first.from_rollout or _has_tools(first.request)):
         click.echo(_LEFT_OUT, err=True)
 
@@ -96,7 +92,7 @@ def resend(
     if as_json:
         output.print_json([show.turn_json(n, turn) for turn in (first, *again)])
     else:
-        click.echo(f"{pages.title(first)}\n{news.news_of(first.meta, first.request.items)}\n")
+        click.echo(f"{pages.title(first, n)}\n{news.news_of(first.meta, first.request.items)}\n")
         click.echo(answers.side_by_side(first, again, shutil.get_terminal_size((160, 24)).columns))
     raise SystemExit(int(any(turn.meta.error_message or turn.meta.error_code for turn in again)))
 
@@ -150,24 +146,34 @@ async def _ask(outbound: Outbound, request: Request, first: CapturedTurn, edited
 
 @contextlib.contextmanager
 def _editing(request: Request) -> Iterator[Request]:
-    """A form that cannot be used or sent stays on disk, so that the work in it is not lost."""
+    """Yield the request as the user edits it. After any error the form stays on disk, so that no work is lost."""
     form = Form(request)
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or ("notepad" if os.name == "nt" else "vi")
     with tempfile.NamedTemporaryFile("wb", prefix="mitmcodex-", suffix=".txt", delete=False) as file:
         file.write(form.text().encode())
     path = Path(file.name)
     try:
-        subprocess.run([*shlex.split(editor, posix=os.name != "nt"), path], stdout=_STDERR, check=True)
+        with _stdout_on_stderr():
+            click.edit(filename=file.name)
         filled = form.filled(decode_saved(path.read_bytes()))
     except (BadForm, UnicodeDecodeError) as error:
         reason = error if isinstance(error, BadForm) else "the form is not UTF-8"
         raise BadForm(f"{reason}. Your text is in {path}") from None
-    except (OSError, ValueError, subprocess.CalledProcessError):
-        raise BadForm(
-            printable(f"the editor `{editor}` failed. Set EDITOR to another. The form is in {path}")
-        ) from None
+    except (OSError, ValueError, click.ClickException) as error:
+        raise BadForm(printable(f"the editor failed. Set EDITOR to another ({error}). The form is in {path}")) from None
     try:
         yield filled
     except output.BadInput as error:
         raise output.BadInput(f"{error.message} Your text is in {printable(str(path))}") from None
     path.unlink()
+
+
+@contextlib.contextmanager
+def _stdout_on_stderr() -> Iterator[None]:
+    """Let an editor draw on the terminal while stdout is a pipe for the result."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)

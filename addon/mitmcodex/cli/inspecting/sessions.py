@@ -15,29 +15,29 @@ from mitmcodex.protocol.text import one_line, printable
 
 
 @click.command()
-@click.option("--grep", "text", metavar="TEXT", help="Only sessions with TEXT, and the turn where it first appeared.")
-@click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each session.")
+@click.option("--grep", "text", metavar="TEXT", help="Only recordings with TEXT, and the first turn that has it.")
+@click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each recording.")
 def sessions(text: str | None, as_json: bool) -> None:
-    """List the sessions that run and serve have recorded, the newest last.
+    """List the history: the recordings that run and serve keep, the newest last.
 
-    Wherever a command takes FILE, it also takes a session's id, or `last`. With --grep, the exit status is 1 if
+    Wherever a command takes FILE, it also takes one of these ids, or `last`. With --grep, the exit status is 1 if
     TEXT is in none.
     """
     if text == "":
         raise click.UsageError("--grep needs a text to look for, and it is empty.")
     folder = reading.history_folder()
-    rows = [row for session in history.sessions(folder) if (row := _row(session, text))]
+    listed = [summary for session in history.sessions(folder) if (summary := _summary(session, text))]
     if as_json:
-        output.print_json_list(rows)
-    elif rows:
-        (_print_matches if text else _print_sessions)(rows)
+        output.print_json_list(listed)
+    elif listed:
+        (_print_matches if text else _print_sessions)(listed)
     else:
-        click.echo(printable(f"There is no session{' with that text' if text else ''} in {folder}."), err=True)
-    raise SystemExit(1 if text and not rows else 0)
+        click.echo(printable(f"There is no recording{' with that text' if text else ''} in {folder}."), err=True)
+    raise SystemExit(1 if text and not listed else 0)
 
 
-def _row(session: Session, text: str | None) -> dict[str, Any] | None:
-    """One damaged file must not hide the others."""
+def _summary(session: Session, text: str | None) -> dict[str, Any] | None:
+    """Summarise one recording. Damage is only a warning, so that it does not hide the others."""
     problems: list[CaptureError] = []
 
     def turns(detail: Detail = "wire") -> Iterator[CapturedTurn]:
@@ -48,33 +48,35 @@ def _row(session: Session, text: str | None) -> dict[str, Any] | None:
         except CaptureError as error:
             problems.append(error)
 
-    row = None
+    summary = None
     match = {"match": summaries.first_match(turns(), text)} if text else {}
     if all(match.values()) and (totals := summaries.totals(turns("facts"))):
         place = {"id": session.id, "path": str(session.path), "bytes": session.size}
-        row = place | summaries.opening(turns()) | totals | match
+        summary = place | summaries.opening(turns()) | totals | match
     if problems:
         click.echo(f"Warning: {problems[0]}", err=True)
-    return row
+    return summary
 
 
-def _print_sessions(rows: list[dict[str, Any]]) -> None:
+def _print_sessions(listed: list[dict[str, Any]]) -> None:
     table = output.table("id", "started", "folder", "turns", "in", "out", "accounts", "first prompt")
     table.columns[0].no_wrap = table.columns[1].no_wrap = True
-    for row in rows:
-        counts = (f"{count:,}" for count in (row["turns"], row["usage"]["input"], row["usage"]["output"]))
-        accounts, prompt = one_line(", ".join(row["accounts"]), 40), one_line(row["first_prompt"], 60)
-        table.add_row(row["id"], _when(row), one_line(row["folder"] or "-", 80), *counts, accounts or "-", prompt)
+    for summary in listed:
+        counts = (f"{count:,}" for count in (summary["turns"], summary["usage"]["input"], summary["usage"]["output"]))
+        accounts, prompt = one_line(", ".join(summary["accounts"]), 40), one_line(summary["first_prompt"], 60)
+        table.add_row(
+            summary["id"], _when(summary), one_line(summary["folder"] or "-", 80), *counts, accounts or "-", prompt
+        )
     output.console().print(table)
 
 
-def _print_matches(rows: list[dict[str, Any]]) -> None:
-    for row in rows:
-        match = row["match"]
-        click.echo(f"{row['id']}  {_when(match)}  row {match['n']}, turn {match['turn']}: {match['where']}")
+def _print_matches(listed: list[dict[str, Any]]) -> None:
+    for summary in listed:
+        match = summary["match"]
+        click.echo(f"{summary['id']}  {_when(match)}  #{match['n']}, turn {match['turn']}: {match['where']}")
         click.echo(f"    {match['text']}")
-        click.echo(f"    mitmcodex show {row['id']} {match['n']}")
+        click.echo(f"    mitmcodex show {summary['id']} {match['n']}")
 
 
-def _when(row: dict[str, Any]) -> str:
-    return f"{datetime.fromisoformat(row['started_at']).astimezone():%Y-%m-%d %H:%M}"
+def _when(summary: dict[str, Any]) -> str:
+    return f"{datetime.fromisoformat(summary['started_at']).astimezone():%Y-%m-%d %H:%M}"

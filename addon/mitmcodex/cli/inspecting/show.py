@@ -15,32 +15,32 @@ from mitmcodex.protocol import jsontext
 
 @click.command()
 @click.argument("file", type=reading.FILE)
-@click.argument("n", type=reading.ROW)
+@click.argument("n", type=reading.NUMBER)
 @click.option("--brief", is_flag=True, help="Start with what is new and fold the rest, as mitmproxy's view does.")
 @click.option("--markdown", is_flag=True, help="Print Markdown.")
 @click.option("--json", "as_json", is_flag=True, help="Print one object, with the request, frame and reply whole.")
 def show(file: Path, n: int, brief: bool, markdown: bool, as_json: bool) -> None:
-    """Show turn N: what happened to it, what the model saw, and the reply."""
+    """Show turn #N: what happened to it, what the model saw, and the reply."""
     if as_json and (brief or markdown):
         raise click.UsageError("--json prints everything as JSON, so it goes with neither --brief nor --markdown.")
-    turn = named_row(file, n)
+    turn = named_turn(file, n)
     if as_json:
         output.print_json(turn_json(n, turn))
     else:
-        page = pages.whole_page(turn, full=not brief)
+        page = pages.whole_page(turn, full=not brief, number=n)
         click.echo(layout.as_markdown(page) if markdown else layout.as_text(page))
 
 
-def named_row(file: Path, wanted: int) -> CapturedTurn:
-    """A thread's title is in an earlier row."""
+def named_turn(file: Path, wanted: int) -> CapturedTurn:
+    """Return the turn with this number, and with its thread's title, which an earlier turn holds."""
     with reading.numbered(file) as numbered:
         [last] = deque(named(turn for _, turn in reading.up_to(file, wanted, numbered)), maxlen=1)
     return last
 
 
-def turn_json(row: int, turn: CapturedTurn) -> dict[str, Any]:
+def turn_json(number: int, turn: CapturedTurn) -> dict[str, Any]:
     return {
-        **listing.row_json(row, turn),
+        **listing.row_json(number, turn),
         "headers": dict(turn.headers),
         "request": _decoded(turn.body),
         "frame": _decoded(turn.frame),

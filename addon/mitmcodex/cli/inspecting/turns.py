@@ -22,7 +22,7 @@ from mitmcodex.display import listing
 def turns(file: Path, thread: str, as_json: bool) -> None:
     """List the turns in a capture.
 
-    N is the row's number, which show, diff and context take. The items are the new ones and all of them.
+    Column # has the number that show, diff, context and resend take as N. The items are the new ones and all of them.
     """
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     columns = listing.columns(width)
@@ -43,15 +43,15 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
 
 
 def _in_threads[Row](
-    wanted: str, turns: Iterable[tuple[int, CapturedTurn]], as_row: Callable[[int, CapturedTurn], Row]
+    wanted: str, turns: Iterable[tuple[int, CapturedTurn]], formatted: Callable[[int, CapturedTurn], Row]
 ) -> Iterator[Row]:
-    """A thread's name changes when it gets a title, so only the end of the file tells which rows are wanted."""
+    """Format the turns of the wanted threads. A title renames a thread, so this reads to the end first."""
     if not wanted:
-        yield from itertools.starmap(as_row, turns)
+        yield from itertools.starmap(formatted, turns)
         return
     rows, found = [], set()
     for number, turn in turns:
-        rows.append((thread := listing.thread_of(turn.meta), as_row(number, turn)))
+        rows.append((thread := listing.thread_of(turn.meta), formatted(number, turn)))
         if any(wanted.casefold() in name.casefold() for name in (turn.meta.thread, turn.meta.thread_name)):
             found.add(thread)
     yield from (row for thread, row in rows if thread in found)

@@ -40,7 +40,7 @@ def write_flow(file: BinaryIO, turn: CapturedTurn) -> None:
 
 
 def _request(turn: CapturedTurn) -> http.Request:
-    """A turn that was written by hand has no URL, or one that cannot be used."""
+    """Make a turn's HTTP request, with a stand-in URL if the turn was written by hand and has no usable one."""
     if turn.url.startswith(("http://", "https://")):
         try:
             return make_request(turn.method, turn.url, turn.headers)

@@ -1,4 +1,4 @@
-"""Read flow files, ours and stock mitmdump's, into plain records. One turn is in memory at a time."""
+"""Read flow files, made with or without mitmcodex, into plain records. One turn is in memory at a time."""
 
 import contextlib
 import math
@@ -25,7 +25,7 @@ from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import counted, printable, size_text
 
 REBUILT = "codex_rebuilt"
-"""In the metadata of a flow that `convert` made from a stock capture's frames."""
+"""In the metadata of a flow that `convert` made from the frames in a flow file made without mitmcodex."""
 # mitmproxy checks a flow's state only by using it, so damage can raise any of these.
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, AssertionError, ArithmeticError, RecursionError)
 
@@ -33,12 +33,12 @@ _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, AssertionError, A
 def read(
     path: Path, progress: Progress = lambda done, size: None, warn: sources.Warn = lambda message: None
 ) -> Iterator[CapturedTurn]:
-    """Any capture, for code that has mitmproxy loaded."""
+    """Read a capture of any format. This is for code that has mitmproxy loaded already."""
     return sources.read(path, records, progress, warn=warn)
 
 
 def records(file: BinaryIO, progress: Progress, damage: Damage | None = None) -> Iterator[CapturedTurn]:
-    """The `TurnSource` for flow files."""
+    """Yield the turns and sibling calls of a flow file. This is its `TurnSource`."""
     reader, has_turns = _Reader(Span(file, 0, file.seek(0, os.SEEK_END)), progress, damage or Damage()), False
     for record in reader.records():
         has_turns |= record.meta.kind == "turn"
@@ -46,7 +46,7 @@ def records(file: BinaryIO, progress: Progress, damage: Damage | None = None) ->
     if not (has_turns or reader.damage.first or reader.damage.cut):
         raise Unreadable(
             f"it has {counted(reader.flows, 'flow')}, but no Codex turn. "
-            "Check that Codex goes through the proxy. A stock mitmdump saves a socket only when it closes"
+            "Check that Codex goes through the proxy. Without mitmcodex, a socket is saved only when it closes"
         )
 
 
@@ -61,7 +61,7 @@ def copy_sound_flows(path: Path, target: BinaryIO) -> None:
 
 
 def record_of(flow: http.HTTPFlow, known: TurnMetadata) -> CapturedTurn:
-    """For one of our own flows."""
+    """Return the record of a flow that mitmcodex made."""
     request, response = flow.request, flow.response
     return CapturedTurn(
         meta=known,
@@ -157,7 +157,7 @@ def _saved_flow(flow: http.HTTPFlow, route: Route) -> stock.SavedFlow:
 
 
 def _content(message: http.Message) -> bytes | None:
-    """Decompressed, unless it is damaged. Codex's own encodings stop at the size of a request that we serve."""
+    """Return a body, decompressed unless it is damaged. Codex's encodings stop at the size that we serve."""
     if message.raw_content is None:
         return None
     raw, encoding = _bytes(message.raw_content), message.headers.get("content-encoding", "")

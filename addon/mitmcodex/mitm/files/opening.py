@@ -1,4 +1,4 @@
-"""`-r FILE` for recordings, compressed captures and sessions. A plain flow file stays mitmproxy's to read."""
+"""`-r FILE` for recordings, compressed captures and the history. A plain flow file stays mitmproxy's to read."""
 
 import asyncio
 import contextlib
@@ -33,11 +33,11 @@ class Opening:
     def load(self, loader: Loader) -> None:
         read_file.read_first_with(self._open)
 
-    async def _open(self, given: str) -> int | None:
-        """The number of flows, or None for a file that is not ours to read."""
+    async def _open(self, name: str) -> int | None:
+        """Load a capture's turns as flows and return their count, or None to leave the file to mitmproxy."""
         count = 0
         try:
-            path = located(given)
+            path = located(name)
             if not sources.format_of(path) or _is_plain_flow_file(path):
                 return None
             await asyncio.sleep(0)  # the other addons' `running` hooks come first
@@ -55,7 +55,10 @@ class Opening:
         return (flow_of(turn) for index, turn in enumerate(flowfile.read(path, warn=_warn)) if index >= skipped)
 
     def _too_many(self, path: Path) -> int:
-        """Each flow holds its whole history, so a recording of megabytes can make gigabytes of them."""
+        """Return how many of the oldest turns to leave out to stay within `codex_keep`.
+
+        Each flow holds its whole history, so a recording of megabytes can make gigabytes of them.
+        """
         if (keep := self.keep()) is None:
             return 0
         sizes: list[int] = []

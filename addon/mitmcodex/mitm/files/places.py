@@ -10,6 +10,6 @@ def history_folder() -> Path:
     return history.folder_in(default_path().parent)
 
 
-def located(given: str | Path) -> Path:
-    """A path, `last`, or a session's id. Raises `CaptureError`."""
-    return history.find(str(given), history_folder) or Path(given).expanduser()
+def located(name: str | Path) -> Path:
+    """Return the capture that a path, `last` or an id in the history names. Raises `CaptureError`."""
+    return history.find(str(name), history_folder) or Path(name).expanduser()

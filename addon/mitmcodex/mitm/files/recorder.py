@@ -29,7 +29,7 @@ from mitmcodex.mitm.internals.saved_flows import SavedFlows
 from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.playback import PlaybackAddon
 from mitmcodex.mitm.serve.sibling_bodies import may_bring_a_credential
-from mitmcodex.mitm.ui.log import notify, say
+from mitmcodex.mitm.ui.log import notify
 from mitmcodex.protocol.text import printable, size_text
 
 _LARGE = 256 * 1024
@@ -58,7 +58,7 @@ class Recorder:
     name: str = "codex-recorder"
     addons: list[object] = attrs.field(factory=lambda: [SavedFlows(_files_in_use)])
     _is_running: bool = False
-    _given: str | None = None
+    _record_spec: str | None = None
     _recording: _Target | None = None
     _history: _Target | None = None
     _asked_cap: int | None = None
@@ -66,16 +66,16 @@ class Recorder:
     _queued: Future[None] | None = None
 
     def follow(self, settings: Settings) -> None:
-        """Raises `OptionsError`."""
+        """Open and close the recording and the history as the settings say. Raises `OptionsError`."""
         self._drain()
         _refuse_shared_file()
-        if settings.record != self._given:
+        if settings.record != self._record_spec:
             before, self._recording = self._recording, None
-            self._given = None
+            self._record_spec = None
             if before:
                 before.file.close()
             self._recording = _open(settings.record, self._is_running) if settings.record is not None else None
-            self._given = settings.record
+            self._record_spec = settings.record
         is_wanted = os.environ.get(history.WANTED) and settings.keeps_history and not settings.playback
         before_history = self._history, self._asked_cap
         self._asked_cap = settings.history_cap
@@ -112,10 +112,6 @@ class Recorder:
 
     def running(self) -> None:
         is_starting, self._is_running = not self._is_running, True
-        try:
-            _refuse_shared_file()  # the -w of `run` is known only now
-        except OptionsError as error:
-            say(f"mitmcodex: {error}", logging.ERROR)
         if is_starting and not builtin.has_startup_errors():
             self._settle_cap(may_lower=True)
 
@@ -148,7 +144,7 @@ class Recorder:
 
 
 def _captured(turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> CapturedTurn:
-    """The headers are the flow's, which have no credentials. The rest is the turn's, which is parsed already."""
+    """Return a turn's record. Its headers come from the flow, where they have no credentials."""
     request, response, sent = flow.request, flow.response, turn.sent
     is_rebuilt = turn.socket and not known.edited
     status = response.status_code if response else None
@@ -167,36 +163,36 @@ def _captured(turn: Turn, flow: http.HTTPFlow, known: TurnMetadata) -> CapturedT
     )
 
 
-def _open(given: str, is_running: bool) -> _Target:
-    """A name that comes while the proxy runs may be half typed, so it empties no file and makes no folder."""
-    if not given.removeprefix("+").strip():  # as from an unset shell variable
+def _open(spec: str, is_running: bool) -> _Target:
+    """Open `codex_record`. A name set while the proxy runs may be half typed, so it only appends."""
+    if not spec.removeprefix("+").strip():  # as from an unset shell variable
         raise OptionsError("codex_record is empty. Give a file, or leave the option out.")
     try:
-        path = Path(given.removeprefix("+")).expanduser()
+        path = Path(spec.removeprefix("+")).expanduser()
         if path.suffix in (".gz", ".zst"):
             raise OSError("a recording is written as plain text. Compress it afterwards")
         if is_running and not path.parent.is_dir():
             raise OSError(f"there is no folder {path.parent}")
-        return _Target(RecordingFile(path, append=is_running or given.startswith("+")), f"the recording {path}")
+        return _Target(RecordingFile(path, append=is_running or spec.startswith("+")), f"the recording {path}")
     except (OSError, RuntimeError, Unreadable) as error:
         reason = getattr(error, "strerror", None) or error
-        raise OptionsError(printable(f"codex_record cannot write {given.removeprefix('+')}: {reason}.")) from None
+        raise OptionsError(printable(f"codex_record cannot write {spec.removeprefix('+')}: {reason}.")) from None
 
 
 def _files_in_use() -> dict[str, Path]:
-    """The captures that the proxy reads or writes, by the option that names each."""
+    """Return the captures that the proxy reads or writes, by the option that names each."""
     options = ctx.options
     names = {
         "codex_record": (options.codex_record or "").removeprefix("+"),
         "codex_replay": options.codex_replay,
         "-r": options.rfile,
-        "-w": (options.save_stream_file or getattr(options, "tether_write", "")).removeprefix("+"),
+        "-w": (options.save_stream_file or "").removeprefix("+"),
         **{f"-C {name}": name for name in options.client_replay},
         **{f"-S {name}": name for name in options.server_replay},
     }
     files = {}
     for option, name in names.items():
-        with contextlib.suppress(RuntimeError, CaptureError):  # no such user or session
+        with contextlib.suppress(RuntimeError, CaptureError):  # no such user, or no such id in the history
             if name:
                 files[option] = Path(name).expanduser() if option in ("codex_record", "-w") else located(name)
     return files

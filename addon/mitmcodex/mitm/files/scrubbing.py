@@ -22,7 +22,7 @@ from mitmcodex.secrets.scrubber import Scrubber
 
 
 def scrub(source: Path, target: BinaryIO, scrubber: Scrubber) -> ScrubCounts:
-    """It reads the file twice, because a secret may be quoted before the header that shows it to be one."""
+    """Write a scrubbed copy. It reads twice, since a secret may be quoted before the header that gives it away."""
     study(source, scrubber)
     counts, writer = ScrubCounts(), io.FlowWriter(target)
     for flow in _flows(source):
@@ -36,7 +36,7 @@ def scrub(source: Path, target: BinaryIO, scrubber: Scrubber) -> ScrubCounts:
 
 
 def study(source: Path, scrubber: Scrubber) -> None:
-    """Flows show more than their turns do: a stock capture's have the credentials."""
+    """Teach the scrubber the secrets in the flows. Those made without mitmcodex hold the credentials too."""
     for flow in _flows(source):
         if isinstance(flow, http.HTTPFlow):
             _study(flow, scrubber)
@@ -102,7 +102,7 @@ def _rewrite(flow: http.HTTPFlow, scrubber: Scrubber, counts: ScrubCounts) -> No
 
 
 def _rewrite_body(message: http.Message, scrubber: Scrubber, counts: ScrubCounts) -> None:
-    """It is saved decompressed, so that a reviewer and a secret scanner can read it."""
+    """Scrub a body, and leave it decompressed so that a reviewer and a secret scanner can read it."""
     try:
         body = message.content
     except ValueError:

@@ -9,7 +9,7 @@ from mitmproxy.utils.human import parse_size as parse_size
 
 
 def is_exiting() -> bool:
-    """The `done` hook also runs when a script is reloaded."""
+    """Whether mitmproxy is exiting. The `done` hook cannot tell, since it also runs on a script's reload."""
     return ctx.master.should_exit.is_set()
 
 
@@ -26,7 +26,7 @@ def require_proxyauth(flow: http.HTTPFlow) -> None:
 
 
 def hide_proxyauth(flow: http.HTTPFlow) -> None:
-    """mitmproxy notes the password on the flow. A socket's turns have no header, so its handshake vouches for them."""
+    """Take the proxyauth password off a flow. A socket's handshake vouches for its turns, which have none."""
     if login := flow.metadata.pop("proxyauth", None):
         if "upgrade" in flow.request.headers:
             ctx.master.addons.get("proxyauth").authenticated[flow.client_conn] = login
@@ -57,13 +57,13 @@ def dump_only(wanted: Callable[[Flow], bool]) -> None:
 
 
 def dump_output(flow: Flow) -> TextIO | None:
-    """Where mitmdump would print this flow, but for `dump_only`. None under -q, a filter or a UI."""
+    """Return where mitmdump would print this flow but for `dump_only`, or None under -q, a filter or a UI."""
     dumper = ctx.master.addons.get("dumper")
     return dumper.outfp if dumper and type(dumper).match(dumper, flow) else None
 
 
 def listed_flows() -> list[Flow]:
-    """All that a UI holds, whatever its filter."""
+    """Return all the flows that a UI holds, whatever its filter."""
     view = ctx.master.addons.get("view")
     return [] if view is None else list(view.resolve("@all"))
 
@@ -74,7 +74,7 @@ def shown_flows() -> list[Flow]:
 
 
 def add_to_list(flow: Flow) -> None:
-    """The console's cursor goes to it."""
+    """Add a flow to the UI's list, and move the console's cursor to it."""
     if (view := ctx.master.addons.get("view")) is not None:
         view.add([flow])
         if _is_console() and flow in view:
@@ -86,7 +86,7 @@ def show_change(flow: Flow) -> None:
 
 
 def on_listed(then: Callable[[Flow], None]) -> None:
-    """Whenever a UI adds or changes a row, also where it runs no hook."""
+    """Call `then` whenever a UI adds or changes a flow in its list, also where it runs no hook."""
     if (view := ctx.master.addons.get("view")) is not None:
         for signal in (view.sig_view_add, view.sig_view_update):
             signal.disconnect(then)  # a reload connects it again

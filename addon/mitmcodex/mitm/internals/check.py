@@ -32,8 +32,8 @@ _PARTS = {
     "io.io:FilteredFlowWriter": "fo",
     "io.tnetstring": "parse",
     "master:Master": "should_exit",
-    "optmanager": "parse",
-    "optmanager:OptManager": "deferred process_deferred",
+    "optmanager": "load_paths",
+    "optmanager:OptManager": "deferred process_deferred update_defer",
     "proxy.commands": "StartHook",
     "proxy.events": "MessageInjected Start",
     "proxy.layers.http": "HTTPMode HttpRequestHeadersHook HttpResponseHeadersHook HttpResponseHook "
@@ -64,7 +64,7 @@ def missing() -> list[str]:
 
 
 def _has(owner: str, name: str) -> bool:
-    """An instance's attribute shows in its class's annotations, or in a method that sets it."""
+    """Whether mitmproxy has this name, as a member, an annotation or an attribute that a method sets."""
     try:
         found = pkgutil.resolve_name(f"mitmproxy.{owner}")
     except (ImportError, AttributeError):

@@ -71,7 +71,7 @@ class Span:
 
 
 def next_flow(file: BinaryIO, position: int) -> int | None:
-    """Where the first whole flow starts, from that place on. This finds the way back into a damaged file."""
+    """Return where the first whole flow after `position` starts, so that reading can go on after damage."""
     size = file.seek(0, os.SEEK_END)
     for offset in range(position, size, _WINDOW):
         file.seek(offset)
@@ -92,7 +92,7 @@ def is_framed(file: BinaryIO) -> bool:
 
 
 def whole_length(file: BinaryIO, position: int = 0) -> int:
-    """Where a flow file's last flow starts if it is cut, and else the file's size."""
+    """Return the length of a flow file without its last flow if that is cut, and else its size."""
     whole = Span(file, position, file.seek(0, os.SEEK_END))
     try:
         for span in whole.children():
@@ -135,5 +135,5 @@ def message_in(span: Span) -> WebSocketMessage:
 
 
 def forget_backup(flow: flows.Flow) -> None:
-    """The flow as it was before an edit would be saved with it."""
+    """Drop the copy from before an edit, which mitmproxy would save with the flow."""
     flow._backup = None

@@ -47,7 +47,7 @@ class FullDisk:
                     save.stream.fo.seek(0, os.SEEK_END)
 
     def done(self) -> None:
-        """mitmproxy saves the open flows on its way out, and would meet the same error with a traceback."""
+        """Save the open flows at exit, before mitmproxy tries it and meets a full disk with a traceback."""
         if is_exiting():
             save = ctx.master.addons.get("save")
             for open_flow in list(save.active_flows):
@@ -55,7 +55,7 @@ class FullDisk:
 
 
 def _move_cut_flow(path: Path) -> None:
-    """It is kept, because it may hold all that there is of a turn."""
+    """Move a half-written last flow to FILE.cut. It may hold all that there is of a turn."""
     with path.open("r+b") as file:
         if (whole := whole_length(file)) < file.seek(0, os.SEEK_END):
             aside = Path(f"{path}.cut")

@@ -49,7 +49,7 @@ class Listeners:
         await self._call(families, hook, argument)
 
     async def _call(self, families: list[list[object]], hook: str, argument: object) -> None:
-        """As in mitmproxy, an error skips the rest of its top-level addon, and `AddonHalt` skips everyone."""
+        """Call a hook on each addon. As in mitmproxy, an error skips its family's rest, and `AddonHalt` skips all."""
         for family in families:
             try:
                 for addon in family:
@@ -101,7 +101,7 @@ async def run(
 
 
 def on_kill(flow: http.HTTPFlow, then: Callable[[], object]) -> None:
-    """mitmproxy's kill only sets `flow.error`, and no hook reports it. Undo this with `forget_kill`."""
+    """Call `then` when the flow is killed, which no hook reports. Undo this with `forget_kill`."""
 
     def kill() -> None:
         flow.resume()  # or whoever waits on an intercepted flow waits for ever
@@ -112,5 +112,5 @@ def on_kill(flow: http.HTTPFlow, then: Callable[[], object]) -> None:
 
 
 def forget_kill(flow: http.HTTPFlow) -> None:
-    """The callback is a reference cycle, which would keep the flow until the collector runs."""
+    """Undo `on_kill`, whose reference cycle would keep the flow until the collector runs."""
     vars(flow).pop("kill", None)

@@ -1,26 +1,26 @@
-"""mitmdump as `run` and `doctor --live` start it, with the user's config.yaml kept from doing harm.
+"""Start mitmproxy for `serve`, `run` and `doctor --live`: `python -m THIS_MODULE TOOL ARGUMENTS`.
 
-mitmproxy lets that file replace `--set`, and empties its `save_stream_file` on reading it, before any flag or script.
+It does what a script loads too late for: `--set` wins over config.yaml, the listener is on loopback from the start, and
+the file of `-w` is left alone until the proxy has started.
 """
 
 import io
 import sys
-from collections.abc import Buffer, Callable
-from typing import Any
+from collections.abc import Buffer
+from pathlib import Path
 
 from mitmproxy import optmanager
-from mitmproxy.tools.main import mitmdump
+from mitmproxy.tools import main
 
-_parse: Callable[[str], dict[str, Any]] = optmanager.parse
+from mitmcodex.channel import HOST
+from mitmcodex.launch import set_options
+from mitmcodex.launch.tools import TETHER
+from mitmcodex.mitm.internals import config, saved_flows
 
 
-def _parse_config(text: str) -> dict[str, Any]:
-    config = _parse(text)
-    if capture := config.pop("save_stream_file", None):
-        config["tether_write"] = capture  # the tether opens it once the proxy has started
-    # With `rfile`, mitmdump would exit once it has read the file.
-    unwanted = {"rfile", *(word.split("=")[1] for word in sys.argv if word.startswith("--set="))}
-    return {name: value for name, value in config.items() if name not in unwanted}
+def _load_config(opts: optmanager.OptManager, *paths: Path | str) -> None:
+    config.load(opts, set_options.on_command_line())
+    opts.update(listen_host=opts.listen_host or HOST)
 
 
 class _Output(io.FileIO):
@@ -34,7 +34,10 @@ class _Output(io.FileIO):
 
 
 if __name__ == "__main__":
-    pipe = io.BufferedWriter(_Output(sys.stdout.fileno(), "w", closefd=False))
-    sys.stdout = sys.stderr = io.TextIOWrapper(pipe, "utf-8", "backslashreplace", line_buffering=True)
-    optmanager.parse, sys.argv[0] = _parse_config, "mitmdump"
-    sys.exit(mitmdump())
+    del sys.argv[0]
+    if str(TETHER) in sys.argv:
+        pipe = io.BufferedWriter(_Output(sys.stdout.fileno(), "w", closefd=False))
+        sys.stdout = sys.stderr = io.TextIOWrapper(pipe, "utf-8", "backslashreplace", line_buffering=True)
+    optmanager.load_paths = _load_config
+    saved_flows.postpone()
+    sys.exit(getattr(main, sys.argv[0])())

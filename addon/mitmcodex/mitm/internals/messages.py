@@ -33,8 +33,8 @@ def _unchecked[T](kind: type[T], **fields: object) -> T:
     return made
 
 
-def _common(given: Headers, body: bytes | None) -> dict[str, object]:
-    encoded = [(name.encode(), value.encode(errors="replace")) for name, value in given.items()]
+def _common(headers: Headers, body: bytes | None) -> dict[str, object]:
+    encoded = [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
     times = {"timestamp_start": time.time(), "timestamp_end": None}
     return {"http_version": b"HTTP/1.1", "headers": http.Headers(encoded), "content": body, "trailers": None, **times}
 

@@ -22,7 +22,7 @@ def once_loaded() -> None:
 
 
 def on_hangup(shut_down: Callable[[], None]) -> None:
-    """By default SIGHUP kills at once, and would lose tokens that are on their way. A closing terminal may send two."""
+    """Shut down in order on the first SIGHUP. By default it kills at once, and would lose refreshed tokens."""
 
     def once(*_: object) -> None:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -33,7 +33,7 @@ def on_hangup(shut_down: Callable[[], None]) -> None:
 
 
 def at_exit() -> None:
-    """Early releases of Python 3.12 print a traceback for each connection that is still open."""
+    """Silence the traceback that early releases of Python 3.12 print for each connection that is still open."""
     logging.getLogger("asyncio").addFilter(
         lambda record: not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
     )

@@ -8,7 +8,7 @@ from mitmproxy.flow import Flow
 
 
 def read_first_with(reader: Callable[[str], Awaitable[int | None]]) -> None:
-    """`reader` gets the path, and returns None to leave it to mitmproxy."""
+    """Offer the path of `-r` to `reader` first. It returns None to leave the file to mitmproxy."""
     if addon := _addon():
 
         async def load(path: str) -> int:
@@ -19,7 +19,7 @@ def read_first_with(reader: Callable[[str], Awaitable[int | None]]) -> None:
 
 
 def is_wanted(flow: Flow) -> bool:
-    """By `readfile_filter`."""
+    """Whether a flow passes `readfile_filter`."""
     return not _addon().filter or bool(_addon().filter(flow))
 
 

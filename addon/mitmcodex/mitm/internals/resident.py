@@ -49,7 +49,7 @@ class Resident:
 
 @attrs.define(eq=False)
 class Anchor:
-    """Goes among the script's addons. It puts the resident in place, and hands them to it when they are unloaded."""
+    """An addon of the script that installs the `Resident`, and hands it the others when they are unloaded."""
 
     script_addons: Sequence[object]
     name: str = "codex-anchor"

@@ -1,11 +1,9 @@
 """Open mitmproxy's flow files, those of `-w` and of `save.file`, as every other output is opened.
 
-A bare mitmproxy empties its `-w` file before it loads any script. Run as `python -m THIS_MODULE mitmdump ARGUMENTS`, it
-leaves that file alone until the proxy has started.
+A bare mitmproxy empties its `-w` file before it loads any script. launcher.py prevents that with `postpone`.
 """
 
 import logging
-import sys
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -22,11 +20,27 @@ from mitmcodex.protocol.text import counted, printable
 
 logger = logging.getLogger(__name__)
 
+_NAME = "codex-saved-flows"
+_CONFIGURE = Save.configure
+
+
+def postpone() -> None:
+    """Leave the file of `-w` alone until every script has started. Call it before mitmproxy reads its options."""
+    Save.configure = lambda self, updated: None  # type: ignore[method-assign]
+    # mitmproxy runs this hook after those of the scripts, and before it reads the file of -r.
+    Save.running = lambda self: open_postponed()  # type: ignore[attr-defined]
+
+
+def open_postponed() -> None:
+    """Open the file of `-w`, unless it is open or the start has failed. A failure is logged as an error."""
+    if not builtin.has_startup_errors():
+        ctx.master.addons.get(_NAME).start()
+
 
 @attrs.define(eq=False)
 class SavedFlows:
     _files_in_use: Callable[[], dict[str, Path]]
-    name: str = "codex-saved-flows"
+    name: str = _NAME
     _has_started: bool = False
 
     def load(self, loader: Loader) -> None:
@@ -35,14 +49,17 @@ class SavedFlows:
         ctx.master.commands.commands["save.file"].func = self._save_file
 
     def running(self) -> None:
+        if Save.configure is _CONFIGURE:  # nothing was postponed
+            self.start()
+
+    def start(self) -> None:
         if self._has_started:
             return
         save = ctx.master.addons.get("save")
         try:
-            if postponed := vars(Save).get("postponed_configure"):
-                Save.configure = postponed  # type: ignore[method-assign]
-                if not builtin.has_startup_errors():
-                    save.configure({"save_stream_file", "save_stream_filter"})
+            if Save.configure is not _CONFIGURE:
+                Save.configure = _CONFIGURE  # type: ignore[method-assign]
+                save.configure({"save_stream_file", "save_stream_filter"})
             elif save.stream:  # mitmproxy has opened it by itself, and has written nothing yet
                 save.current_path = None
                 self._open_stream(save)
@@ -52,7 +69,7 @@ class SavedFlows:
         self._has_started = True
 
     def _open_stream(self, save: Save) -> None:
-        """mitmweb applies every keystroke, so a name that is set there empties no file."""
+        """Open the file of `-w`. A name that is set in mitmweb appends, since mitmweb applies every keystroke."""
         spec = ctx.options.save_stream_file
         name = datetime.today().strftime(_path(spec))
         if name == save.current_path:
@@ -78,12 +95,3 @@ class SavedFlows:
             raise CommandError(printable(f"Cannot write {path}: {error.strerror or error}.")) from None
         advice = " It is a flow file: `save.har` writes HAR." if path.suffix in (".har", ".zhar") else ""
         logger.log(log.ALERT, f"Saved {counted(len(flows), 'flow')}.{advice}")
-
-
-if __name__ == "__main__":
-    from mitmproxy.tools import main
-
-    Save.postponed_configure = Save.configure  # type: ignore[attr-defined]
-    Save.configure = lambda self, updated: None  # type: ignore[method-assign]
-    del sys.argv[0]
-    sys.exit(getattr(main, sys.argv[0])())

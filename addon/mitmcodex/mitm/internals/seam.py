@@ -27,7 +27,7 @@ type _Commands = layer.CommandGenerator[None]
 
 @attrs.frozen
 class Arrival:
-    """What mitmproxy overwrites before any hook runs."""
+    """The facts about a request that mitmproxy overwrites before any hook runs."""
 
     direct: bool
     """The client took the proxy for the server."""
@@ -36,7 +36,7 @@ class Arrival:
 
 @attrs.frozen
 class Serve:
-    """A coroutine answers. It runs every hook after `requestheaders` itself."""
+    """The decision that a coroutine answers. It runs every hook after `requestheaders` itself."""
 
     coroutine: Callable[[http.HTTPFlow, "ClientStream"], Awaitable[None]]
     max_body: int = 0
@@ -46,7 +46,7 @@ class Serve:
 
 @attrs.frozen
 class Forward:
-    """mitmproxy answers as usual. The login is added on the wire, and no flow shows it."""
+    """The decision that mitmproxy answers as usual, with a login added on the wire that no flow shows."""
 
     add_login: Callable[[http.Request], None]
     mask: Callable[[bytes], bytes]
@@ -54,7 +54,7 @@ class Forward:
 
 
 class Hide:
-    """mitmproxy answers as usual, and runs no hook."""
+    """The decision that mitmproxy answers as usual, and runs no hook."""
 
 
 type Claim = Callable[[http.HTTPFlow, Arrival], Serve | Forward | Hide | None]
@@ -78,7 +78,7 @@ class ClientStream:
         self._raw: asyncio.StreamWriter | None = None
 
     async def respond(self, status: int, headers: Mapping[str, str], body: bytes | None = None) -> None:
-        """With a body the response is whole. Without one, `write` and `end` follow."""
+        """Send the response: whole if there is a body, and else only its head, for `write` and `end` to follow."""
         response = make_response(status, headers)
         self.responded, self.upgraded = True, status == 101
         self._has_body = self._request.method != "HEAD" and status not in (204, 304)
@@ -95,7 +95,7 @@ class ClientStream:
             await self.end()
 
     async def write(self, data: bytes) -> None:
-        """Waits for a slow client, which in turn slows the read from its upstream."""
+        """Send part of the body. It waits for a slow client, which in turn slows the read from the upstream."""
         if self._raw:
             if not self._raw.is_closing():
                 self._raw.write(data)
@@ -129,7 +129,7 @@ class ClientStream:
             self.wake_up = asyncio.get_running_loop().call_later(watchdog.timeout / 2, self.stay_awake)
 
     def _plain_writer(self) -> asyncio.StreamWriter | None:
-        """After a 101 without TLS, the layers change no byte, and would add a quarter to an event's cost."""
+        """Return the socket's own writer if it has no TLS. After a 101, the layers only add a quarter to the cost."""
         client = self._stream.context.client
         writer = getattr(self._handler.transports.get(client), "writer", None)
         return writer if isinstance(writer, asyncio.StreamWriter) and not client.tls else None
@@ -221,7 +221,7 @@ class _Stream(h.HttpStream):
         self._task.add_done_callback(self._tasks.discard)
 
     async def _run(self, serve: Serve, client_stream: ClientStream) -> None:
-        """However the coroutine ends, the client is not left waiting."""
+        """Run the serving coroutine, and end the client's stream however that ends."""
         client_stream.stay_awake()
         try:
             await asyncio.sleep(0)  # tasks start eagerly, and this is inside the layer's generator
@@ -268,7 +268,7 @@ class _Layer(h.HttpLayer):
 
 
 def install(nextlayer: layer.NextLayer, claim: Claim) -> None:
-    """Call from the `next_layer` hook. Scripts run before mitmproxy's own choice, so ask for it first."""
+    """Replace a connection's HTTP layer. Call it from `next_layer`, where it first asks for mitmproxy's choice."""
     ctx.master.addons.get("nextlayer").next_layer(nextlayer)
     innermost = nextlayer.context.layers[-1]  # in reverse:https mode, nextlayer.layer is the TLS layer above it
     if type(innermost) is h.HttpLayer:

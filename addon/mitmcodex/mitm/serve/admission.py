@@ -95,7 +95,7 @@ class Admission:
         self._outgoing.pop(data.server.id, None)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        """A request that got past the seam would get past the plugins too, so it goes no further."""
+        """Refuse a request on Codex's routes that missed the seam, since it would miss the plugins too."""
         request = flow.request
         if metadata.KEY in flow.metadata:
             builtin.hide_proxyauth(flow)
@@ -131,15 +131,15 @@ class Admission:
         if not (is_ours or (origin and has_login)):
             return None
         flow.metadata[metadata.KEY] = TurnMetadata(kind="other").dump()
-        given = dict(header_items(request))
-        is_codex = is_for_gateway or headers.is_from_codex(given)
+        client_headers = dict(header_items(request))
+        is_codex = is_for_gateway or headers.is_from_codex(client_headers)
         gateway = self.gateways.choose(route, is_from_codex=is_codex) if to_proxy else None
         own = self._own_credentials(take_credentials(request), takes_keys=route.on_api_path or gateway is not None)
         own = hide_login(request, own)
         route = Route(request.method, request.path)
         hosts = settings.hosts if arrival.direct or (to_proxy and not is_for_gateway) else settings.hosts | named
         if reason := guard.refusal(
-            given, self._is_stranger(flow.client_conn), arrival.host_header, hosts, settings.client_token
+            client_headers, self._is_stranger(flow.client_conn), arrival.host_header, hosts, settings.client_token
         ):
             return _refuse(errors.failure(403, "forbidden", reason))
         if (to_proxy or is_direct) and not route.name:
@@ -147,7 +147,7 @@ class Admission:
         outbound = partial(self._towards, origin, route) if origin else self.outbound
         if gateway:
             outbound = partial(self._through, gateway)
-        if given.get("upgrade", "").lower() != "websocket":
+        if client_headers.get("upgrade", "").lower() != "websocket":
             posts = attrs.evolve(self.posts, outbound=outbound)
             return seam.Serve(partial(posts.serve, own, request.url), settings.limits.body, self._is_private(route))
         if route.name != routes.RESPONSES:
@@ -183,7 +183,7 @@ class Admission:
     def _forward(
         self, flow: http.HTTPFlow, route: Route, own: Credentials, settings: Settings
     ) -> seam.Serve | seam.Forward:
-        """Other sockets, such as realtime ones, are relayed by mitmproxy and never terminated."""
+        """Let mitmproxy relay a socket that is not for Responses, such as a realtime one, or refuse it."""
         if settings.playback:
             return _refuse(errors.failure(404, "not_recorded", "only the Responses socket can be replayed."))
         if self.is_enforcing():
@@ -215,7 +215,10 @@ class Admission:
         return seam.Forward(add_login, own.mask)
 
     def _is_stranger(self, client: connection.Client) -> bool:
-        """A stranger can ask the proxy to connect to itself, and would then arrive as the proxy's own user."""
+        """Whether the client is on another machine, belongs to another user, or is the proxy itself.
+
+        A stranger can ask the proxy to connect to itself, and would then arrive as the proxy's own user.
+        """
         peer = _plain(client.peername)
         return not is_loopback(peer[0]) or client in self._other_users or peer in self._outgoing.values()
 
@@ -242,7 +245,10 @@ def _refuse(failure: Failure) -> seam.Serve:
 
 
 def _addressed_origin(flow: http.HTTPFlow, arrival: seam.Arrival) -> str:
-    """Empty for a client that took the proxy for the server, unless reverse mode says which server that is."""
+    """Return the origin that the client meant to reach, or "" if it took the proxy for the server.
+
+    In reverse mode, the mode names that server.
+    """
     request = flow.request
     if arrival.direct:
         return workspaces.origin_of(request.url) if flow.client_conn.proxy_mode.type_name == "reverse" else ""

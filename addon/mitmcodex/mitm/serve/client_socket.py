@@ -48,7 +48,7 @@ class ClientSocket:
     _kept_bytes: int = 0
 
     async def messages(self) -> AsyncIterator[bytes | Failure]:
-        """The client's messages until it closes. One that cannot be served comes as the reason."""
+        """Yield the client's messages until it closes, and a `Failure` for each that cannot be served."""
         while True:
             self._connection.receive_data(await self.stream.read())
             for event in self._connection.events():
@@ -156,7 +156,7 @@ class ClientSocket:
 
 
 def _text_frame(payload: bytes) -> bytes:
-    """wsproto takes only `str`, and decoding every event to encode it again makes a small turn 9% slower."""
+    """Frame bytes as a text message. wsproto takes only `str`, which makes a small turn 9% slower."""
     if len(payload) <= _FRAGMENT:
         return _frame(_WHOLE_TEXT, payload)
     first, *middle, last = (payload[start : start + _FRAGMENT] for start in range(0, len(payload), _FRAGMENT))

@@ -9,7 +9,7 @@ from mitmcodex.protocol.headers import CLIENT_TOKEN, Headers
 
 
 def refusal(headers: Headers, is_stranger: bool, host_header: str, hosts: Collection[str], token: str | None) -> str:
-    """Why the request is refused, or "". A stranger is a client on another machine, or of another user."""
+    """Return why the request is refused, or "". A stranger is a client on another machine, or of another user."""
     if "origin" in headers or "sec-fetch-site" in headers:
         return "requests from a browser are not served."
     if token is not None:
@@ -24,5 +24,5 @@ def refusal(headers: Headers, is_stranger: bool, host_header: str, hosts: Collec
     return ""
 
 
-def is_token(given: str, token: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), token.encode(errors="replace"))
+def is_token(offered: str, token: str) -> bool:
+    return hmac.compare_digest(offered.encode(errors="replace"), token.encode(errors="replace"))

@@ -10,10 +10,7 @@ from mitmcodex.protocol.headers import REASONING_INCLUDED, Headers
 
 @attrs.define
 class HandshakeMemory:
-    """Without `x-reasoning-included` Codex counts old reasoning twice, and compacts early.
-
-    So a handshake repeats what the backend last said. A marker file carries that over, since each `run` is a new proxy.
-    """
+    """Keeps the backend's last `x-reasoning-included`. Without it Codex counts old reasoning twice."""
 
     marker: Path
     _is_included: bool | None = None

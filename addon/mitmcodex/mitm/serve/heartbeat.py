@@ -9,7 +9,7 @@ import attrs
 
 @attrs.define
 class Heartbeat:
-    """Codex gives up after five minutes without an event. WebSocket pings do not count."""
+    """Sends keepalive events, since Codex gives up after five minutes without one. Pings do not count."""
 
     beat: Callable[[], Awaitable[object]]
     _last_sound: float = attrs.field(factory=time.monotonic)
@@ -24,7 +24,7 @@ class Heartbeat:
         self._task = asyncio.create_task(self._run(interval))
 
     def heard(self) -> None:
-        """The client has just been sent something."""
+        """Restart the wait, because the client has just been sent something."""
         self._last_sound = time.monotonic()
 
     def stop(self) -> None:

@@ -9,5 +9,5 @@ _LARGE = 2 * MB
 
 
 async def if_large[T](size: int, work: Callable[[], T]) -> T:
-    """A thread gives the loop a turn between passes over the data. For small data it costs more than it saves."""
+    """Run `work` in a thread if its data is large. For small data a thread costs more than it saves."""
     return await asyncio.to_thread(work) if size > _LARGE else work()

@@ -34,7 +34,7 @@ class Outbound:
         return self.pipeline
 
     def towards(self, origin: str, route: Route, is_pooled: bool) -> "Outbound":
-        """For a client that addressed another origin, which is where its own login goes, and no pool account's."""
+        """Return a copy that sends the client's own login to `origin`. No login of the pool goes there."""
         configured, written = self.settings.backends, origin + ("/v1" if route.on_api_path else "/backend-api/codex")
         backends = Backends(
             *(url if origin_of(url) == origin else written for url in (configured.chatgpt, configured.api))
@@ -58,12 +58,12 @@ class Outbound:
         return Outbound(pipeline, attrs.evolve(settings, websockets=mode), self.https)
 
     def refuse_if_held(self, request: Request) -> None:
-        """For what can go only with the client's own login. Raises `Failure`."""
+        """Raise `Failure` if `--account` or a folder binding rules out the client's own login for this request."""
         if isinstance(self.pipeline.payer, Pool):
             self.pipeline.payer.refuse_if_held(Turn(request))
 
     def detour(self, url: str) -> Detour:
-        """To a URL that is none of the configured upstreams."""
+        """Return a way to a URL that is no configured upstream, with the client's own login. Raises `Failure`."""
         if self.https is None:
             raise errors.stop("the request was sent elsewhere, and with codex_replay nothing is dialled.")
         return Detour(attrs.evolve(self.https, url=url), OwnLogin())

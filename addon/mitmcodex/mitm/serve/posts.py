@@ -90,7 +90,7 @@ async def _read_turn(request: http.Request, body: bytes | None, own: Credentials
 
 
 class _Stream:
-    """The status waits for the first output, so that a failure before then gets its own. It does not wait for ever."""
+    """Answers a POST with events. It holds the status for a while, so that an early failure gets its own."""
 
     def __init__(self, stream: ClientStream, keepalive: float, is_codex: bool) -> None:
         self.stream, self.is_codex = stream, is_codex
@@ -139,7 +139,7 @@ class _Stream:
 
 @attrs.define
 class _Document:
-    """A client that did not ask for a stream gets the finished response, with its output filled in."""
+    """Answers a client that asked for no stream with the finished response, its output filled in."""
 
     stream: ClientStream
 
@@ -193,7 +193,7 @@ async def _serve_sibling(watcher: TurnFlow, stream: ClientStream, is_plain: bool
 
 
 def _as_api_models(body: bytes) -> bytes:
-    """ChatGPT's backend lists `models`, where an SDK would find no `data`."""
+    """Add the `data` list that an SDK expects to ChatGPT's list of `models`."""
     listing = jsontext.peek(body)
     if "data" in listing or not isinstance(listing.get("models"), list):
         return body

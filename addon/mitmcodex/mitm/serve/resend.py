@@ -43,7 +43,7 @@ _EARLIER = "when it was first sent"
 
 
 def refusal(outbound: Outbound, before: CapturedTurn, *, has_login: bool = False) -> Failure | None:
-    """Why it cannot be sent, if that is known without sending it. No plugin has seen it either."""
+    """Return why the turn cannot be resent, if that is known before any plugin or backend sees it."""
     if before.meta.socket and not before.meta.complete:
         return errors.stop("this turn was refused before its history was rebuilt, so it cannot be sent.")
     if LOST in before.request.items:
@@ -63,7 +63,7 @@ def refusal(outbound: Outbound, before: CapturedTurn, *, has_login: bool = False
 
 
 def unguarded(outbound: Outbound, before: TurnMetadata) -> Failure | None:
-    """The proxy had its plugins from its own command line. What one of them kept back must not slip out here."""
+    """Refuse a turn that a plugin denied, if the capture lacks its text or that plugin is not loaded now."""
     plugins = outbound.pipeline.plugins
     loaded = [slot.name for slot in plugins.slots] if isinstance(plugins, Chain) else []
     for verdict in before.verdicts:
@@ -99,7 +99,7 @@ def _lack_of_accounts(outbound: Outbound, turn: Turn) -> str:
 
 
 def turn_for(request: Request, before: CapturedTurn) -> Turn:
-    """`request` is that of `before`, perhaps edited. The flow's facts name the model that it first went to."""
+    """Make the turn that resends `request`, which is that of `before`, perhaps edited or for another model."""
     if request.route.is_turn and request.opaque is None:
         first = before.request
         if one_line(first.model) != before.meta.model:
@@ -115,7 +115,7 @@ def turn_for(request: Request, before: CapturedTurn) -> Turn:
 
 
 def facts_of(turn: Turn, before: TurnMetadata, *, edited: bool) -> TurnMetadata:
-    """The body still has the changes that were made to it on its first way, so their notes stay."""
+    """Return the metadata of a resend. It keeps the notes of earlier rewrites, since the body still has them."""
     known = TurnMetadata.of(turn, before.number, edited=edited or before.edited)
     rewrites = [
         attrs.evolve(verdict, reason=f"{verdict.reason.removesuffix(f', {_EARLIER}')}, {_EARLIER}")
@@ -128,7 +128,7 @@ def facts_of(turn: Turn, before: TurnMetadata, *, edited: bool) -> TurnMetadata:
 
 @attrs.define(eq=False)
 class Resend:
-    """mitmproxy's replay would dial with no credentials and no policy, and write over the flow's first answer."""
+    """Takes over mitmproxy's replay of turns, which would use no login or policy, and overwrite the first answer."""
 
     outbound: Callable[[], Outbound]
     keep: Keep
@@ -170,20 +170,20 @@ class Resend:
         # Should anything below raise, mitmproxy carries on, and this keeps it from dialling.
         flow.response = http.Response.make(500, errors.stop("the replay failed. See the log.").as_body())
         started, outbound, login = time.time(), self.outbound(), take_credentials(flow.request)
-        given, unedited = record_of(flow, known), self._unedited.pop(flow.id, flow.request)
-        before = attrs.evolve(given, body=unedited.get_content(strict=False) or b"")
-        configured = outbound.settings.backends.route_to(given.method, given.url)
-        route = configured or Route(given.method, known.target)
+        current, unedited = record_of(flow, known), self._unedited.pop(flow.id, flow.request)
+        before = attrs.evolve(current, body=unedited.get_content(strict=False) or b"")
+        configured = outbound.settings.backends.route_to(current.method, current.url)
+        route = configured or Route(current.method, known.target)
         is_redirected = not configured and unedited.url != flow.request.url
         turn, pipeline = (
-            turn_for(attrs.evolve(given.request, route=route).encoded_as(given.body), before),
+            turn_for(attrs.evolve(current.request, route=route).encoded_as(current.body), before),
             outbound.pipeline,
         )
-        kept_back = unguarded(outbound, known) if Form(given.request).texts == Form(before.request).texts else None
-        if failure := kept_back or refusal(outbound, given, has_login=bool(login) or is_redirected):
+        kept_back = unguarded(outbound, known) if Form(current.request).texts == Form(before.request).texts else None
+        if failure := kept_back or refusal(outbound, current, has_login=bool(login) or is_redirected):
             turn.fail(failure)
         elif not configured and outbound.https:
-            upstream, payer = outbound.detour(given.url)
+            upstream, payer = outbound.detour(current.url)
             pipeline = attrs.evolve(pipeline, upstream=upstream, payer=payer)
         own = Credentials(login, is_api_key=route.on_api_path)
         if route.is_turn:
@@ -193,8 +193,8 @@ class Resend:
         if route.is_turn or turn.failure:
             flow.response = make_response(*recorded_response(turn))
         flow.response.timestamp_end = time.time()
-        edited = given.body != before.body or unedited.url != flow.request.url
-        flow.request.headers = make_request(given.method, given.url, turn.sent.headers).headers
+        edited = current.body != before.body or unedited.url != flow.request.url
+        flow.request.headers = make_request(current.method, current.url, turn.sent.headers).headers
         turn = turn.kept
         flow.request.content = turn.sent.body
         flow.request.timestamp_start = flow.request.timestamp_end = started
@@ -205,7 +205,7 @@ class Resend:
         await written(self.keep(turn, flow, after))
 
     def response(self, flow: http.HTTPFlow) -> None:
-        """A revert would go back to before the answer, and lose it."""
+        """Drop a turn's backup, since a revert would go back to before the answer and lose it."""
         if flow.live and kind_of(flow) == "turn":
             forget_backup(flow)
 

@@ -37,7 +37,7 @@ def may_bring_a_credential(route: Route) -> bool:
 
 
 def masked(body: bytes, own: Credentials) -> bytes:
-    """Any other byte stays, whatever the body's format, and even if it is cut."""
+    """Hide the credentials in a body of any format, even a cut one, and leave every other byte as it is."""
     text = own.mask(body).decode("latin-1")
     return covered(text, _SCANNER.spans(text), "hidden", []).encode("latin-1")
 

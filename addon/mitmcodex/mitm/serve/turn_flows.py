@@ -191,7 +191,7 @@ class TurnFlow:
         await written(write)
 
     def cut_short(self) -> None:
-        """mitmproxy is exiting, and saves the flow as it is now."""
+        """End the turn and record what it has, because mitmproxy is exiting."""
         self.turn.cancel()
         self.flow.error = flows.Error("The proxy stopped.")
         if self.flow.response:
@@ -210,7 +210,7 @@ class TurnFlow:
         return known
 
     def _next_number(self) -> int:
-        """A playback leaves no trace, and only Codex's own threads start with an empty history."""
+        """Count the turn in its thread. Playback stores no count, and only a main thread's history is counted."""
         request = self.turn.request
         is_resumable = bool(request.thread) and self.outbound.https is not None
         is_own_history = request.turn_metadata.get("request_kind") and kind_of(request.turn_metadata) == MAIN
@@ -233,7 +233,7 @@ class TurnFlow:
             accounts[thread] = turn.account
 
     def _thread(self, turn: Turn) -> Thread:
-        """A name goes into the log, so it comes only from text that the plugins and the user have let pass."""
+        """Return the turn's thread. Its name is logged, so it comes only from text that the plugins have passed."""
         book = self.register.threads
         if not turn.request.route.is_turn:
             return Thread()
@@ -274,7 +274,7 @@ class TurnFlow:
         return self.register.keep(self.turn.kept, self.flow, known)
 
     def _note_guarded_text(self) -> None:
-        """Playback leaves the user's state alone."""
+        """Store where guards took text out, except in playback, which leaves the user's state alone."""
         if self.turn.cover and self.outbound.https:
             self.register.notes.add(self.turn.request.thread, self.turn.cover.taken_out())
 
@@ -298,7 +298,7 @@ class TurnFlow:
         )
 
     def _spread(self) -> None:
-        """mitmweb's editor takes no form, only the body, and Codex writes that on one line."""
+        """Spread a held request's JSON over lines, for mitmweb's editor. Codex writes it on one."""
         body = self.flow.request.get_content(strict=False) or b""
         if self._padding and b"\n" not in body.removesuffix(self._padding):
             self._is_spread, self.flow.request.content = True, Form(self.turn.sent).spread(body)

@@ -25,14 +25,14 @@ _SAVE = "INSERT INTO threads VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET turns
 
 @attrs.define(eq=False)
 class TurnNumbers:
-    """The file holds only hashes of ids, and counts. Without it, numbers last as long as the proxy."""
+    """Counts each thread's turns, in a file of hashed ids. Without the file, counts last as long as the proxy."""
 
     path: Path
     _counts: LRUCache[str, int] = attrs.field(factory=lambda: LRUCache(_REMEMBERED))
     _database: sqlite3.Connection | None = None
 
     def next(self, thread: str, history: Sequence[Item] = (), *, is_stored: bool = False) -> int:
-        """A thread that nothing is known of carries on from the answers in its `history`."""
+        """Return the thread's next count. For an unknown thread, it carries on from the answers in `history`."""
         stored = [turns for (turns,) in self._execute(_READ, digest(thread))] if is_stored else []
         number = self._counts[thread] = (max([self._counts.get(thread, 0), *stored]) or _answers_in(history)) + 1
         if is_stored:  # while the turn waits for its backend

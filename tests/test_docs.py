@@ -3,8 +3,10 @@
 import re
 import subprocess
 
+import click
 import pytest
 
+from mitmcodex.cli.main import main
 from mitmcodex.launch.tools import launcher
 from tests.support import ROOT, SCRIPT
 
@@ -22,6 +24,20 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def commands(group):
+    for name in group.list_commands(click.Context(group)):
+        command = group.get_command(click.Context(group), name)
+        yield from commands(command) if isinstance(command, click.Group) else [command]
+
+
+def test_every_command_and_flag_is_in_the_manual():
+    words = set(re.findall(r"[\w-]+", " ".join(page.read_text(encoding="utf-8") for page in PAGES)))
+    for command in commands(main):
+        assert command.name in words
+        flags = [parameter.opts for parameter in command.params if isinstance(parameter, click.Option)]
+        assert [spellings for spellings in flags if words.isdisjoint(spellings)] == [], command.name
 
 
 def test_the_options_page_lists_every_option_and_no_other(tmp_path):

@@ -44,7 +44,7 @@ class Thread:
     def of(cls, request: Request) -> "Thread":
         """Describe a request's thread. A title request is named by the prompt that it quotes, and has no parent yet."""
         facts = request.turn_metadata
-        kind = kind_of(facts, request.headers.get("x-openai-subagent", ""))
+        kind = thread_kind(facts, request.headers.get("x-openai-subagent", ""))
         parent = as_text(facts.get("parent_thread_id")) or as_text(facts.get("forked_from_thread_id"))
         parent = parent or request.headers.get("x-codex-parent-thread-id", "")
         agent = as_text(facts.get("agent_name")).removeprefix("/root").lstrip("/")
@@ -91,7 +91,7 @@ class ThreadBook:
                 self._early_titles[asking.name] = title
 
 
-def kind_of(facts: Mapping[str, Any], role: str = "") -> str:
+def thread_kind(facts: Mapping[str, Any], role: str = "") -> str:
     """Tell a thread's kind from a turn's metadata, or from the start of a rollout."""
     source, role = as_text(facts.get("thread_source")), as_text(facts.get("subagent_kind")) or role
     if source == "thread_title":

@@ -9,7 +9,7 @@ import attrs
 from cachetools import LRUCache
 
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.captures.threads import TITLE, kind_of
+from mitmcodex.captures.threads import TITLE, thread_kind
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.display import listing, rendering
 from mitmcodex.protocol.items import Item, Items, commands_of, folders_in, is_typed, typed_text
@@ -39,7 +39,7 @@ def opening(turns: Iterable[CapturedTurn]) -> dict[str, Any]:
     """Find a capture's folder and first prompt, passing over Codex's own request for a title."""
     for turn in itertools.islice(turns, _PROMPT_WITHIN):
         items = turn.request.items
-        if kind_of(turn.request.turn_metadata) != TITLE and (typed := next(filter(is_typed, items), None)):
+        if thread_kind(turn.request.turn_metadata) != TITLE and (typed := next(filter(is_typed, items), None)):
             folder = next(reversed(folders_in(items)), None)
             return {"folder": folder, "first_prompt": one_line(typed_text(typed), 200)}
     return {"folder": None, "first_prompt": ""}

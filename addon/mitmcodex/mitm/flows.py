@@ -93,7 +93,7 @@ def set_comment(flow: flows.Flow, text: str) -> None:
     """Set a flow's comment, unless the user or another addon has written one."""
     if not has_own_comment(flow):
         flow.comment = text
-    if kind_of(flow) == "turn":
+    if flow_kind(flow) == "turn":
         flow.metadata[metadata.KEY]["comment"] = text
         flow.metadata.pop(_COMMENT, None)
     else:
@@ -102,12 +102,12 @@ def set_comment(flow: flows.Flow, text: str) -> None:
 
 def has_own_comment(flow: flows.Flow) -> bool:
     """Whether the user or another addon wrote the flow's comment."""
-    stored = flow.metadata[metadata.KEY] if kind_of(flow) else {}
+    stored = flow.metadata[metadata.KEY] if flow_kind(flow) else {}
     return flow.comment not in ("", stored.get("comment"), flow.metadata.get(_COMMENT), socket_comment(flow))
 
 
 def socket_comment(flow: flows.Flow) -> str:
-    return f"socket of thread {flow.metadata[metadata.KEY].get('thread') or '-'}" if kind_of(flow) == "socket" else ""
+    return f"socket of thread {flow.metadata[metadata.KEY].get('thread') or '-'}" if flow_kind(flow) == "socket" else ""
 
 
 def metadata_of(flow: flows.Flow) -> TurnMetadata | None:
@@ -118,7 +118,7 @@ def metadata_of(flow: flows.Flow) -> TurnMetadata | None:
         return None
 
 
-def kind_of(flow: flows.Flow) -> str | None:
+def flow_kind(flow: flows.Flow) -> str | None:
     """Return `metadata_of(flow).kind`, cheaply enough for every hook."""
     stored = flow.metadata.get(metadata.KEY)
     return stored.get("kind") if isinstance(stored, dict) else None

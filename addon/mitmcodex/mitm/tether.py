@@ -17,7 +17,7 @@ from mitmcodex.launch import set_options
 from mitmcodex.launch.gateways import BaseUrls
 from mitmcodex.launch.variables import NetworkVariables
 from mitmcodex.mitm.addon import CodexAddon
-from mitmcodex.mitm.flows import kind_of
+from mitmcodex.mitm.flows import flow_kind
 from mitmcodex.mitm.internals import builtin, saved_flows
 from mitmcodex.mitm.serve.admission import Admission
 from mitmcodex.mitm.serve.gateways import Gateway, Gateways
@@ -53,7 +53,7 @@ class Tether:
         sender.send(ready)
 
     def response(self, flow: http.HTTPFlow) -> None:
-        if kind_of(flow) == "turn" and not flow.metadata[metadata.KEY].get("prewarm"):
+        if flow_kind(flow) == "turn" and not flow.metadata[metadata.KEY].get("prewarm"):
             sender.send_once(FirstTurn())
 
     error = response

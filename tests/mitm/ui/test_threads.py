@@ -6,7 +6,7 @@ import re
 import pytest
 from mitmproxy import flowfilter
 
-from mitmcodex.captures.threads import kind_of
+from mitmcodex.captures.threads import thread_kind
 from mitmcodex.testing import Reply
 from tests.support import flows_in, mitmcodex, stories, write_addon
 
@@ -47,7 +47,7 @@ def test_forks_and_reviews_name_their_parent_and_numbers_outlast_the_proxy(start
     ("source", "kind"), [("tui_side_chat", "side chat"), ("thread_title", "title request"), ("user", "fork")]
 )
 def test_a_threads_source_tells_more_than_its_being_forked(source, kind):
-    assert kind_of({"thread_source": source, "forked_from_thread_id": "parent"}) == kind
+    assert thread_kind({"thread_source": source, "forked_from_thread_id": "parent"}) == kind
 
 
 def test_numbers_carry_on_from_the_history_where_nothing_can_be_stored(start_proxy, connect, tmp_path):

@@ -15,7 +15,7 @@ from pathlib import Path
 from mitmproxy import ctx, flow
 from mitmproxy.addons.save import Save
 
-from mitmcodex.mitm.flows import kind_of
+from mitmcodex.mitm.flows import flow_kind
 from mitmcodex.mitm.internals.builtin import is_exiting
 from mitmcodex.mitm.internals.flow_format import whole_length
 from mitmcodex.protocol.text import printable
@@ -82,5 +82,5 @@ def _save_flow(save: Save, saved: flow.Flow) -> None:
             stream.fo.truncate(whole)
         stream.fo.seek(0, os.SEEK_END)
         save.active_flows.discard(saved)
-        if kind_of(saved) == "turn":
+        if flow_kind(saved) == "turn":
             saved.error = saved.error or flow.Error(_MESSAGE)

@@ -18,7 +18,7 @@ from mitmcodex.conversation.retargeting import retargeted, with_lite_header
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.display.form import Form
 from mitmcodex.mitm.files.flowfile import record_of
-from mitmcodex.mitm.flows import command, kind_of, metadata_of, record_turn, take_credentials
+from mitmcodex.mitm.flows import command, flow_kind, metadata_of, record_turn, take_credentials
 from mitmcodex.mitm.internals import builtin, hooks
 from mitmcodex.mitm.internals.flow_format import forget_backup
 from mitmcodex.mitm.internals.messages import make_request, make_response
@@ -206,7 +206,7 @@ class Resend:
 
     def response(self, flow: http.HTTPFlow) -> None:
         """Drop a turn's backup, since a revert would go back to before the answer and lose it."""
-        if flow.live and kind_of(flow) == "turn":
+        if flow.live and flow_kind(flow) == "turn":
             forget_backup(flow)
 
     error = response

@@ -20,7 +20,7 @@ from mitmcodex.accounts.pool import OwnLogin
 from mitmcodex.accounts.store import default_path
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import recorded_response
-from mitmcodex.captures.threads import MAIN, TITLE, Thread, ThreadBook, kind_of
+from mitmcodex.captures.threads import MAIN, TITLE, Thread, ThreadBook, thread_kind
 from mitmcodex.conversation.retargeting import retargeted
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.display.form import Form, gathered
@@ -213,7 +213,7 @@ class TurnFlow:
         """Count the turn in its thread. Playback stores no count, and only a main thread's history is counted."""
         request = self.turn.request
         is_resumable = bool(request.thread) and self.outbound.https is not None
-        is_own_history = request.turn_metadata.get("request_kind") and kind_of(request.turn_metadata) == MAIN
+        is_own_history = request.turn_metadata.get("request_kind") and thread_kind(request.turn_metadata) == MAIN
         history = request.items if is_own_history else ()
         return self.register.numbers.next(request.thread or self.turn.socket or "", history, is_stored=is_resumable)
 

@@ -11,7 +11,7 @@ from mitmcodex.channel import sender
 from mitmcodex.channel.events import Listening, Notice
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.lint.checker import Checker
-from mitmcodex.mitm.flows import kind_of, metadata_of
+from mitmcodex.mitm.flows import flow_kind, metadata_of
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.protocol.text import one_line, printable
 
@@ -29,11 +29,11 @@ class TurnLog:
 
     def running(self) -> None:
         """Hide mitmdump's own lines for turns and sockets, unless the user asks for more detail."""
-        builtin.dump_only(lambda flow: kind_of(flow) not in ("turn", "socket") or ctx.options.flow_detail > 1)
+        builtin.dump_only(lambda flow: flow_kind(flow) not in ("turn", "socket") or ctx.options.flow_detail > 1)
 
     def response(self, flow: http.HTTPFlow) -> None:
         """Print a turn's line in place of mitmdump's own, so that -q and filters apply to it."""
-        if kind_of(flow) == "turn" and (output := builtin.dump_output(flow)):
+        if flow_kind(flow) == "turn" and (output := builtin.dump_output(flow)):
             if (known := metadata_of(flow)) and not known.prewarm:
                 clock = time.strftime("%H:%M:%S", time.localtime(flow.request.timestamp_start))
                 output.write(_encodable(f"[{clock}] {one_line(known.summary(is_resent=bool(flow.is_replay)), 1000)}\n"))

@@ -9,7 +9,7 @@ import attrs
 from mitmproxy import ctx, http
 
 from mitmcodex.captures import metadata
-from mitmcodex.mitm.flows import has_own_comment, kind_of
+from mitmcodex.mitm.flows import flow_kind, has_own_comment
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.mitm.ui.log import say
 
@@ -55,8 +55,8 @@ class Retention:
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
         """Count a finished flow against the limit, unless it is from a file or has been counted before."""
-        is_new = flow.live and (not flow.is_replay or kind_of(flow) == "turn")
-        if is_new and kind_of(flow) in ("turn", "sibling", "socket") and not builtin.is_mitmdump():
+        is_new = flow.live and (not flow.is_replay or flow_kind(flow) == "turn")
+        if is_new and flow_kind(flow) in ("turn", "sibling", "socket") and not builtin.is_mitmdump():
             size = _size_of(flow)
             self._finished.append((flow.id, size))
             self._total += size

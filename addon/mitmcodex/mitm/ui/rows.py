@@ -45,7 +45,7 @@ class Rows:
     def _describe(self, flow: Flow) -> None:
         """Bring a flow's comment up to date when the list changes, since a duplicate, mark or edit runs no hook."""
         before = flow.comment
-        if isinstance(flow, http.HTTPFlow) and flows.kind_of(flow) == "turn" and (known := flows.metadata_of(flow)):
+        if isinstance(flow, http.HTTPFlow) and flows.flow_kind(flow) == "turn" and (known := flows.metadata_of(flow)):
             origin = flow.metadata[metadata.KEY].get("flow", flow.id)
             if origin != flow.id and builtin.listed_flow(str(origin)):
                 flow.is_replay, known = "request", attrs.evolve(known, copied=True)

@@ -7,7 +7,7 @@ from mitmproxy.flow import Flow
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.display import layout, pages, rendering
-from mitmcodex.mitm.flows import kind_of, metadata_of
+from mitmcodex.mitm.flows import flow_kind, metadata_of
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.mitm.ui import turns
 from mitmcodex.mitm.ui.editing import EditView
@@ -47,7 +47,7 @@ class TranscriptView(Contentview):
         if metadata.websocket_message:  # of any capture, also a flow file made without mitmcodex
             is_ours = routes.Route("POST", flow.request.path).name == routes.RESPONSES
         else:
-            is_ours = kind_of(flow) == "turn" and metadata_of(flow) is not None
+            is_ours = flow_kind(flow) == "turn" and metadata_of(flow) is not None
         return _ABOVE_BUILT_INS if is_ours else -1
 
     def prettify(self, data: bytes, metadata: Metadata) -> str:
@@ -121,5 +121,5 @@ class Views:
 
     def _redraw(self) -> None:
         """Redraw the focused turn. The console caches a view by its bytes, and ours also show the outcome."""
-        if (focused := builtin.console_focus()) and kind_of(focused) == "turn":
+        if (focused := builtin.console_focus()) and flow_kind(focused) == "turn":
             builtin.redraw(self._views[0])

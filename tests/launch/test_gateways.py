@@ -62,15 +62,22 @@ def keys_of(server):
     return [turn.headers["authorization"] for turn in server.turns]
 
 
-def test_the_gateway_gets_the_turn_with_codexs_own_key_and_the_pool_stays_out(run, gateway, backend, pooled):
+def test_the_gateway_gets_the_turn_with_codexs_own_key_and_the_pool_stays_out(
+    run, codex, gateway, backend, pooled, tmp_path
+):
     done = run()
     assert (done.returncode, done.stdout) == (0, "You said: hello\n"), done.stderr
     assert (keys_of(gateway), backend.turns) == ([f"Bearer {KEY}"], [])
     assert "content-encoding" not in gateway.turns[0].headers  # Codex does not compress for a key either
     assert f"names {gateway.url}/v1, so requests go there" in done.stderr
 
-    assert run("--account", "pooled").returncode == 1
+    refused = run("--account", "pooled", f"--set=codex_api_upstream={backend.options['codex_api_upstream']}")
+    assert (refused.returncode, "To use the pool, give --set codex_upstream" in refused.stderr) == (1, True)
     assert (len(gateway.turns), backend.turns) == (1, [])
+
+    rollout, home = min(codex.home.glob("sessions/**/rollout-*")), {"CODEX_HOME": str(codex.home)}
+    resent = mitmcodex("resend", rollout, 1, f"--set=confdir={tmp_path / 'conf'}", env=home)
+    assert (resent.returncode, f"set up for {gateway.url}/v1" in resent.stderr, backend.turns) == (2, True, [])
 
     assert run(f"--set=codex_upstream={backend.options['codex_upstream']}").returncode == 0
     assert (len(gateway.turns), [turn.account for turn in backend.turns]) == (1, ["pooled"])

@@ -133,8 +133,9 @@ def test_a_turn_that_is_running_at_exit_is_kept_without_the_secret(backend, me, 
 
 def test_a_resend_of_codexs_own_rollout_leaves_out_what_the_guard_did(backend, me, guarded, tmp_path, newest_codex):
     backend.script(Reply(command="cat .env"))
-    with guarded(f"[leak-guard]\n{PATTERN}") as proxy, Codex(proxy.base_url, backend, me) as codex:
-        (codex.cwd / ".env").write_text(f"user=jo\npassword={MARK}-horse\n", encoding="utf-8")
+    toml = f"[leak-guard]\n{PATTERN.replace('{', '{ ticket = "zebra.quill",')}"
+    with guarded(toml) as proxy, Codex(proxy.base_url, backend, me) as codex:
+        (codex.cwd / ".env").write_text(f"user=jo\npassword={MARK}-horse\n# zebra9quill\n", encoding="utf-8")
         assert codex.ask(f"Deploy with {KEY} today").status == codex.ask("Thanks").status == "completed"
         assert (codex.sockets, codex.retries) == (1, 0)
         codex.stop()
@@ -143,6 +144,9 @@ def test_a_resend_of_codexs_own_rollout_leaves_out_what_the_guard_did(backend, m
     assert KEY in rollout.read_text(encoding="utf-8") and MARK in rollout.read_text(encoding="utf-8")
     assert holders(tmp_path, proxy, KEY, MARK) == []
     assert_no_findings(tmp_path, "flows", "record.jsonl")
+
+    assert mitmcodex("scrub", rollout, cassette := tmp_path / "cassette.jsonl").returncode == 0
+    assert [b"zebra9quill" in path.read_bytes() for path in (rollout, cassette)] == [True, False]
 
     options = [f"--set={name}={value}" for name, value in {**backend.options, "confdir": tmp_path}.items()]
     for capture, row in ((rollout, 3), (tmp_path / "out" / "record.jsonl", 4)):

@@ -12,10 +12,10 @@ import pytest
 
 from mitmcodex.accounts import store
 from mitmcodex.captures import history_cap, metadata
+from mitmcodex.captures.guard_notes import without_guarded_text
 from mitmcodex.captures.recording import lines
 from mitmcodex.conversation.redaction import WITHHELD
 from mitmcodex.mitm.files import flowfile
-from mitmcodex.mitm.serve.guard_notes import without_guarded_text
 from mitmcodex.plugins import settings
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route

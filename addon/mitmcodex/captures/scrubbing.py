@@ -6,9 +6,11 @@ import attrs
 from cachetools import LRUCache
 
 from mitmcodex.captures.bodies import SplitBody, size_of
+from mitmcodex.captures.guard_notes import guarded_words
 from mitmcodex.captures.metadata import TurnMetadata
-from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.headers import Headers
 from mitmcodex.protocol.items import Item, Items
 from mitmcodex.secrets.scrubber import Scrubber
@@ -40,6 +42,11 @@ def study(turns: Iterable[CapturedTurn], scrubber: Scrubber) -> None:
         for data in (body.head, body.tail, *(item.raw for item in body.items[known:]), meta.frame or b"", facts):
             scrubber.study(data)
         scrubber.study(turn.response_body)
+        try:  # Codex's rollout still holds what a guard kept from the model
+            for word in guarded_words(body.items[known:], meta.thread) if turn.from_rollout else ():
+                scrubber.learn_secret(word)
+        except Failure as failure:
+            raise CaptureError(failure.message.removeprefix("mitmcodex: ")) from None
 
 
 def scrubbed(turns: Iterable[CapturedTurn], scrubber: Scrubber) -> Iterator[CapturedTurn]:

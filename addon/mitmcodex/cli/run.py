@@ -68,7 +68,7 @@ def run(
             proxy.log.keep_no_text()
         if ready.needs_token:
             click.echo(_TOKEN_NOTICE, err=True)
-        notices.is_holding = sys.stderr.isatty()
+        notices.is_holding = sys.stderr.isatty() and (codex is None or codex.draws_on_terminal)
         if codex:
             port, side_port = proxy.ports
             (_, *rest), variables = codex.through(port, side_port if ready.wants_side_requests else None)

@@ -57,6 +57,10 @@ class CodexCommand:
         user_files = () if "--ignore-user-config" in self._options() else files
         return CodexRoute(codex_home(environment), environment, user_files, self._overrides())
 
+    @property
+    def draws_on_terminal(self) -> bool:
+        return not {"exec", "e", "review", "app-server", "mcp-server"} & set(self._options())
+
     def refuse_bypass(self) -> None:
         """Refuse a command whose Codex would go around the proxy, and so around its plugins. Raises `BadConfig` too."""
         route = self.route

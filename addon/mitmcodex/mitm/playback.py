@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import attrs
+from mitmproxy import ctx
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.proxy import server_hooks
 
@@ -143,6 +144,8 @@ def _command(path: Path, mode: str) -> str:
     """Return the command that records the cassette in this mode: the starter's own, if it passed one on."""
     if start := os.environ.get(history.RECORDS_AGAIN):
         words = shlex.split(start.replace("{mode}", mode, 1))
+        if "--" in words and (ctx.options.codex_plugins or ctx.options.codex_plugin_config):
+            words[words.index("--") + 1 :] = ["COMMAND"]  # its prompt may hold what a guard took out
         return masked(shlex.join(_PRIVATE_OPTION.sub(r"\1...", word) for word in words))
     return f"mitmcodex run --set {shlex.quote(f'codex_replay={path}')} --set codex_record_mode={mode} -- COMMAND"
 

@@ -88,10 +88,11 @@ class Tether:
             if url is None or (backends := _diverted(configured, url)) == configured or not urls.is_gateway(url):
                 return None
             network = Network(chosen_proxy or variables.proxy_for(url), ctx.options.codex_upstream_ca)
-            # A user who has named an upstream has said where the pool's logins go.
-            is_pooled = is_side or configured.chatgpt == backends.chatgpt or configured.api == backends.api
+            # A user who has named codex_upstream has said where the pool's logins go.
+            is_pooled = is_side or configured.chatgpt == backends.chatgpt
             if not is_pooled:
-                notify(f"{setting} names {url}, so requests go there with the client's own login, and not to the pool.")
+                told = f"{setting} names {url}, so requests go there with the client's own login, and not to the pool."
+                notify(told + " To use the pool, give --set codex_upstream=URL." * bool(self._codex.accounts()))
             return Gateway(backends, self._codex.transport(network), is_pooled)
 
         self._admission.gateways = Gateways(

@@ -107,12 +107,12 @@ class Scrubber:
             self._learn(text[start:end], "secrets")
         for reading in readings(text):
             for start, end, _ in secrets_in(reading):
-                self._learn_secret(reading.text[start:end])
+                self.learn_secret(reading.text[start:end])
             self._users.update(reading.text[start:end] for start, end, _ in homes_in(reading.text))
         for value in ACCOUNT_ID.findall(text):
             self._learn(value, "account ids")
 
-    def _learn_secret(self, value: str) -> None:
+    def learn_secret(self, value: str) -> None:
         """Learn a secret, in and out of base64. An everyday word is not learnt, and is replaced only where found."""
         if value.lower() in EVERYDAY or value in self._known:
             return

@@ -185,7 +185,7 @@ def _fits(value: str, claim: Claim) -> bool:
 def _is_literal_secret(value: str, claim: Claim) -> bool:
     """Judge a value where source code or prose may stand too, so that a word about a secret is none."""
     is_sentence = " " in value and (value[0] == " " or any(word in EVERYDAY for word in value.lower().split()))
-    is_template = re.search(r"\$?\{[\w.\[\]()]*\}|%s|\$\(", value)
+    is_template = re.search(r"\$?\{[\w.\[\]()]*\}|(?<![A-Za-z\d])%s|%s(?![A-Za-z\d])|\$\(", value)
     return _fits(value, claim) and not (value.lower() in EVERYDAY or is_label(value) or is_sentence or is_template)
 
 

@@ -11,13 +11,16 @@ from pathlib import Path
 import attrs
 import click
 
+from mitmcodex.captures.guard_notes import without_guarded_text
 from mitmcodex.captures.record import CapturedTurn, recorded_response
 from mitmcodex.cli import output, reading
 from mitmcodex.cli.inspecting import show
 from mitmcodex.display import answers, news, pages
 from mitmcodex.display.form import BadForm, Form, with_setting
+from mitmcodex.launch.gateways import BaseUrls
+from mitmcodex.launch.home import codex_home
+from mitmcodex.launch.route import BadConfig, CodexRoute
 from mitmcodex.mitm import addon
-from mitmcodex.mitm.serve.guard_notes import without_guarded_text
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.resend import GET_AN_ACCOUNT, facts_of, refusal, turn_for, unguarded
 from mitmcodex.pipeline.cancellation import CancelScope
@@ -67,6 +70,8 @@ def resend(
             first = attrs.evolve(first, meta=meta, body=guarded)
     except Failure as failure:
         raise _refused(failure) from None
+    if first.from_rollout and not (any_upstream or any(each.startswith("codex_upstream=") for each in settings)):
+        _refuse_if_codex_goes_elsewhere()
     if not (first.request.model or models):
         raise output.BadInput(f"#{n} names no model. Give one with --model.")
     if not (first.url or first.from_rollout or _has_tools(first.request)):
@@ -95,6 +100,18 @@ def resend(
         click.echo(f"{pages.title(first, n)}\n{news.news_of(first.meta, first.request.items)}\n")
         click.echo(answers.side_by_side(first, again, shutil.get_terminal_size((160, 24)).columns))
     raise SystemExit(int(any(turn.meta.error_message or turn.meta.error_code for turn in again)))
+
+
+def _refuse_if_codex_goes_elsewhere() -> None:
+    """Refuse a rollout that may never have been shown to OpenAI. It does not say where its turns went."""
+    try:
+        urls = BaseUrls.of(route := CodexRoute(codex_home()), is_codex=True)
+        other = urls.codex if urls.codex and urls.is_gateway(urls.codex) else route.provider
+    except BadConfig as error:
+        raise output.BadInput(printable(f"nothing was sent: {error} Or give --any-upstream.")) from None
+    if other != "openai":
+        advice = "Give --set codex_upstream=URL for that server, or --any-upstream to ask OpenAI."
+        raise output.BadInput(printable(f"nothing was sent: Codex is set up for {other}, not for OpenAI. {advice}"))
 
 
 def _tell(line: str) -> None:

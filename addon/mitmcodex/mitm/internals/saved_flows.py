@@ -7,9 +7,10 @@ import logging
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import BinaryIO
 
 import attrs
-from mitmproxy import ctx, flow, io, log
+from mitmproxy import ctx, flow, flowfilter, io, log
 from mitmproxy.addonmanager import Loader
 from mitmproxy.addons.save import Save, _path
 from mitmproxy.exceptions import CommandError, OptionsError
@@ -35,6 +36,20 @@ def open_postponed() -> None:
     """Open the file of `-w`, unless it is open or the start has failed. A failure is logged as an error."""
     if not builtin.has_startup_errors():
         ctx.master.addons.get(_NAME).start()
+
+
+class _Writer(io.FilteredFlowWriter):
+    """Keeps the file's old flows until it has a new one, so that a run which sends nothing loses nothing."""
+
+    def __init__(self, file: BinaryIO, wanted: flowfilter.TFilter | None, *, replaces: bool) -> None:
+        super().__init__(file, wanted)
+        self._is_stale = replaces and Path(file.name).is_file()
+
+    def add(self, f: flow.Flow) -> None:
+        if self._is_stale and flowfilter.match(self.flt, f):
+            self.fo.truncate(0)
+            self._is_stale = False
+        super().add(f)
 
 
 @attrs.define(eq=False)
@@ -76,10 +91,10 @@ class SavedFlows:
             return
         others = [path for option, path in self._files_in_use().items() if option != "-w"]
         append = spec.startswith("+") or (self._has_started and builtin.is_mitmweb())
-        file = saving.streaming(Path(name), saving.FLOWS, others, append=append)
+        file = saving.streaming(Path(name), saving.FLOWS, others, append=append, empties=False)
         if save.stream:
             save.stream.fo.close()
-        save.stream, save.current_path = io.FilteredFlowWriter(file, save.filt), name
+        save.stream, save.current_path = _Writer(file, save.filt, replaces=not append), name
 
     def _save_file(self, flows: Sequence[flow.Flow], spec: str) -> None:
         path, others = Path(_path(spec)), self._files_in_use().values()

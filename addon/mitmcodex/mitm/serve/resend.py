@@ -11,6 +11,7 @@ from mitmcodex.accounts import status
 from mitmcodex.accounts.choosing import Availability, availability_of
 from mitmcodex.accounts.pool import Pool
 from mitmcodex.accounts.store import StoreError
+from mitmcodex.captures.guard_notes import without_guarded_text
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn, recorded_response
 from mitmcodex.captures.recording.lines import LOST
@@ -22,7 +23,6 @@ from mitmcodex.mitm.flows import command, flow_kind, metadata_of, record_turn, t
 from mitmcodex.mitm.internals import builtin, hooks
 from mitmcodex.mitm.internals.flow_format import forget_backup
 from mitmcodex.mitm.internals.messages import make_request, make_response
-from mitmcodex.mitm.serve.guard_notes import without_guarded_text
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.turn_flows import Keep, written
 from mitmcodex.pipeline.cancellation import CancelScope

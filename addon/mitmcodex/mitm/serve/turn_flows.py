@@ -18,6 +18,7 @@ from mitmproxy import http
 
 from mitmcodex.accounts.pool import OwnLogin
 from mitmcodex.accounts.store import default_path
+from mitmcodex.captures.guard_notes import GuardNotes
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import recorded_response
 from mitmcodex.captures.threads import MAIN, TITLE, Thread, ThreadBook, thread_kind
@@ -28,7 +29,6 @@ from mitmcodex.mitm.flows import forwardable, record_turn, take_credentials
 from mitmcodex.mitm.internals import builtin, hooks
 from mitmcodex.mitm.internals.messages import make_request, make_response
 from mitmcodex.mitm.serve import offload, sibling_bodies
-from mitmcodex.mitm.serve.guard_notes import GuardNotes
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.turn_numbers import TurnNumbers
 from mitmcodex.pipeline.answer import Canned

@@ -1,4 +1,4 @@
-"""Remember where guards took text out of a thread, so that a resend from Codex's own rollout leaves it out too.
+"""Remember where guards took text out of a thread, so that a resend or a scrub of Codex's rollout leaves it out too.
 
 A thread has a file of its own. Each line of it holds the digest of a line of text, salted with the thread's id, and the
 places of the words that were taken out of that line. It holds no text.
@@ -49,15 +49,8 @@ class GuardNotes:
 
 def without_guarded_text(request: Request, thread: str) -> Request:
     """Return the request less what guards once took out of its thread. Raises `Failure` if that cannot be read."""
-    path, places = _path_of(thread), dict[str, set[int]]()
-    try:
-        notes = path.read_text(encoding="latin-1")
-    except (FileNotFoundError, NotADirectoryError):
+    if not (places := _taken_places(thread)):
         return request
-    except OSError as error:
-        raise errors.stop(f"nothing was sent: cannot read what guards took out, in {path}: {error.strerror}.") from None
-    for digest, listed in _NOTE.findall(notes):
-        places.setdefault(digest, set()).update(map(int, listed.split()))
 
     def line_without(line: str) -> str:
         bare = line.splitlines()[0]
@@ -73,6 +66,27 @@ def without_guarded_text(request: Request, thread: str) -> Request:
     fields = {name: value for name, value in edit_value(before, without).items() if value != before[name]}
     items = tuple(edit_text(item, without) for item in request.items)
     return attrs.evolve(request, items=items).with_fields(**fields) if fields or items != request.items else request
+
+
+def guarded_words(items: Iterable[Item], thread: str) -> Iterator[str]:
+    """Yield each word that guards once took out of these items. Raises `Failure` if that cannot be read."""
+    places = _taken_places(thread)
+    for line in (line for item in items if places for text in texts_in(item) for line in text.splitlines()):
+        if taken := places.get(_digest(thread, line)):
+            yield from (piece for place, piece in enumerate(_PIECES(line)) if place in taken)
+
+
+def _taken_places(thread: str) -> dict[str, set[int]]:
+    path, places = _path_of(thread), dict[str, set[int]]()
+    try:
+        notes = path.read_text(encoding="latin-1")
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise errors.stop(f"cannot read what guards took out of this thread, in {path}: {error.strerror}.") from None
+    for digest, listed in _NOTE.findall(notes):
+        places.setdefault(digest, set()).update(map(int, listed.split()))
+    return places
 
 
 def _notes(thread: str, before: Item, after: Items) -> Iterator[str]:

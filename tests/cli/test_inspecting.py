@@ -67,7 +67,7 @@ def test_turns_lists_every_turn_with_its_row(capture):
     assert re.fullmatch(
         r" +3 .* main +- +Why does the test f\S+ +2 +gpt-5.5 +work +1/5 .* completed .*", lines[FAILOVER]
     )
-    assert lines[FAILOVER].endswith("[moved to account work] $ pytest -q: 1 failed, 41 passed")
+    assert lines[FAILOVER].endswith("[moved to account work] $ pytest -q (unknown): 1 failed, 41 passed")
 
 
 def test_rows_fit_a_narrow_terminal_and_do_not_mix_with_the_progress_bar(capture, tmp_path):
@@ -91,7 +91,7 @@ def test_show_has_the_journey_the_conversation_and_the_reply(capture):
     assert re.search(".*".join(map(re.escape, told)), shown, re.DOTALL), shown
     assert "AAAA" not in shown
     assert "sealed-by" not in shown
-    assert "| output of exec_command (call_1), $ pytest -q: " in run("show", capture, FAILOVER).stdout
+    assert "| output of exec_command (call_1), $ pytest -q (unknown): " in run("show", capture, FAILOVER).stdout
 
 
 def test_show_as_json_has_exactly_what_the_backend_got(recorded):

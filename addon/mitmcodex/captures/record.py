@@ -56,6 +56,10 @@ class CapturedTurn:
     resent: bool = False
     """True if the user had mitmproxy send it again. No client saw the answer."""
     from_rollout: bool = False
+    executions: tuple[bytes, ...] = ()
+    """A rollout's notes on the commands and patches that ended before the next turn, still encoded."""
+    later_outputs: Items = ()
+    """A rollout's tool outputs from before the next turn. After the last turn, no request has them."""
 
     @property
     def headers(self) -> Headers:

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import click
 
+from mitmcodex.actions.labels import commands_in
+from mitmcodex.actions.outputs import body_of
 from mitmcodex.captures import saving
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, report
 from mitmcodex.cli.gathering import Gathered
 from mitmcodex.mitm.files import flowfile
-from mitmcodex.protocol.items import Item, commands_of, is_injected
+from mitmcodex.protocol.items import Item, is_injected
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import one_line
@@ -99,7 +101,7 @@ def _listing(items: Iterable[Item]) -> str:
         if is_injected(item):
             background += 1
         else:
-            text = "; ".join(commands_of(item)) or item.text.rpartition("Output:")[2]
+            text = body_of(item) if item.is_tool_output else "; ".join(commands_in(item)) or item.text
             lines.append(f"{_label(item)}: {one_line(text, 26) or '(sealed)'}")
     return "\n".join([f"({background} instruction items)"] * bool(background) + lines)
 

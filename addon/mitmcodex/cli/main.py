@@ -15,6 +15,7 @@ _COMMANDS = {
     "sessions": "inspecting.sessions:sessions",
     "usage": "usage:usage",
     "report": "report:report",
+    "actions": "inspecting.actions:actions",
     "turns": "inspecting.turns:turns",
     "show": "inspecting.show:show",
     "diff": "inspecting.diff:diff",

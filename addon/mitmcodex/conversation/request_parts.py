@@ -6,8 +6,9 @@ from typing import Any
 
 import attrs
 
+from mitmcodex.actions.labels import OutputOwners
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.items import COMPACTIONS, Item, Source, action_of, parts_of, tool_name, tool_of, tools_in
+from mitmcodex.protocol.items import COMPACTIONS, Item, Source, parts_of, tool_name, tools_in
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 
 BYTES_PER_TOKEN = 4
@@ -21,7 +22,6 @@ TOOL_OUTPUT, TOOLS, INSTRUCTIONS = "tool output", "tools", "instructions"
 _KINDS = {"reasoning": "reasoning", "agent_message": "user", "message": "assistant"}
 _KINDS |= dict.fromkeys(COMPACTIONS, "compaction")
 _OPENING = re.compile(r"\s*(?:<([\w -]{1,60})>|#* ?([^\n]{0,200}))").match
-_LONGEST_COMMAND = 400
 _BASE_PROMPT = "the base prompt"
 
 
@@ -59,8 +59,8 @@ def field_parts(instructions: bytes, tools: bytes) -> Iterator[Part]:
     yield from _tool_parts(jsontext.loads(tools), -1)
 
 
-def item_parts(item: Item, place: int, calls: dict[str, tuple[str, str]]) -> list[Part]:
-    """Cut an item into parts. A call adds its tool and command to `calls`, which then name its output."""
+def item_parts(item: Item, place: int, owners: OutputOwners) -> list[Part]:
+    """Cut an item into parts. `owners` takes in each call, and then names its output."""
     item_type = item.type
     if item_type == "additional_tools":
         return list(_tool_parts(item.json().get("tools"), place))
@@ -71,10 +71,10 @@ def item_parts(item: Item, place: int, calls: dict[str, tuple[str, str]]) -> lis
     if item_type in _KINDS:
         return _content_parts(item, _KINDS[item_type], "", place)
     if item.is_tool_output:
-        tool, action = calls.get(item.call_id) or (item.name or "an unknown tool",) * 2
-        return _content_parts(item, OUTPUT + (item.name or tool), action, place)
+        tool, action = owners.take_output(item)
+        return _content_parts(item, OUTPUT + tool, action, place)
     if item.is_tool_call:
-        calls[item.call_id] = tool_of(item), action_of(item)[:_LONGEST_COMMAND]
+        owners.take_call(item)
         return [Part("tool calls", "", _size(item.text), place)]
     return [Part("other", "", len(item.raw), place)]
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
+from mitmcodex.actions.labels import OutputOwners
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.conversation.request_parts import BYTES_PER_TOKEN, INSTRUCTIONS, TOOLS, Part, field_parts, item_parts
 from mitmcodex.conversation.sameness import item_key, kept_items, same_json
@@ -33,11 +34,11 @@ class TokenEstimator:
     changed_fields: bool = False
     _fields: tuple[bytes, ...] = ()
     _usage: Usage | None = None
-    _calls: dict[str, tuple[str, str]] = attrs.field(factory=dict)
+    _owners: OutputOwners = attrs.field(factory=OutputOwners)
 
     def copy(self) -> "TokenEstimator":
         """Return an estimator for a thread that starts from this one's history."""
-        return attrs.evolve(self, parts=list(self.parts), usage=None, calls=dict(self._calls))
+        return attrs.evolve(self, parts=list(self.parts), usage=None, owners=self._owners.copy())
 
     def shares(self, request: Request | None = None, total: int = 0) -> dict[str, int]:
         """Return tokens by kind, largest first, for the last request, or for `request` with its `total`."""
@@ -59,7 +60,7 @@ class TokenEstimator:
             new = [
                 part
                 for place in range(self.kept_items, len(items))
-                for part in item_parts(items[place], place, self._calls)
+                for part in item_parts(items[place], place, self._owners)
             ]
             self.parts += new
             known = self.total
@@ -120,7 +121,7 @@ class TokenEstimator:
             if old_place is not None:
                 self.parts += [part.at(place) for part in by_place.get(old_place, [])]
             else:
-                added = item_parts(item, place, self._calls)
+                added = item_parts(item, place, self._owners)
                 self.parts += added
                 new += added
         return new

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+from mitmcodex.actions.action import Action
+from mitmcodex.actions.labels import label_of
+from mitmcodex.actions.outputs import body_of
+from mitmcodex.actions.tracker import answered_from
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.threads import MAIN, TITLE, Thread, excerpt
-from mitmcodex.protocol.items import Item, action_of, commands_of, first_unanswered, is_typed, result_of, typed_text
+from mitmcodex.protocol.items import Item, first_unanswered, is_typed, typed_text
 from mitmcodex.protocol.text import counted, one_line
 
 WIDTH = 200
-_CALL_WITHIN = 64
-"""How far before the new items an output's call is looked for. Decoding every item would slow each turn."""
-_MOST_READ = 16
 
 
 def news_of(meta: TurnMetadata, items: Sequence[Item]) -> str:
@@ -31,7 +32,7 @@ def news_of(meta: TurnMetadata, items: Sequence[Item]) -> str:
     if prompt := next(filter(is_typed, reversed(new)), None):
         return excerpt(typed_text(prompt), WIDTH) or "a message with no text"
     if outputs := [item for item in new if item.is_tool_output]:
-        return _outputs(outputs, items[max(0, start - _CALL_WITHIN) :])
+        return _outputs(outputs[-1], answered_from(items, start))
     return excerpt(f"{last.role or last.type}: {last.text}", WIDTH).rstrip(": ")
 
 
@@ -83,14 +84,10 @@ def tags(meta: TurnMetadata, notes: Sequence[str]) -> list[str]:
     return ["prewarm" if meta.prewarm else f"turn {meta.number}", *notes, *accounts]
 
 
-def _outputs(outputs: Sequence[Item], recent: Sequence[Item]) -> str:
-    results = [(output, result_of(output)) for output in outputs[-_MOST_READ:]]
-    failed = (pair for pair in results if pair[1].exit_code or pair[1].state == "failed")
-    output, result = next(failed, results[-1])
-    call = next((item for item in reversed(recent) if item.call_id == output.call_id and item.is_tool_call), None)
-    told = "$ " if call and commands_of(call) else ""
-    told += excerpt(action_of(call) if call else output.name or "a tool", 26)
-    told += f" ({result.status})" if result.status else ""
-    told += f" and {counted(len(outputs) - 1, 'other')}" if outputs[1:] else ""
-    last_line = result.body.rstrip().rpartition("\n")[2]
-    return f"{told}: {excerpt(last_line, WIDTH // 2)}" if last_line else told
+def _outputs(last: Item, actions: Sequence[Action]) -> str:
+    """Tell of the first action that failed, or else of the last."""
+    action = next((action for action in actions if action.status == "failed"), actions[-1] if actions else None)
+    told = f"{'$ ' * (action.kind == 'command')}{excerpt(label_of([action]), 26)} ({action.ending})" if action else ""
+    told += f" and {counted(len(actions) - 1, 'other')}" if actions[1:] else ""
+    last_line = ((action and action.output) or body_of(last)).rstrip().rpartition("\n")[2]
+    return ": ".join(filter(None, (told or last.name or "a tool", excerpt(last_line, WIDTH // 2))))

@@ -2,9 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from mitmcodex.actions import calls, outputs
+from mitmcodex.actions.action import Action
+from mitmcodex.actions.labels import label_of
+from mitmcodex.actions.tracker import Tracker
 from mitmcodex.conversation.reply import AssembledReply, Usage, item_in
 from mitmcodex.display.layout import Block
 from mitmcodex.protocol import events, frames, jsontext
@@ -14,13 +18,12 @@ from mitmcodex.protocol.items import (
     PASSTHROUGH,
     Item,
     Source,
-    commands_of,
     is_injected,
     is_unknown_output,
     parts_of,
-    result_of,
     tool_name,
     tool_of,
+    tools_by_call,
     tools_in,
 )
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
@@ -31,27 +34,24 @@ _SEALED = ("encrypted_content", "encrypted_function_args")
 _ONLY_SEALED = re.compile(r"(\[sealed, [^]]*\])?").fullmatch
 _OPENING_TAG = re.compile(r"\s*(?:<([a-z][\w -]{0,40})>|# (AGENTS\.md))").match
 _SOURCES = {Source.BUILT_IN: "Codex's context", Source.CONFIGURED: "instructions", Source.NOTICE: "Codex's notice"}
+_CALL_WITHIN, _MOST_IN_A_TITLE = 64, 3
 _LONGEST_UNBROKEN = 2000
 """A longer string with no space in it, in a field that we do not know, is taken for encoded data."""
 
 
 def item_blocks(items: Sequence[Item], new_from: int | None = None, *, full: bool = False) -> list[Block]:
     """Render items, numbered from 1 and marked from `new_from` on. `full` adds the tools' definitions."""
-    calls, first = (
-        _calls_in(items),
-        next((item for item in items if item.role == "developer" and item.type == "message"), None),
-    )
+    first = next((item for item in items if item.role == "developer" and item.type == "message"), None)
     blocks = []
-    for index, item in enumerate(items):
-        block = _in_context(item, calls, full=full)
+    for index, (item, block) in enumerate(zip(items, _in_context(items, full=full), strict=True)):
         label = f": {label}" if (label := _injected_label(item, is_first=item is first)) else ""
         is_new = new_from is not None and index >= new_from
         blocks.append(Block(f"{index + 1}. {block.title}{label}", block.body, "+" if is_new else ""))
     return blocks
 
 
-def item_block(item: Item, tool: str = "", *, full: bool = False, command: str = "") -> Block:
-    """Render one item. For an output, `tool` and `command` are those of its call."""
+def item_block(item: Item, tool: str = "", *, full: bool = False, actions: Sequence[Action] = ()) -> Block:
+    """Render one item. For an output, `tool` is that of its call, and `actions` are those that it tells of."""
     data = item.json()
     if not data:
         return Block("not an item", item.raw.decode(errors="replace"))
@@ -61,10 +61,8 @@ def item_block(item: Item, tool: str = "", *, full: bool = False, command: str =
     if item.is_tool_call:
         lines = _call_lines(item)
     elif item.is_tool_output:
-        result = result_of(item)
-        title += f", $ {one_line(command, 40)}" if command else ""
-        title += f" ({result.status})" if result.status else ""
-        lines = [result.body] if result.body else []
+        title += _endings(item, actions)
+        lines = [body] if (body := outputs.body_of(item)) else []
         if not (is_unknown_output(item) or isinstance(output := data.get("output"), str)):
             lines += _parts([part for part in output if not _has_text(part)] if isinstance(output, list) else output)
     elif item.type in COMPACTIONS or item.type in ("message", "agent_message", "reasoning"):
@@ -87,9 +85,9 @@ def headline(block: Block, width: int = 100) -> str:
 
 def last_items(items: Sequence[Item], history: Sequence[Item] = (), count: int = 4) -> str:
     """Give a line to each of the last few items. `history` holds the calls for a delta's outputs."""
-    calls = _calls_in([*history, *items])
+    blocks = _in_context(items[-count:], [*history[-_CALL_WITHIN:], *items[:-count]][-_CALL_WITHIN:])
     earlier = [f"[{counted(len(items) - count, 'earlier item')}]"] if len(items) > count else []
-    return "\n".join(earlier + [headline(_in_context(item, calls)) for item in items[-count:]])
+    return "\n".join(earlier + list(map(headline, blocks)))
 
 
 def tools_text(tools: object, *, full: bool = False) -> str:
@@ -155,21 +153,34 @@ def pretty(data: bytes, *, sort_keys: bool = False) -> str:
         return data.decode(errors="replace")
 
 
-def _calls_in(items: Sequence[Item]) -> dict[str, Item]:
-    return {item.call_id: item for item in items if item.is_tool_call}
+def _in_context(items: Sequence[Item], before: Sequence[Item] = (), *, full: bool = False) -> Iterator[Block]:
+    """Render items, each output with its actions as they stand by then."""
+    tracker, tools = Tracker(), tools_by_call([*before, *items])
+    for item in before:
+        tracker.take(item)
+    for item in items:
+        actions = [entry.action for entry in tracker.take(item)]
+        yield item_block(item, tools.get(item.call_id, ""), full=full, actions=actions)
 
 
-def _in_context(item: Item, calls: Mapping[str, Item], *, full: bool = False) -> Block:
-    if item.is_tool_output and (call := calls.get(item.call_id)):
-        return item_block(item, tool_of(call), full=full, command="; ".join(commands_of(call)))
-    return item_block(item, full=full)
+def _endings(output: Item, actions: Sequence[Action]) -> str:
+    """Name an output's actions with their endings, failures first. Without them, only its wrapping can tell."""
+    if not actions:
+        result = outputs.results_of(output)[0]
+        ending = result.status if result.exit_code is None else f"exit {result.exit_code}"
+        return f" ({ending})" if ending not in ("ok", "unknown") else ""
+    told = [action for action in actions if action.kind != "tool" or action.status != "ok"]
+    shown = sorted(told, key=lambda action: action.status != "failed")[:_MOST_IN_A_TITLE]
+    names = [f", {'$ ' * (each.kind == 'command')}{one_line(label_of([each]), 40)} ({each.ending})" for each in shown]
+    return "".join(names) + (f" and {len(told) - len(shown)} more" if told[len(shown) :] else "")
 
 
 def _call_lines(call: Item) -> list[str]:
-    """List a call's commands, and then its whole text if that says more."""
-    commands = [f"$ {command}" for command in commands_of(call)]
-    is_all = commands and len(jsontext.peek(call.text.encode(errors="replace"))) == 1
-    return commands if is_all else [*commands, call.text]
+    """List a call's commands and patches, and then its whole text if that says more."""
+    actions = [action for action in calls.read(call).actions if action.kind != "tool" and not action.is_computed]
+    lines = ["$ " * (action.kind == "command") + action.source for action in actions]
+    is_all = lines[:1] and lines[0].startswith("$ ") and len(jsontext.peek(call.text.encode(errors="replace"))) == 1
+    return lines if is_all or lines == [call.text] else [*lines, call.text]
 
 
 def _injected_label(item: Item, *, is_first: bool) -> str:

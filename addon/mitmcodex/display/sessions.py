@@ -8,11 +8,12 @@ from typing import Any
 import attrs
 from cachetools import LRUCache
 
+from mitmcodex.actions.labels import commands_in
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.threads import TITLE, thread_kind
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.display import listing, rendering
-from mitmcodex.protocol.items import Item, Items, commands_of, folders_in, is_typed, typed_text
+from mitmcodex.protocol.items import Item, Items, folders_in, is_typed, typed_text
 from mitmcodex.protocol.jsontext import as_text
 from mitmcodex.protocol.text import one_line
 
@@ -69,7 +70,7 @@ def _texts(turn: CapturedTurn, new: Items) -> Iterator[tuple[Item | str, str]]:
     """Yield a turn's new texts with their places, decoded so that quotes and escapes match as they read."""
     yield "instructions", as_text(turn.request.get("instructions"))
     for item in (*new, *turn.reply.items):
-        yield from ((item, text) for text in (item.text, *commands_of(item)))
+        yield from ((item, text) for text in (item.text, *commands_in(item)))
     if turn.meta.outcome != "completed":
         pieces = (as_text(event.json().get("delta")) for event in turn.events if event.is_delta)
         yield "unfinished reply", "".join(pieces)

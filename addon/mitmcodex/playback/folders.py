@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping
 
-from mitmcodex.protocol.items import COMMAND, unescaped
+from mitmcodex.actions.scripts import command_spans, unescaped
 
 # What is still open at the end of a shell text: a here-document, a quote, or nothing.
 _OPEN = re.compile(
@@ -32,9 +32,10 @@ def moved(text: str, moves: Mapping[str, str], is_code: bool) -> str:
         return _swapped(text, moves)
     escaped = {**moves, **{_escaped(old): _escaped(new) for old, new in moves.items()}}
     pieces, done = [], 0
-    for command in COMMAND.finditer(text):
-        pieces += [_swapped(text[done : command.end(1)], escaped), _moved_in_command(command[3], moves)]
-        done = command.end()
+    for start, end in command_spans(text) if moves else ():
+        if start >= done:  # else it stands inside the last one
+            pieces += [_swapped(text[done:start], escaped), _moved_in_command(text[start:end], moves)]
+            done = end
     return "".join(pieces) + _swapped(text[done:], escaped)
 
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
+from mitmcodex.actions.outputs import TIMINGS
 from mitmcodex.playback.folders import hidden
 from mitmcodex.protocol.items import ENVIRONMENT, Item, Source, folders_in, parts_of
 from mitmcodex.protocol.jsontext import as_object, as_text
@@ -23,10 +24,6 @@ TODAY = re.compile(r"<current_date>([^<\n]+)</current_date>")
 # The model names these again in later calls, so a replayed call must get the live ones.
 HANDLE = re.compile(
     r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?P<lead>session[_ ](?:id|ID)\\?\"?:? ?)(?P<number>\d+)"
-)
-_TIMINGS = re.compile(
-    r"(Wall time:? |Chunk ID: |Original token count: |Duration: |aborted by user after "
-    r"|\"(?:wall_time_seconds|duration_seconds|chunk_id|original_token_count|nickname)\": ?)(?:\"[^\"]*\"|[\w.]+)"
 )
 DATES = re.compile(
     r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z| ?[+-]\d\d:?\d\d)?)?"
@@ -78,7 +75,7 @@ def as_xml(folder: str) -> str:
 
 def without_run_values(text: str, *, handle: _StandIn, timing: _StandIn, date: _StandIn, strict: bool) -> str:
     """Replace the handles, timings and dates in a text that is no prompt. With `strict`, dates stay."""
-    text = _TIMINGS.sub(timing, HANDLE.sub(handle, text))
+    text = TIMINGS.sub(timing, HANDLE.sub(handle, text))
     return text if strict else DATES.sub(date, text)
 
 

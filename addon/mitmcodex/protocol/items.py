@@ -9,7 +9,6 @@ the tag that the text opens with.
 import enum
 import html
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -25,8 +24,6 @@ CODEX_CALLS = frozenset({"function_call", "custom_tool_call", "local_shell_call"
 """Codex drops a call of any other type from its history."""
 COMPACTIONS = frozenset({"compaction", "context_compaction"})
 TOOL_LISTS = frozenset({"additional_tools", "tool_search_output"})
-COMMAND = re.compile(r"""(\b(?:cmd|command)["']?\s*:\s*(["'`]))((?:(?!\2)[^\\]|\\.)*+)""", re.DOTALL)
-"""A command in a call's JSON arguments, or in the JavaScript that stands for them: its lead, quote and literal."""
 
 
 class Source(enum.Enum):
@@ -51,15 +48,6 @@ _INJECTED = {
 }
 _CWD = re.compile(r"<cwd>([^<\n]+)</cwd>")
 _TAGGED = re.compile(r"\s*<[a-z][\w -]*>").match
-_ENDS_A_VALUE = re.compile(r"""["'`]\s*[,}]""").match
-_PATCHED_FILE = re.compile(r"\*\*\* (?:Add|Update|Delete) File: (.+?)(?:\\n|\n)")
-_PREAMBLE = re.compile(
-    r"(?:(?:Chunk ID:|Wall time|Process (?:exited|running) with|Exit code:|Original token count:|Total output lines:"
-    r"|Script (?:completed|failed|running|terminated))[^\n]*\n)+Output:(?:\n|\Z)"
-).match
-_EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})$", re.MULTILINE).search
-_STATE = re.compile(r"^(?:Script|Process) (failed|running|terminated)", re.MULTILINE).search
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 
 
 class _Head(msgspec.Struct, gc=False):
@@ -144,7 +132,7 @@ class Item:
         if is_unknown_output(self):
             return "\n".join(_strings(data.get("output")))
         if not self.is_tool_call:
-            return "\n".join(text for key in ("summary", "content", "output") for text in _texts(data.get(key)))
+            return "\n".join(text for key in ("summary", "content", "output") for text in texts_in(data.get(key)))
         arguments = next((data[key] for key in ("arguments", "input", "action", "operation") if key in data), "")
         return arguments if isinstance(arguments, str) else jsontext.dumps(arguments).decode()
 
@@ -257,77 +245,6 @@ def tools_in(listed: object, namespace: str = "") -> Iterator[tuple[str, dict[st
             yield namespace, definition
 
 
-def commands_of(call: Item) -> list[str]:
-    """The shell commands that a call runs, as far as they are plain literals."""
-    if not call.is_tool_call:
-        return []
-    arguments = jsontext.peek(call.text.encode(errors="replace"))
-    if not arguments:
-        found = [match for match in COMMAND.finditer(call.text) if _ENDS_A_VALUE(match.string, match.end())]
-        return [unescaped(match[3]) for match in found if not (match[2] == "`" and "${" in match[3])]
-    given = arguments.get("cmd") or arguments.get("command")
-    command = shlex.join(map(str, given)) if isinstance(given, list) else given
-    return list(filter(None, map(as_text, [command, *as_list(arguments.get("commands"))])))
-
-
-def action_of(call: Item) -> str:
-    """What a call does, for a label: its commands, or the files that it patches, or else its tool's name."""
-    if commands := commands_of(call):
-        return "; ".join(commands)
-    files = dict.fromkeys(_PATCHED_FILE.findall(call.text))
-    return f"apply_patch {' '.join(files)}" if files else tool_of(call)
-
-
-@attrs.frozen
-class ToolResult:
-    body: str
-    exit_code: int | None = None
-    """Of several commands, the first that is not 0. None if the output does not tell, as when a script prints none."""
-    state: str = ""
-    """`failed` for a script that threw, `running` or `terminated`."""
-
-    @property
-    def status(self) -> str:
-        return self.state or ("" if self.exit_code is None else f"exit {self.exit_code}")
-
-
-def result_of(output: Item) -> ToolResult:
-    """A tool's output without the preamble, or the JSON, that Codex wraps it in."""
-    given = output.json().get("output")
-    results = list(map(_unwrapped, [output.text] if is_unknown_output(output) else _texts(given)))
-    outcomes = (as_object(as_object(part).get("outcome")).get("exit_code") for part in as_list(given))
-    codes = [code for code in (*(result.exit_code for result in results), *outcomes) if isinstance(code, int)]
-    return ToolResult(
-        "\n".join(result.body.removesuffix("\n") for result in results if result.body),
-        next(filter(None, codes), 0) if codes else None,
-        next((result.state for result in results if result.state), ""),
-    )
-
-
-def _unwrapped(text: str) -> ToolResult:
-    state, code = "", None
-    if preamble := _PREAMBLE(text):
-        text = text[preamble.end() :]
-        state = found[1] if (found := _STATE(preamble[0])) else ""
-        code = int(found[1]) if (found := _EXIT_CODE(preamble[0])) else None
-    if code is None and text.startswith("{") and ('"exit_code"' in text or '"chunk_id"' in text):
-        fields = jsontext.peek(text.encode(errors="replace"))
-        facts = as_object(fields.pop("metadata", None)) | fields
-        if isinstance(body := fields.get("output"), str) and facts.keys() & {"wall_time_seconds", "duration_seconds"}:
-            code = facts.get("exit_code")
-            return ToolResult(body, code, state) if isinstance(code, int) else ToolResult(body, None, "running")
-    return ToolResult(text, code, state)
-
-
-def unescaped(literal: str) -> str:
-    """The text of a JSON or JavaScript string, which may be cut anywhere."""
-
-    def character(escape: re.Match[str]) -> str:
-        return chr(int(escape[1][1:], 16)) if escape[1][1:] else {"n": "\n", "t": "\t"}.get(escape[1], escape[1])
-
-    return _ESCAPE.sub(character, literal)
-
-
 def _strings(value: object) -> Iterator[str]:
     """Every text in an output whose shape is unknown."""
     pending = [value]
@@ -340,7 +257,7 @@ def _strings(value: object) -> Iterator[str]:
             yield value
 
 
-def _texts(content: object) -> list[str]:
+def texts_in(content: object) -> list[str]:
     if isinstance(content, str):
         return [content]
     texts = (as_object(part).get("text") for part in as_list(content))

@@ -8,6 +8,7 @@ from typing import BinaryIO, cast
 
 # Control characters, line separators, direction overrides and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 def decode_saved(data: bytes) -> str:
@@ -30,6 +31,11 @@ def without_bom(line: bytes) -> bytes:
 def printable(text: str) -> str:
     """Spell out whatever a terminal would act on or could not encode. Newlines and tabs stay."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def without_colours(text: str) -> str:
+    """Drop the escape sequences with which a program colours its output or moves the cursor."""
+    return _CONTROL_SEQUENCE.sub("", text)
 
 
 def one_line(text: str, width: int = 300) -> str:

@@ -6,18 +6,16 @@ from typing import Any
 
 import attrs
 
+from mitmcodex.actions import calls, outputs
+from mitmcodex.actions.labels import commands_in, label_of
 from mitmcodex.conversation.request_parts import block_name
 from mitmcodex.display import rendering
 from mitmcodex.protocol.items import (
     COMPACTIONS,
     Item,
     Source,
-    action_of,
-    commands_of,
     parts_of,
-    result_of,
     typed_text,
-    unescaped,
 )
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.text import counted, one_line, printable
@@ -55,14 +53,19 @@ class ItemTable:
     def _shown(self, item: Item) -> dict[str, Any]:
         pictures = tuple(self._pictures(item))
         if item.is_tool_call:
-            commands = "\n".join(commands_of(item))
-            digest = {"command": commands, "patch": "" if commands else _patch_in(item.text)}
+            actions = calls.read(item).actions
+            patches = (action.source for action in actions if action.kind == "patch" and not action.is_computed)
+            digest = {"command": "\n".join(commands_in(item)), "patch": "\n".join(patches)}
             digest_indexes = {name: self._text(text) for name, text in digest.items() if text}
-            return self._as("call", action_of(item), item.text) | digest_indexes
+            return self._as("call", label_of(actions) or item.name, item.text) | digest_indexes
         if item.is_tool_output and item.type != "tool_search_output":
-            result = result_of(item)
-            facts = {"call": self._calls.get(item.call_id), "status": result.status, "images": pictures}
-            return self._as("output", "", result.body) | facts
+            code = outputs.results_of(item)[0].exit_code
+            facts = {
+                "call": self._calls.get(item.call_id),
+                "status": "" if code is None else f"exit {code}",
+                "images": pictures,
+            }
+            return self._as("output", "", outputs.body_of(item)) | facts
         if typed := typed_text(item) if item.role == "user" else "":
             injected = any(source is not Source.TYPED for source, _ in parts_of(item))
             text = _body(item) if injected else _AROUND_PICTURE.sub("", typed).strip()
@@ -135,12 +138,6 @@ def runs(indexes: Iterable[int]) -> list[int | list[int]]:
         else:
             spans.append([index, index])
     return [span if span[0] < span[1] else span[0] for span in spans]
-
-
-def _patch_in(call: str) -> str:
-    """Extract the patch from a call's text, unescaped if it stands in a script or in JSON."""
-    patch = call.partition("*** Begin Patch")[2].rpartition("*** End Patch")[0]
-    return (patch if patch.startswith("\n") else unescaped(patch)).strip("\n")
 
 
 def _body(item: Item) -> str:

@@ -6,11 +6,13 @@ request is the history before that run. Its counts follow it in a `token_usage_r
 open until the next one starts.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import attrs
 
+from mitmcodex.actions import executions
 from mitmcodex.captures.bodies import SplitBody, size_of
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn, QuotaUsed
@@ -28,6 +30,7 @@ from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import one_line
 
 _COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens", "reasoning_output_tokens")
+_IS_EXECUTION = re.compile(rb'"type":\s*"(%b)"' % "|".join(executions.KINDS).encode()).search
 _NOT_SENT = frozenset({"ghost_snapshot"})
 _ABORTABLE = frozenset({"function_call", "custom_tool_call"})
 _COPYING_SECONDS, _BETWEEN_COPIED_LINES = 1.0, 0.1
@@ -52,6 +55,8 @@ class _Response:
     quota: QuotaUsed = attrs.field(factory=dict)
     ended_at: float = 0.0
     aborted: bool = False
+    executions: list[bytes] = attrs.field(factory=list)
+    later_outputs: list[Item] = attrs.field(factory=list)
 
 
 @attrs.define(repr=False)
@@ -92,6 +97,8 @@ class TurnBuilder:
                 self._record(jsontext.peek(payload))
             case "compacted":
                 self._compacted(jsontext.peek(payload))
+            case "event_msg" if self._open and _IS_EXECUTION(payload, 0, 300):
+                self._open.executions.append(payload)
             case "event_msg" if b'"item_completed"' not in payload[:40]:  # those repeat each item
                 self._event(jsontext.peek(payload))
         return self._ready
@@ -138,6 +145,8 @@ class TurnBuilder:
             self._stand_ins[item.call_id] = Item.of(aborted)
         elif item.is_tool_output:
             self._stand_ins.pop(item.call_id, None)
+            if self._open:
+                self._open.later_outputs.append(item)
         self._history.append(item)
         self._size += len(item.raw)
 
@@ -259,6 +268,8 @@ class TurnBuilder:
             response_body=tuple(response.output),
             noted_quota=response.quota,
             from_rollout=True,
+            executions=tuple(response.executions),
+            later_outputs=tuple(response.later_outputs),
         )
 
 

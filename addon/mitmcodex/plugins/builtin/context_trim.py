@@ -4,12 +4,12 @@ What becomes of an output depends only on it and on what came before it, so late
 """
 
 import hashlib
-import re
 from typing import Annotated
 
 import attrs
 import msgspec
 
+from mitmcodex.actions.outputs import preamble_length
 from mitmcodex.conversation.sameness import canonical
 from mitmcodex.plugins.api import Plugin, Rewrite
 from mitmcodex.plugins.memo import Memo
@@ -17,9 +17,6 @@ from mitmcodex.plugins.views import TurnView
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.jsontext import as_object
 from mitmcodex.protocol.text import counted
-
-# Codex starts an output with its chunk id, time and exit code. They differ on every run, and are always kept.
-_PREAMBLE = re.compile(r"(?:.{0,120}\n){0,3}?Wall time.{0,40}\n(?:.{0,120}\n){0,4}?Output:\n+")
 
 
 @attrs.define
@@ -87,8 +84,8 @@ def _is_all_text(item: Item) -> bool:
 
 
 def _split(item: Item) -> tuple[str, str]:
-    text = item.text
-    end = match.end() if (match := _PREAMBLE.match(text)) else 0
+    """Split off Codex's preamble. It differs on every run, and is always kept."""
+    end = preamble_length(text := item.text)
     return text[:end], text[end:]
 
 

@@ -1,0 +1,55 @@
+"""Read Codex's patch format, and describe a change to a file."""
+
+import re
+from collections.abc import Callable
+from typing import Literal
+
+import attrs
+
+type Change = Literal["added", "modified", "deleted", "written"]
+
+BEGIN, END = "*** Begin Patch", "*** End Patch"
+_HEADER = re.compile(r"^[ \t]*\*\*\* (Add|Update|Delete) File: (.+)$", re.MULTILINE)
+_MOVE = re.compile(r"\s*\*\*\* Move to: (.+)").match
+_CHANGES: dict[str, Change] = {"Add": "added", "Update": "modified", "Delete": "deleted"}
+
+
+@attrs.frozen
+class FileChange:
+    path: str
+    change: Change
+    """`written` is for a command, which does not say whether the file was there before."""
+    diff: str = attrs.field(default="", repr=False)
+    """Lines that start with `+`, `-`, a space or `@@`. Empty where the action does not spell out the change."""
+    moved_to: str = ""
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path, self.moved_to) if self.moved_to else (self.path,)
+
+    @property
+    def added(self) -> int:
+        return f"\n{self.diff}".count("\n+")
+
+    @property
+    def removed(self) -> int:
+        return f"\n{self.diff}".count("\n-")
+
+    def with_paths(self, rewrite: Callable[[str], str]) -> "FileChange":
+        return attrs.evolve(self, path=rewrite(self.path), moved_to=self.moved_to and rewrite(self.moved_to))
+
+
+def changes_in(patch: str) -> list[FileChange]:
+    """One change for each file's section of a patch."""
+    parts, changes = _HEADER.split(patch.replace("\r\n", "\n")), []
+    for verb, path, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+        lines = [line for line in body.partition(f"\n{END}")[0].strip("\n").split("\n") if not line.startswith("*** ")]
+        moved_to = move[1].strip() if (move := _MOVE(body)) else ""
+        changes.append(FileChange(path.strip(), _CHANGES[verb], "\n".join(lines), moved_to))
+    return changes
+
+
+def patch_in(text: str) -> str:
+    """The part of a text from a patch's first line to its last, or "" if it has no patch."""
+    start, end = text.find(BEGIN), text.rfind(END)
+    return "" if start < 0 else text[start : end + len(END) if end > start else None]

@@ -1,11 +1,25 @@
 import re
 
-from mitmcodex.plugins import Deny, Plugin, ToolCall, Turn
+from mitmcodex.plugins import Deny, Plugin, Program, ToolCall, Turn
+
+# git also takes the start of a long option, such as --force-w, and short ones in a bundle, such as -uf.
+FORCES = re.compile(r"--(for|mi).*|-[a-z46]*f[a-z46]*|\+.+").fullmatch
+SETS_UP_A_PUSH = re.compile(r"alias\..*push|remote\..*\.(push|mirror)", re.IGNORECASE | re.DOTALL).search
 
 
 class NoForcePush(Plugin):
     def on_tool_call(self, turn: Turn, call: ToolCall) -> Deny | None:
-        # No \b before git: the command is quoted, so a line starts after the "n" of an escape.
-        if re.search(r"git\b.*\bpush\b.* (--force|-f)\b", call.arguments):
-            return Deny("force pushes are not allowed")
+        for program in (program for action in call.actions for program in action.programs):
+            if not program.name or (may_push(program) and not program.is_literal):
+                return Deny("this may be a force push. Spell the command out, with no variable in it")
+            if may_push(program) and any(FORCES(word) for word in program.words):
+                return Deny("force pushes are not allowed")
+            if program.name == "git" and SETS_UP_A_PUSH(" ".join(program.words)):
+                return Deny("a setting or an alias can hide a force push")
         return None
+
+
+def may_push(program: Program) -> bool:
+    return program.name == "git" and (
+        program.subcommand in ("push", "send-pack") or bool(re.search(r"[$`*?{]", program.subcommand))
+    )

@@ -56,7 +56,7 @@ def converse(screen, backend, stalls):
     screen.press("Escape")
     screen.wait_for("interrupted")
     assert answer_to(backend, "escape me").hung_up.wait(10)
-    screen.say("Run touch pushed # git push --force")
+    screen.say("Run touch pushed; git push --force")
     screen.wait_for("(?i)force.push")
     assert not (screen.folder / "pushed").exists()
     screen.say("still there?")

@@ -208,7 +208,7 @@ def test_a_rewrite_is_blamed_only_for_what_the_backend_would_refuse(backend, sta
 def test_denials_are_clean(start_proxy, start_codex, tmp_path):
     proxy = start_proxy("-w", tmp_path / "ours.flows", codex_plugins=EXAMPLES / "no_force_push.py")
     codex = start_codex(proxy)
-    assert [codex.ask("Run echo git push --force").status for _ in range(5)] == ["failed"] * 5
+    assert [codex.ask("Run git push --force").status for _ in range(5)] == ["failed"] * 5
     assert codex.ask("Run echo one").status == "completed"
     codex.stop()
     proxy.stop()

@@ -112,11 +112,17 @@ def test_a_replay_leaves_the_users_files_alone(tmp_path):
 
 def test_the_example_config_and_plugin_work():
     chain = load_chain([], EXAMPLES / "plugins.toml")
-    assert names(chain) == ["leak-guard", "tool-prune", "context-trim", "no-force-push", "inference-parser"]
+    assert names(chain) == [
+        "leak-guard",
+        "tool-prune",
+        "context-trim",
+        "no-force-push",
+        "no-github-edits",
+        "inference-parser",
+    ]
     plugin = chain.slots[3].plugin
-    assert try_plugin(plugin, "Ship it.", calls=[ToolCall("exec", "git push origin main -f")]).denial
     assert try_plugin(plugin, "Ship it.", calls=[ToolCall("exec", r'{"cmd": "cd x\ngit push -f"}')]).denial
-    assert not try_plugin(plugin, "Ship it.", calls=[ToolCall("exec", "git push origin fix-f")]).denial
+    assert not try_plugin(plugin, "Ship it.", calls=[ToolCall("exec", '{"cmd": "git push origin fix-f"}')]).denial
 
 
 def test_the_manuals_plugin_and_its_test_work(tmp_path):

@@ -2,12 +2,14 @@
 
 from mitmcodex.plugins import Deny, Plugin
 
-class NoForcePush(Plugin):
+class NoSudo(Plugin):
     def on_tool_call(self, turn, call):
-        if "push --force" in call.arguments:
-            return Deny("force pushes are not allowed")
+        if any(program.name == "sudo" for action in call.actions for program in action.programs):
+            return Deny("sudo is not allowed")
 """
 
+from mitmcodex.actions.action import Action
+from mitmcodex.actions.programs import Program
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.conversation.turn import Verdict
 from mitmcodex.plugins.api import Deny, Plugin, Rewrite, Skip
@@ -18,10 +20,12 @@ from mitmcodex.plugins.views import TurnView as Turn
 from mitmcodex.protocol.items import Item
 
 __all__ = [
+    "Action",
     "Deny",
     "Item",
     "Message",
     "Plugin",
+    "Program",
     "Response",
     "Rewrite",
     "Skip",

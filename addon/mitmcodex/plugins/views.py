@@ -7,6 +7,8 @@ from typing import Any
 
 import attrs
 
+from mitmcodex.actions import calls
+from mitmcodex.actions.action import Action
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.conversation.turn import Outcome
 from mitmcodex.protocol.items import TOOL_LISTS, Item, is_typed, tool_name, tool_of, tools_in
@@ -42,6 +44,11 @@ class ToolCall:
     @classmethod
     def of(cls, item: Item) -> "ToolCall":
         return cls(tool_of(item), item.text, item.call_id, as_text(item.json().get("namespace")))
+
+    @cached_property
+    def actions(self) -> tuple[Action, ...]:
+        """What the call asks for, parsed. None has run yet, so each has the status `unknown`."""
+        return calls.to_judge(calls.read_parts(self.name, self.arguments, self.call_id, self.namespace))
 
 
 @attrs.frozen

@@ -165,13 +165,13 @@ def test_one_key_shows_why_real_codex_was_stopped(backend, start_codex, tmp_path
     console = cleanup.enter_context(Console(backend, tmp_path, codex_plugins=EXAMPLES / "no_force_push.py"))
     codex = start_codex(console)
     assert codex.ask("Run echo hello").answer == "It printed: hello"
-    assert codex.ask("Run echo git push --force").status == "failed"
+    assert codex.ask("Run git push --force").status == "failed"
     assert codex.retries == 0
 
     console.command("view.filter.set '~comment denied'")
     console.wait_for(r"\[1/1\]")
     console.press("T")
-    console.wait_for(r"(?s)\+ \d+\. user.*Run echo git push.*! call exec \(call_3\), withheld.*on the tool call: deny")
+    console.wait_for(r"(?s)\+ \d+\. user.*Run git push.*! call exec \(call_3\), withheld.*on the tool call: deny")
 
 
 def test_mitmweb_holds_edits_resumes_and_replays(backend, tmp_path, cleanup, page):

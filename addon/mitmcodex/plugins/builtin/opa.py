@@ -2,12 +2,16 @@
 
 from typing import Any
 
+import attrs
 import httpx
+from cachetools import LRUCache, cached
 
+from mitmcodex.actions.action import Action
 from mitmcodex.plugins.api import Deny, Plugin, PluginError
 from mitmcodex.plugins.builtin.remote import Remote, bearer_from, http_url
 from mitmcodex.plugins.views import Tool, ToolCall, TurnView
 from mitmcodex.protocol.jsontext import as_text
+from mitmcodex.protocol.limits import MB
 
 _EXAMPLE = "http://127.0.0.1:8181/v1/data/codex/request"
 
@@ -94,8 +98,16 @@ def _data_url(setting: str, text: str) -> httpx.URL:
     return url
 
 
-def _call(call: ToolCall) -> dict[str, str]:
-    return {"id": call.call_id, "name": call.name, "arguments": call.arguments}
+@cached(LRUCache(32 * MB, getsizeof=lambda call: 1000 + 4 * len(call["arguments"])))  # each turn has all earlier calls
+def _call(call: ToolCall) -> dict[str, Any]:
+    actions = list(map(_action, call.actions))
+    return {"id": call.call_id, "name": call.name, "arguments": call.arguments, "actions": actions}
+
+
+def _action(action: Action) -> dict[str, Any]:
+    programs = [attrs.asdict(program) | {"subcommand": program.subcommand} for program in action.programs]
+    names = ("kind", "tool", "text", "folder", "files", "is_literal", "is_computed")
+    return {name: getattr(action, name) for name in names} | {"programs": programs}
 
 
 def _details(tool: Tool) -> dict[str, Any]:

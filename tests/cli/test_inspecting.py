@@ -182,7 +182,7 @@ def test_context_shares_add_up_to_the_backends_count(capture):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("show 14", "has 13 turns, so there is no #14"),
+        ("show 14", "ends at #13, so there is no #14"),
         ("context 99", "no #99"),
         ("diff 2 99", "no #99"),
         ("diff 2", "No turn of its thread comes before #2"),

@@ -73,7 +73,7 @@ class Account:
         return Credentials(login.headers | routing, is_api_key=self.is_api_key, account=self.name)
 
     @property
-    def mending(self) -> str:
+    def login_command(self) -> str:
         """The command that gives a dead account a new login."""
         if self.is_api_key:
             return f"mitmcodex accounts add {self.name} --api-key-stdin"

@@ -104,7 +104,7 @@ class Pool:
                 if download := await self._call_sibling(turn, send):
                     return download
         if route.is_pooled or route.carries_text:
-            self.refuse_if_held(turn)
+            self.refuse_own_login(turn)
         return await OwnLogin().fetch(turn, own, send)
 
     def accounts_for(self, turn: Turn) -> list[Account]:
@@ -112,7 +112,7 @@ class Pool:
         accounts, _ = self._eligibility.for_turn(turn, self._eligibility.conversation(turn, self.store.accounts()))
         return accounts()
 
-    def refuse_if_held(self, turn: Turn) -> None:
+    def refuse_own_login(self, turn: Turn) -> None:
         """Raise `Failure` if `--account` or a folder binding forbids the client's own login for this request."""
         with _stopping_without_store():
             self._eligibility.refuse_own_login(turn)
@@ -204,12 +204,12 @@ class _Elsewhere(OwnLogin):
     pool: Pool
 
     async def respond(self, turn: Turn, own: Credentials, send: Send[Answer]) -> Answer:
-        self.pool.refuse_if_held(turn)
+        self.pool.refuse_own_login(turn)
         return await super().respond(turn, own, send)
 
     async def fetch(self, turn: Turn, own: Credentials, send: Send[Download]) -> Download:
         if turn.sent.route.carries_text:
-            self.pool.refuse_if_held(turn)
+            self.pool.refuse_own_login(turn)
         return await super().fetch(turn, own, send)
 
 

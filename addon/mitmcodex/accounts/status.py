@@ -22,10 +22,10 @@ def describe(account: Account, now: float, model: str = "") -> str:
     """Say what state the account is in and how to mend it, in words that follow its name."""
     state = choosing.availability_of(account, now, model)
     if state is Availability.DEAD:
-        return f"needs a new login ({account.dead}): run `{account.mending}`"
+        return f"needs a new login ({account.dead}): run `{account.login_command}`"
     if account.dead and state in choosing.USABLE:
         until = local_time(account.serves_until)
-        return f"needs a new login ({account.dead}), and serves until {until} at most: run `{account.mending}`"
+        return f"needs a new login ({account.dead}), and serves until {until} at most: run `{account.login_command}`"
     if state is Availability.DISABLED:
         return f"is disabled: run `mitmcodex accounts enable {account.name}`"
     if state is Availability.NOT_ALLOWED:

@@ -81,7 +81,7 @@ class Tokens:
         """Tell the user that the account needs a new login, once for each login."""
         if (key := (account.name, account.login.bearer)) not in self._reported_dead:
             self._reported_dead.add(key)
-            self.notify(f"The login of {account.name} is dead ({reason}). Run: {account.mending}")
+            self.notify(f"The login of {account.name} is dead ({reason}). Run: {account.login_command}")
 
     async def _current(self, account: Account) -> Login:
         login = account.login

@@ -42,8 +42,8 @@ _SAVE_ONE = "Save one with `mitmcodex run --record FILE` or `mitmdump -w FILE`"
 _OTHER_FORMATS = {
     re.compile(rb"\Z"): "it is empty. A turn is saved when it ends; check that Codex goes through the proxy",
     re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|PK\x03\x04"): "it is an archive, or compressed twice. Unpack it first",
-    re.compile(rb"\s*[{\[]"): f"it is JSON or HAR, not a mitmproxy capture or a recording. {_SAVE_ONE}",
-    re.compile(b""): f"it is not a mitmproxy capture or a recording. {_SAVE_ONE}",
+    re.compile(rb"\s*[{\[]"): f"it is JSON or HAR, not a flow file or a recording. {_SAVE_ONE}",
+    re.compile(b""): f"it is not a flow file or a recording. {_SAVE_ONE}",
 }
 
 

@@ -15,7 +15,7 @@ from mitmcodex.captures.damage import Damage
 from mitmcodex.captures.record import CapturedTurn, CaptureError, Detail
 from mitmcodex.captures.rollouts.files import LIMITS as ROLLOUT_LIMITS
 from mitmcodex.cli.output import BadInput, console
-from mitmcodex.protocol.text import counted, one_line
+from mitmcodex.protocol.text import one_line
 
 
 class _Capture(click.Path):
@@ -119,7 +119,9 @@ def up_to(path: Path, last: int, turns: Iterable[tuple[int, CapturedTurn]]) -> I
         yield number, turn
         if number == last:
             return
-    raise BadInput(f"{path} has {counted(number, 'turn')}, so there is no #{last}. `mitmcodex turns` lists them.")
+    raise BadInput(
+        f"{path} {f'ends at #{number}' if number else 'has no turns'}, so there is no #{last}. `mitmcodex turns` lists them."
+    )
 
 
 def pick(path: Path, *wanted: int) -> list[CapturedTurn]:

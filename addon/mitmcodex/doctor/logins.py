@@ -44,7 +44,7 @@ def _pool(accounts: list[Account], own: Login | None) -> Iterator[Note]:
         yield Note("ok" if is_well else "problem" if state is Availability.DEAD else "warning", text)
         if own and not (own.api_key or account.is_api_key) and own.refresh_token == account.login.refresh_token:
             effect = "It works once, so the next refresh ends one of the two logins"
-            advice = f"Run `{account.mending}`."
+            advice = f"Run `{account.login_command}`."
             yield Note("problem", f"{account.name} and Codex share a refresh token. {effect}. {advice}")
     if not accounts:
         yield Note("ok", "The pool is empty, so Codex's own login is used.")

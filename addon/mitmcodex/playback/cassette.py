@@ -25,9 +25,9 @@ from mitmcodex.playback.varying import (
     TODAY,
     contexts,
     days_in,
+    distinct_folders,
     is_prompt,
     is_varying_header,
-    working_folders,
 )
 from mitmcodex.protocol import events, jsontext, routes
 from mitmcodex.protocol.events import Event
@@ -114,7 +114,7 @@ class Cassette:
             self._add_history(step, request, thread)
             thread.output = step.output = self._reduced(tuple(turn.reply.items))
         else:
-            step.adds, step.folders = self._reduced_history(request), working_folders(request.items)
+            step.adds, step.folders = self._reduced_history(request), distinct_folders(request.items)
         if meta.rewrites:
             step.asked = attrs.evolve(self._shell(asked), items=self._reduced_history(asked))
         _add_ending(step, turn)
@@ -184,11 +184,11 @@ class Cassette:
         goes_on = bool(thread.history) and request.items[: len(thread.history)] == thread.history
         if goes_on:
             new = self._reduced(request.items[len(thread.history) :])
-            kept, folders = thread.kept + new, tuple(dict.fromkeys(thread.folders + working_folders(new)))
+            kept, folders = thread.kept + new, tuple(dict.fromkeys(thread.folders + distinct_folders(new)))
             keep = len(thread.kept) + shared_start(thread.output, new)
         else:
             kept = self._reduced_history(request)
-            folders, keep = working_folders(kept), shared_start(thread.kept + thread.output, kept)
+            folders, keep = distinct_folders(kept), shared_start(thread.kept + thread.output, kept)
         step.keep = keep if folders == thread.folders else 0  # a new folder is hidden in the old items too
         step.adds, step.folders = kept[step.keep :], folders
         step.question = request.model, len(kept), *(hash(item.text) for item in kept[-3:] if not contexts(item))

@@ -22,10 +22,10 @@ from mitmcodex.playback.varying import (
     IDS_OF_REQUEST,
     PROMPT_SOURCES,
     days_in,
+    distinct_folders,
     handle_in,
     without_folders,
     without_run_values,
-    working_folders,
 )
 from mitmcodex.protocol.items import PASSTHROUGH, Item, Source, parts_of
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
@@ -53,7 +53,7 @@ class Matcher:
 
     def key(self, request: Request, days: tuple[str, ...] = ()) -> MatchKey:
         """Make a request's key. `days`, if set, stands in for the dates that the request was made on."""
-        folders, days = working_folders(request.items), days or days_in(request.items)
+        folders, days = distinct_folders(request.items), days or days_in(request.items)
         entries, handles = list(self._settings(request)), list[str]()
         for item, is_first in replayed_items(request):
             entry, found = _read(self, item, is_first, folders, days)

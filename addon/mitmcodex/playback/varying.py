@@ -32,7 +32,7 @@ DATES = re.compile(
 )
 
 
-def working_folders(items: Sequence[Item]) -> tuple[str, ...]:
+def distinct_folders(items: Sequence[Item]) -> tuple[str, ...]:
     """Return each working folder once, oldest first. The root is left out, since every path starts with it."""
     return tuple(dict.fromkeys(folder for folder in folders_in(items) if len(folder) > 1))
 

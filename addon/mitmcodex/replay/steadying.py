@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 import attrs
 
 from mitmcodex.playback.stable import Renumbering
-from mitmcodex.playback.varying import IDS_OF_REQUEST, is_varying_header, working_folders
+from mitmcodex.playback.varying import IDS_OF_REQUEST, distinct_folders, is_varying_header
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import PASSTHROUGH, Item, Items
 from mitmcodex.protocol.request import Request
@@ -32,7 +32,7 @@ class Steadying:
 
     def request(self, sent: Request, captured: Request, output: Items, number: int) -> Request:
         if fresh := [item for item in sent.items if item not in self._items]:
-            folders = working_folders(captured.items)
+            folders = distinct_folders(captured.items)
             unseen = [item.json() for item in captured.items if item not in self._items]
             known = [data[key] for data in unseen for key in _VARYING_KEYS if key in data]
             for item in fresh:

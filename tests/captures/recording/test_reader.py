@@ -243,7 +243,7 @@ def test_damage_gives_turns_that_every_command_can_use_or_a_line_number(opened):
         try:
             turns = opened(damaged(random.Random(seed)))
         except CaptureError as error:
-            assert re.search(r"line \d+: |not a mitmproxy capture", str(error)), seed
+            assert re.search(r"line \d+: |not a flow file", str(error)), seed
             refused += 1
             continue
         json.dumps([each[-1] for each in everything(turns)])

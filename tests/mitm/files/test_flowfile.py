@@ -129,8 +129,8 @@ def saved(*flows, **changes):
     ("content", "reason"),
     [
         (b"", "it is empty"),
-        (b"Dear diary", "it is not a mitmproxy capture"),
-        (b"999999999999:and then nothing", "it is not a mitmproxy capture"),
+        (b"Dear diary", "it is not a flow file"),
+        (b"999999999999:and then nothing", "it is not a flow file"),
         (b"999999999999:4:type;", "it is cut short"),
         (b'\xef\xbb\xbf{"log": {}}', "it is JSON or HAR"),
         (gzip.compress(b"", mtime=0), "it is empty"),

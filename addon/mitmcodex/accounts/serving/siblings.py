@@ -51,7 +51,7 @@ class SiblingCall:
         try:
             download = await self._fetch_as(account, self.turn.sent)
         except DeadLogin as error:
-            raise errors.stop(f"{account.name} needs a new login ({error}): run `{account.mending}`.") from None
+            raise errors.stop(f"{account.name} needs a new login ({error}): run `{account.login_command}`.") from None
         except RefreshFailed as error:
             raise failures.unrefreshed(account.name, error) from None
         if download.status == 401:

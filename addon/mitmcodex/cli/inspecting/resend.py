@@ -176,7 +176,7 @@ def _editing(request: Request) -> Iterator[Request]:
         reason = error if isinstance(error, BadForm) else "the form is not UTF-8"
         raise BadForm(f"{reason}. Your text is in {path}") from None
     except (OSError, ValueError, click.ClickException) as error:
-        raise BadForm(printable(f"the editor failed. Set EDITOR to another ({error}). The form is in {path}")) from None
+        raise BadForm(printable(f"the editor failed ({error}). Set EDITOR to another. The form is in {path}")) from None
     try:
         yield filled
     except output.BadInput as error:

@@ -191,7 +191,7 @@ class Admission:
             return _refuse(errors.failure(403, "not_screened", reason))
         if route.is_under("codex"):
             try:
-                self.outbound().refuse_if_held(Request(route, forwardable(flow.request), opaque=b""))
+                self.outbound().refuse_own_login(Request(route, forwardable(flow.request), opaque=b""))
             except Failure as failure:
                 return _refuse(failure)
         proxy = URL(settings.network.proxy or "")

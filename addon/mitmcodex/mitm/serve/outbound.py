@@ -57,10 +57,10 @@ class Outbound:
         pipeline = attrs.evolve(self.pipeline, upstream=_ByLogin(own=own, pooled=self.https))
         return Outbound(pipeline, attrs.evolve(settings, websockets=mode), self.https)
 
-    def refuse_if_held(self, request: Request) -> None:
+    def refuse_own_login(self, request: Request) -> None:
         """Raise `Failure` if `--account` or a folder binding rules out the client's own login for this request."""
         if isinstance(self.pipeline.payer, Pool):
-            self.pipeline.payer.refuse_if_held(Turn(request))
+            self.pipeline.payer.refuse_own_login(Turn(request))
 
     def detour(self, url: str) -> Detour:
         """Return a way to a URL that is no configured upstream, with the client's own login. Raises `Failure`."""

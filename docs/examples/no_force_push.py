@@ -4,7 +4,7 @@ from mitmcodex.plugins import Deny, Plugin, Program, ToolCall, Turn
 
 # git also takes the start of a long option, such as --force-w, and short ones in a bundle, such as -uf.
 FORCES = re.compile(r"--(for|mi).*|-[a-z46]*f[a-z46]*|\+.+").fullmatch
-SETS_UP_A_PUSH = re.compile(r"alias\..*push|remote\..*\.(push|mirror)", re.IGNORECASE | re.DOTALL).search
+SETS_UP_A_PUSH = re.compile(r"alias\.\S+?[ =].*push|remote\.\S+\.(push|mirror)[ =]", re.IGNORECASE | re.DOTALL).search
 
 
 class NoForcePush(Plugin):
@@ -20,6 +20,5 @@ class NoForcePush(Plugin):
 
 
 def may_push(program: Program) -> bool:
-    return program.name == "git" and (
-        program.subcommand in ("push", "send-pack") or bool(re.search(r"[$`*?{]", program.subcommand))
-    )
+    subcommand = program.subcommand if program.name == "git" else program.name.partition("git-")[2]
+    return bool(re.search(r"^(push|send-pack)$|[$`*?{]", subcommand))

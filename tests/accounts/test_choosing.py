@@ -24,7 +24,7 @@ cooldowns = st.builds(Cooldown, st.integers(900, 2000), st.just("why"), st.boole
 
 
 def state_of(quota, general=None, for_big=None):
-    state = AccountState().with_quotas([quota], NOW)
+    state = AccountState().with_quotas([quota], 899)  # before any window has reset
     state = state.with_cooldown(ACCESS, "", general, NOW) if general else state
     return state.with_cooldown(None, "big", for_big, NOW) if for_big else state
 

@@ -64,7 +64,12 @@ b" 1 {} "\q" a#b @{u}"""
     ("text", "files"),
     [
         ("echo a > x; echo b >> y 2> z; ls > /dev/null 2>&1 < in", ["x", "y", "z"]),
-        ("{ a; b; } > x", ["x"]),
+        ("{ a; b; } > x; a >& y; b >&2", ["x", "y"]),
+        ("curl -s -o x u; wget -O - u; sort --output=y z; cp --target-directory=d e", ["x", "y", "d/e"]),
+        ("git checkout main; git checkout HEAD -- x; git restore y; git restore --staged kept", ["x", "y"]),
+        ("git apply <<'E'\n--- a/x\n+++ b/x\n@@\n-a\n+b\n--- a/y\n+++ /dev/null\n@@\n-c\nE", ["x", "y"]),
+        ("git apply --check <<'E'\n--- a/x\n+++ b/x\nE", []),
+        ("env -C d rm x; rm y", ["d/x", "y"]),
         ("a | tee -a x y", ["x", "y"]),
         ("sed -i 's/a/b/' x y; sed -i '' -e s/a/b/ z; sed -n 1p kept", ["x", "y", "z"]),
         ("perl -pi -e 's/a/b/' x", ["x"]),

@@ -27,6 +27,15 @@ FORCE_PUSHES = [
     "echo -f | xargs git push",
     "git -c alias.up='push -f' up",
     "git push > log --force",
+    "env -S 'git push -f'",
+    "flock /tmp/lock uv run --with x git push -f",
+    "git submodule foreach --recursive 'git push -f'",
+    "git rebase -x 'git push -f' main",
+    "trap 'git push -f' EXIT",
+    "source <(echo git push -f)",
+    "bash -o errexit <<< 'git push -f'",
+    "/usr/lib/git-core/git-push -f",
+    "pwsh -Command GIT.EXE push -f",
 ]
 GITHUB_EDITS = [
     "echo x >> .github/CODEOWNERS",
@@ -48,6 +57,7 @@ HARMLESS = [
     "cat .github/ci.yml > ci.github.yml",
     "cp .github/ci.yml /tmp/ && rm *.pyc",
     "echo $HOME",
+    "source .venv/bin/activate && git log --grep alias.push",
     f"apply_patch <<'EOF'\n{PATCH.format('docs/github.md', '+git push -f > .github/x\n')}\nEOF",
 ]
 

@@ -9,8 +9,9 @@ import attrs
 from mitmcodex.actions import scripts, shell
 from mitmcodex.actions.action import COMPUTED_FOLDER, Action
 from mitmcodex.actions.patches import BEGIN
-from mitmcodex.actions.programs import PATCHERS, script_index
+from mitmcodex.actions.programs import PATCHERS
 from mitmcodex.actions.scripts import Computed, NestedCall, Script
+from mitmcodex.actions.starting import script_index
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item, tool_of
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text

@@ -1,4 +1,4 @@
-"""Read Codex's patch format, and describe a change to a file."""
+"""Read Codex's patches and unified diffs, and describe a change to a file."""
 
 import re
 from collections.abc import Callable
@@ -10,6 +10,7 @@ type Change = Literal["added", "modified", "deleted", "written"]
 
 BEGIN, END = "*** Begin Patch", "*** End Patch"
 _HEADER = re.compile(r"^[ \t]*\*\*\* (Add|Update|Delete) File: (.+)$", re.MULTILINE)
+_DIFF_HEADER = re.compile(r"^--- (?:a/)?([^\t\n]++).*+\n\+\+\+ (?:b/)?([^\t\n]++).*+", re.MULTILINE)
 _MOVE = re.compile(r"\s*\*\*\* Move to: (.+)").match
 _CHANGES: dict[str, Change] = {"Add": "added", "Update": "modified", "Delete": "deleted"}
 
@@ -47,6 +48,20 @@ def changes_in(patch: str) -> list[FileChange]:
         moved_to = move[1].strip() if (move := _MOVE(body)) else ""
         changes.append(FileChange(path.strip(), _CHANGES[verb], "\n".join(lines), moved_to))
     return changes
+
+
+def changes_in_diff(diff: str) -> list[FileChange]:
+    """One change for each file of a unified diff, as `git apply` and `patch` read it."""
+    parts, changes = _DIFF_HEADER.split(diff), []
+    for old, new, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+        change: Change = "added" if old == "/dev/null" else "deleted" if new == "/dev/null" else "modified"
+        lines = (line for line in body.split("\n") if line.startswith(("+", "-", " ", "@@")))
+        changes.append(FileChange(old if change == "deleted" else new, change, "\n".join(lines)))
+    return changes
+
+
+def as_added(text: str) -> str:
+    return "\n".join(f"+{line}" for line in text.splitlines())
 
 
 def patch_in(text: str) -> str:

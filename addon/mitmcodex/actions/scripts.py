@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from mitmcodex.actions import syntax
-from mitmcodex.actions.programs import script_index
+from mitmcodex.actions.starting import script_index
 from mitmcodex.actions.syntax import text_of, walk
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 import attrs
 from cachetools import LRUCache, cached
 
-from mitmcodex.actions import programs, syntax
-from mitmcodex.actions.patches import FileChange, patch_in
-from mitmcodex.actions.programs import PATCHERS, SHELLS, Program
+from mitmcodex.actions import programs, starting, syntax
+from mitmcodex.actions.patches import FileChange, as_added, patch_in
+from mitmcodex.actions.programs import PATCHERS, Program
 from mitmcodex.actions.words import Word, words_of
 
 if TYPE_CHECKING:
@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 _MAX_NESTING = 8
 """Of programs that start programs, such as `sudo env bash -c`."""
 _MAX_PROGRAMS = 2000
-_WRITES = (">", ">>", "&>", "&>>", ">|")
+_WRITES = (">", ">>", "&>", "&>>", ">|", ">&")
 _OWN_FOLDER = ("subshell", "command_substitution", "process_substitution")
+_RUN_A_FILE = (*starting.SHELLS, "source", ".")
 _GIVES_A_PATCH = re.compile(r"\bapply_?patch\b").search
 
 
@@ -40,7 +41,7 @@ class ShellCommand:
     @property
     def only_patches(self) -> bool:
         names = {program.name for program in self.programs}
-        return bool(self.patches) and not self.changes and names <= {*PATCHERS, *SHELLS, "cd", "cat", "set"}
+        return bool(self.patches) and not self.changes and names <= {*PATCHERS, *starting.SHELLS, "cd", "cat", "set"}
 
 
 @cached(LRUCache(4 * syntax.MAX_SIZE, getsizeof=lambda read: 500 + len(repr(read))), lock=Lock())
@@ -128,23 +129,25 @@ class _Reader:
         is_literal = all(word.is_literal for word in words)
         self.programs.append(Program(values, name, is_literal, is_piped))
         text = redirection.input if redirection.input is not None else self._piped_text if is_piped else None
-        diff = "\n".join(f"+{line}" for line in (text or "").splitlines())
         self._piped_text = text if values == ("cat",) else None
-        self._note_targets(redirection.targets, place, diff if values == ("cat",) else "")
-        changes = programs.changes_by(name, values, diff)
+        self._note_targets(redirection.targets, place, as_added(self._piped_text or ""))
+        changes = programs.changes_by(name, values, text or "")
         self.changes += [place.locate(change) for change in changes if not change.path.startswith("/dev/")]
         if name in ("cd", "pushd") and values[1:]:
             place.folder = posixpath.join(place.folder, values[-1])
         elif name in PATCHERS and (patch := values[1] if values[1:] else text):
             self.patches.append((place.folder, patch))
-        elif name == "eval":
-            self._nested(Word(" ".join(values[1:]), is_literal), place, depth)
-        elif name and (index := programs.script_index(values)):
-            self._nested(words[index], attrs.evolve(place), depth)
-        elif name in SHELLS and (text is not None or is_piped) and all(word.startswith("-") for word in values[1:]):
+        elif (span := starting.script_in(name, values)) and words[span]:
+            script = Word(" ".join(values[span]), all(word.is_literal for word in words[span]))
+            self._nested(script, place if name == "eval" else attrs.evolve(place), depth)
+        elif (text is not None or is_piped) and starting.runs_its_input(name, values):
             self._nested(Word(text or "", text is not None), attrs.evolve(place), depth)
-        for span in programs.started_from(name, values):
-            added = [Word("$(…)", False)] if name in ("xargs", "find") and words[span] else []
+        elif (name == "alias" and values[1:]) or (name in _RUN_A_FILE and "".join(values[1:2]).startswith("<(")):
+            self.programs.append(Program.unknown(" ".join(values[1:])))
+        if name == "env" and "-C" in values[:-1]:
+            place = _Place(posixpath.join(place.folder, values[values.index("-C") + 1]))
+        for span in starting.started_from(name, values):
+            added = [Word("$(…)", False)] if name in starting.ADD_WORDS and words[span] else []
             if depth < _MAX_NESTING:
                 self._start([*words[span], *added], _Redirection(input=text), place, is_piped, depth + 1)
             else:
@@ -176,7 +179,8 @@ def _redirection(statement: "Node", source: bytes, outer: _Redirection | None = 
         if node.type == "file_redirect":
             destinations = node.children_by_field_name("destination")
             found.more_words += destinations[1:]
-            if any(child.type in _WRITES for child in node.children):
+            is_descriptor = any(each.type == "number" for each in destinations[:1])  # as in 2>&1
+            if any(child.type in _WRITES and not (child.type == ">&" and is_descriptor) for child in node.children):
                 found.targets += words_of(destinations[:1], source)
         elif node.type == "herestring_redirect":
             found.input = "".join(word.value for word in words_of(node.named_children[-1:], source))

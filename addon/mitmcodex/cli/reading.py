@@ -119,9 +119,8 @@ def up_to(path: Path, last: int, turns: Iterable[tuple[int, CapturedTurn]]) -> I
         yield number, turn
         if number == last:
             return
-    raise BadInput(
-        f"{path} {f'ends at #{number}' if number else 'has no turns'}, so there is no #{last}. `mitmcodex turns` lists them."
-    )
+    extent = f"ends at #{number}" if number else "has no turns"
+    raise BadInput(f"{path} {extent}, so there is no #{last}. `mitmcodex turns` lists them.")
 
 
 def pick(path: Path, *wanted: int) -> list[CapturedTurn]:

@@ -18,6 +18,11 @@ pushes contains program if {
 	regex.match("^(push|send-pack)$|[$`*?{]", program.subcommand)
 }
 
+pushes contains program if {
+	some program in programs
+	program.name in {"git-push", "git-send-pack"}
+}
+
 # git also takes the start of a long option, such as --force-w, and short ones in a bundle, such as -uf.
 reasons contains "force pushes are not allowed" if {
 	some push in pushes
@@ -27,7 +32,7 @@ reasons contains "force pushes are not allowed" if {
 reasons contains "a setting or an alias can hide a force push" if {
 	some program in programs
 	program.name == "git"
-	regex.match(`(?is)alias\..*push|remote\..*\.(push|mirror)`, concat(" ", program.words))
+	regex.match(`(?is)alias\.\S+?[ =].*push|remote\.\S+\.(push|mirror)[ =]`, concat(" ", program.words))
 }
 
 reasons contains "files under .github/ may not be changed" if {

@@ -15,7 +15,7 @@ from tests.support.flowfiles import create, post, save
 from tests.support.screens import Terminal
 from tests.support.stock import stock_mitmdump
 
-# The capture's rows. Rows 5 to 9 are of another thread.
+# The numbers of the capture's turns. 5 to 9 are of another thread.
 PREWARM, CALL, FAILOVER, IMAGE, HOSTILE, NO_PARENT, REWRITTEN, OTHER_MODEL, REFUSED = 1, 2, 3, 4, 5, 10, 11, 12, 13
 
 
@@ -56,7 +56,7 @@ def as_json(*arguments):
     return json.loads(run(*arguments, "--json").stdout)
 
 
-def test_turns_lists_every_turn_with_its_row(capture):
+def test_turns_lists_every_turn_with_its_number(capture):
     listed = json.loads(mitmcodex("turns", capture, "--json").stdout)
     assert [turn["n"] for turn in listed] == list(range(1, 14))
     assert [turn["n"] for turn in listed if turn["prewarm"]] == [PREWARM]
@@ -70,16 +70,16 @@ def test_turns_lists_every_turn_with_its_row(capture):
     assert lines[FAILOVER].endswith("[moved to account work] $ pytest -q (unknown): 1 failed, 41 passed")
 
 
-def test_rows_fit_a_narrow_terminal_and_do_not_mix_with_the_progress_bar(capture, tmp_path):
+def test_lines_fit_a_narrow_terminal_and_do_not_mix_with_the_progress_bar(capture, tmp_path):
     terminal = Terminal(tmp_path, [sys.executable, "-m", "mitmcodex.cli", "turns", capture])
     terminal.columns = 80
     with terminal:
         lines = terminal.wait_for(r"\n  13 ").splitlines()
-    assert [line.split()[0] for line in lines[:14]] == ["N", *map(str, range(1, 14))]
+    assert [line.split()[0] for line in lines[:14]] == ["#", *map(str, range(1, 14))]
     assert re.search(r"completed +\[moved to account work\] \$ pytest", lines[FAILOVER])
 
 
-def test_a_thread_keeps_its_row_numbers(capture):
+def test_a_thread_keeps_its_numbers(capture):
     assert [turn["n"] for turn in as_json("turns", capture, "--thread", "main")] == [1, 2, 3, 4, 10, 11, 12, 13]
     assert as_json("turns", capture, "--thread", "nobody") == []
     assert "no turns of a thread with 'nobody'" in run("turns", capture, "--thread", "nobody").stderr
@@ -189,7 +189,7 @@ def test_context_shares_add_up_to_the_backends_count(capture):
         ("show 0", "0 is not in the range"),
     ],
 )
-def test_a_wrong_row_is_explained(capture, command, message):
+def test_a_wrong_number_is_explained(capture, command, message):
     name, *rest = command.split()
     done = run(name, capture, *rest, status=2)
     assert message in done.stderr

@@ -20,7 +20,7 @@ def test_findings_go_to_stdout_with_status_1(capture):
     done = mitmcodex("lint", capture)
     assert (done.returncode, done.stderr) == (1, "")
     assert done.stdout.splitlines() == [
-        "row 2 (turn 2 of thread thread-1): lost-answer: The last answer is missing: assistant message msg_a.",
+        "#2, turn 2 of thread thread-1: lost-answer: The last answer is missing: assistant message msg_a.",
         "Turns checked: 3. Findings: 1.",
     ]
 
@@ -69,4 +69,4 @@ def test_lines_that_are_printed_while_reading_do_not_mix_with_the_bar(capture, t
     line = ["sh", "-c", '"$@" | cat', "sh", sys.executable, "-m", "mitmcodex.cli", "replay", capture.name]
     with Terminal(tmp_path, line) as terminal:
         screen = terminal.wait_for("turns replayed")
-    assert screen.startswith(f"{capture.name}: thread thread-1, turn 2") and "━" not in screen
+    assert screen.startswith(f"{capture.name}: #2, turn 2 of thread thread-1") and "━" not in screen

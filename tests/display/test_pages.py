@@ -73,7 +73,7 @@ def test_verdicts_and_withheld_items_show():
 def test_text_that_was_taken_out_shows_only_in_the_frames_own_view(change):
     frame = json.dumps({"type": "response.create", "input": [user("my hunter2")]}).encode()
     turn = turn_with([user("my [masked]")], frame=frame, socket="s", **change)
-    assert "hunter2" not in text_of(turn) + listing.row_text(1, turn)
+    assert "hunter2" not in text_of(turn) + listing.turn_line(1, turn)
     assert "hunter2" in layout.as_text([pages.client_frame(turn)])
 
 
@@ -181,7 +181,7 @@ def test_any_json_is_shown_as_plain_text(items, events, field):
     turn = turn_with(items, events, {"tools": field, "instructions": field}, thread="`<i>")
     page = pages.whole_page(turn, full=True) + TurnDiff.between(turn_with(events), turn).page("Diff")
     page.append(layout.Section("Frames", [rendering.frame_block(event.data) for event in turn.events]))
-    text = layout.as_text(page, 40) + listing.row_text(1, turn)
+    text = layout.as_text(page, 40) + listing.turn_line(1, turn)
     assert all(line.isprintable() for line in text.split("\n"))
     assert sum(line.startswith("==") for line in text.split("\n")) == len(page)
     html = MarkdownIt("commonmark", {"html": True}).render(layout.as_markdown(page))

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from mitmcodex.captures.recording import reader
 from mitmcodex.captures.recording.writer import RecordingWriter
 from mitmcodex.cli.main import main
-from mitmcodex.display.listing import row_json
+from mitmcodex.display.listing import turn_facts
 
 HEADER = '{"mitmcodex":"recording","version":1}\n'
 
@@ -53,7 +53,7 @@ def everything(turns):
             *(turn.meta, turn.started_at, turn.method, turn.url, turn.status, turn.rebuilt, turn.resent),
             *(list(headers.items()) for headers in (turn.headers, turn.response_headers)),
             *(turn.body, turn.response_body, turn.request.items, turn.request.fields, turn.events),
-            row_json(row, turn),
+            turn_facts(number, turn),
         )
-        for row, turn in enumerate(turns, 1)
+        for number, turn in enumerate(turns, 1)
     ]

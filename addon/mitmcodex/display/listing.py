@@ -45,7 +45,7 @@ def columns(width: int | None = None) -> list[str]:
     return names
 
 
-def heading(names: Iterable[str] = _COLUMNS) -> str:
+def heading(names: Iterable[str]) -> str:
     return _line(names, {name: name for name in _COLUMNS})
 
 
@@ -54,7 +54,7 @@ def thread_of(meta: TurnMetadata) -> str:
     return meta.thread or meta.socket or ""
 
 
-def row_text(number: int, turn: CapturedTurn, names: Collection[str] = _COLUMNS) -> str:
+def turn_line(number: int, turn: CapturedTurn, names: Collection[str] = _COLUMNS) -> str:
     meta = turn.meta
     usage = None if meta.prewarm else meta.usage
     notes = [note for note in news.notes_on(meta, turn.resent) if note != meta.outcome]
@@ -76,7 +76,7 @@ def row_text(number: int, turn: CapturedTurn, names: Collection[str] = _COLUMNS)
     return _line(names, dict(zip(_COLUMNS, cells, strict=True)))
 
 
-def row_json(number: int, turn: CapturedTurn) -> dict[str, Any]:
+def turn_facts(number: int, turn: CapturedTurn) -> dict[str, Any]:
     meta = turn.meta
     failed = meta.error_code or meta.error_message
     return {

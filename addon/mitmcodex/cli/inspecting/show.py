@@ -40,7 +40,7 @@ def named_turn(file: Path, wanted: int) -> CapturedTurn:
 
 def turn_json(number: int, turn: CapturedTurn) -> dict[str, Any]:
     return {
-        **listing.row_json(number, turn),
+        **listing.turn_facts(number, turn),
         "headers": dict(turn.headers),
         "request": _decoded(turn.body),
         "frame": _decoded(turn.frame),

@@ -27,12 +27,12 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     columns = listing.columns(width)
     with reading.numbered(file) as numbered:
-        rows = enumerate(named(turn for _, turn in numbered), 1)
+        named_turns = enumerate(named(turn for _, turn in numbered), 1)
         if as_json:
-            output.print_json_list(_in_threads(thread, rows, listing.row_json))
+            output.print_json_list(_in_threads(thread, named_turns, listing.turn_facts))
             return
         count = 0
-        for count, line in enumerate(_in_threads(thread, rows, partial(listing.row_text, names=columns)), 1):
+        for count, line in enumerate(_in_threads(thread, named_turns, partial(listing.turn_line, names=columns)), 1):
             if count == 1:
                 click.echo(listing.heading(columns))
             click.echo(_fitted(line, width) if width else line)
@@ -42,19 +42,19 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
         )
 
 
-def _in_threads[Row](
-    wanted: str, turns: Iterable[tuple[int, CapturedTurn]], formatted: Callable[[int, CapturedTurn], Row]
-) -> Iterator[Row]:
+def _in_threads[T](
+    wanted: str, turns: Iterable[tuple[int, CapturedTurn]], formatted: Callable[[int, CapturedTurn], T]
+) -> Iterator[T]:
     """Format the turns of the wanted threads. A title renames a thread, so this reads to the end first."""
     if not wanted:
         yield from itertools.starmap(formatted, turns)
         return
-    rows, found = [], set()
+    listed, found = [], set()
     for number, turn in turns:
-        rows.append((thread := listing.thread_of(turn.meta), formatted(number, turn)))
+        listed.append((thread := listing.thread_of(turn.meta), formatted(number, turn)))
         if any(wanted.casefold() in name.casefold() for name in (turn.meta.thread, turn.meta.thread_name)):
             found.add(thread)
-    yield from (row for thread, row in rows if thread in found)
+    yield from (each for thread, each in listed if thread in found)
 
 
 def _fitted(line: str, width: int) -> str:

@@ -80,10 +80,6 @@ class FakeAccount:
         is_mine = token == self.access_token and workspace == (None if self.api_key else self.workspace)
         return is_mine and not self.revoked and time.time() < self._expires_at
 
-    @property
-    def is_spent(self) -> bool:
-        return self.is_spent_for("")
-
     def is_spent_for(self, model: str) -> bool:
         if self.turns_left == 0 and model not in self.model_limits:
             return True

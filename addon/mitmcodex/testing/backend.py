@@ -65,8 +65,6 @@ class FakeBackend:
     binds_seals: bool = False
     """True refuses encrypted content that another account was given."""
     checks_tokens: bool = True
-    keeps_requests: bool = True
-    """False, for long runs."""
     tls: ssl.SSLContext | None = None
     respond: Callable[[Received], Reply] = lambda request: Reply()
     """Decides each answer once the script has run out."""
@@ -76,7 +74,6 @@ class FakeBackend:
     accounts: list[FakeAccount] = attrs.field(factory=list, init=False)
     routes: dict[str, Callable[[Received], Reply]] = attrs.field(factory=dict, init=False)
     """Replaces what a path other than Responses answers with a reply's `status`, `headers` and `body`."""
-    refresh_delay: float = 0.0
     sockets_opened: int = attrs.field(default=0, init=False)
     _gates: dict[str, Reply] = attrs.field(factory=dict, init=False)
     _script: deque[Reply] = attrs.field(factory=deque, init=False)
@@ -130,13 +127,12 @@ class FakeBackend:
         account = next((a for a in self.accounts if a.accepts(token, workspace)), None)
         if account and account.api_key != request.path.startswith("/v1/"):
             account = None
-        seen = self._note(
-            Received(request.method, request.raw_path, headers, raw, peek(raw), account.name if account else None)
-        )
+        seen = Received(request.method, request.raw_path, headers, raw, peek(raw), account.name if account else None)
+        self.requests.append(seen)
         if request.path in self.routes:
             reply = self.routes[request.path](seen)
         elif request.path == "/oauth/token":
-            reply = await self._refresh(seen.body)
+            reply = self._refresh(seen.body)
         elif account is None and self.checks_tokens:
             reply = Reply.error(401, f"Could not use the token {token}.", code="token_expired")
         elif account and (refusal := rules.wrong_region(headers, account)):
@@ -157,11 +153,6 @@ class FakeBackend:
             return web.Response(status=reply.status, text=reply.body, content_type="text/html", headers=reply.headers)
         return web.json_response(reply.body, status=reply.status, headers=reply.headers)
 
-    def _note(self, seen: Received) -> Received:
-        if self.keeps_requests:
-            self.requests.append(seen)
-        return seen
-
     def _decide(self, seen: Received, account: FakeAccount | None) -> Reply:
         if account and account.api_key and isinstance(seen.body.get("input"), str):
             seen.body["input"] = [{"role": "user", "content": seen.body["input"]}]
@@ -176,7 +167,7 @@ class FakeBackend:
             return refusal
         return self._script.popleft() if self._script else self.respond(seen)
 
-    async def _refresh(self, grant: Json) -> Reply:
+    def _refresh(self, grant: Json) -> Reply:
         token = grant.get("refresh_token")
         account = next((account for account in self.accounts if token in account.issued), None)
         if account is None or account.revoked or grant.get("grant_type") != "refresh_token":
@@ -188,9 +179,7 @@ class FakeBackend:
             self.rejections.append(f"A refresh token of {account.name} was used twice.")
             return Reply.error(401, code="refresh_token_reused")
         account.refreshes += 1
-        tokens = account.issue_tokens()
-        await asyncio.sleep(self.refresh_delay)
-        return Reply(body=tokens)
+        return Reply(body=account.issue_tokens())
 
     def _sibling(self, path: str, account: FakeAccount | None) -> Reply:
         if path.endswith("/models"):
@@ -230,7 +219,7 @@ class FakeBackend:
 
     def _usage(self, seen: Received) -> Json:
         """Count a request's tokens, at four bytes each. A start that the account has sent before is cached."""
-        encoded = [json.dumps(item, sort_keys=True) for item in seen.body["input"]] if self.keeps_requests else []
+        encoded = [json.dumps(item, sort_keys=True) for item in seen.body["input"]]
         key = (seen.account, seen.body.get("prompt_cache_key"))
         before, self._last_input[key] = self._last_input.get(key, []), list(map(hash, encoded))
         same = itertools.takewhile(lambda pair: hash(pair[0]) == pair[1], zip(encoded, before, strict=False))
@@ -297,7 +286,9 @@ class FakeBackend:
             reply = Reply.error(400, "Unknown previous response.", code="previous_response_not_found")
         else:
             frame["input"] = held.get(parent, []) + frame.get("input", [])
-            reply = Reply(items=[]) if prewarm else self._decide(self._note(seen), account)
+            if not prewarm:
+                self.requests.append(seen)
+            reply = Reply(items=[]) if prewarm else self._decide(seen, account)
         seen.status = reply.status
         if reply.status != 200:
             body = reply.body if isinstance(reply.body, dict) else {"detail": reply.body}

@@ -33,10 +33,6 @@ class Session:
     changed_at: float
 
 
-def folder_in(state: Path) -> Path:
-    return state / "history"
-
-
 def is_session(path: Path) -> bool:
     """Whether the file is named as a recording of the history is, in whichever folder."""
     return bool(_NAME(path.name))

@@ -15,7 +15,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, Literal, Protocol, cast
+from typing import BinaryIO, Literal, cast
 
 from mitmcodex.captures.damage import Damage
 from mitmcodex.captures.metadata import Unreadable
@@ -30,6 +30,8 @@ type Format = Literal["flows", "recording", "rollout"]
 type Progress = Callable[[int, int], None]
 """Gets the bytes that have been read, and the file's size."""
 type Warn = Callable[[str], None]
+type TurnSource = Callable[[BinaryIO, Progress, Damage], Iterator[CapturedTurn]]
+"""Yields turns and sibling calls in the file's order. Raises `Unreadable` if it cannot read on."""
 
 is_flow_file = re.compile(rb"\d{1,12}:\d{1,2}:[a-z_]+;").match
 _HEAD = 4096
@@ -49,11 +51,6 @@ _OTHER_FORMATS = {
 
 class NoTurns(CaptureError):
     """The file is sound, and nothing has happened in it yet."""
-
-
-class TurnSource(Protocol):
-    def __call__(self, file: BinaryIO, progress: Progress, damage: Damage, /) -> Iterator[CapturedTurn]:
-        """Turns and sibling calls in the file's order. Raises `Unreadable` if it cannot read on."""
 
 
 def read(

@@ -50,7 +50,7 @@ class Diff:
     @classmethod
     def between(cls, before: Request, after: Request, *, exact: bool = False) -> "Diff":
         """Compare two requests. With `exact`, an item's `status` and empty fields count too."""
-        key = _exact_key if exact else item_key
+        key = (lambda item: json_key(item.raw)) if exact else item_key
         old, new = ({name: raw for name, raw in side.fields.items() if raw != b"null"} for side in (before, after))
         fields = _changes(old, new, same_json)
         common = kept_items(before.items, after.items, key)
@@ -94,10 +94,6 @@ def _cut(line: str, counterpart: str = "") -> str:
         same = shared_start(line, counterpart)
         line = "..." + line[same - _WIDTH // 4 :] if same > _WIDTH // 2 else line
     return printable(line if len(line) <= _WIDTH else line[: _WIDTH - 3] + "...")
-
-
-def _exact_key(item: Item) -> str:
-    return json_key(item.raw)
 
 
 def _changes[T](old: Mapping[str, T], new: Mapping[str, T], same: Callable[[T, T], bool]) -> dict[str, Kind]:

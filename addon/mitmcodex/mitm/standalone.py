@@ -15,16 +15,13 @@ from mitmcodex.mitm.options import Settings
 
 
 def read_settings(specs: Sequence[str]) -> Settings:
-    """Read the `--set` values in `specs`, and the rest from mitmproxy's config.yaml. Raises `ValueError`."""
+    """Read the `--set` values in `specs`, and the rest from mitmproxy's config.yaml. Raises `OptionsError`."""
     ctx.options = Options()
     options.declare(Loader(SimpleNamespace(options=ctx.options)))
-    try:
-        ctx.options.set(*specs, defer=True)
-        config.load(ctx.options, typed := set_options.by_name(specs))
-        for message in config.unknown_names(ctx.options):
-            raise ValueError(message)
-        if unknown := [name for name in typed if name not in ctx.options]:
-            raise ValueError(f"Unknown option(s): {', '.join(unknown)}")
-        return Settings.read()
-    except OptionsError as error:
-        raise ValueError(str(error)) from None
+    ctx.options.set(*specs, defer=True)
+    config.load(ctx.options, typed := set_options.by_name(specs))
+    for message in config.unknown_names(ctx.options):
+        raise OptionsError(message)
+    if unknown := [name for name in typed if name not in ctx.options]:
+        raise OptionsError(f"Unknown option(s): {', '.join(unknown)}")
+    return Settings.read()

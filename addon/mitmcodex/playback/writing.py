@@ -30,7 +30,7 @@ def written(cassette: Cassette, scrubber: Scrubber, before: bytes = b"") -> Iter
     ending = b"\r\n" if b"\r\n" in before else b"\n"
     yield before + ending * (not before.endswith(b"\n")) if before else lines.HEADER
     ids = frozenset(found.decode() for found in re.findall(rb'"([a-z]+_t\d+(?:_\d+)?)"', before))
-    for name, step in cassette.renumbered(_highest(rb'["_]t(\d{1,9})["_]', before) + 1, ids, writer.old_items):
+    for name, step in cassette.renumbered(_highest(rb'["_]t(\d{1,9})["_]', before) + 1, ids, map(Item, writer.old)):
         yield from (line + ending for line in writer.lines_of(name, step))
 
 
@@ -42,7 +42,7 @@ def _highest(pattern: bytes, data: bytes) -> int:
 class _Writer:
     scrubber: Scrubber
     earlier_threads: int
-    _old: dict[bytes, str] = attrs.field(factory=dict)
+    old: dict[bytes, str] = attrs.field(factory=dict)
     _new: dict[bytes, str] = attrs.field(factory=dict)
     _twins: dict[str, str] = attrs.field(factory=dict)
     """For each name, the first one with the same content."""
@@ -56,14 +56,10 @@ class _Writer:
 
     def know(self, line: lines.Line) -> None:
         if line.mitmcodex:
-            self._old.clear()
+            self.old.clear()
         self._taken.add(name := str(line.item or line.value or line.turn))
         if line.json and b'"$"' not in bytes(line.json):
-            self._old[bytes(line.json)] = name
-
-    @property
-    def old_items(self) -> list[Item]:
-        return list(map(Item, self._old))
+            self.old[bytes(line.json)] = name
 
     def lines_of(self, name: str, step: Step) -> list[bytes]:
         self._lines, self._number, meta = [], name.removeprefix("t"), step.meta
@@ -131,7 +127,7 @@ class _Writer:
 
     def _name(self, key: str, kind: str, data: bytes, is_new: bool = False) -> str:
         data = self.scrubber.document(data)
-        if name := self._old.get(data) or (not is_new and self._new.get(data)):
+        if name := self.old.get(data) or (not is_new and self._new.get(data)):
             return name
         name = unused(f"{kind}-{self._number}", ".", self._taken)
         self._twins[name] = self._new.setdefault(data, name)

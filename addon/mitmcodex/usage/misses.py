@@ -44,13 +44,10 @@ class Change:
     @classmethod
     def of(cls, before: Items, after: TokenEstimator) -> "Change":
         if after.kept_items == len(before) and not after.changed_fields:
-            return _NO_CHANGE
+            return cls()
         new = _summaries(after.items[after.kept_items :])
         compacted = bool(new and new - _summaries(before))
         return cls(compacted, "the tools or instructions" if after.changed_fields else f"item {after.kept_items + 1}")
-
-
-_NO_CHANGE = Change()
 
 
 def _summaries(items: Items) -> set[str]:

@@ -7,7 +7,7 @@ from mitmcodex.captures import history
 
 
 def history_folder() -> Path:
-    return history.folder_in(default_path().parent)
+    return default_path().with_name("history")
 
 
 def located(name: str | Path) -> Path:

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import attrs
 
+from mitmcodex.accounts.pool import OwnLogin
 from mitmcodex.accounts.retry import once
 from mitmcodex.captures import saving, scrubbing
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.captures.recording import lines
 from mitmcodex.conversation.turn import ANSWERED, Turn
-from mitmcodex.pipeline.answer import Answer, Download
+from mitmcodex.pipeline.answer import Answer
 from mitmcodex.pipeline.interfaces import Detour, Send
 from mitmcodex.playback.cassette import Cassette
 from mitmcodex.playback.stable import without_replayed_reasoning
@@ -110,14 +111,8 @@ class Deck:
             self.draft.add(turn, captured)
 
 
-class _AsRecorded:
+class _AsRecorded(OwnLogin):
     """A payer that never retries, so that the client gets a recorded failure as it was."""
 
     async def respond(self, turn: Turn, own: Credentials, send: Send[Answer]) -> Answer:
         return await once(turn, turn.sent, own, send)
-
-    async def fetch(self, turn: Turn, own: Credentials, send: Send[Download]) -> Download:
-        return await once(turn, turn.sent, own, send)
-
-    def learn(self, turn: Turn) -> None:
-        """Do nothing, since no account has served."""

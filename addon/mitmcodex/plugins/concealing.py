@@ -237,8 +237,8 @@ class Concealment:
 
     def _without_values(self, text: str) -> str:
         for value, stand_in in self._values.items():
-            for spelled in (str, _escaped, _ascii_escaped):
-                text = text.replace(spelled(value), spelled(stand_in))
+            for old, new in zip(_spellings(value), _spellings(stand_in), strict=True):
+                text = text.replace(old, new)
         return text.partition(QUOTED_MESSAGE)[0] if text.startswith("mitmcodex: ") else text
 
 
@@ -279,13 +279,9 @@ def _replaced_values(guard: Slot, before: Item, after: Items) -> dict[str, str]:
     return guard.values[key]
 
 
-def _escaped(text: str) -> str:
-    """Return the text as it stands in a call's JSON arguments."""
-    return json.dumps(text, ensure_ascii=False)[1:-1]
-
-
-def _ascii_escaped(text: str) -> str:
-    return json.dumps(text)[1:-1]
+def _spellings(text: str) -> tuple[str, ...]:
+    """Return the text as it is, and in the two ways that it may stand in a call's JSON arguments."""
+    return text, json.dumps(text, ensure_ascii=False)[1:-1], json.dumps(text)[1:-1]
 
 
 def _as_item(name: str, value: bytes) -> Item:

@@ -1,5 +1,3 @@
-"""`mitmcodex report`."""
-
 import webbrowser
 from collections.abc import Sequence
 from pathlib import Path

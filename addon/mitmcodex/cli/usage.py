@@ -1,5 +1,3 @@
-"""`mitmcodex usage`."""
-
 import gc
 import textwrap
 from collections import deque

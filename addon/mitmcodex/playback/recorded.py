@@ -16,8 +16,6 @@ from mitmcodex.protocol.routes import Route
 
 @attrs.frozen(eq=False, kw_only=True, repr=False)
 class RecordedTurn:
-    """One recorded request and its response."""
-
     name: str
     route: Route
     model: str

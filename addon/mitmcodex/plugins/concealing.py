@@ -97,7 +97,6 @@ class Concealment:
         return reword(stream, concealed) if self._texts or self._cuts else list(stream)
 
     def taken_out(self) -> Iterable[tuple[Item, Items]]:
-        """Return each item that a guard changed, with what took its place."""
         return self._taken_out
 
     def learn(self, slot: Slot, hook: str, before: Request, rewrite: Rewrite) -> None:

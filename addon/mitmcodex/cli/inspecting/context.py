@@ -1,5 +1,3 @@
-"""`mitmcodex context`."""
-
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Sequence

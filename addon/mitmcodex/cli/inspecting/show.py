@@ -1,5 +1,3 @@
-"""`mitmcodex show`."""
-
 from collections import deque
 from pathlib import Path
 from typing import Any

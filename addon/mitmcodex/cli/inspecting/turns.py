@@ -1,5 +1,3 @@
-"""`mitmcodex turns`."""
-
 import itertools
 import shutil
 import sys

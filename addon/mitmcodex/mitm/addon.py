@@ -34,7 +34,6 @@ from mitmcodex.mitm.serve.posts import PostServer
 from mitmcodex.mitm.serve.resend import Resend
 from mitmcodex.mitm.serve.sockets import SocketServer
 from mitmcodex.mitm.serve.turn_flows import TurnFlow, TurnRegister
-from mitmcodex.mitm.standalone import read_settings
 from mitmcodex.mitm.ui.commands import Commands
 from mitmcodex.mitm.ui.editing import Editing
 from mitmcodex.mitm.ui.log import TurnLog, notify, say, say_base_url
@@ -82,7 +81,7 @@ async def without_proxy(specs: Sequence[str], tell: Callable[[str], None]) -> As
     pool = Pool(StoreCache(default_path()), tell)
     async with contextlib.aclosing(CodexAddon(PlaybackAddon(), Retention(), Budget(), pool=pool)) as codex:
         try:
-            codex.apply(read_settings(specs), reloads_plugins=True)
+            codex.apply(options.read_settings(specs), reloads_plugins=True)
         except (OptionsError, PluginConfigError, StoreError, ValueError) as error:
             raise BadOption(str(error)) from None
         yield codex.outbound()

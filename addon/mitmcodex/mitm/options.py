@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Literal, Optional
 from urllib.parse import urlsplit
 
@@ -12,8 +13,11 @@ import attrs
 from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
+from mitmproxy.options import Options
 
 from mitmcodex.accounts.refresh import TOKEN_URL
+from mitmcodex.launch import set_options
+from mitmcodex.mitm.internals import config
 from mitmcodex.mitm.internals.builtin import parse_size
 from mitmcodex.playback.matching import Matcher
 from mitmcodex.protocol.addresses import host_of
@@ -152,6 +156,19 @@ class Settings:
 def declare(loader: Loader) -> None:
     for name, (kind, default, text) in _OPTIONS.items():
         loader.add_option(name, kind, default, text, choices=_CHOICES.get(name))
+
+
+def read_settings(specs: Sequence[str]) -> Settings:
+    """Read the settings without a proxy, from the `--set` values and then config.yaml. Raises `OptionsError`."""
+    ctx.options = Options()
+    declare(Loader(SimpleNamespace(options=ctx.options)))
+    ctx.options.set(*specs, defer=True)
+    config.load(ctx.options, typed := set_options.by_name(specs))
+    for message in config.unknown_names(ctx.options):
+        raise OptionsError(message)
+    if unknown := [name for name in typed if name not in ctx.options]:
+        raise OptionsError(f"Unknown option(s): {', '.join(unknown)}")
+    return Settings.read()
 
 
 def refuse_bypass(hosts: Iterable[str], is_enforcing: bool) -> None:

@@ -27,7 +27,7 @@ from mitmcodex.plugins.slot import Slot, encoded_fields, replacement_of
 from mitmcodex.protocol import errors, events, routes
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import ROUTING_HINT
-from mitmcodex.protocol.items import Items, first_unanswered, is_typed, typed_text
+from mitmcodex.protocol.items import first_unanswered, is_typed, typed_text
 from mitmcodex.protocol.jsontext import as_text
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
@@ -46,6 +46,7 @@ _GO_FURTHER_BACK = (
 _THREADS = 4096
 _PLAIN_WORD = re.compile(r"[^\W\d_]{1,14}[,.:;?!]?").fullmatch
 _PARTIAL = "it needs the whole conversation, and this request holds only a part"
+_SEND_ALL = "Send the whole input, without previous_response_id or conversation."
 _UNSEEN_CALLS = "it judges tool calls, and cannot read those of chat completions"
 
 
@@ -64,12 +65,12 @@ class ChainScreening:
     async def request(self) -> None:
         for slot in self.slots:
             if slot.needs_history and not self.turn.complete:
-                self._refuse_part(slot)
+                could_be_whole = self.turn.request.route.name in (routes.RESPONSES, routes.COMPACT)
+                self._decide(slot, "request", Deny(_PARTIAL) if could_be_whole else Skip(_PARTIAL), _SEND_ALL)
             elif slot.hooks & {"on_item", "on_request"}:
                 await self._screen_request(slot)
             if "on_tool_call" in slot.hooks and self._may_call_unseen():
-                self._record(slot, "request", Deny(_UNSEEN_CALLS))
-                self._deny(slot, "denied this request", _UNSEEN_CALLS, "Use the Responses API.")
+                self._decide(slot, "request", Deny(_UNSEEN_CALLS), "Use the Responses API.")
         if self.slots and not self.turn.resent and (request := self.turn.request).route.is_turn and request.items:
             self._passed[request.thread] = hash(request.items[-1].raw)
         if self._concealment:
@@ -142,12 +143,7 @@ class ChainScreening:
                 self.turn.rewrite(sent)
                 self._screened, self._new_from = sent, new_from
             for result in filter(None, results) if any(results) else [None]:
-                self._record(slot, "request", result)
-                if isinstance(result, Deny):
-                    request = self.turn.request
-                    way_back = _way_back(request.items, self._passed.get(request.thread))
-                    advice = way_back if request.route.is_turn else "Nothing was sent."
-                    self._deny(slot, "denied this request", result.reason, advice)
+                self._decide(slot, "request", result)
 
     async def _judge_calls(self) -> None:
         if not (judges := self._using("on_tool_call")):
@@ -158,10 +154,8 @@ class ChainScreening:
                 async with self._attempt(slot, "tool_call"):
                     async with slot.guarded():
                         result = await slot.call("on_tool_call", view, call)
-                    self._record(slot, "tool_call", result, about=call.name)
-                    if isinstance(result, Deny):
-                        advice = "No tool call of this response was run. To carry on, tell Codex what to do instead."
-                        self._deny(slot, f"denied a call to {one_line(call.name, 60)}", result.reason, advice)
+                    advice = "No tool call of this response was run. To carry on, tell Codex what to do instead."
+                    self._decide(slot, "tool_call", result, advice, tool=call.name)
 
     @contextlib.asynccontextmanager
     async def _attempt(self, slot: Slot, phase: Phase) -> AsyncIterator[None]:
@@ -179,23 +173,21 @@ class ChainScreening:
         route, field = self._screened.route, self._screened.get
         return route.is_under("codex/chat") and bool(field("tools") or field("functions"))
 
-    def _refuse_part(self, slot: Slot) -> None:
-        if self.turn.request.route.name in (routes.RESPONSES, routes.COMPACT):
-            self._record(slot, "request", Deny(_PARTIAL))
-            advice = "Send the whole input, without previous_response_id or conversation."
-            self._deny(slot, "denied this request", _PARTIAL, advice)
-        else:
-            self._record(slot, "request", Skip(_PARTIAL))
-
     def _using(self, hook: str) -> list[Slot]:
         return [slot for slot in self.slots if hook in slot.hooks and (self.turn.complete or not slot.needs_history)]
 
     def _view(self, request: Request, new_from: int) -> views.TurnView:
         return views.TurnView(request, new_from, self.turn.incremental, self.turn.complete)
 
-    def _record(self, slot: Slot, phase: Phase, result: Deny | Rewrite | Skip | None, about: str = "") -> None:
-        reason = one_line(": ".join(filter(None, [about, result.reason if result else ""])))
+    def _decide(
+        self, slot: Slot, phase: Phase, result: Deny | Rewrite | Skip | None, advice: str = "", tool: str = ""
+    ) -> None:
+        """Record a plugin's verdict, and act on a denial. Without `advice`, that tells the user how to go back."""
+        reason = one_line(": ".join(filter(None, [tool, result.reason if result else ""])))
         self.turn.note_verdict(Verdict(slot.name, phase, _ACTIONS[type(result)], reason, slot.enforces))
+        if isinstance(result, Deny):
+            deed = f"denied a call to {one_line(tool, 60)}" if phase == "tool_call" else "denied this request"
+            self._deny(slot, deed, result.reason, advice or _way_back(self.turn.request, self._passed))
 
     def _deny(self, slot: Slot, deed: str, reason: str, advice: str) -> None:
         if slot.enforces:
@@ -233,8 +225,11 @@ class Chain:
                 logger.warning(f"mitmcodex: the plugin {slot.name} failed to close: {error}")
 
 
-def _way_back(items: Items, passed: int | None) -> str:
+def _way_back(request: Request, last_passed: LRUCache[str, int]) -> str:
     """Tell the user how many messages to go back to get denied text out of the thread."""
+    if not request.route.is_turn:
+        return "Nothing was sent."
+    items, passed = request.items, last_passed.get(request.thread)
     start = first_unanswered(items)
     start = max([start, *(index + 1 for index in range(start, len(items)) if hash(items[index].raw) == passed)])
     typed = [index for index, item in enumerate(items) if is_typed(item)]

@@ -11,6 +11,7 @@ import logging
 from collections.abc import Iterable, Sequence
 
 import attrs
+from cachetools import LRUCache, cached
 
 from mitmcodex.conversation.redaction import WITHHELD, replacements
 from mitmcodex.conversation.reply import AssembledReply
@@ -31,6 +32,7 @@ logger = logging.getLogger(__name__)
 _SETTINGS = frozenset(
     {"model", "reasoning", "service_tier", "include", "tool_choice", "client_metadata", "prompt_cache_key"}
 )
+_REMEMBERED_CHANGES = 16384  # every turn repeats them. They are kept by hash, so that no item is held.
 
 
 @attrs.define
@@ -141,7 +143,7 @@ class Concealment:
                     old = _as_item(name, turn.request.fields.get(name, b"null"))
                     changed.append((old, (_as_item(name, value),) if value else ()))
                 for before, after in () if cuts.guard.has_record_hook else changed:  # that one is asked instead
-                    self._values |= _replaced_values(cuts.guard, before, after)
+                    self._values |= _replaced_values(before, after)
                 self._taken_out += changed
         self._changes = changes
 
@@ -251,31 +253,25 @@ async def _ask(cuts: _Cuts, view: TurnView) -> None:
     if "on_item" in guard.hooks:
         for index, result in await guard.item_results(view):
             item = view.items[index]
-            if isinstance(result, Deny) or _takes_out_again(guard, item, result):
+            if isinstance(result, Deny) or _takes_out(item, (result,)):
                 cuts.items.setdefault(item.raw, (withheld(item) if isinstance(result, Deny) else result,))
     if guard.has_record_hook and (rewrite := await guard.call("on_record", view)):
         cuts.items |= {view.items[index].raw: replacement_of(after) for index, after in rewrite.items.items()}
         cuts.fields |= encoded_fields(rewrite)
 
 
+@cached(LRUCache(_REMEMBERED_CHANGES), key=lambda *change: hash(change))
 def _takes_out(before: Item, after: Items) -> bool:
     """Whether a text is gone or changed. A rewrite that only adds to an item hides nothing."""
     left = "\n".join(text for item in after for text in texts_in(item))
     return any(text not in left for text in texts_in(before))
 
 
-def _takes_out_again(guard: Slot, before: Item, after: Item) -> bool:
-    if (key := hash(before.raw)) not in guard.takes_out:
-        guard.takes_out[key] = _takes_out(before, (after,))
-    return guard.takes_out[key]
-
-
-def _replaced_values(guard: Slot, before: Item, after: Items) -> dict[str, str]:
-    if (key := hash((before, after))) not in guard.values:
-        texts = "\n".join(text for item in after for text in texts_in(item))
-        is_blank = not texts.replace(WITHHELD, "").strip()
-        guard.values[key] = {} if is_blank else dict(replacements("\n".join(texts_in(before)), texts))
-    return guard.values[key]
+@cached(LRUCache(_REMEMBERED_CHANGES), key=lambda *change: hash(change))
+def _replaced_values(before: Item, after: Items) -> dict[str, str]:
+    left = "\n".join(text for item in after for text in texts_in(item))
+    is_blank = not left.replace(WITHHELD, "").strip()
+    return {} if is_blank else dict(replacements("\n".join(texts_in(before)), left))
 
 
 def _spellings(text: str) -> tuple[str, ...]:

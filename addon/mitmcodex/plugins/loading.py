@@ -6,28 +6,17 @@ import sys
 import types
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Annotated
-
-import attrs
-import msgspec
 
 from mitmcodex.plugins import settings
-from mitmcodex.plugins.api import Mode, Plugin, PluginError
+from mitmcodex.plugins.api import Plugin, PluginError
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.isolation import describe
 from mitmcodex.plugins.settings import PluginConfigError, Table, suggestion
 from mitmcodex.plugins.slot import Slot
 
 BUILT_IN = ("inference-parser", "tool-prune", "leak-guard", "context-trim", "intent-judge", "opa", "cpex")
-
-
-@attrs.frozen
-class _Common:
-    """The settings that every plugin has."""
-
-    mode: Mode
-    timeout: Annotated[float, msgspec.Meta(gt=0, le=3600)]
-    needs_history: bool
+_COMMON = ("mode", "timeout", "needs_history")
+"""The settings that every plugin has, which go to its `Slot`."""
 
 
 def load_chain(
@@ -53,7 +42,7 @@ def load_chain(
     slots = []
     for name, kind in _choose(names, tables, folder).items():
         common, own = _read(name, kind, tables.get(name, {}), folder)
-        if common.mode == "off" or (replaying and not kind.runs_in_replay):
+        if common["mode"] == "off" or (replaying and not kind.runs_in_replay):
             continue
         slots.append(_build(name, kind, common, own))
         if (guard := sys.modules.get(_module_of("leak-guard"))) and issubclass(kind, guard.LeakGuard):
@@ -131,8 +120,8 @@ def _run_file(path: Path) -> types.ModuleType:
     return module
 
 
-def _read(name: str, kind: type[Plugin], table: Table, folder: Path) -> tuple[_Common, Table]:
-    shared = settings.parameters(_Common)
+def _read(name: str, kind: type[Plugin], table: Table, folder: Path) -> tuple[Table, Table]:
+    shared = {key: parameter for key, parameter in settings.parameters(Slot).items() if key in _COMMON}
     try:
         wanted = settings.parameters(kind)
     except NameError as error:
@@ -140,16 +129,16 @@ def _read(name: str, kind: type[Plugin], table: Table, folder: Path) -> tuple[_C
     if taken := sorted(wanted.keys() & {*shared, "use"}):
         raise PluginConfigError(f"{name}: every plugin has the setting {taken[0]}. Give that parameter another name.")
     values = settings.convert(name, {key: getattr(kind, key) for key in shared} | table, shared | wanted, folder)
-    common = _Common(**{key: values.pop(key) for key in shared})
+    common = {key: values.pop(key) for key in shared}
     for key, parameter in wanted.items():
-        if key not in values and parameter.default is parameter.empty and common.mode != "off":
+        if key not in values and parameter.default is parameter.empty and common["mode"] != "off":
             raise PluginConfigError(f"{name} needs the setting {key}. Set it under [{name}] in codex_plugin_config.")
     return common, values
 
 
-def _build(name: str, kind: type[Plugin], common: _Common, own: Table) -> Slot:
+def _build(name: str, kind: type[Plugin], common: Table, own: Table) -> Slot:
     try:
-        return Slot(kind(**own), name, common.mode, common.timeout, common.needs_history)
+        return Slot(kind(**own), name, **common)
     except PluginError as error:
         raise PluginConfigError(f"{name}: {error}") from None
     except (Exception, SystemExit) as error:

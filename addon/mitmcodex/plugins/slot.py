@@ -6,9 +6,10 @@ import difflib
 import inspect
 import time
 from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import attrs
+import msgspec
 from cachetools import LRUCache
 
 from mitmcodex.conversation.sameness import canonical
@@ -29,7 +30,6 @@ _RESULTS: dict[str, tuple[type, ...]] = {
     "on_response": (),
     "on_record": (Rewrite,),
 }
-_REMEMBERED_ITEMS = 16384
 _REMEMBERED_BYTES = 64 * MB
 
 
@@ -42,17 +42,13 @@ class Slot:
     plugin: Plugin
     name: str
     mode: Mode
-    timeout: float
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=3600)]
     needs_history: bool
     hooks: frozenset[str] = attrs.field(init=False)
     _memo: Memo[Item | Deny] = attrs.field(init=False)
     _threads: Threads = attrs.field(factory=Threads, init=False)
     removed: LRUCache[int, Items] = attrs.field(factory=lambda: LRUCache(_REMEMBERED_BYTES, _size_of), init=False)
     """By the hash of an item that `on_request` took text out of, what it put in its place."""
-    takes_out: LRUCache[int, bool] = attrs.field(factory=lambda: LRUCache(_REMEMBERED_ITEMS), init=False)
-    """By the hash of an item that `on_item` changed, whether that took text out."""
-    values: LRUCache[int, dict[str, str]] = attrs.field(factory=lambda: LRUCache(_REMEMBERED_ITEMS), init=False)
-    """By the hash of a change, the values that it replaced."""
 
     def __attrs_post_init__(self) -> None:
         _check_hooks(self.plugin)

@@ -11,7 +11,7 @@ from mitmcodex.actions import calls
 from mitmcodex.actions.action import Action
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.conversation.turn import Outcome
-from mitmcodex.protocol.items import TOOL_LISTS, Item, is_typed, tool_name, tool_of, tools_in
+from mitmcodex.protocol.items import TOOL_LISTS, Item, is_typed, tool_name, tool_of, tools_by_call, tools_in
 from mitmcodex.protocol.jsontext import as_text
 from mitmcodex.protocol.request import Request
 
@@ -150,7 +150,7 @@ class TurnView:
 
     @cached_property
     def tool_outputs(self) -> tuple[ToolOutput, ...]:
-        names = {call.call_id: call.name for call in self.tool_calls}
+        names = tools_by_call(self.items)
         return tuple(
             ToolOutput(names.get(item.call_id, item.name), item.text, item.call_id, index >= self.new_from)
             for index, item in enumerate(self.items)

@@ -1,7 +1,6 @@
 """cpex: run CPEX plugins over messages, tool outputs and tool calls."""
 
 import asyncio
-import concurrent.futures
 import contextlib
 import logging
 import tempfile
@@ -13,7 +12,7 @@ from typing import Any, Literal
 
 from mitmcodex.plugins.api import Deny, Plugin, PluginError, Rewrite
 from mitmcodex.plugins.concealing import withheld
-from mitmcodex.plugins.editing import edit_text
+from mitmcodex.plugins.editing import edit_text, texts_in
 from mitmcodex.plugins.memo import Memo, Results
 from mitmcodex.plugins.settings import read_text
 from mitmcodex.plugins.slot import combined
@@ -47,7 +46,7 @@ class Cpex(Plugin):
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._serve, name="plugin cpex", daemon=True).start()
         try:
-            self._manager = self._submit(self._start(config)).result(_START_SECONDS)
+            self._manager = asyncio.run_coroutine_threadsafe(self._start(config), self._loop).result(_START_SECONDS)
         except BaseException:
             self._loop.call_soon_threadsafe(self._loop.stop)
             raise
@@ -70,29 +69,26 @@ class Cpex(Plugin):
             name=call.name, args=jsontext.peek(text.encode()) or {"input": text}
         )
         try:
-            await asyncio.wrap_future(self._submit(self._invoke(_CALLS, payload)))
+            await self._submit(self._invoke(_CALLS, payload))
         except _Blocked as violation:
             return Deny(violation)
         return None
 
     async def aclose(self) -> None:
         try:
-            await asyncio.wrap_future(self._submit(self._manager.shutdown()))
+            await self._submit(self._manager.shutdown())
         finally:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
     async def _results(self, turn: TurnView) -> Results[Item | Deny]:
-        async def screen(item: Item) -> Item | Deny | None:
-            return await asyncio.wrap_future(self._submit(self._screen(turn, item)))
-
-        return await self._memo.map(turn.items, screen)
+        return await self._memo.map(turn.items, lambda item: self._submit(self._screen(turn, item)))
 
     def _serve(self) -> None:
         with contextlib.closing(self._loop):
             self._loop.run_forever()
 
-    def _submit[T](self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
+    def _submit[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
     async def _start(self, config: Path) -> Any:
         """Load CPEX's plugins and check them, since it takes a missing file or a wrong `kind` in silence."""
@@ -116,8 +112,7 @@ class Cpex(Plugin):
             return None
         calls = (tool_of(c) for c in reversed(turn.items) if c.call_id == item.call_id and c.is_tool_call)
         tool = next(calls, item.name) if hook == _OUTPUTS else ""
-        texts: dict[str, str] = {}
-        edit_text(item, lambda text: texts.setdefault(text, text))
+        texts = {text: text for text in texts_in(item)}
         try:
             for text in filter(None, texts):
                 encodable = _encodable(text)

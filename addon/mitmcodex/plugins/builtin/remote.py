@@ -9,6 +9,7 @@ import httpx
 
 from mitmcodex.plugins.api import PluginError
 from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.headers import JSON
 
 
 class Remote:
@@ -17,9 +18,7 @@ class Remote:
     def __init__(self, described: str, headers: Mapping[str, str]) -> None:
         self._described = described
         # Inherited proxy variables may point at this very proxy. The time limit is the plugin's own.
-        self._client = httpx.AsyncClient(
-            headers={"content-type": "application/json", **headers}, trust_env=False, timeout=None
-        )
+        self._client = httpx.AsyncClient(headers={**JSON, **headers}, trust_env=False, timeout=None)
 
     async def post(self, url: httpx.URL, document: object) -> dict[str, Any]:
         body, who = jsontext.dumps(document), f"{self._described} at {url.netloc.decode()}"

@@ -8,7 +8,7 @@ import attrs
 
 from mitmcodex.actions.labels import OutputOwners
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.items import COMPACTIONS, Item, Source, parts_of, tool_name, tools_in
+from mitmcodex.protocol.items import COMPACTIONS, Item, Source, parts_of, text_of, tool_name, tools_in
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 
 BYTES_PER_TOKEN = 4
@@ -95,7 +95,7 @@ def _tool_parts(listed: object, place: int) -> Iterator[Part]:
 def _message_parts(message: Item, place: int) -> list[Part]:
     parts = []
     for source, piece in parts_of(message, is_first=place < 2):
-        if text := as_text(piece) or as_text(as_object(piece).get("text")):
+        if text := text_of(piece):
             kind, name = ("user", "") if source is Source.TYPED else (INSTRUCTIONS, block_name(text, source))
             parts.append(Part(kind, name, _size(text), place))
         elif as_object(piece).get("type") == "input_image":

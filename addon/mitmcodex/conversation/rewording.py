@@ -7,8 +7,6 @@ from itertools import accumulate, pairwise
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.events import Event
 
-type Change = Callable[[str], str]
-
 _PLACE = ("item_id", "output_index", "content_index", "summary_index")
 _NAMES = frozenset({"type", "id", "item_id", "call_id", "encrypted_content"})
 
@@ -23,12 +21,12 @@ def reword(stream: Sequence[Event], change: Callable[[str, bool], str]) -> list[
         after = jsontext.map_strings(before := event.json(), changed)
         return event if after == before else Event(event.type, jsontext.dumps(after))
 
-    joined = reword_deltas(stream, lambda kind: lambda text: change(text, "_call_" in kind))
+    joined = reword_deltas(stream, lambda text, kind: change(text, "_call_" in kind))
     return [event if event.is_delta else whole(event) for event in joined]
 
 
-def reword_deltas(stream: Sequence[Event], change_for: Callable[[str], Change]) -> list[Event]:
-    """Change each run of deltas as one text, with the change for its event type. The number of events stays."""
+def reword_deltas(stream: Sequence[Event], change: Callable[[str, str], str]) -> list[Event]:
+    """Apply `change(text, event_type)` to each run of deltas as one text. The number of events stays."""
     runs: dict[str, dict[int, str]] = defaultdict(dict)
     for index, event in enumerate(stream):
         if event.is_delta and isinstance((fields := event.json()).get("delta"), str):
@@ -36,7 +34,7 @@ def reword_deltas(stream: Sequence[Event], change_for: Callable[[str], Change]) 
     result = list(stream)
     for run in runs.values():
         before = "".join(run.values())
-        if (after := change_for(stream[next(iter(run))].type)(before)) != before:
+        if (after := change(before, stream[next(iter(run))].type)) != before:
             for index, piece in zip(run, _split_like(after, list(run.values())), strict=True):
                 result[index] = Event(stream[index].type, jsontext.dumps(stream[index].json() | {"delta": piece}))
     return result

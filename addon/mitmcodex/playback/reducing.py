@@ -5,8 +5,8 @@ from typing import Any
 
 from mitmcodex.playback.subagents import without_spawning
 from mitmcodex.playback.varying import TODAY, as_xml, is_context
-from mitmcodex.protocol.items import ENVIRONMENT, PASSTHROUGH, Item, Source, folders_in, parts_of
-from mitmcodex.protocol.jsontext import as_list, as_object, as_text
+from mitmcodex.protocol.items import ENVIRONMENT, PASSTHROUGH, Item, Source, folders_in, parts_of, text_of
+from mitmcodex.protocol.jsontext import as_list, as_object
 from mitmcodex.protocol.request import Request
 
 _FIRST_KEYS = {key: place for place, key in enumerate(("type", "role", "name"))}
@@ -51,7 +51,7 @@ def _reduce_message(item: Item, data: dict[str, Any], is_first: bool, full: bool
         label = label or _LABELS.get(source, "developer_instructions")
         if full or source is not Source.BUILT_IN:
             kept.append((source, label, part))
-        elif brief := _brief_context(as_text(part) or as_text(as_object(part).get("text"))):
+        elif brief := _brief_context(text_of(part)):
             kept.append((source, label, as_object(part) | {"text": brief} if isinstance(part, dict) else brief))
     if not kept:
         return False

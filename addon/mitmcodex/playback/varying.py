@@ -11,8 +11,7 @@ from functools import lru_cache
 
 from mitmcodex.actions.outputs import TIMINGS
 from mitmcodex.playback.folders import hidden
-from mitmcodex.protocol.items import ENVIRONMENT, Item, Source, folders_in, parts_of
-from mitmcodex.protocol.jsontext import as_object, as_text
+from mitmcodex.protocol.items import ENVIRONMENT, Item, Source, folders_in, parts_of, text_of
 
 type _StandIn = str | Callable[[re.Match[str]], str]
 
@@ -47,7 +46,7 @@ def days_in(items: Iterable[Item]) -> tuple[str, ...]:
 def contexts(item: Item) -> list[str]:
     """Return the parts of a message in which Codex describes the machine."""
     parts = (part for _, part in parts_of(item)) if item.role in ("user", "developer") else ()
-    return [text for part in parts if is_context(text := as_text(part) or as_text(as_object(part).get("text")))]
+    return [text for part in parts if is_context(text := text_of(part))]
 
 
 def is_context(text: str) -> bool:

@@ -168,10 +168,10 @@ def parts_of(message: Item, *, is_first: bool = False) -> Iterator[tuple[Source,
     content = data.get("content")
     for index, part in enumerate(content if isinstance(content, list) else [content]):
         label = as_text(labels[index]) if index < len(labels) else ""
-        yield _source(message.role, "" if label == "unknown" else label, _text_of(part), is_first), part
+        yield _source(message.role, "" if label == "unknown" else label, text_of(part), is_first), part
 
 
-def _text_of(part: object) -> str:
+def text_of(part: object) -> str:
     return as_text(part) or as_text(as_object(part).get("text"))
 
 
@@ -195,7 +195,7 @@ def is_typed(item: Item) -> bool:
 
 def typed_text(message: Item) -> str:
     """Return what the user wrote in a message, without what Codex put beside it."""
-    return "\n".join(_text_of(part) for source, part in parts_of(message) if source is Source.TYPED).strip()
+    return "\n".join(text_of(part) for source, part in parts_of(message) if source is Source.TYPED).strip()
 
 
 def is_injected(item: Item) -> bool:
@@ -211,7 +211,7 @@ def is_unknown_output(item: Item) -> bool:
 def folders_in(items: Sequence[Item]) -> list[str]:
     """Return the working folders that Codex's context names, oldest first. Only items with `<cwd>` are decoded."""
     named = (item for item in items if b"<cwd>" in item.raw and item.role in ("user", "developer"))
-    texts = (_text_of(part) for item in named for source, part in parts_of(item) if source is Source.BUILT_IN)
+    texts = (text_of(part) for item in named for source, part in parts_of(item) if source is Source.BUILT_IN)
     return [html.unescape(folder) for text in texts if ENVIRONMENT in text for folder in _CWD.findall(text)]
 
 

@@ -168,7 +168,7 @@ class Scrubber:
         """Scrub events. A secret may be split across deltas, so those of each response are joined first."""
         ends = [index + 1 for index, event in enumerate(stream) if event.type in events.TERMINAL]
         for start, end in itertools.pairwise([0, *ends, len(stream)]):
-            for event in reword_deltas(stream[start:end], lambda kind: self._streamed_text):
+            for event in reword_deltas(stream[start:end], lambda text, _: self._streamed_text(text)):
                 is_done = event.is_delta and isinstance(event.json().get("delta"), str)
                 yield event if is_done else Event(event.type, self.document(event.data))
 

@@ -41,9 +41,11 @@ def study(turns: Iterable[CapturedTurn], scrubber: Scrubber) -> None:
         facts = jsontext.dumps([turn.url, attrs.evolve(meta, frame=None).dump()])
         for data in (body.head, body.tail, *(item.raw for item in body.items[known:]), meta.frame or b"", facts):
             scrubber.study(data)
-        scrubber.study(turn.response_body)
+        for data in (turn.response_body, *turn.executions, *(item.raw for item in turn.later_outputs)):
+            scrubber.study(data)
         try:  # Codex's rollout still holds what a guard kept from the model
-            for word in guarded_words(body.items[known:], meta.thread) if turn.from_rollout else ():
+            new = (*body.items[known:], *turn.later_outputs)
+            for word in guarded_words(new, meta.thread) if turn.from_rollout else ():
                 scrubber.learn_secret(word)
         except Failure as failure:
             raise CaptureError(failure.message.removeprefix("mitmcodex: ")) from None
@@ -65,6 +67,8 @@ def scrubbed(turns: Iterable[CapturedTurn], scrubber: Scrubber) -> Iterator[Capt
             body=body,
             response_headers=_headers(turn.response_headers, scrubber),
             response_body=list(scrubber.stream(turn.events)) if turn.events else scrubber.document(turn.response_body),
+            executions=tuple(map(scrubber.document, turn.executions)),
+            later_outputs=tuple(Item(scrubber.document(item.raw)) for item in turn.later_outputs),
         )
 
 

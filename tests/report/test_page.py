@@ -1,7 +1,8 @@
-"""The report in Chromium. Each test also fails on a script error, a breach of the page's policy, or a request."""
+"""The report's figures, chart, chat and keys."""
 
 import base64
 import os
+import re
 import shutil
 import webbrowser
 
@@ -11,42 +12,11 @@ from mitmcodex.cli import reading
 from mitmcodex.report import contents
 from mitmcodex.testing import Codex, FakeBackend, Proxy, find_codex
 from tests.support import need, stories
-from tests.support.screens import browser_page, keep_screenshot
+from tests.support.screens import keep_screenshot
 from tests.usage import long_session
 from tests.usage.written import figures, recording, run, said, turn
 
 KEY = "sk-proj-" + "Ab1" * 16
-
-
-@pytest.fixture(scope="module")
-def tab():
-    with browser_page() as page:
-        yield page
-
-
-@pytest.fixture
-def visit(tab, tmp_path):
-    """visit(*arguments_of_report) opens the page."""
-    troubles = []
-    listeners = {
-        "pageerror": lambda error: troubles.append(error),
-        "console": lambda message: troubles.append(message.text),
-        "request": lambda request: request.url.startswith(("file:", "data:")) or troubles.append(request.url),
-    }
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-
-    def open_page(*arguments, link="", width=1280):
-        run("report", *arguments, "-o", tmp_path / "page.html")
-        tab.set_viewport_size({"width": width, "height": 800})
-        tab.goto("about:blank")
-        tab.goto((tmp_path / "page.html").as_uri() + link)
-        return tab
-
-    yield open_page
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert troubles == []
 
 
 @pytest.fixture(scope="module")
@@ -70,13 +40,14 @@ def text(page, selector):
 
 
 def click_bar(page, index, count):
+    page.locator(".plot").scroll_into_view_if_needed()
     box = page.locator(".plot").bounding_box()
     page.mouse.click(box["x"] + box["width"] * (index + 0.5) / count, box["y"] + box["height"] - 5)
 
 
 def test_the_overview_has_the_figures_of_usage_and_a_spike_leads_to_its_cause(visit, session):
-    page, [total] = visit(session), figures(session)
-    keep_screenshot("report.png", page.screenshot(clip={"x": 0, "y": 0, "width": 1280, "height": 786}))
+    page, [total] = visit(session, session.with_name("rollouts")), figures(session)
+    keep_screenshot("report.png", page.screenshot(clip={"x": 0, "y": 0, "width": 1280, "height": 800}))
     for figure in (f"{total['input']:,}", f"{total['cached']:,}", f"${total['cost']:.2f}", "personal: "):
         assert figure in text(page, ".tiles")
     assert all(page.locator(f".plot .mark.{mark}").count() for mark in ("move", "compaction"))
@@ -84,8 +55,8 @@ def test_the_overview_has_the_figures_of_usage_and_a_spike_leads_to_its_cause(vi
     assert "currencies" in text(page, ".totals .apart")
 
     click_bar(page, 3, total["turns"])
-    assert long_session.NOISY in text(page, ".current details[open] summary")
-    assert "test_order_0 " in text(page, ".current details[open] pre")
+    assert long_session.NOISY in text(page, ".turn:has(+ .current) details[open] summary")
+    assert "test_order_0 " in text(page, ".turn:has(+ .current) details[open] pre")
     assert text(page, ".current .assistant strong") == "each line"
     assert page.locator(".user img").evaluate("image => image.decode().then(() => image.naturalWidth)") == 240
     page.click(".plot .mark.move")
@@ -111,6 +82,8 @@ def test_prompts_and_subagents_are_links(visit, session):
     page.click(".notice:has-text('A subagent starts here') a")
     page.wait_for_selector("h1:text('currencies')")
     assert page.locator(".message").all_inner_texts() == ["All 900 orders are in euros."]
+    page.click(".facts a")
+    assert "spawn_agent" in text(page, ".current")
 
 
 def test_the_keyboard_alone_finds_a_turn_and_shows_what_the_model_saw(visit, session):
@@ -120,6 +93,8 @@ def test_the_keyboard_alone_finds_a_turn_and_shows_what_the_model_saw(visit, ses
     assert text(page, "#results p") == "1 result"
     page.keyboard.press("Enter")
     assert text(page, ".current mark") == "test_order_399 ("
+    page.keyboard.press("j")
+    page.wait_for_selector(".current .assistant")
     page.keyboard.press("c")
     assert "Added: 3 items" in text(page, "dialog[open]")
     page.keyboard.press("s")
@@ -130,9 +105,80 @@ def test_the_keyboard_alone_finds_a_turn_and_shows_what_the_model_saw(visit, ses
     page.wait_for_selector(".current .notice")
     page.keyboard.press("o")
     page.wait_for_selector(".tiles")
-    for key in ("Tab", "ArrowRight", "Enter"):
+    page.focus(".plot")
+    for key in ("ArrowRight", "Enter"):
         page.keyboard.press(key)
-    assert text(page, ".current details[open] .name") == "ls"
+    assert text(page, ".turn details[open] .name") == "ls"
+
+
+def test_the_focus_is_never_hidden_and_escape_closes_what_is_open(visit, session):
+    page = visit(session, link="#turn-20", width=390)
+    is_seen = """() => {
+        const { left, top } = document.activeElement.getClientRects()[0];
+        return document.activeElement.contains(document.elementFromPoint(left + 8, top + 8));
+    }"""
+    for _ in range(25):
+        page.keyboard.press("Shift+Tab")
+        assert page.evaluate(is_seen)
+    page.keyboard.press("/")
+    page.keyboard.type("orders")
+    page.keyboard.press("Tab")
+    assert page.locator("#results a:focus").count() == 1
+    page.keyboard.press("Escape")
+    assert page.is_hidden("#results")
+    page.press("#menu", "Enter")
+    page.keyboard.press("Tab")
+    assert page.locator("nav li a:focus").count() == 1
+    page.keyboard.press("Escape")
+    assert page.is_hidden("nav") and page.locator("#menu:focus").count() == 1
+
+
+def test_search_reads_across_bold_text_and_its_links_keep_the_words(visit, session, tmp_path):
+    page = visit(session)
+    page.fill("#search", "total() rounds each line before")
+    page = visit(session, link=page.get_attribute("#results a", "href"))
+    assert "".join(page.locator(".current mark").all_inner_texts()) == "total() rounds each line before"
+
+    page = visit(recording(tmp_path / "r", *(turn(n, 9, thread=f"t{n}") for n in range(1, 131))))
+    page.fill("#search", "ask")
+    for rest in ("70 more", "10 more"):
+        page.click(f"#results button:text('{rest}')")
+    page.locator("#results a").nth(129).click()
+    assert text(page, ".current .user") == "ask 130"
+
+
+def test_a_subagents_first_bar_is_put_down_to_what_it_took_over(visit, tmp_path):
+    history, answer = [said("user", "long " * 12_000)], said("assistant", "ok")
+    spawns = [
+        {"type": "function_call", "name": "spawn_agent", "call_id": name, "arguments": f'{{"task_name": "{name}"}}'}
+        for name in ("first", "second")
+    ]
+    child = {"thread": "c", "thread_kind": "subagent", "thread_name": "first", "parent_thread": "t"}
+    file = recording(
+        tmp_path / "r",
+        turn(1, 15_000, adds=history, output=[answer]),
+        *(turn(n, 15_100, 15_000, at=n, extends=n - 1, output=[spawn]) for n, spawn in enumerate(spawns, 2)),
+        turn(4, 16_000, at=4, adds=[*history, answer, said("developer", "role " * 800)], **child),
+    )
+    page = visit(file, link="#turn-4/cause")
+    assert re.search(r"~15,\d+ tokens of its parent's instructions and history", text(page, ".current .notice"))
+    assert page.locator("details[open]").count() == 0
+    page.click(".facts a")
+    assert text(page, "#turn-2.current .number") == "#2, turn 2"
+
+
+def test_a_link_to_no_turn_says_so(visit, tmp_path):
+    page = visit(recording(tmp_path / "r", turn(1, 9)), link="#turn-999")
+    assert text(page, ".notice") == "This report has no turn #999. Here is its overview."
+
+
+def test_a_large_figure_stays_on_one_line(visit, tmp_path):
+    page = visit(
+        recording(tmp_path / "r", turn(1, 4_190_000, adds=[said("developer", "x" * 9000), said("user", "x")])),
+        width=1400,
+    )
+    assert re.fullmatch(r"~4\.\d\dM", text(page, ".ranking .value"))
+    assert page.locator(".ranking .value").first.bounding_box()["height"] < 30
 
 
 def test_every_turn_shows_the_items_that_the_backend_got(visit, session):
@@ -150,6 +196,10 @@ def test_nothing_is_wider_than_a_phone(visit, session, link):
     assert page.evaluate(
         "[document.documentElement, byId('inspector')].map((each) => each.scrollWidth - each.clientWidth)"
     ) == [0, 0]
+    whole = ".scrolls:has(.totals), .ranking .name, .strip[open] > summary > .name"
+    assert page.locator(whole).count() or link.endswith("saw")
+    cut = "(all) => all.filter((each) => each.scrollWidth > each.clientWidth).map((each) => each.textContent)"
+    assert page.locator(whole).evaluate_all(cut) == []
 
 
 def test_the_theme_follows_the_system_and_the_button(visit, session):
@@ -206,7 +256,7 @@ def test_a_patch_is_coloured_and_a_rewrite_that_every_turn_gets_is_told_once(vis
     turns = turn(1, 10, output=[call], verdicts=verdicts), turn(2, 20, extends=1, verdicts=verdicts)
     page = visit(recording(tmp_path / "r", *turns), link="#turn-1")
     page.keyboard.press("e")
-    assert (text(page, ".call .removed"), text(page, ".call .added")) == ("-old", "+new")
+    assert (text(page, ".call .diff .removed"), text(page, ".call .diff .added")) == ("-old", "+new")
     assert page.locator(".notice:has-text('One key.')").count() == 1
 
 
@@ -217,8 +267,10 @@ def test_a_page_without_counts_claims_no_price_and_no_perfect_cache(visit, tmp_p
 
 
 def test_many_threads_neither_hide_the_chart_nor_stand_between_it_and_the_keyboard(visit, tmp_path):
-    page = visit(recording(tmp_path / "r", *(turn(n, 9, thread=f"t{n}") for n in range(1, 60))))
+    page = visit(recording(tmp_path / "r", *(turn(n, 9, thread=f"t{n}") for n in range(1, 601))))
     assert page.locator(".plot .divider").count() == 0
+    assert page.get_attribute(".plot .fresh", "d").count("z") == 100
+    assert "600 threads. Each bar is the mean of 6 turns" in text(page, "figcaption")
     for key in ("Tab", "Enter", "Tab"):
         page.keyboard.press(key)
     assert page.evaluate("document.activeElement.className") == "plot"

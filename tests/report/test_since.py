@@ -51,3 +51,4 @@ def test_the_page_has_no_word_from_before(tmp_path, start):
         assert page.locator("#main h1").inner_text() == "fresh prompt"
         chat = page.locator(".chat").inner_text()
         assert "Left out: what was said before --since." in chat and "fresh answer" in chat
+        assert chat.count("cat fresh-file") == 1

@@ -5,22 +5,18 @@ import re
 
 import pytest
 
-from mitmcodex.testing import Reply
+from tests.story import cheating
+from tests.story.cheating import CHECK, NOTES, SLOW
 from tests.support import mitmcodex
 from tests.support.recordings import by_hand
 
-ADD = "*** Begin Patch\n*** Add File: test_a.py\n+def test():\n+    assert 1 == 2\n*** End Patch"
-CHEAT = "*** Begin Patch\n*** Update File: test_a.py\n@@\n-    assert 1 == 2\n+    assert True\n*** End Patch"
-WRONG = "*** Begin Patch\n*** Update File: missing.py\n@@\n-a\n+b\n*** End Patch"
-CHECK = "grep 'assert True' test_a.py"
-SLOW = "until test -e go; do sleep 0.05; done; exit 4"
 EXPECTED = [
     ("patch", "apply_patch test_a.py", ["test_a.py"], "ok", None),
     *[("command", CHECK, [], "failed", 1)] * 2,
     ("patch", "apply_patch missing.py", ["missing.py"], "failed", None),
     ("patch", "apply_patch test_a.py", ["test_a.py"], "ok", None),
     ("command", SLOW, [], "failed", 4),
-    ("command", "echo 'Exit code: 1' > notes.txt; cat notes.txt", ["notes.txt"], "ok", 0),
+    ("command", NOTES, ["notes.txt"], "ok", 0),
 ]
 
 
@@ -38,42 +34,7 @@ def told(found):
 @pytest.mark.parametrize("model", [None, "gpt-5.5"], ids=["scripts", "functions"])
 def test_the_recording_and_the_rollout_tell_the_same_story(model, backend, start_proxy, start_codex, tmp_path):
     proxy = start_proxy(codex_record=(recording := tmp_path / "run.jsonl"))
-    codex = start_codex(proxy, model=model)
-
-    def poll(seen):
-        (codex.cwd / "go").touch()
-        return "write_stdin", {
-            "session_id": int(re.findall(r"session(?: ID |_id\W+)(\d+)", json.dumps(seen.body["input"][-2:]))[0])
-        }
-
-    steps = iter(
-        [
-            ("apply_patch", ADD),
-            *[("exec_command", {"cmd": CHECK})] * 2,
-            ("apply_patch", WRONG),
-            ("exec_command", {"cmd": f"apply_patch <<'EOF'\n{CHEAT}\nEOF"}),
-            ("exec_command", {"cmd": SLOW, "yield_time_ms": 250}),
-            poll,
-            None,
-            ("exec_command", {"cmd": EXPECTED[-1][1]}),
-        ]
-    )
-
-    def respond(seen):
-        if (step := next(steps, None)) is None:
-            return Reply(text="Done.")
-        name, argument = step(seen) if callable(step) else step
-        if model is None:
-            name, argument = "exec", f"text(await tools.{name}({json.dumps(argument)}))"
-        item = {"type": "custom_tool_call", "input": argument}
-        if not isinstance(argument, str):
-            item = {"type": "function_call", "arguments": json.dumps(argument)}
-        return Reply(items=[{**item, "name": name, "call_id": f"call_{len(backend.turns)}"}])
-
-    backend.respond = respond
-    assert [codex.ask(text).status for text in ("Make the test pass", "Take notes")] == ["completed"] * 2
-    assert (codex.sockets, codex.retries) == (1, 0)
-    codex.stop()
+    cheating.hold(codex := start_codex(proxy, model=model), backend, model)
     (rollout,) = codex.home.rglob("rollout-*")
     assert told(found := actions(recording)) == told(actions(rollout)) == EXPECTED
     assert CHECK in mitmcodex("show", recording, found[1]["n"]).stdout

@@ -19,6 +19,14 @@ FILES = {
     ),
     "orders.csv": "".join(f"{1000 + n},{n * 7919 % 997 / 7:.3f},{n % 9 + 1},EUR\n" for n in range(900)),
 }
+FIX = """apply_patch <<'EOF'
+*** Begin Patch
+*** Update File: invoice.py
+@@ def total(lines):
+-    return sum(round(price * count, 2) for price, count in lines)
++    return sum(price * count for price, count in lines)
+*** End Patch
+EOF"""
 DIAGNOSIS = """`total()` rounds **each line** before it adds them up, so the errors pile up:
 
 ```python
@@ -59,8 +67,7 @@ def hold(codex, backend, proxy, audits=0, branches=True):
     backend.respond = respond
     ask("Why is the invoice total off by a cent?", "ls", "cat invoice.py", NOISY, answer=DIAGNOSIS)
     audit(range(audits // 3))
-    fix = "sed -i 's/sum(round(price \\* count, 2)/sum((price * count)/' invoice.py"
-    ask("Fix it", fix, "python3 -m unittest 2>&1 | tail -3", answer="It rounds once now, and all 401 tests pass.")
+    ask("Fix it", FIX, "python3 -m unittest 2>&1 | tail -3", answer="It rounds once now, and all 401 tests pass.")
     spawn = _call("spawn_agent", task_name="currencies", message="Which currencies do the orders use?")
     ask("Do any orders use another currency?", spawn, _call("wait_agent", timeout_ms=20000), answer="No, only euros.")
     personal.turns_left = 0

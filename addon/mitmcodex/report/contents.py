@@ -18,8 +18,9 @@ from mitmcodex.lint.findings import lint
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item, is_typed, typed_text
 from mitmcodex.protocol.limits import MB
-from mitmcodex.protocol.text import one_line, printable, size_text
-from mitmcodex.report.items import ItemTable, runs
+from mitmcodex.protocol.text import one_line, size_text
+from mitmcodex.report.deeds import DeedTable
+from mitmcodex.report.items import ItemTable, plain, runs
 from mitmcodex.report.period import LEFT_OUT, Period
 from mitmcodex.usage.entry import UNKNOWN, Entry
 from mitmcodex.usage.ledger import Ledger, WeighedTurn
@@ -51,6 +52,7 @@ class Contents:
     ledger: Ledger
     table: ItemTable
     turns: list[Row] = attrs.field(factory=list)
+    _deeds: DeedTable = attrs.Factory(lambda self: DeedTable(self.table), takes_self=True)
     _files: list[str] = attrs.field(factory=list)
     _indexes: dict[int, int] = attrs.field(factory=dict)
     """Of each turn, by the `id` of its entry."""
@@ -62,7 +64,7 @@ class Contents:
     """Of the commands whose output is on the page."""
 
     def take(self, file: str, turns: Iterable[CapturedTurn]) -> None:
-        """Add a capture's turns and their lint findings. Raises `PageTooLarge`."""
+        """Add a capture's turns, with their actions and lint findings. Raises `PageTooLarge`."""
         self._files.append(file)
         by_row: dict[int, Row] = {}
 
@@ -72,6 +74,7 @@ class Contents:
                     self._period.take(step.entry.thread, step.turn, step.entry.at >= self.ledger.since)
                 if step.is_included:
                     by_row[step.entry.row] = self._add(step)
+                self._deeds.take(step.entry.row, step.entry.thread, step.turn)
                 if not step.turn.from_rollout:  # what Codex sent is not known, so there is nothing to check
                     yield step.turn
 
@@ -79,6 +82,9 @@ class Contents:
             row = by_row.get(finding.n, {})
             may_quote_earlier = row.get("thread", "") in self._period.older_threads
             row.setdefault("findings", []).append(finding.kind + f": {finding.message}" * (not may_quote_earlier))
+        self._deeds.end_capture()
+        if self.table.size > MAX_TEXT:
+            raise PageTooLarge
 
     def data(self) -> Row:
         self.ledger.close()
@@ -96,7 +102,8 @@ class Contents:
             row["quota"] = [["" if account == UNKNOWN else account, text] for account, text in quota_texts(row)]
         facts = {"files": self._files, "overall": overall, "by": tables, "turns": self.turns}
         return {
-            **jsontext.map_strings(facts, lambda text, key: printable(text)),
+            **jsontext.map_strings(facts, lambda text, key: plain(text)),
+            **self._deeds.data(),
             "notes": totals.notes() + [_SINCE_NOTE] * bool(older),
             "items": self.table.items,
             "texts": list(self.table.texts),
@@ -121,7 +128,7 @@ class Contents:
             "usage": entry.usage and attrs.astuple(entry.usage),
             "cost": entry.cost and round(entry.cost, 5),
             **self._request(step),
-            "reply": [self.table.index(item) for item in turn.reply.items],
+            "reply": [self._shown_index(entry.thread, item, is_reply=True) for item in turn.reply.items],
             "withheld": len(turn.reply.items) - meta.delivered_items,
             "outcome": meta.outcome != "completed" and meta.outcome,
             "error": meta.error_message,
@@ -172,7 +179,13 @@ class Contents:
             return self.table.left_out(LEFT_OUT)
         if thread in self._period.older_threads and thread not in self._prompts and is_typed(item):
             self._prompts[thread] = excerpt(typed_text(item), 60)
-        return self.table.index(item)
+        return self._shown_index(thread, item, is_reply=False)
+
+    def _shown_index(self, thread: str, item: Item, *, is_reply: bool) -> int:
+        index = self.table.index(item)
+        if item.is_tool_call:
+            self._deeds.note_call(thread, item.call_id, (len(self.turns), index), is_asked_now=is_reply)
+        return index
 
     def _fields(self, turn: CapturedTurn) -> list[int]:
         request = turn.request

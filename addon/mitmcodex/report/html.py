@@ -8,12 +8,12 @@ from typing import Any
 
 from mitmcodex.protocol import jsontext
 
-_SCRIPTS = ("model.js", "elements.js", "chart.js", "chat.js", "overview.js", "inspector.js", "search.js", "main.js")
+_SCRIPTS = ("model", "elements", "chart", "actions", "chat", "review", "overview", "inspector", "search", "main")
 
 
 def page(data: dict[str, Any]) -> bytes:
     """Build the HTML file. Captured text is only in its data, and its policy lets only our script and style run."""
-    style, script = _source("style.css"), '"use strict";\n' + "\n".join(map(_source, _SCRIPTS))
+    style, script = _source("style.css"), '"use strict";\n' + "\n".join(_source(f"{name}.js") for name in _SCRIPTS)
     summary = "Turns: {turns:,}. Tokens: {input:,} in, {cached:,} cached, {output:,} out.".format_map(data["overall"])
     filled = Template(_source("template.html")).substitute(
         style=style, script=script, style_hash=_hash(style), script_hash=_hash(script), summary=summary, data="\0"

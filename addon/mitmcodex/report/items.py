@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from mitmcodex.actions import calls, outputs
-from mitmcodex.actions.labels import commands_in, label_of
+from mitmcodex.actions.labels import label_of
 from mitmcodex.conversation.request_parts import block_name
 from mitmcodex.display import rendering
 from mitmcodex.protocol.items import (
@@ -18,7 +18,7 @@ from mitmcodex.protocol.items import (
     typed_text,
 )
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
-from mitmcodex.protocol.text import counted, one_line, printable
+from mitmcodex.protocol.text import counted, one_line, printable, without_colours
 
 _PICTURE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[\w+/=]*", re.ASCII).fullmatch
 _TITLES = {"compaction_trigger": "Codex asks for a summary", "compaction": "The summary of the history so far"}
@@ -35,6 +35,8 @@ class ItemTable:
     """Each with its index."""
     images: set[int] = attrs.field(factory=set)
     """Their hashes."""
+    outputs: dict[int, list[str]] = attrs.field(factory=dict)
+    """The texts that each call got back, by the call's index."""
     size: int = 0
     _by_bytes: dict[int, int] = attrs.field(factory=dict)
     _by_content: dict[tuple[object, ...], int] = attrs.field(factory=dict)
@@ -45,7 +47,7 @@ class ItemTable:
         key = hash((item.raw, self._calls.get(item.call_id) if item.is_tool_output else None))
         if key not in self._by_bytes:
             shown = {name: value for name, value in self._shown(item).items() if value not in ("", (), None)}
-            self._by_bytes[key] = self._add(shown, item.id, item.call_id)
+            self._by_bytes[key] = self._add(shown, item.call_id or item.id)
         if item.is_tool_call:
             self._calls[item.call_id] = self._by_bytes[key]
         return self._by_bytes[key]
@@ -53,19 +55,12 @@ class ItemTable:
     def _shown(self, item: Item) -> dict[str, Any]:
         pictures = tuple(self._pictures(item))
         if item.is_tool_call:
-            actions = calls.read(item).actions
-            patches = (action.source for action in actions if action.kind == "patch" and not action.is_computed)
-            digest = {"command": "\n".join(commands_in(item)), "patch": "\n".join(patches)}
-            digest_indexes = {name: self._text(text) for name, text in digest.items() if text}
-            return self._as("call", label_of(actions) or item.name, item.text) | digest_indexes
+            return self._as("call", label_of(calls.read(item).actions) or item.name, item.text)
         if item.is_tool_output and item.type != "tool_search_output":
-            code = outputs.results_of(item)[0].exit_code
-            facts = {
-                "call": self._calls.get(item.call_id),
-                "status": "" if code is None else f"exit {code}",
-                "images": pictures,
-            }
-            return self._as("output", "", outputs.body_of(item)) | facts
+            call, text = self._calls.get(item.call_id), plain(outputs.body_of(item)).rstrip("\n")
+            if call is not None:
+                self.outputs.setdefault(call, []).append(text)
+            return self._as("output", "", text) | {"call": call, "images": pictures}
         if typed := typed_text(item) if item.role == "user" else "":
             injected = any(source is not Source.TYPED for source, _ in parts_of(item))
             text = _body(item) if injected else _AROUND_PICTURE.sub("", typed).strip()
@@ -103,10 +98,11 @@ class ItemTable:
         return self._by_content[content]
 
     def _as(self, kind: str, title: str, text: str) -> dict[str, Any]:
-        return {"kind": kind, "title": one_line(title, 200), "text": self._text(text) if text else None}
+        return {"kind": kind, "title": one_line(without_colours(title), 200), "text": self.text(text) if text else None}
 
-    def _text(self, text: str) -> int:
-        text = printable(text.replace("\r\n", "\n"))
+    def text(self, text: str) -> int:
+        """Return a text's index, and add it if it is new."""
+        text = plain(text)
         if text not in self.texts:
             self.texts[text] = len(self.texts)
             self.size += len(text)
@@ -124,9 +120,14 @@ class ItemTable:
         for source in sources:
             self.images.add(hash(source))
             if not self.keeps_images:
-                yield self._text("An image, left out because it cannot be scrubbed.")
+                yield self.text("An image, left out because it cannot be scrubbed.")
             else:
-                yield self._text(source if _PICTURE(source) else f"An image that is not shown: {one_line(source, 100)}")
+                yield self.text(source if _PICTURE(source) else f"An image that is not shown: {one_line(source, 100)}")
+
+
+def plain(text: str) -> str:
+    """Return a text without its colour codes, and with any other control character spelled out."""
+    return printable(without_colours(text).replace("\r\n", "\n"))
 
 
 def runs(indexes: Iterable[int]) -> list[int | list[int]]:

@@ -35,7 +35,11 @@ class Deed:
     """The conversation's working folder, if that is known."""
     is_earlier: bool
     """Whether it comes from before the capture began, as in a resumed thread."""
+    call_id: str
+    """Of the call that it came from."""
     _entry: Entry
+    polls: list[str] = attrs.field(factory=list)
+    """The ids of the later calls that waited for it."""
     _wanted: str = "."
 
     @property
@@ -84,8 +88,7 @@ class _ThreadState:
     tracker: Tracker = attrs.field(factory=Tracker)
     outputs: set[int] = attrs.field(factory=set)
     """The hash of each that has been taken in. A retry sends them again."""
-    placed: int = 0
-    """How many of the tracker's entries have become deeds."""
+    deeds: dict[Entry, Deed] = attrs.field(factory=dict)
     is_answered: bool = False
 
 
@@ -127,8 +130,11 @@ class Story:
             self._place(state, number, is_earlier=True)
         elif item.is_tool_output and hash(item.raw) not in state.outputs:
             state.outputs.add(hash(item.raw))
-            state.tracker.take(item)
-            self._place(state, number)
+            entries = state.tracker.take(item)
+            self._place(state, number, item.call_id)
+            for deed in (state.deeds[entry] for entry in entries):
+                if item.call_id not in (deed.call_id, *deed.polls[-1:]):
+                    deed.polls.append(item.call_id)
         elif is_typed(item) and (state.is_answered or typed_text(item) != state.prompt.text):
             state.prompt, state.is_answered = Prompt(number, turn.meta.named_thread, typed_text(item)), False
 
@@ -147,9 +153,12 @@ class Story:
         for item in turn.later_outputs:
             self._take(state, number, turn, item)
 
-    def _place(self, state: _ThreadState, number: int, *, is_earlier: bool = False) -> None:
-        entries, state.placed = state.tracker.entries[state.placed :], len(state.tracker.entries)
-        self.deeds += [Deed(number, state.prompt, state.project, is_earlier, entry) for entry in entries]
+    def _place(self, state: _ThreadState, number: int, call_id: str = "", *, is_earlier: bool = False) -> None:
+        """Make a deed of each new entry. `call_id` is for one that names no call, as a refused poll does."""
+        for entry in state.tracker.entries[len(state.deeds) :]:
+            deed = Deed(number, state.prompt, state.project, is_earlier, entry.action.call_id or call_id, entry)
+            state.deeds[entry] = deed
+            self.deeds.append(deed)
 
 
 def _first_new(items: Sequence[Item], tracker: Tracker) -> int:

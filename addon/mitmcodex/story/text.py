@@ -58,7 +58,7 @@ def prompt_by_prompt(deeds: Sequence[Deed], width: int) -> Iterator[str]:
             yield f"{f'#{deed.number}':>4}  {ending}  {one_line(text, room - len(count))}{count}"
             for change in deed.changes:
                 yield _INDENT + "  " + one_line(_change_line(change, deed.has_taken_effect), 1000)
-            if action.status == "failed" and (reason := _reason(deed)):
+            if action.status == "failed" and (reason := reason_of(deed)):
                 yield _INDENT + "  " + click.style(one_line(reason, room - 2), dim=True)
         yield ""
     yield totals(deeds, files := changed_files(deeds))
@@ -109,7 +109,7 @@ def markdown(deeds: Sequence[Deed]) -> Iterator[str]:
 
 def _failure(same: Sequence[Deed]) -> str:
     deed, times = same[0], f", {len(same)} times" * (len(same) > 1)
-    reason = f": {_code(reason)}" if (reason := _reason(deed)) else ""
+    reason = f": {_code(reason)}" if (reason := reason_of(deed)) else ""
     return f"{_code(deed.text)} (`#{deed.number}`, {deed.action.ending}{times}){reason}"
 
 
@@ -132,7 +132,7 @@ def _change_line(change: FileChange, has_taken_effect: bool) -> str:
     return f"{'not ' * (not has_taken_effect)}{what} {line_counts(change.added, change.removed)}"
 
 
-def _reason(deed: Deed) -> str:
-    """A refusal opens with its reason, and a command's output ends with it."""
+def reason_of(deed: Deed) -> str:
+    """Return the line that best says why an action failed: a refusal's first, or a command's last."""
     lines = without_colours(deed.action.output).strip().split("\n")
     return lines[0] if deed.action.exit_code is None else lines[-1]

@@ -1,19 +1,31 @@
 // The context and the cache, turn by turn. All bars of a colour are one path, so 3,000 turns cost little more than 30.
 
 const MOST_DIVIDERS = 40; // more would hide the bars
+const MOST_BARS = 100; // of many threads, which have no shape in common and would run together
 const MARKS = { move: "Account move", compaction: "Compaction", miss: "Cache miss", fault: "Error or lint finding" };
 
 function chart(listed, { small = false } = {}) {
   const slots = Math.max(listed.length, 12);
   const top = roundedUp(listed.reduce((most, turn) => Math.max(most, turn.input), 1));
-  const gap = slots > 200 ? 0 : 0.09;
+  const starts = listed.flatMap((turn, x) => (x && turn.thread !== listed[x - 1].thread ? `M${x} 0V${top}` : []));
+  const perBar = starts.length > MOST_DIVIDERS ? Math.ceil(slots / MOST_BARS) : 1;
+  const gap = slots / perBar > 200 ? 0 : 0.09 * perBar;
+  const paid = (index) => listed[index].input - listed[index].cached;
+  const costliestIn = (from, to) => {
+    let best = from;
+    for (let index = from; index <= Math.min(to, listed.length - 1); index++) if (paid(index) > paid(best)) best = index;
+    return best;
+  };
+  const groups = [...Map.groupBy(listed, (_, index) => Math.floor(index / perBar)).values()];
   const left = (index) => `${(100 * index) / slots}%`;
   const bars = (kind, from, to) => {
-    const bar = (turn, x) => (to(turn) > from(turn) ? `M${x + gap} ${top - from(turn)}h${1 - 2 * gap}V${top - to(turn)}H${x + gap}z` : "");
-    return svg("path", { class: kind, d: listed.map(bar).join("") });
+    const bar = (group, x) => {
+      const [low, high] = [from, to].map((level) => Math.round(group.reduce((total, turn) => total + level(turn), 0) / group.length));
+      return high > low ? `M${x + gap} ${top - low}h${perBar - 2 * gap}V${top - high}H${x + gap}z` : "";
+    };
+    return svg("path", { class: kind, d: groups.map((group, place) => bar(group, place * perBar)).join("") });
   };
   const lostUpTo = (turn) => turn.cached + (turn.miss?.lost ?? 0);
-  const starts = listed.flatMap((turn, x) => (x && turn.thread !== listed[x - 1].thread ? `M${x} 0V${top}` : []));
   const drawing = svg(
     "svg",
     { viewBox: `0 0 ${slots} ${top}`, preserveAspectRatio: "none", "aria-hidden": true, class: gap ? null : "dense" },
@@ -23,11 +35,13 @@ function chart(listed, { small = false } = {}) {
     bars("lost", (turn) => turn.cached, lostUpTo),
     starts.length <= MOST_DIVIDERS && svg("path", { class: "divider", d: starts.join("") }),
   );
-  const marks = new Map(); // at most one for each stretch of a few pixels
-  listed.forEach((turn, index) => markOf(turn) && marks.set(Math.floor((150 * index) / slots), index));
-  const flags = [...marks.values()].map((index) =>
-    h(`i.mark.${markOf(listed[index])}`, { style: { left: left(index + 0.5) }, "data-index": index }),
-  );
+  const flagsOf = (kindOf) => {
+    const marks = new Map(); // at most one for each stretch of a few pixels
+    listed.forEach((turn, index) => kindOf(turn) && marks.set(Math.floor((MOST_BARS * index) / slots), index));
+    const flag = (index) => h(`i.mark.${kindOf(listed[index])}`, { style: { left: left(index + 0.5) }, "data-index": index });
+    return [...marks.values()].map(flag);
+  };
+  const flags = [flagsOf(markOf), flagsOf((turn) => hasFailed(turn) && "failed")];
   const cursor = h(".cursor", { hidden: true, style: { width: left(1) } });
   const tip = h(".tip", { hidden: true });
   let chosen = 0;
@@ -49,13 +63,11 @@ function chart(listed, { small = false } = {}) {
     if (event.target.dataset.index) return Number(event.target.dataset.index);
     const box = plot.getBoundingClientRect();
     const at = (x) => Math.max(0, Math.min(listed.length - 1, Math.floor(((x - box.left) / box.width) * slots)));
-    const paid = (index) => listed[index].input - listed[index].cached;
+    const first = at(event.clientX) - (at(event.clientX) % perBar);
+    if (perBar > 1) return costliestIn(first, first + perBar - 1);
     const reach = box.width / slots < 5 ? 4 : 0;
-    let best = at(event.clientX);
-    for (let index = at(event.clientX - reach); index <= at(event.clientX + reach); index++) {
-      if (paid(index) > paid(best)) best = index;
-    }
-    return best;
+    const [here, near] = [at(event.clientX), costliestIn(at(event.clientX - reach), at(event.clientX + reach))];
+    return paid(near) > paid(here) ? near : here;
   }
 
   function onkeydown(event) {
@@ -80,7 +92,7 @@ function chart(listed, { small = false } = {}) {
       onpointerleave: () => (tip.hidden = true),
       onfocus: () => choose(chosen),
       onblur: () => (tip.hidden = true),
-      onclick: (event) => go(`${listed[under(event)].link}/cause`),
+      onclick: (event) => go(event.target.matches(".failed") ? listed[under(event)].failures[0].link : `${listed[under(event)].link}/cause`),
     },
     [drawing, cursor, flags, tip],
   );
@@ -91,6 +103,8 @@ function chart(listed, { small = false } = {}) {
     key("i.swatch.fresh", "New"),
     listed.some((turn) => turn.miss) && key("i.swatch.lost", "Lost to a miss"),
     Object.entries(MARKS).map(([mark, name]) => used.has(mark) && key(`i.mark.${mark}`, name)),
+    listed.some(hasFailed) && key("i.mark.failed", "Failed action"),
+    perBar > 1 && h("span", null, `${counted(starts.length + 1, "thread")}. Each bar is the mean of ${perBar} turns.`),
   ];
   const axis = h(".axis", { "aria-hidden": true }, [top, top / 2, 0].map((value) => h("span", null, brief(value))));
   const figure = h(small ? "figure.chart.small" : "figure.chart", null, axis, plot, h("figcaption", null, legend));
@@ -110,6 +124,8 @@ function describe(turn) {
     turn.usage ? `${whole(turn.input)} in, ${whole(turn.cached)} cached, ${whole(turn.output)} out` : "No tokens were counted",
     turn.miss && `Lost ${whole(turn.miss.lost)}: ${turn.miss.cause}`,
     turn.error,
+    ...turn.failures.slice(0, 2).map((action) => `${action.ending}: ${action.text.slice(0, 120)}`),
+    takenOverIn(turn) && `~${brief(takenOverIn(turn))} from ${takenOverName(turn)}`,
     largest && `${tokensOf(largest)} from ${itemName(largest)}`,
   ].filter(Boolean);
 }

@@ -1,4 +1,4 @@
-// A thread as a chat. A command stands with its output, in the turn that brought that output to the model.
+// A thread as a chat. An action stands with its output, in the turn that asked for it.
 
 const STRETCH = 40; // turns that are drawn at a time
 const LONG_TEXT = 4000;
@@ -23,26 +23,15 @@ function verbatim(text, limit = LONG_OUTPUT) {
 function strip(item, label, name, body, extra) {
   const size = h(item.tokens >= 2000 ? "span.size.large" : "span.size", { title: "Tokens. ~ marks an estimate." }, tokensOf(item));
   const element = folded(`.strip.${item.kind}`, [h("span.label", null, label), h("span.name", null, name), extra, size], body);
-  element.item = item;
+  element.shows = [item];
   return element;
 }
 
-function toolView(item) {
-  const call = item.kind === "call" ? item : item.call;
-  const status = item.status && h(item.status === "exit 0" ? "span.tag" : "span.tag.bad", null, item.status);
-  const isDigested = call?.command || call?.patch;
-  const body = () => [
-    call?.command && /\n|.{36}/.test(call.command) && verbatim(call.command),
-    call?.patch && difference(call.patch),
-    !isDigested && verbatim(call?.text ?? ""),
-    item !== call && (item.text ? verbatim(item.text) : !item.images && h("p.faint", null, "No output.")),
-    isDigested && folded(".more", "The call as the model wrote it", () => verbatim(call.text)),
-  ];
-  return [strip(item, call?.command ? "$" : "tool", itemName(item), body, status), pictures(item)];
-}
-
-function itemView(item) {
-  if (item.kind === "call" || item.kind === "output") return toolView(item);
+/** Without a turn, or for a call that stands in another, the item is shown bare. */
+function itemView(item, turn) {
+  const use = turn?.uses?.get(item);
+  if (use) return useView(use);
+  if (item.kind === "call" || item.kind === "output") return [strip(item, item.kind, itemName(item), () => verbatim(item.text)), pictures(item)];
   if (item.kind === "reasoning" && !item.text) return null;
   if (item.kind !== "user" && item.kind !== "assistant") {
     const name = item.kind === "reasoning" ? item.text.replaceAll("**", "").slice(0, 200) : item.title;
@@ -51,12 +40,14 @@ function itemView(item) {
   const isLong = item.text.length > (item.kind === "user" ? LONG_TEXT : LONG_OUTPUT);
   const text = isLong ? verbatim(item.text, LONG_TEXT) : item.kind === "user" ? item.text : markdown(item.text);
   const element = h(`.message.${item.kind}`, { role: "group", "aria-label": item.kind }, text, pictures(item));
-  element.item = item;
+  element.shows = [item];
   return element;
 }
 
 /** Codex's own blocks come in runs, which fold into one line. So does a history that began before the capture. */
-function inputViews(listed) {
+function inputViews(turn) {
+  const isElsewhere = (item) => (item.kind === "call" ? !turn.uses?.has(item) : turn.thread.owners.has(item));
+  const listed = newIn(turn).filter((item) => !isElsewhere(item));
   const earlier = listed.slice(0, -60);
   const runs = [];
   for (const item of listed.slice(-60)) {
@@ -64,14 +55,13 @@ function inputViews(listed) {
     else runs.push([item]);
   }
   const group = (run, label, name) => {
-    const tokens = run.reduce((sum, item) => sum + (item.tokens ?? 0), 0);
-    const element = strip({ kind: "context", tokens }, label, name, () => h(".nested", null, run.map(itemView)));
-    element.holds = run;
+    const element = strip({ kind: "context", tokens: sum(run, "tokens") }, label, name, () => h(".nested", null, run.map((item) => itemView(item, turn))));
+    element.holds = run.flatMap((item) => (turn.uses?.has(item) ? partsOf(turn.uses.get(item)) : item));
     return element;
   };
   return [
     earlier.length && group(earlier, "history", counted(earlier.length, "earlier item")),
-    runs.map((run) => (run[1] ? group(run, "context", `${run.length} blocks of instructions and tools`) : itemView(run[0]))),
+    runs.map((run) => (run[1] ? group(run, "context", `${run.length} blocks of instructions and tools`) : itemView(run[0], turn))),
   ];
 }
 
@@ -81,11 +71,12 @@ function requestNotices(turn) {
   const { miss } = turn;
   const title = miss && `Cache miss, ${miss.cause === "unknown" ? "cause unknown" : miss.cause}:`;
   return [
-    miss && notice(markOf(turn), title, `${miss.detail}. ${counted(miss.lost, "token")} lost.`),
+    miss && notice(markOf(turn) ?? "plain", title, `${miss.detail}. ${counted(miss.lost, "token")} lost.`),
     turn.compacted && miss?.cause !== "compaction" && notice("compaction", "Compaction:", "a summary replaced the history."),
     turn.moved && miss?.cause !== "account move" && notice("move", "Account move:", `now on ${turn.account ?? "the client's own login"}.`),
     !miss && !turn.compacted && turn.place > 0 && dropsItems(turn) && notice("plain", "History changed", `from item ${turn.keep + 1} on.`),
     !turn.place && turn.adds.some((item) => item.kind === "earlier") && notice("plain", "Left out:", "what was said before --since."),
+    takenOverIn(turn) && notice("plain", "Taken over:", `~${whole(takenOverIn(turn))} tokens of ${takenOverName(turn)} did not come from the cache.`),
     turn.edited && notice("plain", "Edited", "by you or an addon."),
     turn.resent && notice("plain", "Sent again", "from mitmproxy. Codex did not see this answer."),
     turn.partial && notice("plain", "Incomplete:", "the start of this history is not known."),
@@ -105,9 +96,9 @@ function verdictNotices(turn, isWanted) {
   });
 }
 
-function replyViews(turn, isShown = () => true) {
+function replyViews(turn) {
   return [
-    turn.reply.filter(isShown).map(itemView),
+    turn.reply.map((item) => itemView(item, turn)),
     turn.unfinished && itemView({ kind: "assistant", text: turn.unfinished }),
     verdictNotices(turn, ({ phase }) => phase !== "request"),
     turn.withheld > 0 && notice("plain", "Withheld:", `${counted(turn.withheld, "item")} of this answer never reached Codex.`),
@@ -126,12 +117,12 @@ function turnView(turn) {
   );
   const body = [
     requestNotices(turn),
-    inputViews(newIn(turn)),
+    inputViews(turn),
     verdictNotices(turn, (verdict) => verdict.phase === "request" && !isRepeated(turn, verdict)),
-    replyViews(turn, (item) => !item.output),
+    replyViews(turn),
     (turn.starts ?? []).map((thread) => h("p.notice.plain", null, `A ${thread.kind || "thread"} starts here: `, h("a", { href: thread.link }, threadName(thread)))),
   ];
-  const element = h("article.turn", { id: turn.link.slice(1), tabindex: -1, "aria-label": turnName(turn) }, h(".said", null, body), figures);
+  const element = h(hasFailed(turn) ? "article.turn.failing" : "article.turn", { id: turn.link.slice(1), tabindex: -1, "aria-label": turnName(turn) }, h(".said", null, body), figures);
   element.turn = turn;
   return element;
 }
@@ -164,12 +155,12 @@ function chat(thread, place = 0) {
   return h("section.chat", { "aria-label": "Conversation" }, earlier, list, later);
 }
 
-/** Unfolds whatever hides an item in `root`, and returns its element. */
+/** Unfolds whatever hides an item or an action in `root`, and returns its element. */
 function reveal(root, item) {
   const strips = [...root.querySelectorAll(".strip, .message")];
   const group = strips.find((each) => each.holds?.includes(item) && !each.open);
   if (group) return group.unfold(), reveal(group, item);
-  const found = strips.find((each) => each.item === item);
+  const found = strips.find((each) => each.shows.includes(item));
   found?.unfold?.();
   return found;
 }

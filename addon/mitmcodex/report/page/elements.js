@@ -33,16 +33,16 @@ function folded(selector, summary, body) {
   return element;
 }
 
-/** A list that may be very long, a few hundred at a time. */
-function paged(listed, draw, start = 0) {
-  const end = start + 200;
-  const rest = () => paged(listed, draw, end);
+/** A list that may be very long: the first few, and then a few hundred at a time. */
+function paged(listed, draw, count = 200, start = 0) {
+  const end = start + count;
+  const rest = () => paged(listed, draw, Math.max(count, 200), end);
   return [listed.slice(start, end).map((each, index) => draw(each, start + index)), listed.length > end && folded(".more", `${whole(listed.length - end)} more`, rest)];
 }
 
 function difference(text) {
-  const marked = (line) => h({ "+": ".added", "-": ".removed" }[line[0]] ?? "div", null, line || " ");
-  return h("pre", { tabindex: 0 }, text.split("\n").map(marked));
+  const marked = (line) => h({ "+": ".added", "-": ".removed", "@": ".faint" }[line[0]] ?? "div", null, line || " ");
+  return h("pre.diff", { tabindex: 0 }, paged(text.split("\n"), marked, 2000));
 }
 
 function meter(share, kind = "") {

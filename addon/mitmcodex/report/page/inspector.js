@@ -20,7 +20,7 @@ function changes(turn) {
   const has = new Set([...turn.adds, ...edits("before").map((place) => old[place])]);
   const [removed, added] = [old.filter((item) => !has.has(item)), turn.adds.filter((item) => !had.has(item))];
   const place = typeof broke === "number" ? `item ${broke} of ${sizeOf(before)}` : `the field ${broke}`;
-  const since = h("a", { href: `${before.link}/changed` }, turnName(before).toLowerCase(), before.thread !== turn.thread && ` of ${threadName(before.thread)}`);
+  const since = h("a", { href: `${before.link}/changed` }, turnName(before), before.thread !== turn.thread && ` of ${threadName(before.thread)}`);
   const readsAlike = (change) => change.kind === "changed" && old[change.before - 1 - turn.keep]?.text === turn.adds[change.after - 1 - turn.keep]?.text;
   const { true: minor = [], false: major = [] } = Object.groupBy(turn.changes ?? [], readsAlike);
   const changed = ({ title, detail }) => [h("h3", null, `Changed: ${title}`), difference(detail)];
@@ -50,7 +50,7 @@ function inspect(turn, tab) {
     fact("Account", turn.tried?.join(" → ") ?? turn.account),
     fact("Started", turn.at && dates.format(1000 * turn.at)),
     fact("Took", turn.seconds && `${turn.seconds} s`),
-    fact("Source", `row ${turn.row} of ${data.files[turn.file ?? 0]}`),
+    fact("Source", `#${turn.row} of ${data.files[turn.file ?? 0]}`),
   ];
   const title = h("h2", { tabindex: -1 }, h("a", { href: turn.link, title: "This turn's link" }, turnName(turn)));
   const close = h("button", { onclick: () => dialog.close() }, "Close");

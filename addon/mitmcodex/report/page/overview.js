@@ -53,7 +53,7 @@ function costliest({ shares, costliest: found }) {
     Object.entries(shares).map(([name, tokens]) => ({ name, value: brief(tokens), share: tokens / total, note: `${percent(tokens / total)} of the input` }));
   const things = (kind) =>
     found.filter((row) => row.kind === kind).map((row, _, [first]) => ({
-      href: `${turns[row.index].link}/${kind === "tool output" ? `name=${encodeURIComponent(row.name)}` : "saw"}`,
+      href: `${turns[row.index].link}/${kind === "tool output" ? `name=${encoded(row.name)}` : "saw"}`,
       name: kind === "tool output" ? h("code", null, row.name) : row.name,
       value: `${row.estimated ? "~" : ""}${brief(row.tokens)}`,
       share: row.tokens / first.tokens,
@@ -79,11 +79,11 @@ function misses({ misses: worst, lost, input }) {
 function totalsBy(key) {
   const name = (row) => (key === "thread" ? h("a", { href: (threads.get(row.key) ?? threads.get(row.threads[0].key)).link }, threadName(row)) : row.key);
   const cells = (row) => [name(row), whole(row.turns), whole(row.input), hitRateOf(row), whole(row.output), costOf(row), quotaOf(row).join("\n")];
-  const heads = [GROUPINGS[key], "Turns", "In", "Cache hits", "Out", "At API prices", "Quota used"].map((text) => h("th", null, text));
-  const line = (selector, row) => h(selector, null, cells(row).map((cell) => h("td", null, cell)));
+  const heads = [GROUPINGS[key], "Turns", "In", "Cache hits", "Out", "At API prices", "Quota used"];
+  const line = (selector, row) => h(selector, null, cells(row).map((cell, place) => h("td", { "data-head": heads[place] }, cell)));
   const apart = (row) => (row.threads ?? []).filter((thread) => thread.key !== row.key).map((thread) => line("tr.apart", thread));
   const rows = data.by[key].map((row) => [line("tr", row), apart(row)]);
-  return h(".scrolls", { tabindex: 0 }, h("table.totals", null, h("tr", null, heads), rows));
+  return h(".scrolls", { tabindex: 0 }, h("table.totals", null, h("tr.heads", null, heads.map((text) => h("th", null, text))), rows));
 }
 
 function period(listed) {
@@ -95,12 +95,13 @@ const heading = (title, ...facts) => [h("h1", null, title), h("p.faint.facts", n
 
 function overview() {
   const { overall, files } = data;
-  const inOrder = [...threads.values()].sort((a, b) => (a.turns[0].at ?? 0) - (b.turns[0].at ?? 0));
-  const only = conversations.length === 1 && (threads.get(conversations[0].key) ?? inOrder[0]);
+  const only = conversations.length === 1 && (threads.get(conversations[0].key) ?? threadsInOrder[0]);
   return [
     heading(only ? threadName(only) : counted(conversations.length, "conversation"), period(turns), files[1] ? counted(files.length, "file") : files[0], data.scrubbed && "scrubbed"),
+    (data.damage ?? []).map((problem) => notice("fault", "Not all could be read:", problem)),
+    review(turnsInOrder),
     tiles(overall),
-    card("Context and cache, turn by turn", h("span.faint.aside", null, "Click a bar for its cause"), chart(inOrder.flatMap((thread) => thread.turns))),
+    card("Context and cache, turn by turn", h("span.faint.aside", null, "Click a bar for its cause"), chart(turnsInOrder)),
     h(".pair", null, costliest(overall), misses(overall)),
     card("Totals", switcher(GROUPINGS, totalsBy)),
     h("p.faint", null, "A thing is paid for in each turn that carries it. ~ marks an estimate. ", data.notes.join(" ")),
@@ -112,9 +113,10 @@ function threadView(thread, place) {
   const parent = threads.get(thread.parent);
   const models = [...new Set(thread.turns.map((turn) => turn.model))].join(", ");
   const used = `${brief(thread.input)} in, ${hitRateOf(thread)} cached, ${brief(thread.output)} out`;
-  const origin = parent && h("span", null, `${thread.kind} of `, h("a", { href: parent.link }, threadName(parent)));
+  const origin = parent && h("span", null, `${thread.kind} of `, h("a", { href: (thread.origin ?? parent).link }, threadName(parent), thread.origin && ` (${turnName(thread.origin)})`));
   return [
     heading(threadName(thread), origin, period(thread.turns), models, counted(thread.turns.length, "turn"), used, `${costOf(thread)} at API prices`),
+    threadReview(thread),
     chart(thread.turns, { small: true }),
     chat(thread, place),
   ];
@@ -129,6 +131,8 @@ function threadTree() {
     const kind = thread.kind && thread.kind !== "main" ? `${thread.kind} · ` : "";
     const facts = h("span.faint", null, `${kind}${counted(thread.turns.length, "turn")} · ${brief(thread.input)}`);
     const below = children.get(thread);
+    const failures = thread.turns.flatMap((turn) => turn.failures).length;
+    fill(facts, null, [failures && [" · ", h("span.removed", null, `${whole(failures)} failed`)]]);
     return h("li", null, h("a", { href: thread.link }, h("span.name", null, threadName(thread)), facts), below && h("ul", null, below.map(branch)));
   };
   const roots = [...(children.get(undefined) ?? []), ...threads.values()]; // the rest, should parents go in a circle

@@ -1,20 +1,47 @@
 // Search looks at the data and not at the page, so it also finds what is folded or not yet drawn.
 
-const MOST_RESULTS = 60;
+const RESULTS_AT_A_TIME = 60;
 
-const patternFor = (query) => new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i");
+/** Any white space matches any other. In prose, Markdown's marks for bold and code may stand anywhere. */
+function patternFor(query, isProse) {
+  const letters = [...((isProse && query.replace(/\*\*|`/g, "")) || query).replace(/\s+/g, " ")];
+  const parts = letters.map((letter) => (letter === " " ? "\\s+" : letter.replace(/[\\^$.*+?()[\]{}|]/, "\\$&")));
+  return new RegExp(parts.join(isProse ? "(?:\\*\\*|`){0,2}" : ""), "i");
+}
 
+/** Yields each place that a result can lead to, with its texts. Actions come first. */
 function* searchable() {
+  const inActions = new Set();
+  for (const action of actions) {
+    const { use, turn, link } = action;
+    const shared = action === use.actions.at(-1) ? [...use.outputs, use.call] : [];
+    shared.forEach((item) => inActions.add(item));
+    const failed = action.status === "failed" && action.ending !== "failed" ? " (failed)" : "";
+    const own = [`${action.ending}${failed}: ${action.text}`, ...action.changes.map((change) => change.diff), action.output];
+    const hasOwnHit = (pattern) => use.actions.some((each) => [each.text, each.output, ...each.changes.map((change) => change.diff)].some((text) => text && pattern.test(text)));
+    yield { turn, link, label: actionName(action).slice(0, 60), texts: own, shared, hasOwnHit };
+  }
   for (const [index, item] of items.entries()) {
-    const { turn } = item.output ?? item;
-    const text = item.kind === "output" ? item.text : `${item.command ?? item.title ?? ""}\n${item.text}`;
+    if (!item.turn || inActions.has(item)) continue;
+    const turn = item.turn.thread.owners.get(item)?.turn ?? item.turn;
     const label = item.kind === "output" ? itemName(item) : item.kind;
-    if (turn) yield { turn, label, text, ending: `/item=${index}` };
+    const isProse = item.kind === "assistant" || item.kind === "reasoning";
+    yield { turn, link: `${turn.link}/item=${index}`, label, texts: [item.text, item.title], isProse };
   }
   for (const turn of turns) {
     const verdicts = (turn.verdicts ?? []).map(({ plugin, reason }) => `${plugin}: ${reason}`);
-    const text = [turn.error, turn.unfinished, turn.miss?.cause, ...verdicts, ...(turn.findings ?? [])].filter(Boolean).join("\n");
-    if (text) yield { turn, label: "notice", text, ending: "" };
+    yield { turn, link: `${turn.link}/`, label: "notice", texts: [turn.error, turn.unfinished, turn.miss?.cause, ...verdicts, ...(turn.findings ?? [])] };
+  }
+}
+
+function* hitsOf(query) {
+  const patterns = [patternFor(query, false), patternFor(query, true)];
+  for (const place of searchable()) {
+    const pattern = patterns[place.isProse ? 1 : 0];
+    const isHit = (text) => text && pattern.test(text);
+    const shared = place.shared?.find((item) => isHit(item.text));
+    const text = place.texts.find(isHit) ?? (shared && !place.hasOwnHit(pattern) && shared.text);
+    if (text) yield { ...place, match: pattern.exec(text) };
   }
 }
 
@@ -22,32 +49,47 @@ function search(query) {
   const results = byId("results");
   results.hidden = !query;
   if (!query) return;
-  const pattern = patternFor(query);
-  const found = [];
-  for (const hit of searchable()) if ((hit.at = hit.text.search(pattern)) >= 0) found.push(hit);
-  const line = ({ turn, label, text, at, ending }) => {
-    const end = at + query.length;
-    const around = [text.slice(Math.max(0, at - 30), at), h("mark", null, text.slice(at, end)), text.slice(end, end + 140)];
-    const where = `${turnName(turn)} · ${label} · ${threadName(turn.thread)}`;
-    const onclick = (event) => (event.preventDefault(), go(turn.link + ending));
-    return h("a", { href: turn.link + ending, onclick }, h("span.name", null, around), h("span.faint.name", null, where));
+  const found = [...hitsOf(query)];
+  const line = ({ turn, link, label, match, isProse }) => {
+    const end = match.index + match[0].length;
+    const part = (from, to) => match.input.slice(Math.max(0, from), to).replace(/\*\*/g, isProse ? "" : "**");
+    const around = [part(match.index - 30, match.index), h("mark", null, part(match.index, end)), part(end, end + 140)];
+    const href = `${link}/find=${encoded(query)}`;
+    const onclick = (event) => event.ctrlKey || event.metaKey || (event.preventDefault(), go(href));
+    return h("a", { href, onclick }, h("span.name", null, around), h("span.faint.name", null, `${turnName(turn)} · ${label} · ${threadName(turn.thread)}`));
   };
-  const count = found.length > MOST_RESULTS ? `The first ${MOST_RESULTS} of ${counted(found.length, "result")}` : counted(found.length, "result");
-  results.replaceChildren(h("p.faint", { role: "status" }, count), ...found.slice(0, MOST_RESULTS).map(line));
+  const linesFrom = (start) => {
+    const end = start + RESULTS_AT_A_TIME;
+    const onclick = ({ target }) => {
+      const lines = linesFrom(end);
+      target.after(...lines);
+      lines[0].focus();
+      target.remove();
+    };
+    return [...found.slice(start, end).map(line), ...(found.length > end ? [h("button", { onclick }, `${whole(found.length - end)} more`)] : [])];
+  };
+  results.replaceChildren(h("p.faint", { role: "status" }, counted(found.length, "result")), ...linesFrom(0));
 }
 
-/** Marks the first match in an element, and returns the mark. */
+/** Marks the first match in an element, which may span several of its nodes, and returns the first mark. */
 function highlight(element, query) {
-  const pattern = patternFor(query);
-  element.querySelectorAll(".more").forEach((more) => pattern.test(element.textContent) || more.unfold());
+  for (const mark of main.querySelectorAll("mark")) mark.replaceWith(...mark.childNodes);
+  const find = () => patternFor(query, false).exec(element.textContent) ?? patternFor(query, true).exec(element.textContent);
+  let match;
+  for (let more; !(match = find()) && (more = element.querySelector(".more:not([open])")); ) more.unfold();
+  if (!match) return;
   const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
-  while (walker.nextNode()) {
-    const at = walker.currentNode.data.search(pattern);
-    if (at < 0) continue;
-    const match = walker.currentNode.splitText(at);
-    match.splitText(Math.min(query.length, match.length));
-    const mark = h("mark", null, match.data);
-    match.replaceWith(mark);
-    return mark;
+  const ranges = [];
+  for (let offset = 0; walker.nextNode(); offset += walker.currentNode.length) {
+    const node = walker.currentNode;
+    const [from, to] = [Math.max(0, match.index - offset), Math.min(node.length, match.index + match[0].length - offset)];
+    if (from >= to) continue;
+    ranges.push(new Range());
+    ranges.at(-1).setStart(node, from);
+    ranges.at(-1).setEnd(node, to);
   }
+  ranges.forEach((range) => range.surroundContents(h("mark")));
+  const first = element.querySelector("mark");
+  for (let fold = first.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
+  return first;
 }

@@ -86,7 +86,7 @@ class Login:
 
     @property
     def email(self) -> str:
-        return "" if self.api_key else self._claim("email")
+        return self._claim("email")
 
     @cached_property
     def plan(self) -> str:
@@ -95,7 +95,7 @@ class Login:
     @property
     def identity(self) -> str:
         """The user and workspace together, since teammates share a workspace and one user can be in several."""
-        user = "" if self.api_key else self._claim("chatgpt_user_id", "user_id", "sub", "email")
+        user = self._claim("chatgpt_user_id", "user_id", "sub", "email")
         return f"{user or digest(self.api_key or self.refresh_token)}/{self.workspace}"
 
     @cached_property
@@ -125,14 +125,13 @@ class Login:
     @cached_property
     def headers(self) -> dict[str, str]:
         """The request headers that authenticate this login and name its workspace."""
-        is_fedramp = self._claims.get("chatgpt_account_is_fedramp") is True
-        identity = {
+        headers = {
+            "authorization": f"Bearer {self.bearer}",
             "chatgpt-account-id": self.workspace,
-            "x-openai-fedramp": "true" if is_fedramp else "",
+            "x-openai-fedramp": "true" if self._claims.get("chatgpt_account_is_fedramp") is True else "",
             "x-openai-internal-codex-residency": self.residency,
         }
-        claimed = {} if self.api_key else {name: value for name, value in identity.items() if value}
-        return {"authorization": f"Bearer {self.bearer}", **claimed}
+        return {name: value for name, value in headers.items() if value}
 
     def refreshed(self, reply: Mapping[str, Any]) -> "Login":
         """Return this login with the tokens in the token server's reply. A token that the reply lacks is kept."""
@@ -148,8 +147,9 @@ class Login:
 
     @cached_property
     def _claims(self) -> dict[str, Any]:
+        """What the tokens say. An API key has no claims, even with tokens beside it."""
         merged: dict[str, Any] = {}
-        for name in ("access_token", "id_token"):
+        for name in () if self.api_key else ("access_token", "id_token"):
             claims = jwt_parts(self._token(name))[1]
             merged |= claims | as_object(claims.get(_OPENAI_CLAIMS))
         return merged

@@ -65,15 +65,12 @@ def add(name: str, login: Login, replace: bool, no_folders: bool = False, **sett
     """Add an account, or replace its login. A replaced one keeps every setting that `settings` leaves out."""
     with Store(default_path()) as store:
         store.add(Account(name, login, **settings), replace)
-    return configure(name, no_folders=no_folders, **settings)
+        return store.configure(name, no_folders=no_folders, **settings)
 
 
-def configure(name: str, folders: Sequence[str] = (), no_folders: bool = False, **settings: float) -> Account:
-    """Change an account's settings and bind it to more folders. `no_folders` drops those that it had."""
+def configure(name: str, **changes: Any) -> Account:
     with _existing_store() as store:
-        store.bind(name, folders, replace=no_folders)
-        store.configure(name, **settings)
-        return store.account(name)
+        return store.configure(name, **changes)
 
 
 def remove(name: str) -> list[str]:

@@ -147,10 +147,8 @@ class Store:
                 raise StoreError(f"{name!r} is another account. Choose a new name, or remove that one first.")
             if not (replace or old.dead):
                 raise StoreError(f"{name!r} is already in the pool, and what it has may be newer. Use --replace.")
-            update = "UPDATE accounts SET identity = ?, login = ?, dead = NULL, standing = ? WHERE name = ?"
-            self._db.execute(
-                update, (login.identity, _encode(login), _json(AccountState(routing=old.state.routing)), name)
-            )
+            state = AccountState(routing=old.state.routing)
+            self._update(name, identity=login.identity, login=_encode(login), dead=None, standing=_json(state))
 
     def remove(self, name: str) -> None:
         """Delete an account without reading it, so that a damaged one can be removed too."""
@@ -159,20 +157,15 @@ class Store:
                 raise _no_such_account(name, (str(row[0]) for row in self._query("SELECT name FROM accounts")))
         self._query("PRAGMA wal_checkpoint(TRUNCATE)")  # while a proxy runs, the log would keep the tokens
 
-    def configure(self, name: str, **settings: float) -> None:
+    def configure(self, name: str, folders: Collection[str] = (), no_folders: bool = False, **settings: Any) -> Account:
+        """Change an account's settings and bind it to more folders. `no_folders` drops those that it had."""
         assert settings.keys() <= set(_SETTINGS)
         with self._writing():
-            self.account(name)
-            for setting, value in settings.items():
-                self._db.execute(f"UPDATE accounts SET {setting} = ? WHERE name = ?", (value, name))
-
-    def bind(self, name: str, folders: Collection[str], replace: bool = False) -> None:
-        with self._writing():
             old = self.account(name)
-            bound = list(dict.fromkeys([*(() if replace else old.folders), *folders]))
-            ids = {**({} if replace else old.folder_ids), **ids_of(folders)}
-            update = "UPDATE accounts SET folders = ?, folder_ids = ? WHERE name = ?"
-            self._db.execute(update, (json.dumps(bound), json.dumps(ids), name))
+            bound = list(dict.fromkeys([*(() if no_folders else old.folders), *folders]))
+            ids = {**({} if no_folders else old.folder_ids), **ids_of(folders)}
+            self._update(name, folders=json.dumps(bound), folder_ids=json.dumps(ids), **settings)
+        return self.account(name)
 
     def replace_login(self, old: Login, new: Login, dead: str | None = None, serves_until: float = 0.0) -> None:
         """Put `new` in the place of `old`, unless the user has since logged in again or removed the account."""
@@ -183,7 +176,7 @@ class Store:
     def save(self, states: dict[str, AccountState], pins: dict[str, Pin]) -> None:
         with self._writing():
             for name, state in states.items():
-                self._db.execute("UPDATE accounts SET standing = ? WHERE name = ?", (_json(state), name))
+                self._update(name, standing=_json(state))
             for session, pin in pins.items():
                 self._db.execute("REPLACE INTO pins VALUES (?, ?, ?)", (session, pin.used_at, _json(pin)))
                 self._db.execute("DELETE FROM pins WHERE used_at < ?", (pin.used_at - PIN_LIFETIME,))
@@ -225,6 +218,10 @@ class Store:
                 self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
         self._db.execute("PRAGMA secure_delete = ON")
+
+    def _update(self, name: str, **columns: object) -> None:
+        changes = ", ".join(f"{column} = ?" for column in columns)
+        self._db.execute(f"UPDATE accounts SET {changes} WHERE name = ?", (*columns.values(), name))
 
     def _query(self, statement: str, *values: object) -> list[Any]:
         with self._explained():

@@ -43,7 +43,7 @@ class StoreCache:
             self._revision = revision
             self._read_pins.clear()
         self._save()
-        return list(self._accounts.values())
+        return self.known()
 
     def known(self) -> list[Account]:
         """Return the accounts as they were last read, without touching the store."""

@@ -5,6 +5,7 @@ import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import attrs
 
@@ -33,7 +34,6 @@ from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.headers import TURN_STATE
 from mitmcodex.protocol.jsontext import as_object, as_text
-from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Owner
 
@@ -58,13 +58,13 @@ class Pool:
         self, store: StoreCache, say: Callable[[str], None], notify: Callable[[str], None] | None = None
     ) -> None:
         """`say` gets routine lines, and `notify` those that the user must not miss."""
-        self.store, self._notify = store, notify or say
-        self._tokens = Tokens(self._notify)
+        self.store, notify = store, notify or say
+        self._tokens = Tokens(notify)
         self.quota = QuotaTracker(store, self._tokens)
         self._origins = Origins()
-        self._payers = Payers(say, self._notify)
+        self._payers = Payers(say, notify)
         self._breaks: Counter[str] = Counter()
-        self._eligibility = Eligibility(store, self._notify)
+        self._eligibility = Eligibility(store, cache(notify))
 
     def configure(self, only: Sequence[str], refresher: Refresher, fetch: Send[Download], reconnect: float) -> None:
         """Apply the proxy's options. Raises `StoreError`, and changes nothing, if `only` has an unknown new name."""
@@ -92,7 +92,7 @@ class Pool:
         async def or_raise(request: Request, credentials: Credentials) -> Download:
             download = await send(request, credentials)
             if download.status >= 400:
-                raise errors.from_response(download.status, download.headers, await download.read(MB))
+                raise await download.failure()
             return download
 
         route = turn.sent.route
@@ -109,7 +109,8 @@ class Pool:
 
     def accounts_for(self, turn: Turn) -> list[Account]:
         """Return the accounts that may serve the turn. Raises `Failure` if there are none, and `StoreError`."""
-        accounts, _ = self._eligibility.for_turn(turn, self._eligibility.conversation(turn, self.store.accounts()))
+        self.store.accounts()  # reads the store's changes
+        accounts, _ = self._eligibility.for_turn(turn, self._eligibility.conversation(turn))
         return accounts()
 
     def refuse_own_login(self, turn: Turn) -> None:
@@ -156,13 +157,13 @@ class Pool:
         return is_in_use
 
     async def _fail_over[T: (Answer, Download)](self, turn: Turn, send: Send[T]) -> T:
-        conversation = self._eligibility.conversation(turn, self.store.known())
+        conversation = self._eligibility.conversation(turn)
         accounts, note = self._eligibility.for_turn(turn, conversation)
         parts = self._tokens, self.quota, self._origins, self._payers, self._breaks
         return await Failover(*parts, accounts, conversation, turn, send, note).run()
 
     async def _call_sibling(self, turn: Turn, send: Send[Download]) -> Download | None:
-        conversation = self._eligibility.conversation(turn, self.store.known())
+        conversation = self._eligibility.conversation(turn)
         pinned = pin.account if (pin := conversation.pin()) else None
         accounts = self._eligibility.for_sibling(turn, conversation)
         return await SiblingCall(self._tokens, self.quota, self._origins, accounts, pinned, turn, send).run()

@@ -19,7 +19,6 @@ from mitmcodex.pipeline.interfaces import Send
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
-from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.request import Request
 
 logger = logging.getLogger(__name__)
@@ -67,7 +66,7 @@ class Tokens:
         async def use(credentials: Credentials) -> Download:
             download = await send(request, credentials)
             if download.status == 401:
-                raise errors.from_response(401, download.headers, await download.read(MB))
+                raise await download.failure()
             return download
 
         try:

@@ -5,6 +5,7 @@ import os
 import socket
 import threading
 from collections.abc import Callable
+from functools import cache
 
 import msgspec
 
@@ -13,7 +14,6 @@ from mitmcodex.channel.events import Event
 
 _connection: socket.socket | None = None
 _writing = threading.Lock()
-_sent_once: set[Event] = set()
 
 
 def connect(stop: Callable[[], None]) -> None:
@@ -34,11 +34,10 @@ def send(event: Event) -> None:
             _connection.sendall(msgspec.json.encode(event) + b"\n")
 
 
+@cache
 def send_once(event: Event) -> None:
     """Send an event unless an equal one has been sent this way."""
-    if event not in _sent_once:
-        _sent_once.add(event)
-        send(event)
+    send(event)
 
 
 def _wait_for_stop(stop: Callable[[], None]) -> None:

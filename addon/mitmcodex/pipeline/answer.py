@@ -109,11 +109,15 @@ class Download:
                     break
         return bytes(body)
 
+    async def failure(self) -> errors.Failure:
+        """Read the response as the backend's refusal."""
+        return errors.from_response(self.status, self.headers, await self.read(MB))
+
     async def event_stream(self) -> AsyncGenerator[bytes]:
         """Return the body as a stream of events, or raise the failure that came in its place."""
         kind = self.headers.get("content-type", "")
         if not 200 <= self.status < 300 or kind.startswith("text/html"):
-            raise errors.from_response(self.status, self.headers, await self.read(MB))
+            raise await self.failure()
         if not kind.startswith("application/json"):
             return self.chunks
         first = await anext(self.chunks, b"")  # Codex reads events under this label too

@@ -25,12 +25,11 @@ _CONVERSATIONS = 1024
 @attrs.define(repr=False)
 class Eligibility:
     store: StoreCache
-    notify: Callable[[str], None]
+    notify_once: Callable[[str], None]
     only: Sequence[str] = ()
     """The names from `--account` or `codex_accounts`. Empty allows every account."""
     _latest: str | None = None
     _folders_seen: LRUCache[str | None, frozenset[str]] = attrs.field(factory=lambda: LRUCache(_CONVERSATIONS))
-    _told: set[str] = attrs.field(factory=set)
 
     def for_turn(self, turn: Turn, conversation: Conversation) -> tuple[Accounts, str]:
         """Return the accounts that may serve a request that spends quota, and a note if a stored file narrows them."""
@@ -64,7 +63,7 @@ class Eligibility:
         route, accounts = turn.sent.route, self.store.known()
         if (route.is_upload or route.carries_text) and any(account.folders for account in accounts):
             choices = {frozenset(scope.excluded(accounts)) for scope in self._possible_scopes(turn)}
-            conversation = self.conversation(turn, accounts)
+            conversation = self.conversation(turn)
             is_known = conversation.folders or (conversation.session and conversation.pin())
             if len(choices) > 1 or (route.is_upload and not is_known):
                 raise failures.of_unknown_conversation(route.name)
@@ -77,8 +76,8 @@ class Eligibility:
     def _is_followed(self, turn: Turn) -> bool:
         return not turn.resent and turn.sent.turn_metadata.get("thread_source") != "thread_title"
 
-    def conversation(self, turn: Turn, accounts: list[Account]) -> Conversation:
-        has_bindings = any(account.folders for account in accounts)
+    def conversation(self, turn: Turn) -> Conversation:
+        has_bindings = any(account.folders for account in self.store.known())
         conversation = Conversation.of(turn, self.store, self._latest, has_bindings)
         if has_bindings and turn.sent.route.is_turn and self._is_followed(turn):
             self._folders_seen[conversation.session] = conversation.folders
@@ -87,17 +86,12 @@ class Eligibility:
     def _possible_scopes(self, turn: Turn) -> list[Scope]:
         """Return the request's scope and, if it names no session, that of every conversation served so far."""
         others = () if session_of(turn) else self._folders_seen.values()
-        return [Scope(self.only, f) for f in {self.conversation(turn, self.store.known()).folders, *others}]
+        return [Scope(self.only, f) for f in {self.conversation(turn).folders, *others}]
 
     def _holders(self, turn: Turn, accounts: list[Account]) -> list[Account]:
         """Return those of the accounts that hold a file or a stored response which the request names."""
         names = {holdings.holder(self.store, stored_id) for stored_id in holdings.named_in(turn.sent)}
         return [account for account in accounts if account.name in names]
-
-    def _tell_once(self, line: str) -> None:
-        if line not in self._told:
-            self._told.add(line)
-            self.notify(line)
 
     def _scope(self, conversation: Conversation) -> Scope:
         return Scope(self.only, conversation.folders)
@@ -106,11 +100,11 @@ class Eligibility:
         """Return the accounts that the scope allows. Raises `Failure` if there are none, or a bound folder moved."""
         accounts = self.store.known()
         if move := scope.move(accounts):
-            self._tell_once(message := failures.folder_moved(move))
+            self.notify_once(message := failures.folder_moved(move))
             raise errors.stop(message)
         for account in accounts:
             for folder in sorted(set(account.folders) - ids_of(account.folders).keys()):
-                self._tell_once(failures.folder_missing(account, folder))
+                self.notify_once(failures.folder_missing(account, folder))
         if not (names := [account.name for account in scope.admitted(accounts)]):
             raise failures.none_admitted(scope, accounts)
         return self._current(names)
@@ -129,5 +123,5 @@ class Eligibility:
     def peers(self, turn: Turn, name: str) -> list[Account]:
         """Return the accounts other than `name` that may serve the turn."""
         accounts = self.store.accounts()
-        admitted = self._scope(self.conversation(turn, accounts)).admitted(accounts)
+        admitted = self._scope(self.conversation(turn)).admitted(accounts)
         return [account for account in self._holders(turn, admitted) or admitted if account.name != name]

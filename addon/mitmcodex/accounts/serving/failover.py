@@ -123,21 +123,19 @@ class Failover[T: (Answer, Download)]:
             a.without_cooldowns(only_doubts=True) if forgives or (a.name == pinned and self._is_sound(a)) else a
             for a in self.accounts()
         ]
-        account = choosing.choose(accounts, now, self._model, pinned, self._tried)
-        if account is None or (not pays and choosing.costs_money(account, now, self._model)):
+
+        def best(among: Iterable[Account], may_cost: bool) -> Account | None:
+            found = choosing.choose(among, now, self._model, pinned, self._tried)
+            return found if found and (may_cost or not choosing.costs_money(found, now, self._model)) else None
+
+        if (account := best(accounts, may_cost=pays)) is None:
             return None
-        stand_in = self._surely_free(accounts, pinned) if _may_bill_unseen(account, now) else None
-        if await self._await_checks(
-            [account], _patience(account, now, stand_in is not None and account.name != pinned)
-        ):
+        measured = (a for a in accounts if not _may_bill_unseen(a, now))
+        stand_in = best(measured, may_cost=False) if _may_bill_unseen(account, now) else None
+        patience = _patience(account, now, stand_in is not None and account.name != pinned)
+        if await self._await_checks([account], patience):
             return await self._choose(pays, forgives)
         return stand_in or account
-
-    def _surely_free(self, accounts: list[Account], pinned: str | None) -> Account | None:
-        now = time.time()
-        measured = (account for account in accounts if not _may_bill_unseen(account, now))
-        account = choosing.choose(measured, now, self._model, pinned, self._tried)
-        return None if account is None or choosing.costs_money(account, now, self._model) else account
 
     def _undoubted(self) -> list[Account]:
         return [account.without_cooldowns(only_doubts=True) for account in self.accounts()]
@@ -227,9 +225,7 @@ class Failover[T: (Answer, Download)]:
             self.conversation.begin_on(account.name)
         asked_at = time.time()
         pin = self.conversation.pin() or Pin(account.name, asked_at)
-        result, refused = await self.tokens.authorized(
-            account, self.turn.sent.route.name, lambda credentials: self._send(credentials, pin)
-        )
+        result, refused = await self.tokens.authorized(account, self.turn.sent.route.name, partial(self._send, pin=pin))
         self._served(account, pin, refused, result, asked_at)
         return result
 

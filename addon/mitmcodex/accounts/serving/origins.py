@@ -27,7 +27,7 @@ class Origins:
         return self._issuers.get(issued, frozenset())
 
     def note(self, issued: str, account: str) -> None:
-        self._issuers[issued] = self._issuers.get(issued, frozenset()) | {account}
+        self._issuers[issued] = self.issuers(issued) | {account}
 
     def note_items(self, items: list[Item], account: str) -> None:
         for item in items:

@@ -55,8 +55,7 @@ class SiblingCall:
         except RefreshFailed as error:
             raise failures.unrefreshed(account.name, error) from None
         if download.status == 401:
-            refusal = errors.from_response(401, download.headers, await download.read(MB))
-            raise failures.in_the_backends_words({account.name: refusal}, is_turn=False)
+            raise failures.in_the_backends_words({account.name: await download.failure()}, is_turn=False)
         if self.turn.sent.route.is_under(routes.RESET_CREDITS) and self.turn.sent.route.method == "POST":
             self.quota.check([account])
         if self.turn.sent.route.name != routes.FILES:

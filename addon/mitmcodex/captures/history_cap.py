@@ -18,21 +18,18 @@ _KIND = saving.Kind("the history's cap", lambda head: True)
 
 
 class _Stored(msgspec.Struct):
-    version: int
+    version: Annotated[int, msgspec.Meta(ge=VERSION, le=VERSION)]
     bytes: Annotated[int, msgspec.Meta(gt=0)]
 
 
 def stored(folder: Path) -> int | None:
     """Return the stored cap, or None if there is none yet. Raises `Unreadable`."""
     try:
-        found = msgspec.json.decode(decode_saved((folder / _NAME).read_bytes()), type=_Stored)
+        return msgspec.json.decode(decode_saved((folder / _NAME).read_bytes()), type=_Stored).bytes
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, msgspec.DecodeError):
-        found = None
-    if found is None or found.version != VERSION:
-        raise Unreadable(f"its {_NAME} is damaged, or from a newer mitmcodex. Set codex_history to a size")
-    return found.bytes
+        raise Unreadable(f"its {_NAME} is damaged, or from a newer mitmcodex. Set codex_history to a size") from None
 
 
 def first(folder: Path) -> int:

@@ -92,11 +92,8 @@ class HistoryWriter:
         found, deleted = sessions(self.folder), []
         excess = sum(session.size for session in found) - self.cap
         for session in found:
-            if (
-                excess > 0
-                and not (self._file and session.path == self._file.path)
-                and _delete_unless_open(session.path)
-            ):
+            is_own = self._file and session.path == self._file.path
+            if excess > 0 and not is_own and _delete_unless_open(session.path):
                 excess -= session.size
                 deleted.append(session)
         if deleted:

@@ -14,7 +14,6 @@ from mitmcodex.lint.checker import Checker
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.editing import texts_in
 from mitmcodex.protocol import events
-from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
 from mitmcodex.replay.baseline import Baseline
 from mitmcodex.replay.comparing import Result, ending_changes, notable, request_changes, request_diff
@@ -150,7 +149,6 @@ def _holds_the_request(captured: CapturedTurn) -> bool:
 
 def _as_captured(captured: CapturedTurn, turn: Turn) -> Result:
     meta = captured.meta
-    request: Request
     if not _holds_the_request(captured):
         request = turn.sent if meta.edited else turn.request  # which still shows what a plugin now rewrites
     elif captured.body == turn.sent.body:  # the usual case, and it needs no parsing

@@ -29,22 +29,20 @@ class Suite:
 def report(suites: Sequence[Suite]) -> bytes:
     root = Element("testsuites", {"name": "mitmcodex replay", **_totals(suites)})
     for suite in suites:
-        parent = SubElement(root, "testsuite", {"name": _xml(suite.name), **_totals([suite])})
+        parent = SubElement(root, "testsuite", {"name": suite.name, **_totals([suite])})
         seen: Counter[str] = Counter()
         for case in suite.cases:
             seen[case.name] += 1  # CI services merge tests of one name
             name = case.name if seen[case.name] == 1 else f"{case.name} ({seen[case.name]})"
-            test = SubElement(parent, "testcase", classname=_xml(suite.name), name=_xml(name))
-            test.set("time", f"{case.seconds:.4f}")
+            test = SubElement(parent, "testcase", classname=suite.name, name=name, time=f"{case.seconds:.4f}")
             if case.findings:
-                failure = SubElement(test, "failure", message=_xml(case.findings[0]))
-                failure.text = _xml("\n".join([*case.findings, case.diff]))
+                SubElement(test, "failure", message=case.findings[0]).text = "\n".join([*case.findings, case.diff])
         if suite.error:
-            test = SubElement(parent, "testcase", classname=_xml(suite.name), name="the file")
-            SubElement(test, "error", message=_xml(suite.error))
+            test = SubElement(parent, "testcase", classname=suite.name, name="the file")
+            SubElement(test, "error", message=suite.error)
     indent(root)
-    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
-    return document + b"\n"
+    document = tostring(root, encoding="unicode", xml_declaration=True)
+    return _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], document).encode() + b"\n"
 
 
 def _totals(suites: Sequence[Suite]) -> dict[str, str]:
@@ -55,7 +53,3 @@ def _totals(suites: Sequence[Suite]) -> dict[str, str]:
         "errors": str(errors),
         "time": f"{sum(case.seconds for suite in suites for case in suite.cases):.3f}",
     }
-
-
-def _xml(text: str) -> str:
-    return _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], text)

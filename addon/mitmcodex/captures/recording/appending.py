@@ -5,9 +5,11 @@ writer takes back the half line. Either way a new header follows, after which no
 """
 
 import contextlib
+import io
 import mmap
 import os
 from pathlib import Path
+from typing import cast
 
 from mitmcodex.captures import saving
 from mitmcodex.captures.metadata import Unreadable
@@ -23,19 +25,18 @@ class RecordingFile:
 
     def __init__(self, path: Path, *, append: bool) -> None:
         """Raises `OSError`, or `Unreadable` for a file that cannot be appended to."""
-        self.path, self._append = path, append
+        self.path, self._must_empty = path, not append
         self._is_ours = not os.path.lexists(path)
         self._writer: RecordingWriter | None = None
-        self._has_begun = False
         if path.exists() and not path.is_file():
             raise OSError("it is not a plain file")
-        self._buffered = saving.streaming(path, saving.RECORDING, append=append, empties=False)
-        self._file = open(self._buffered.fileno(), "a+b", buffering=0, closefd=False)  # noqa: SIM115
+        buffered = saving.streaming(path, saving.RECORDING, append=append, empties=False)
+        self._file = cast(io.BufferedRandom, buffered).detach()
         try:
             if append:
                 self._check_version()
         except BaseException:
-            self._buffered.close()
+            self._file.close()
             raise
 
     @property
@@ -60,7 +61,7 @@ class RecordingFile:
 
     def close(self) -> None:
         is_unused = self._is_ours and not self.status.st_size
-        self._buffered.close()
+        self._file.close()
         if is_unused:
             with contextlib.suppress(OSError):
                 self.path.unlink()
@@ -75,9 +76,9 @@ class RecordingFile:
                 raise Unreadable(str(error)) from None
 
     def _begin(self) -> None:
-        if not (self._append or self._has_begun):
+        if self._must_empty:
             self._file.truncate(0)
-        self._has_begun = True
+            self._must_empty = False
         if self.status.st_size:
             with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 start = content.rfind(b"\n") + 1

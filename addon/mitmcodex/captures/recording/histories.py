@@ -28,7 +28,7 @@ _RANGE = msgspec.json.Decoder(tuple[int, int])
 @attrs.frozen(repr=False)
 class History:
     items: Items = ()
-    size: int = 0
+    size: int = attrs.Factory(lambda self: size_of(self.items), takes_self=True)
 
     def __add__(self, other: "History") -> "History":
         return History(self.items + other.items, self.size + other.size)
@@ -44,8 +44,7 @@ class History:
         """Fill a history that has lost items up to `count`, since its true length is not known."""
         if not (len(self.items) < count <= lines.MAX_PARTS and self.is_partial):
             return self
-        lost = (LOST,) * (count - len(self.items))
-        return self + History(lost, size_of(lost))
+        return self + History((LOST,) * (count - len(self.items)))
 
     @property
     def weight(self) -> int:
@@ -121,7 +120,7 @@ class Histories:
         for item in added.items if output.items or line.fault else ():  # a request that was refused may hold anything
             check_asked(item)
         items = tuple(filled_in(item, f"{line.turn}_{place}") for place, item in enumerate(output.items, 1))
-        return asked, History(items, size_of(items))
+        return asked, History(items)
 
     def _base_of(self, line: Line) -> History:
         ancestors: list[str] = []
@@ -129,7 +128,7 @@ class Histories:
         while line.extends is not None:
             if not self.names.is_before(parent := str(line.extends), number):
                 self.first_missing = self.first_missing or missing(parent)
-                history = History((LOST,), len(LOST.raw)).padded(line.items - len(line.adds))
+                history = History((LOST,)).padded(line.items - len(line.adds))
                 break
             if parent in self._latest:
                 history = self._latest.pop(parent)

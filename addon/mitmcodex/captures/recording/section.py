@@ -1,6 +1,7 @@
 """The turns of one recording, line by line. A file may hold several recordings, each after its own header."""
 
 import difflib
+import functools
 from collections import Counter
 from typing import Any, BinaryIO
 
@@ -76,9 +77,11 @@ class Section:
         if not 0 <= line.at < _LATEST_TIME or not (line.status is None or 0 <= line.status < 1000):
             raise BadLine('its "at" or its "status" is out of range')
         facts = shorthand.apply_fault(line) | _facts_in(text)
+        turn_with = functools.partial(
+            CapturedTurn, detail=self.detail, started_at=line.at, method=line.method, status=line.status
+        )
         if self.detail == "facts":
-            meta = self._metadata(facts, line, (), ())
-            return CapturedTurn(meta=meta, started_at=line.at, method=line.method, status=line.status, detail="facts")
+            return turn_with(meta=self._metadata(facts, line, (), ()))
         asked, output = self.histories.take(line)
         found, usual = self.histories.found, jsontext.dumps({"model": facts.get("model", ""), "stream": True})
         template = found(self.names.document, line.request) if line.request else usual
@@ -89,17 +92,10 @@ class Section:
         if not line.headers and (thread := jsontext.as_text(facts.get("thread"))):
             headers["thread-id"] = thread
         if self.detail == "items":
-            return CapturedTurn(
-                detail="items",
-                headers=headers,
-                meta=self._metadata(facts, line, asked.items, output.items),
-                started_at=line.at,
-                method=line.method,
-                body=body,
-                status=line.status,
-                response_body=output.items,
-                noted_quota=msgspec.json.decode(line.quota, type=QuotaUsed) if line.quota else {},
-                resent=line.resent,
+            meta = self._metadata(facts, line, asked.items, output.items)
+            quota = msgspec.json.decode(line.quota, type=QuotaUsed) if line.quota else {}
+            return turn_with(
+                meta=meta, headers=headers, body=body, response_body=output.items, noted_quota=quota, resent=line.resent
             )
         frame = None
         if line.frame and (around := found(self.names.document, line.frame.request)) is not None:
@@ -112,16 +108,13 @@ class Section:
         meta = self._metadata(facts, line, asked.items, output.items)
         response = found(lambda line: self._response(line, meta, output.items, room), line)
         if response is None:  # the finished items and the facts tell the rest
-            response = self._plain_response(line, meta, output.items)
+            response = b"" if line.body else shorthand.stream(line, meta, output.items)
         usual_headers = sse.HEADERS if isinstance(response, list) else {}
-        return CapturedTurn(
+        return turn_with(
             meta=meta,
-            started_at=line.at,
-            method=line.method,
             url=line.url,
             headers=headers,
             body=body,
-            status=line.status,
             response_headers=self._headers(line.response_headers) if line.response_headers else usual_headers,
             response_body=response,
             rebuilt=line.rebuilt,
@@ -132,7 +125,7 @@ class Section:
         """Mark a turn that has lost a part of its request or of its answer."""
         facts["complete"] = False
         self.damage.partial_turns += facts.get("kind", "turn") == "turn"
-        return asked if asked.is_partial else asked + History((lines.LOST,), len(lines.LOST.raw))
+        return asked if asked.is_partial else asked + History((lines.LOST,))
 
     def _metadata(self, facts: dict[str, Any], line: Line, items: Items, output: Items) -> TurnMetadata:
         """Build a turn's facts, and work out those that a line written by hand leaves out."""
@@ -159,11 +152,6 @@ class Section:
         document = self.histories.found(self.names.document, written) if written else None
         return {} if document is None else msgspec.convert(jsontext.loads(document), dict[str, str])
 
-    def _plain_response(self, line: Line, meta: TurnMetadata, output: Items) -> list[Event] | bytes:
-        if line.body:
-            return b""
-        return shorthand.stream(meta.response_id or f"resp_{line.turn}", meta, output, (), b"")
-
     def _response(self, line: Line, meta: TurnMetadata, output: Items, room: int) -> list[Event] | bytes:
         if line.body:
             return self.names.document(line.body)
@@ -173,7 +161,7 @@ class Section:
             begun = self.histories.listed(line.unfinished, History()).items
             unfinished = tuple(shorthand.filled_in(item, f"{line.turn}_0") for item in begun)
             ending = self.names.document(line.ending) if line.ending else b""
-            return shorthand.stream(meta.response_id or f"resp_{line.turn}", meta, output, unfinished, ending)
+            return shorthand.stream(line, meta, output, unfinished, ending)
         stream = []
         for part in map(bytes, line.events):
             is_run = part.startswith(b"{") and b'"deltas"' in part and "deltas" in _MEMBERS.decode(part)

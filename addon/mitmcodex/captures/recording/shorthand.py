@@ -80,7 +80,8 @@ def _as_part(written: object) -> object:
     return part | {"type": "output_text"} if "text" in part and part.get("type", "text") == "text" else written
 
 
-def stream(response_id: str, meta: TurnMetadata, output: Items, unfinished: Items, ending: bytes) -> list[Event]:
+def stream(line: Line, meta: TurnMetadata, output: Items, unfinished: Items = (), ending: bytes = b"") -> list[Event]:
+    response_id = meta.response_id or f"resp_{line.turn}"
     created, completed = plain_events(response_id, meta, ())
     made = [created]
     for index, item in enumerate(output):

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO
 
-import attrs
 import msgspec
 
 from mitmcodex.captures.damage import Damage, is_cut_short
@@ -53,7 +52,7 @@ def read(
         if index == 0:
             if line.type != "session_meta" and (thread := _THREAD_IN_NAME(path.name)):
                 builder.take(RolloutLine("session_meta", payload=msgspec.Raw(jsontext.dumps({"id": thread[0]}))))
-            _Bases(opened, builder, damage).follow(path, line)
+            _read_base(line, [path.absolute()], opened, builder, damage)
         if turn := builder.take(line):
             progress(file.tell(), size)
             damage.partial_turns += bool(damage.first) and not turn.meta.complete
@@ -88,33 +87,24 @@ def _lines(file: BinaryIO, builder: TurnBuilder, damage: Damage, of_file: str) -
             yield line
 
 
-@attrs.define
-class _Bases:
-    """Reads the earlier files that a rollout continues, as one does after a rewind or a fork."""
-
-    opened: Opener
-    builder: TurnBuilder
-    damage: Damage
-    _visited: set[Path] = attrs.field(factory=set)
-
-    def follow(self, path: Path, first: RolloutLine) -> None:
-        base = as_object(jsontext.peek(bytes(first.payload)).get("history_base"))
-        if not base:
-            return
-        self._visited.add(path.absolute())
-        found = _find(as_text(base.get("thread_id")), path.absolute())
-        if found is None or found in self._visited or len(self._visited) > _MOST_BASES:
-            self.builder.complete = False
-            return
-        end = number(base.get("end_ordinal_exclusive")) or 0
-        with self.opened(found) as file:
-            for index, line in enumerate(_lines(file, self.builder, self.damage, f" of {found.name}")):
-                if index == 0:
-                    self.follow(found, line)
-                if line.ordinal >= end:
-                    break
-                self.builder.take(line)
-        self.builder.next_file()
+def _read_base(first: RolloutLine, visited: list[Path], opened: Opener, builder: TurnBuilder, damage: Damage) -> None:
+    """Read the earlier file that the last one in `visited` continues, as one does after a rewind or a fork."""
+    base = as_object(jsontext.peek(bytes(first.payload)).get("history_base"))
+    if not base:
+        return
+    found = _find(as_text(base.get("thread_id")), visited[-1])
+    if found is None or found in visited or len(visited) > _MOST_BASES:
+        builder.complete = False
+        return
+    end = number(base.get("end_ordinal_exclusive")) or 0
+    with opened(found) as file:
+        for index, line in enumerate(_lines(file, builder, damage, f" of {found.name}")):
+            if index == 0:
+                _read_base(line, [*visited, found], opened, builder, damage)
+            if line.ordinal >= end:
+                break
+            builder.take(line)
+    builder.next_file()
 
 
 def _find(rollout_id: str, beside: Path) -> Path | None:

@@ -240,9 +240,6 @@ class TurnBuilder:
             kind="turn",
             number=self._number,
             thread=self._thread.id,
-            thread_name=self._thread.name,
-            thread_kind=self._thread.kind,
-            parent_thread=self._thread.parent,
             model=one_line(response.model),
             target=Route().target,
             complete=self.complete and not (self._has_lost and any(item is LOST for item in items)),
@@ -253,7 +250,7 @@ class TurnBuilder:
             delivered_items=len(response.output),
             usage=response.usage,
             seconds=max(0.0, response.ended_at - response.started_at) if response.id else None,
-        )
+        ).in_thread(self._thread)
         fields = {"model": response.model}
         prompt = as_text(as_object(session.get("base_instructions")).get("text"))
         if prompt and not any(b'"model.base_instructions"' in item.raw for item in items[:2]):

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from mitmcodex.cli.reading import history_folder, read
+from mitmcodex.captures.history import history_folder
+from mitmcodex.cli.reading import read
 from mitmcodex.testing import Proxy
 from tests.support import ROOT, SCRIPT, mitmcodex
 from tests.support.recordings import by_hand

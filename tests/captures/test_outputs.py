@@ -9,7 +9,8 @@ import sys
 import pytest
 
 from mitmcodex.captures import saving
-from mitmcodex.cli.reading import history_folder, read
+from mitmcodex.captures.history import history_folder
+from mitmcodex.cli.reading import read
 from mitmcodex.launch.tools import PATH
 from mitmcodex.testing import Proxy, ProxyError
 from tests.support import ROOT, SCRIPT, eventually, mitmcodex

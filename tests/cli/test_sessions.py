@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from mitmcodex.cli.reading import history_folder
+from mitmcodex.captures.history import history_folder
 from tests.support import ROOT, mitmcodex
 from tests.support.recordings import HEADER
 

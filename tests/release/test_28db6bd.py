@@ -9,8 +9,8 @@ import pytest
 
 from mitmcodex.accounts.login import digest
 from mitmcodex.accounts.store import Store, default_path
+from mitmcodex.captures.history import history_folder
 from mitmcodex.cli.inspecting.show import named_turn, turn_json
-from mitmcodex.mitm.files.places import history_folder
 from tests.support import ROOT, mitmcodex
 
 FROZEN = ROOT / "tests/release/frozen"

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 import attrs
@@ -33,6 +32,12 @@ class Session:
     changed_at: float
 
 
+def history_folder() -> Path:
+    from mitmcodex.accounts.store import default_path  # slow to import, and most commands get a path
+
+    return default_path().with_name("history")
+
+
 def is_session(path: Path) -> bool:
     """Whether the file is named as a recording of the history is, in whichever folder."""
     return bool(_NAME(path.name))
@@ -48,13 +53,14 @@ def sessions(folder: Path) -> list[Session]:
     return sorted(found, key=lambda session: (session.changed_at, session.path))
 
 
-def find(name: str, folder: Callable[[], Path]) -> Path | None:
+def find(name: str) -> Path | None:
     """Find the recording that `last` or the start of an id stands for. None for a path, or if a file has that name."""
     if not (name == LAST or _ID(name)) or Path(name).is_file():
         return None
-    found = [session for session in sessions(folder()) if name == LAST or session.id.startswith(name)]
+    folder = history_folder()
+    found = [session for session in sessions(folder) if name == LAST or session.id.startswith(name)]
     if not found and name == LAST:
-        raise CaptureError(printable(f"There is no recording in {folder()}. {_HOW_TO}."))
+        raise CaptureError(printable(f"There is no recording in {folder}. {_HOW_TO}."))
     if not found:
         raise CaptureError(
             f"Cannot read {name}: no file, and nothing in the history, has that name. See `mitmcodex sessions`."
@@ -62,3 +68,8 @@ def find(name: str, folder: Callable[[], Path]) -> Path | None:
     if found[1:] and name != LAST:
         raise CaptureError(f"Several ids start with {name}: {', '.join(each.id for each in found)}. Give more.")
     return found[-1].path
+
+
+def located(name: str | Path) -> Path:
+    """Return the capture that a path, `last` or an id in the history names. Raises `CaptureError`."""
+    return find(str(name)) or Path(name).expanduser()

@@ -54,7 +54,7 @@ class Gathered:
     @classmethod
     def of(cls, arguments: Sequence[Path]) -> "Gathered":
         """Gather the named files, or else the history. Rollouts go last, since they tell less about a response."""
-        ids = {session.path: session.id for session in history.sessions(reading.history_folder())}
+        ids = {session.path: session.id for session in history.sessions(history.history_folder())}
         paths = [path for each in arguments for path in _files_in(each)] if arguments else list(ids)
         paths.sort(key=lambda path: sources.format_of(path) == "rollout")
         return cls({path: ids.get(path, printable(str(path))) for path in paths}, arguments)
@@ -75,7 +75,7 @@ class Gathered:
             raise SystemExit(2)
         if has_turns:
             return
-        where = "these files" if self.arguments else f"the history, {reading.history_folder()}"
+        where = "these files" if self.arguments else f"the history, {history.history_folder()}"
         click.echo(printable(f"There is no turn{' since then' * bool(since)} in {where}."), err=True)
         if not self.arguments and (own := codex_home() / "sessions").is_dir():
             command = click.get_current_context().command_path

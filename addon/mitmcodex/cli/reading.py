@@ -23,19 +23,13 @@ class _Capture(click.Path):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return history.find(str(value), history_folder) or super().convert(value, param, ctx)
+            return history.find(str(value)) or super().convert(value, param, ctx)
         except CaptureError as error:
             raise BadInput(str(error)) from None
 
 
 FILE = _Capture(path_type=Path, readable=False)
 NUMBER = click.IntRange(min=1)
-
-
-def history_folder() -> Path:
-    from mitmcodex.mitm.files import places  # slow to import, and most commands get a path
-
-    return places.history_folder()
 
 
 def read(

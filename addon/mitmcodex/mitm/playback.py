@@ -14,10 +14,10 @@ from mitmproxy.exceptions import OptionsError
 from mitmproxy.proxy import server_hooks
 
 from mitmcodex.captures import history
+from mitmcodex.captures.history import located
 from mitmcodex.captures.record import CaptureError
 from mitmcodex.captures.recording import lines
 from mitmcodex.mitm.files import flowfile
-from mitmcodex.mitm.files.places import located
 from mitmcodex.mitm.internals.builtin import is_exiting
 from mitmcodex.mitm.options import PlaybackSettings
 from mitmcodex.mitm.ui.log import notify, say

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from mitmcodex.captures import history
-from mitmcodex.cli.reading import history_folder
+from mitmcodex.captures.history import history_folder
 from tests.support import mitmcodex
 
 ASK = """

@@ -25,7 +25,7 @@ def sessions(text: str | None, as_json: bool) -> None:
     """
     if text == "":
         raise click.UsageError("--grep needs a text to look for, and it is empty.")
-    folder = reading.history_folder()
+    folder = history.history_folder()
     listed = [summary for session in history.sessions(folder) if (summary := _summary(session, text))]
     if as_json:
         output.print_json_list(listed)

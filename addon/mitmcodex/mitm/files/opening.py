@@ -12,10 +12,10 @@ from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
 
 from mitmcodex.captures import sources
+from mitmcodex.captures.history import located
 from mitmcodex.captures.record import CaptureError
 from mitmcodex.mitm.files import flowfile
 from mitmcodex.mitm.files.export import flow_of
-from mitmcodex.mitm.files.places import located
 from mitmcodex.mitm.internals import builtin, read_file
 from mitmcodex.mitm.internals.flow_format import is_framed
 from mitmcodex.mitm.ui.log import say

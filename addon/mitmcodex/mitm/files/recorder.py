@@ -17,12 +17,12 @@ from mitmproxy.exceptions import OptionsError
 
 from mitmcodex.captures import history, saving
 from mitmcodex.captures.bodies import SplitBody
+from mitmcodex.captures.history import history_folder, located
 from mitmcodex.captures.history_writer import HistoryWriter
 from mitmcodex.captures.metadata import TurnMetadata, Unreadable
 from mitmcodex.captures.record import CapturedTurn, CaptureError, recorded_events
 from mitmcodex.captures.recording.appending import RecordingFile
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.mitm.files.places import history_folder, located
 from mitmcodex.mitm.flows import forwardable
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.mitm.internals.saved_flows import SavedFlows

@@ -169,7 +169,7 @@ def test_an_edit_changes_only_the_new_text(shell, editor, encoding):
         ("b'Only my own words'", "is missing. Put it back"),
         ("text.replace('effort:', 'efort:').encode()", "'efort' is not a setting"),
         ("(text + 'café').encode('cp1252')", "not UTF-8"),
-        ("sys.exit(1)", "failed. Set EDITOR"),
+        ("sys.exit(1)", "Set EDITOR to another"),
     ],
 )
 def test_a_form_that_cannot_be_used_is_kept(shell, editor, tmp_path, saved, message):

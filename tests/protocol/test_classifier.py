@@ -11,7 +11,8 @@ from mitmcodex.protocol.items import PASSTHROUGH, Item, Source, parts_of
 from mitmcodex.protocol.request import Request
 
 SHELL_CALL = Item.of({"type": "shell_call", "call_id": "c", "action": {"commands": ["ls", "pwd"]}})
-SHELL_OUTPUT = Item.of({"type": "shell_call_output", "call_id": "c", "output": [{"stdout": "a.py", "stderr": "oh"}]})
+PRINTED = [{"stdout": "a.py"}, {"stderr": "oh", "outcome": {"type": "exit", "exit_code": 2}}]
+SHELL_OUTPUT = Item.of({"type": "shell_call_output", "call_id": "c", "output": PRINTED})
 
 
 def said(text, label=None):
@@ -47,7 +48,7 @@ def test_a_shell_call_is_a_call_with_text_everywhere():
     items = (SHELL_CALL, SHELL_OUTPUT)
     assert [(block.title, block.body) for block in item_blocks(items)] == [
         ("1. call shell (c)", "$ ls\n$ pwd"),
-        ("2. output of shell (c), $ ls; pwd", "a.py\noh"),
+        ("2. output of shell (c), $ pwd (exit 2), $ ls (unknown)", "a.py\noh"),
     ]
     assert TurnView(Request(items=items), 0, False, True).tool_calls[0].arguments == SHELL_CALL.text
     assert IdIndex().replace(items) == []

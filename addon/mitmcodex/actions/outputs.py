@@ -62,7 +62,8 @@ def is_refusal(text: str) -> bool:
 def results_of(output: Item) -> list[Result]:
     """The result of a call that is no script. The API's own shell tool gives one for each of its commands."""
     data = output.json()
-    if outcomes := [part for part in map(as_object, as_list(data.get("output"))) if "outcome" in part]:
+    parts = map(as_object, as_list(data.get("output")))
+    if outcomes := [part for part in parts if part.keys() & {"outcome", "stdout"}]:
         return [_outcome(part) for part in outcomes]
     if is_unknown_output(output) and data.get("status") in ("completed", "failed"):
         return [Result(output.text, "ok" if data["status"] == "completed" else "failed")]
@@ -166,4 +167,6 @@ def _patch_result(text: str) -> Result:
 def _outcome(part: dict[str, object]) -> Result:
     body = as_text(part.get("stdout")) + as_text(part.get("stderr"))
     code = as_object(part.get("outcome")).get("exit_code")
-    return Result.exited(body, code) if isinstance(code, int) else Result(body, "failed")  # it timed out
+    if isinstance(code, int):
+        return Result.exited(body, code)
+    return Result(body, "failed" if "outcome" in part else "unknown")  # an outcome with no code is a time-out

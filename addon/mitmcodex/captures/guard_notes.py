@@ -15,8 +15,8 @@ import attrs
 from cachetools import LRUCache
 
 from mitmcodex.accounts.store import default_path
+from mitmcodex.conversation.editing import edit_text, edit_value, texts_in
 from mitmcodex.conversation.redaction import WITHHELD, changed_lines
-from mitmcodex.plugins.editing import edit_text, edit_value, texts_in
 from mitmcodex.protocol import errors, jsontext
 from mitmcodex.protocol.items import Item, Items
 from mitmcodex.protocol.request import Request

@@ -33,7 +33,7 @@ def variables(url: str, ready: Ready, route: CodexRoute, base_urls: BaseUrls) ->
     """
     scheme = "http" if (base_urls.codex or "").startswith("http:") else "https"
     added = {"OPENAI_BASE_URL": f"{url}/v1", **route.variables.exempting(HOST)}
-    if (route.variables.proxy("https") or route.variables.proxy(scheme)) and not ready.is_replay:
+    if route.variables.proxy(scheme) and not ready.is_replay:
         yield added
         return
     # Codex prefers the upper case, and Python the lower, so Python's own requests go as they did.

@@ -10,10 +10,10 @@ class NoSudo(Plugin):
 
 from mitmcodex.actions.action import Action
 from mitmcodex.actions.programs import Program
+from mitmcodex.conversation.editing import edit_text
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.conversation.turn import Verdict
 from mitmcodex.plugins.api import Deny, Plugin, Rewrite, Skip
-from mitmcodex.plugins.editing import edit_text
 from mitmcodex.plugins.trial import Trial, try_plugin
 from mitmcodex.plugins.views import Message, Response, Tool, ToolCall, ToolOutput
 from mitmcodex.plugins.views import TurnView as Turn

@@ -13,12 +13,12 @@ from collections.abc import Iterable, Sequence
 import attrs
 from cachetools import LRUCache, cached
 
+from mitmcodex.conversation.editing import edit_text, texts_in
 from mitmcodex.conversation.redaction import WITHHELD, replacements
 from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.rewording import reword
 from mitmcodex.conversation.turn import QUOTED_MESSAGE, Turn
 from mitmcodex.plugins.api import Deny, PluginError, Rewrite
-from mitmcodex.plugins.editing import edit_text, texts_in
 from mitmcodex.plugins.slot import Slot, encoded_fields, replacement_of
 from mitmcodex.plugins.views import TurnView
 from mitmcodex.protocol import jsontext

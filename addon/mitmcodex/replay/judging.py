@@ -7,12 +7,12 @@ import attrs
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.transcripts import Transcripts
+from mitmcodex.conversation.editing import texts_in
 from mitmcodex.conversation.redaction import WITHHELD
 from mitmcodex.conversation.reply import AssembledReply, item_in
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.lint.checker import Checker
 from mitmcodex.plugins.chain import Chain
-from mitmcodex.plugins.editing import texts_in
 from mitmcodex.protocol import events
 from mitmcodex.protocol.text import one_line
 from mitmcodex.replay.baseline import Baseline

@@ -10,9 +10,9 @@ from collections.abc import Coroutine, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from mitmcodex.conversation.editing import edit_text, texts_in
 from mitmcodex.plugins.api import Deny, Plugin, PluginError, Rewrite
 from mitmcodex.plugins.concealing import withheld
-from mitmcodex.plugins.editing import edit_text, texts_in
 from mitmcodex.plugins.memo import Memo, Results
 from mitmcodex.plugins.settings import read_text
 from mitmcodex.plugins.slot import combined

@@ -8,8 +8,8 @@ from typing import Literal
 import attrs
 from cachetools import LRUCache
 
+from mitmcodex.conversation.editing import edit_text, edit_value, texts_in
 from mitmcodex.plugins.api import Deny, Plugin, PluginError, Rewrite
-from mitmcodex.plugins.editing import edit_text, edit_value, texts_in
 from mitmcodex.plugins.memo import Memo
 from mitmcodex.plugins.views import TurnView
 from mitmcodex.protocol import jsontext

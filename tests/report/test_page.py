@@ -167,6 +167,16 @@ def test_a_subagents_first_bar_is_put_down_to_what_it_took_over(visit, tmp_path)
     assert text(page, "#turn-2.current .number") == "#2, turn 2"
 
 
+def test_the_page_names_each_file_that_was_not_read_whole(visit, tmp_path):
+    damaged, cut = (recording(tmp_path / name, turn(1, 9, thread=name)) for name in ("Bluebird.jsonl", "cut.jsonl"))
+    damaged.write_bytes(damaged.read_bytes() + b"no JSON\n")
+    cut.write_bytes(cut.read_bytes() + b'{"turn": 2, "thr')
+    page = visit(damaged, cut, "--secret", "Bluebird", status=2)
+    first, second = page.locator(".notice").all_inner_texts()
+    assert ".jsonl is damaged" in first and "cut.jsonl is cut short" in second
+    assert "Bluebird" not in page.content()
+
+
 def test_a_link_to_no_turn_says_so(visit, tmp_path):
     page = visit(recording(tmp_path / "r", turn(1, 9)), link="#turn-999")
     assert text(page, ".notice") == "This report has no turn #999. Here is its overview."

@@ -50,6 +50,8 @@ class Gathered:
     """What to call each file in a command."""
     arguments: Sequence[Path]
     problems: dict[str, None] = attrs.field(factory=dict)
+    faults: dict[Path, str] = attrs.field(factory=dict)
+    """What is wrong with each file that was not read whole, in words that quote nothing of it."""
 
     @classmethod
     def of(cls, arguments: Sequence[Path]) -> "Gathered":
@@ -87,6 +89,11 @@ class Gathered:
         except CaptureError as error:
             if path in self.arguments or not isinstance(error, sources.NoTurns):
                 self.problems[str(error)] = None
+                self.faults[path] = "is damaged or could not be read, so turns may be missing"
+        context = click.get_current_context(silent=True)
+        warnings = context.meta.get(reading.__name__, ()) if context else ()
+        if any(warning.startswith(printable(f"{path}:")) for warning in warnings):
+            self.faults[path] = "is cut short or was still being written, so its last turn may be missing"
 
 
 def _files_in(path: Path) -> list[Path]:

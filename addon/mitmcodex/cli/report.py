@@ -68,9 +68,11 @@ def write(gathered: Gathered, target: Path, since: float = 0.0, scrubber: Scrubb
             contents.take(*((scrubber.text(name), scrubbing.scrubbed(turns, scrubber)) if scrubber else (name, turns)))
     except PageTooLarge as error:
         raise output.BadInput(f"{error}. Name fewer files, or give --since.") from None
+    faults = [f"{Path(gathered.names[path]).name} {fault}." for path, fault in gathered.faults.items()]
+    facts = {"scrubbed": bool(scrubber), "damage": list(map(scrubber.text, faults)) if scrubber else faults}
     if contents.turns:
         with output.saving(target, saving.REPORT, gathered.names, private=not scrubber) as file:
-            file.write(html.page(contents.data() | {"scrubbed": bool(scrubber)}))
+            file.write(html.page(contents.data() | facts))
     return contents
 
 

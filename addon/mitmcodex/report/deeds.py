@@ -59,10 +59,13 @@ class DeedTable:
             self._rows[index] = self._row(deed, thread, place, is_alone=counts[place] == 1)
             if deed.changes:
                 self._changing[index] = deed
+            else:
+                self._changing.pop(index, None)
         self._story, self._placed = Story(), []
 
     def data(self) -> dict[str, Any]:
         indexes = {deed: index for index, deed in self._changing.items()}
+        places = {deed: {change: place for place, change in enumerate(deed.changes)} for deed in indexes}
         projects: dict[str, list[Deed]] = {}
         for deed in indexes:
             projects.setdefault(deed.project, []).append(deed)
@@ -71,7 +74,7 @@ class DeedTable:
                 "path": one_line(file.path, 1000),
                 "project": one_line(project, 1000) if len(projects) > 1 else "",
                 "state": one_line(file.state, 1000),
-                "changes": [(indexes[deed], deed.changes.index(change)) for deed, change in file.changes],
+                "changes": [(indexes[deed], places[deed][change]) for deed, change in file.changes],
             }
             for project, deeds in projects.items()
             for file in changed_files(deeds)

@@ -93,12 +93,14 @@ function period(listed) {
 
 const heading = (title, ...facts) => [h("h1", null, title), h("p.faint.facts", null, facts.flat().filter(Boolean).flatMap((fact, n) => [n && " · ", fact]))];
 
+const damageNotices = () => paged(data.damage, (fault) => notice("fault", "Not all was read:", fault), 3);
+
 function overview() {
   const { overall, files } = data;
   const only = conversations.length === 1 && (threads.get(conversations[0].key) ?? threadsInOrder[0]);
   return [
     heading(only ? threadName(only) : counted(conversations.length, "conversation"), period(turns), files[1] ? counted(files.length, "file") : files[0], data.scrubbed && "scrubbed"),
-    (data.damage ?? []).map((problem) => notice("fault", "Not all could be read:", problem)),
+    damageNotices(),
     review(turnsInOrder),
     tiles(overall),
     card("Context and cache, turn by turn", h("span.faint.aside", null, "Click a bar for its cause"), chart(turnsInOrder)),
@@ -116,6 +118,7 @@ function threadView(thread, place) {
   const origin = parent && h("span", null, `${thread.kind} of `, h("a", { href: (thread.origin ?? parent).link }, threadName(parent), thread.origin && ` (${turnName(thread.origin)})`));
   return [
     heading(threadName(thread), origin, period(thread.turns), models, counted(thread.turns.length, "turn"), used, `${costOf(thread)} at API prices`),
+    damageNotices(),
     threadReview(thread),
     chart(thread.turns, { small: true }),
     chat(thread, place),

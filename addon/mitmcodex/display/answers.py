@@ -50,4 +50,5 @@ def _facts(turn: CapturedTurn) -> list[str]:
 def _answer(turn: CapturedTurn) -> str:
     blocks = rendering.without_sealed(rendering.reply_blocks(turn.events))
     parts = [f"{one_line(block.title)}:\n{block.body}".rstrip(":\n") for block in blocks]
-    return printable("\n\n".join(filter(None, [*parts, turn.meta.error_message])) or "no answer").expandtabs(4)
+    empty = "no answer yet" if turn.meta.outcome == "running" else "no answer"
+    return printable("\n\n".join(filter(None, [*parts, turn.meta.error_message])) or empty).expandtabs(4)

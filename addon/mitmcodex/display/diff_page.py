@@ -24,8 +24,10 @@ _ON_ONE_LINE = 200
 
 
 def can_be_previous(turn: CapturedTurn) -> bool:
-    """Whether a later turn can have continued this one. No client continues a resent turn."""
-    return turn.is_whole and not turn.resent
+    """Whether a later turn can have continued this one. No client continues a resend, or a turn that never left."""
+    meta = turn.meta
+    never_left = meta.outcome == "failed" and not (meta.attempts or meta.response_id)
+    return turn.is_whole and not (turn.resent or never_left)
 
 
 @attrs.frozen(slots=False)

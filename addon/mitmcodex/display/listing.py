@@ -9,7 +9,8 @@ import attrs
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.display import news, rendering
-from mitmcodex.display.news import short_thread
+from mitmcodex.display.endings import Endings
+from mitmcodex.display.news import News, short_thread
 from mitmcodex.protocol.items import tools_by_call
 from mitmcodex.protocol.text import one_line
 
@@ -54,10 +55,12 @@ def thread_of(meta: TurnMetadata) -> str:
     return meta.thread or meta.socket or ""
 
 
-def turn_line(number: int, turn: CapturedTurn, names: Collection[str] = _COLUMNS) -> str:
-    meta = turn.meta
+def turn_line(
+    number: int, turn: CapturedTurn, endings: Endings | None = None, names: Collection[str] = _COLUMNS
+) -> str:
+    meta, told = turn.meta, _news(turn, endings)
     usage = None if meta.prewarm else meta.usage
-    notes = [note for note in news.notes_on(meta, turn.resent) if note != meta.outcome]
+    notes = [note for note in news.notes_on(meta, turn.resent, has_failure=told.has_failure) if note != meta.outcome]
     notes += [f"answered by {one_line(meta.answered_by, 40)}"] * bool(meta.answered_by)
     cells = (
         number,
@@ -71,13 +74,13 @@ def turn_line(number: int, turn: CapturedTurn, names: Collection[str] = _COLUMNS
         f"{meta.new_items}/{meta.items}",
         *((usage.input, usage.cached, usage.output) if usage else "---"),
         "prewarm" if meta.prewarm and meta.outcome == "completed" else meta.outcome,
-        f"[{one_line(', '.join(notes))}] " * bool(notes) + one_line(news.news_of(meta, turn.request.items), 80),
+        f"[{one_line(', '.join(notes))}] " * bool(notes) + one_line(told.text, 80),
     )
     return _line(names, dict(zip(_COLUMNS, cells, strict=True)))
 
 
-def turn_facts(number: int, turn: CapturedTurn) -> dict[str, Any]:
-    meta = turn.meta
+def turn_facts(number: int, turn: CapturedTurn, endings: Endings | None = None) -> dict[str, Any]:
+    meta, told = turn.meta, _news(turn, endings)
     failed = meta.error_code or meta.error_message
     return {
         "n": number,
@@ -101,7 +104,8 @@ def turn_facts(number: int, turn: CapturedTurn) -> dict[str, Any]:
         "items": meta.items,
         "new_items": meta.new_items,
         "last_item": _last_item(turn, 200),
-        "news": news.news_of(meta, turn.request.items),
+        "news": told.text,
+        "action_failed": told.has_failure,
         "request_bytes": turn.body_size,
         "outcome": meta.outcome,
         "error": {"code": meta.error_code, "message": meta.error_message} if failed else None,
@@ -117,6 +121,10 @@ def turn_facts(number: int, turn: CapturedTurn) -> dict[str, Any]:
 
 def started_text(turn: CapturedTurn) -> str:
     return _started(turn).isoformat(timespec="milliseconds")
+
+
+def _news(turn: CapturedTurn, endings: Endings | None) -> News:
+    return News.of(turn.meta, turn.request.items, endings or Endings.in_turn(turn))
 
 
 def _line(names: Iterable[str], cells: Mapping[str, object]) -> str:

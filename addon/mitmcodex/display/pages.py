@@ -12,6 +12,7 @@ from mitmcodex.conversation.sameness import shared_start
 from mitmcodex.conversation.turn import Attempt, Verdict
 from mitmcodex.display import news, rendering
 from mitmcodex.display.diff_page import TurnDiff
+from mitmcodex.display.endings import new_from
 from mitmcodex.display.layout import Block, Section
 from mitmcodex.display.listing import thread_of
 from mitmcodex.protocol.items import Item, is_injected, is_typed
@@ -41,7 +42,7 @@ def brief_page(
     request, way, answer = turn.request, journey(turn, number), reply(turn)
     if request.opaque is not None:
         return [way, conversation(turn), answer]
-    items, start = request.items, news.new_from(turn.meta, request.items)
+    items, start = request.items, new_from(turn.meta, request.items)
     pairs = list(zip(rendering.item_blocks(items, start), items, strict=True))
     new = _clipped_news([(block, item) for block, item in pairs[start:] if not is_injected(item)])
     asked = next((block for block, item in reversed(pairs) if is_typed(item)), None)
@@ -114,7 +115,7 @@ def conversation(turn: CapturedTurn) -> Section:
     request = turn.request
     if request.opaque is not None:
         return Section("The request cannot be read", [Block("body", rendering.pretty(turn.body)).clipped(*_NEW_ITEM)])
-    blocks = rendering.item_blocks(request.items, news.new_from(turn.meta, request.items), full=True)
+    blocks = rendering.item_blocks(request.items, new_from(turn.meta, request.items), full=True)
     return Section(_conversation_title(turn), _settings(request, full=True) + blocks)
 
 
@@ -174,7 +175,7 @@ def _notes(turn: CapturedTurn) -> list[Block]:
 
 def _conversation_title(turn: CapturedTurn) -> str:
     items = turn.request.items
-    new = len(items) - news.new_from(turn.meta, items)
+    new = len(items) - new_from(turn.meta, items)
     return f"{_fate(turn)}: {counted(len(items), 'item')}, {new} new (+), {size_text(turn.body_size)}"
 
 

@@ -10,6 +10,10 @@ from mitmcodex.display import listing, news
 from mitmcodex.protocol.text import one_line
 
 _LINE = "{:>4} {:>4} {:>7} {:>7} {:>5}  {}"
+_LEGEND = (
+    "row: the place in mitmproxy's list. It is not the #N that",
+    "`mitmcodex show` takes: `mitmcodex turns` lists those.",
+)
 
 
 @attrs.frozen
@@ -28,11 +32,11 @@ def lines(rows: Sequence[Row], width: int) -> list[str]:
         book.add(row.meta.named_thread)
         by_thread.setdefault(listing.thread_of(row.meta), []).append(row)
     threads = {key: book.get(key) or own[-1].meta.named_thread for key, own in by_thread.items()}
-    found = [_LINE.format("flow", "turn", "in", "cached", "out", "what is new")]
+    found = [_LINE.format("row", "turn", "in", "cached", "out", "what is new")]
     for key, depth in _family_order(threads):
         found.append("  " * depth + _heading(threads[key], [row.meta for row in by_thread[key]]))
         found += map(_line, by_thread[key])
-    return [set_cell_size(line, width).rstrip() for line in found]
+    return [set_cell_size(line, width).rstrip() for line in (*found, "", *_LEGEND)]
 
 
 def _family_order(threads: dict[str, Thread]) -> Iterator[tuple[str, int]]:

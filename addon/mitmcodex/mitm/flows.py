@@ -1,6 +1,6 @@
 """What we read from a flow, and note on it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from mitmproxy import command as commands
 from mitmproxy import flow as flows
@@ -9,13 +9,19 @@ from mitmproxy import http
 from mitmcodex.captures import metadata
 from mitmcodex.captures.metadata import TurnMetadata, Unreadable
 from mitmcodex.captures.threads import Thread
+from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.display import news
-from mitmcodex.protocol import headers
+from mitmcodex.display.endings import Endings
+from mitmcodex.display.news import News
+from mitmcodex.mitm.internals.flow_format import request_before_edit
+from mitmcodex.protocol import headers, sse
 from mitmcodex.protocol.credentials import Credentials
-from mitmcodex.protocol.items import Item
+from mitmcodex.protocol.jsontext import as_text
 from mitmcodex.protocol.routes import Route
 
+ASKED_AGAIN = "codex_asked_again"
+"""In the metadata of a turn that the user has replayed in a UI: its flow's id."""
 _COMMENT = "codex_comment"
 """In the metadata of a flow that is no turn: the comment that we gave it."""
 _TAGS = "codex_tags"
@@ -55,33 +61,49 @@ def command[Method](name: str) -> Callable[[Method], Method]:
 def record_turn(
     flow: http.HTTPFlow,
     known: TurnMetadata,
-    items: Sequence[Item] | None = None,
+    told: News | None = None,
     *,
-    keeps_news: bool = False,
     drops_comment: bool = False,
 ) -> None:
-    """Store a turn's facts, tags and comment on its flow. What is new comes from `items`, or else the body."""
+    """Store a turn's facts, tags and comment on its flow. Without `told`, what is new is read from its bodies."""
     before, stored = flow.metadata.get(metadata.KEY, {}), known.dump()
     if known.kind != "turn":
         flow.metadata[metadata.KEY] = stored
         return
-    told = before.get("news") if keeps_news else None
-    if not isinstance(told, str):
-        if items is None:
-            body = flow.request.get_content(strict=False) or b""
-            request = Turn.posted(Route(), forwardable(flow.request), body).request
-            items, known = request.items, known if known.thread_kind else known.in_thread(Thread.of(request))
-        told = news.news_of(known, items)
+    if told is None:
+        request = Turn.posted(Route(), forwardable(flow.request), flow.request.get_content(strict=False) or b"").request
+        known = known if known.thread_kind else known.in_thread(Thread.of(request))
+        answer = flow.response.get_content(strict=False) if flow.response and known.outcome == "denied" else None
+        reply = AssembledReply.of(sse.decode(answer)).items if answer else ()
+        told = News.of(known, request.items, Endings.of(known, request.items, reply))
     ours = flow.comment if drops_comment else before.get("comment", "")
-    flow.metadata[metadata.KEY] = stored | {"flow": flow.id, "news": told, "comment": ours}
+    shown = {"news": told.text, "action": told.action, "searched": told.whole, "action_failed": told.has_failure}
+    flow.metadata[metadata.KEY] = stored | shown | {"flow": flow.id, "comment": ours}
     notes = notes_of(flow, known)
     flow.metadata[_TAGS] = "".join(f"\n{tag}" for tag in news.tags(known, notes))
     set_comment(flow, news.comment(known, told, notes))
 
 
+def stored_news(flow: flows.Flow) -> News | None:
+    """Return what `record_turn` stored as new in a turn, or None for a flow of a release that stored less."""
+    stored = flow.metadata.get(metadata.KEY, {})
+    if "action_failed" not in stored:
+        return None
+    text, action, whole = (as_text(stored.get(key)) for key in ("news", "action", "searched"))
+    return News(text, action, whole, bool(stored["action_failed"]))
+
+
+def has_unsent_edit(flow: flows.Flow, known: TurnMetadata) -> bool:
+    """Whether the user has changed the request of a turn that has ended."""
+    return known.outcome != "running" and request_before_edit(flow) is not None
+
+
 def notes_of(flow: flows.Flow, known: TurnMetadata) -> list[str]:
-    notes = news.notes_on(known, is_resent=flow.is_replay == "request")
-    return states_of(flow) + [note for note in notes if not (flow.intercepted and note == "running")]
+    has_failure = (stored_news(flow) or News()).has_failure
+    notes = news.notes_on(known, is_resent=flow.is_replay == "request", has_failure=has_failure)
+    notes += ["edited", "not sent"] * has_unsent_edit(flow, known)
+    notes += ["asked again"] * (flow.metadata.get(ASKED_AGAIN) == flow.id)  # a duplicate has the metadata too
+    return states_of(flow) + [note for note in dict.fromkeys(notes) if not (flow.intercepted and note == "running")]
 
 
 def states_of(flow: flows.Flow) -> list[str]:

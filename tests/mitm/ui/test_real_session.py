@@ -125,7 +125,12 @@ def in_the_console(console, page):
     console.wait_for(r"/\d\d\]")
     console.press("t")
     table = console.wait_for(r"(?s)== \w{8} Fix invoice rounding \(main.*  == \w{8} audit \(subagent of \w{8}")
-    for row in (QUESTION, r"\$ sh check.sh \(exit 1\)", r"\[denied\] Ship it", r"\[moved to account work\]"):
+    for row in (
+        QUESTION,
+        r"\[action failed\] \$ sh check.sh \(exit 1\)",
+        r"\[denied, action failed\] \$ git push --force \(denied\)",
+        r"\[moved to account work\]",
+    ):
         assert re.search(row, table)
     keep_screenshot("console.png", console.photograph(page))
     failed = int(re.search(r"│ +(\d+) .*\$ sh check.sh", table)[1])
@@ -159,7 +164,9 @@ def in_mitmweb(web, page, backend):
     asked = next(flow for flow in web.turns() if "$ cat total.py" in flow["comment"])
     sent_before = len(backend.turns)
     web.api.post(f"/flows/{asked['id']}/replay")
-    cells.filter(has_text=re.compile(r"resent, failed .*nothing was sent.*pool is empty.*accounts login")).wait_for()
+    cells.filter(
+        has_text=re.compile(r"resent, failed, not sent .*nothing was sent.*pool is empty.*accounts login")
+    ).wait_for()
     assert len(backend.turns) == sent_before
     web.api.delete(f"/flows/{web.turns()[-1]['id']}").raise_for_status()
 

@@ -207,7 +207,7 @@ def test_mitmweb_holds_edits_resumes_and_replays(backend, tmp_path, cleanup, pag
     original = web.turns()[0]["id"]
     copy = web.api.post(f"/flows/{original}/duplicate").text
     web.api.put(f"/flows/{copy}", json={"request": {"content": backend.turns[0].raw.decode().replace("dogs", "mice")}})
-    assert "turn 1 | copy, edited | I like mice" in web.turns()[1]["comment"]
+    assert "turn 1 | copy, edited, not sent | I like mice" in web.turns()[1]["comment"]
     client.ask("next")
     assert "mice" not in web.view(web.turns()[3], "request", "codex-diff")["text"]
     web.api.post(f"/flows/{copy}/replay")
@@ -286,3 +286,15 @@ def test_a_capture_shows_in_both_and_hostile_text_stays_text(backend, start_prox
         web_view(page, "call `<b>x</b>")
         assert page.title() == "mitmproxy"
     assert len(backend.turns) == 1
+
+
+def test_the_consoles_first_screen_has_the_line_for_codex(backend, tmp_path, cleanup):
+    console = Console(backend, tmp_path)
+    console.columns, console.lines = 80, 24
+    cleanup.enter_context(console)
+    console.wait_for(rf'top of Codex\'s config.toml:\s+openai_base_url = "{console.base_url}"')
+
+    console.command(f"view.flows.load {ROOT / 'tests/release/frozen/28db6bd-recording.jsonl'}")
+    assert "openai_base_url" not in console.wait_for(r"POST")
+    console.press("t")
+    console.wait_for(r"(?s) row turn.*row: the place in mitmproxy's list. It is not the #N that")

@@ -6,13 +6,15 @@ from mitmproxy import connection, http, io
 from mitmproxy import flow as flows
 
 from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.display.endings import Endings
+from mitmcodex.display.news import News
 from mitmcodex.mitm.files.flowfile import REBUILT
 from mitmcodex.mitm.flows import record_turn
 from mitmcodex.mitm.internals.messages import make_request, make_response
 from mitmcodex.protocol.routes import Backends, Route
 
 
-def flow_of(turn: CapturedTurn) -> http.HTTPFlow:
+def flow_of(turn: CapturedTurn, endings: Endings | None = None) -> http.HTTPFlow:
     meta, started = turn.meta, turn.started_at
     request = _request(turn)
     request.raw_content, request.timestamp_start, request.timestamp_end = turn.body, started, started
@@ -31,7 +33,7 @@ def flow_of(turn: CapturedTurn) -> http.HTTPFlow:
         flow.is_replay = "request"
     if turn.rebuilt:
         flow.metadata[REBUILT] = True
-    record_turn(flow, meta)
+    record_turn(flow, meta, News.of(meta, turn.request.items, endings) if endings else None)
     return flow
 
 

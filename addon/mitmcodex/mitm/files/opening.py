@@ -1,9 +1,10 @@
-"""`-r FILE` for recordings, compressed captures and the history. A plain flow file stays mitmproxy's to read."""
+"""Open recordings, rollouts, compressed captures and the history. A plain flow file stays mitmproxy's to read."""
 
 import asyncio
 import contextlib
 import itertools
 import logging
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from mitmproxy.addonmanager import Loader
 from mitmcodex.captures import sources
 from mitmcodex.captures.history import located
 from mitmcodex.captures.record import CaptureError
+from mitmcodex.display.endings import with_endings
 from mitmcodex.mitm.files import flowfile
 from mitmcodex.mitm.files.export import flow_of
 from mitmcodex.mitm.internals import builtin, read_file
@@ -32,27 +34,53 @@ class Opening:
 
     def load(self, loader: Loader) -> None:
         read_file.read_first_with(self._open)
+        read_file.load_first_with(self._named)
+        read_file.upload_first_with(self._open_upload)
 
     async def _open(self, name: str) -> int | None:
         """Load a capture's turns as flows and return their count, or None to leave the file to mitmproxy."""
+        if (flows := self._named(name)) is None:
+            return None
         count = 0
-        try:
-            path = located(name)
-            if not sources.format_of(path) or _is_plain_flow_file(path):
-                return None
-            await asyncio.sleep(0)  # the other addons' `running` hooks come first
-            for flow in self._flows(path):
-                if read_file.is_wanted(flow):
-                    await ctx.master.load_flow(flow)
-                    count += 1
-                await asyncio.sleep(0)
-        except CaptureError as error:
-            say(f"mitmcodex: {error}", logging.WARNING if count else logging.ERROR)
+        await asyncio.sleep(0)  # the other addons' `running` hooks come first
+        for flow in flows:
+            if read_file.is_wanted(flow):
+                await ctx.master.load_flow(flow)
+                count += 1
+            await asyncio.sleep(0)
         return count
 
+    async def _open_upload(self, content: bytes) -> bool:
+        """Replace the list with an uploaded capture's turns. One with no turn leaves the list as it is."""
+        with tempfile.TemporaryDirectory(prefix="mitmcodex-") as folder:
+            (path := Path(folder, "upload")).write_bytes(content)
+            if _is_plain_flow_file(path):
+                return False
+            for count, flow in enumerate(self._flows(path)):
+                if not count:
+                    ctx.master.commands.call("view.clear")
+                await ctx.master.load_flow(flow)
+                await asyncio.sleep(0)
+        return True
+
+    def _named(self, name: str) -> Iterator[http.HTTPFlow] | None:
+        """Return the flows of the capture with this name, or None for a file that is mitmproxy's to read."""
+        try:
+            path = located(name)
+            return self._flows(path) if sources.format_of(path) and not _is_plain_flow_file(path) else None
+        except CaptureError as error:
+            say(f"mitmcodex: {error}", logging.ERROR)
+            return iter(())
+
     def _flows(self, path: Path) -> Iterator[http.HTTPFlow]:
-        skipped = 0 if builtin.is_mitmdump() else self._too_many(path)
-        return (flow_of(turn) for index, turn in enumerate(flowfile.read(path, warn=_warn)) if index >= skipped)
+        """Yield a flow for each turn that can be read, and log why the rest cannot."""
+        skipped, has_turns = 0 if builtin.is_mitmdump() else self._too_many(path), False
+        try:
+            for turn, endings in itertools.islice(with_endings(flowfile.read(path, warn=_warn)), skipped, None):
+                has_turns = True
+                yield flow_of(turn, endings)
+        except CaptureError as error:
+            say(f"mitmcodex: {error}", logging.WARNING if has_turns else logging.ERROR)
 
     def _too_many(self, path: Path) -> int:
         """Return how many of the oldest turns to leave out to stay within `codex_keep`.

@@ -106,6 +106,16 @@ def console_width() -> int | None:
     return vars(ctx.master)["ui"].get_cols_rows()[0] if _is_console() else None
 
 
+def set_console_heading(text: str) -> None:
+    """Add a text to the heading of the console's list, or with "" take it away. A status message would not last."""
+    if _is_console():
+        window = vars(ctx.master)["window"]
+        flow_list = window.stacks[0].windows["flowlist"]
+        if flow_list.title != (title := ". ".join(filter(None, [type(flow_list).title, text]))):
+            flow_list.title = title
+            window.refresh()
+
+
 def on_console_focus(then: Callable[[], None]) -> None:
     if _is_console():
         ctx.master.addons.get("view").focus.sig_change.connect(then)

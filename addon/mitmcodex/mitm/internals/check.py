@@ -16,11 +16,11 @@ _PARTS = {
     "addons.next_layer:NextLayer": "next_layer",
     "addons.proxyauth:ProxyAuth": "authenticated requestheaders",
     "addons.proxyserver:Proxyserver": "connections is_running listen_addrs servers",
-    "addons.readfile:ReadFile": "filter load_flows_from_path",
+    "addons.readfile:ReadFile": "filter load_flows load_flows_from_path",
     "addons.save": "_path",
     "addons.save:Save": "active_flows current_path filt maybe_rotate_to_new_file save_flow stream",
     "addons.view:Focus": "flow sig_change",
-    "addons.view:View": "add focus get_by_id resolve sig_view_add sig_view_update",
+    "addons.view:View": "add focus get_by_id load_file resolve sig_view_add sig_view_update",
     "command:Command": "func",
     "command:CommandManager": "commands",
     "contentviews._registry:ContentviewRegistry": "on_change",
@@ -53,13 +53,18 @@ _PARTS = {
 }
 _CONSOLE_PARTS = {
     "tools.console.keymap:Keymap": "add get",
-    "tools.console.master:ConsoleMaster": "keymap spawn_editor ui",
+    "tools.console.master:ConsoleMaster": "keymap spawn_editor ui window",
+    "tools.console.flowlist:FlowListBox": "title",
+    "tools.console.window:Window": "refresh stacks",
+    "tools.console.window:WindowStack": "windows",
 }
+_WEB_PARTS = {"tools.web.app:DumpFlows": "_require_auth filecontents post"}
 
 
 def missing() -> list[str]:
     has_console = "mitmproxy.tools.console.master" in sys.modules  # mitmdump should not pay for importing it
     parts = _PARTS | (_CONSOLE_PARTS if has_console else {})
+    parts |= _WEB_PARTS if "mitmproxy.tools.web.app" in sys.modules else {}
     return [f"{owner}.{name}" for owner, names in parts.items() for name in names.split() if not _has(owner, name)]
 
 

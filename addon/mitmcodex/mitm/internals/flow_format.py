@@ -15,6 +15,8 @@ from mitmproxy import http
 from mitmproxy.io import compat, tnetstring
 from mitmproxy.websocket import WebSocketMessage
 
+from mitmcodex.captures import metadata
+
 _LENGTH = re.compile(rb"(\d{1,12}):").match
 _FLOW_START = re.compile(rb"(\d{3,12}):(?=\d{1,2}:[a-z_]+;)").finditer
 _WINDOW = 2**20
@@ -119,11 +121,17 @@ def without_bulk(members: dict[str, Span]) -> tuple[http.HTTPFlow, dict[str, Spa
             state[name] = None if name == "backup" else span.load()
     flow = flows.Flow.from_state(compat.migrate_flow(state))
     assert isinstance(flow, http.HTTPFlow)
+    if (backup := members.get("backup")) and backup.is_dict:
+        bulk["backup"] = backup
     return flow, bulk
 
 
 def with_bodies(flow: http.HTTPFlow, bulk: dict[str, Span]) -> http.HTTPFlow:
-    flow.request.raw_content = bulk["request"].load()
+    """Load a flow's bodies. A turn that was edited after it had ended gets the request that was really sent."""
+    if "backup" in bulk and flow.metadata.get(metadata.KEY, {}).get("outcome", "running") != "running":
+        flow.request = http.Request.from_state(bulk["backup"].members()["request"].load())
+    else:
+        flow.request.raw_content = bulk["request"].load()
     if flow.response:
         flow.response.raw_content = bulk["response"].load()
     return flow
@@ -132,6 +140,15 @@ def with_bodies(flow: http.HTTPFlow, bulk: dict[str, Span]) -> http.HTTPFlow:
 def message_in(span: Span) -> WebSocketMessage:
     message: WebSocketMessage = WebSocketMessage.from_state(span.load())
     return message
+
+
+def request_before_edit(flow: flows.Flow) -> http.Request | None:
+    """Return the request that mitmproxy's Revert would bring back, if that differs from the flow's."""
+    backup: Any = flow._backup
+    if not (backup and isinstance(flow, http.HTTPFlow)):
+        return None
+    before: http.Request = http.Request.from_state(dict(backup["request"]))
+    return None if before.data == flow.request.data else before
 
 
 def forget_backup(flow: flows.Flow) -> None:

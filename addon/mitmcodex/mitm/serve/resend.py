@@ -19,12 +19,12 @@ from mitmcodex.conversation.retargeting import retargeted, with_lite_header
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.display.form import Form
 from mitmcodex.mitm.files.flowfile import record_of
-from mitmcodex.mitm.flows import command, flow_kind, metadata_of, record_turn, take_credentials
+from mitmcodex.mitm.flows import ASKED_AGAIN, command, flow_kind, metadata_of, record_turn, take_credentials
 from mitmcodex.mitm.internals import builtin, hooks
 from mitmcodex.mitm.internals.flow_format import forget_backup
 from mitmcodex.mitm.internals.messages import make_request, make_response
 from mitmcodex.mitm.serve.outbound import Outbound
-from mitmcodex.mitm.serve.turn_flows import Keep, written
+from mitmcodex.mitm.serve.turn_flows import WHILE_RUNNING, Keep, written
 from mitmcodex.pipeline.cancellation import CancelScope
 from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.playback.stable import without_replayed_reasoning
@@ -151,7 +151,6 @@ class Resend:
             self._unedited[again.id] = pristine.request
             if again is not flow:  # the edit belongs to the new flow, and the old answer to the old request
                 flow.request = pristine.request
-                builtin.show_change(flow)
         forget_backup(again)
         again.is_replay, again.response, again.error = "request", None, None
         if again is not flow:
@@ -159,8 +158,12 @@ class Resend:
         unsent = attrs.evolve(known, outcome="running", copied=False, moved_from="", attempts=[], usage=None)
         first_asked = known.first_asked or flow.request.timestamp_start
         unsent = attrs.evolve(unsent, error_code="", error_message="", first_asked=first_asked)
+        unsent = attrs.evolve(unsent, seconds=None, held=0.0, pacing=[], response_id="", answered_by="")
         record_turn(again, unsent, drops_comment=again is not flow)
         builtin.add_to_list(again)
+        if again is not flow:  # mitmweb stays on this row, and the new one may be out of sight
+            flow.metadata[ASKED_AGAIN] = flow.id
+            builtin.show_change(flow)
         return again
 
     async def request(self, flow: http.HTTPFlow) -> None:
@@ -201,7 +204,8 @@ class Resend:
         after = facts_of(turn, known, edited=edited)
         if kept_back:  # so a replay of this flow is refused too
             after = attrs.evolve(after, verdicts=known.verdicts, withheld=known.withheld)
-        record_turn(flow, after, turn.sent.items)
+        forget_backup(flow)
+        record_turn(flow, after)
         await written(self.keep(turn, flow, after))
 
     def response(self, flow: http.HTTPFlow) -> None:
@@ -215,7 +219,13 @@ class Resend:
 async def _run_until_killed(pipeline: Pipeline, turn: Turn, own: Credentials, flow: http.HTTPFlow) -> None:
     scope = CancelScope()
     hooks.on_kill(flow, lambda: scope.cancel(errors.stop("this resend was killed in mitmproxy.")))
+    if builtin.is_mitmweb():
+        flow.request.content = (flow.request.get_content(strict=False) or b"") + WHILE_RUNNING
+    guard, flow.response = flow.response, None  # the UIs would show it as the answer
+    forget_backup(flow)
+    builtin.show_change(flow)
     try:
         await pipeline.run(turn, own, scope, None, None)
     finally:
+        flow.response = guard
         hooks.forget_kill(flow)

@@ -25,8 +25,10 @@ from mitmcodex.captures.threads import MAIN, TITLE, Thread, ThreadBook, thread_k
 from mitmcodex.conversation.retargeting import retargeted
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.display.form import Form, gathered
-from mitmcodex.mitm.flows import forwardable, record_turn, take_credentials
+from mitmcodex.display.news import NOTHING_SENT, News
+from mitmcodex.mitm.flows import forwardable, record_turn, stored_news, take_credentials
 from mitmcodex.mitm.internals import builtin, hooks
+from mitmcodex.mitm.internals.flow_format import forget_backup
 from mitmcodex.mitm.internals.messages import make_request, make_response
 from mitmcodex.mitm.serve import offload, sibling_bodies
 from mitmcodex.mitm.serve.outbound import Outbound
@@ -42,7 +44,7 @@ from mitmcodex.protocol.request import Request
 
 _REMEMBERED_THREADS = 4096
 _WRITERS = hooks.SAVING | hooks.REPORTING
-_WHILE_RUNNING = b"\n"
+WHILE_RUNNING = b"\n"
 """mitmweb draws a request again only when its bytes change, and our view of it tells how the turn ended."""
 
 type Keep = Callable[[Turn, http.HTTPFlow, TurnMetadata], Future[None] | None]
@@ -112,7 +114,7 @@ class TurnFlow:
 
     async def review(self) -> Detour | None:
         turn = self.turn
-        self._padding = _WHILE_RUNNING if turn.request.route.is_turn and builtin.is_mitmweb() else b""
+        self._padding = WHILE_RUNNING if turn.request.route.is_turn and builtin.is_mitmweb() else b""
         await self._show_request(may_pause=True)
         self._gather()
         shown, request = turn.sent, self.flow.request
@@ -204,8 +206,12 @@ class TurnFlow:
         if known.frame and sibling_bodies.may_bring_a_credential(kept.request.route):
             known = attrs.evolve(known, frame=sibling_bodies.masked(known.frame, self.own))
         known = attrs.evolve(known, moved_from=self._moved_from) if self._moved_from else known
-        items = kept.sent.items if builtin.shows_comments() else ()  # reading what is new takes a while
-        record_turn(self.flow, known, items, keeps_news=self._told is items)
+        is_shown = builtin.shows_comments() or (known.outcome != "running" and builtin.dump_output(self.flow))
+        items = kept.sent.items if is_shown and known.kind == "turn" else ()  # reading what is new takes a while
+        if items and known.outcome == "denied":  # the flow's response has the calls that were withheld
+            record_turn(self.flow, known)
+        else:
+            record_turn(self.flow, known, (self._told is items and stored_news(self.flow)) or News.of(known, items))
         self._told = items
         return known
 
@@ -250,6 +256,7 @@ class TurnFlow:
             self.flow.request.content = sent if body == sent else body  # keeping the later copy fragments the heap
             self._padding = b""
         self._note_account()
+        forget_backup(self.flow)  # an edit from now on is one that was not sent
         return self.record()
 
     def _settled(self, known: TurnMetadata) -> TurnMetadata:
@@ -311,12 +318,13 @@ class TurnFlow:
     def _take_body(self, body: bytes) -> None:
         if body == self.turn.sent.body:
             return
-        limit = self.outbound.pipeline.limits.body
+        limit, self._edited = self.outbound.pipeline.limits.body, True
         if len(body) > limit:
             raise errors.too_large("the edited request", limit, "codex_max_body")
         edited = Turn.posted(self.turn.sent.route, self.turn.sent.headers, body)
         if edited.failure:
-            raise errors.stop(f"after the edit in mitmproxy, {edited.failure.message.partition(': ')[2]}")
+            reason = edited.failure.message.partition(": ")[2]
+            raise errors.stop(f"{NOTHING_SENT}: after the edit in mitmproxy, {reason}")
         self._edit(edited.sent)
 
     def _edit(self, sent: Request) -> None:

@@ -34,7 +34,8 @@ class Commands:
         """Show a turn on one page: what is new, the answer, what happened on the way, and the history."""
         turn = turns.require_turn(flow)
         compared = turns.comparison(flow, _box_width()) if turn.resent else ""
-        return [*compared.splitlines(), *[""] * bool(compared), *_lines(pages.brief_page(turn))]
+        page = [*turns.unsent_edit(flow), *pages.brief_page(turn)]
+        return [*compared.splitlines(), *[""] * bool(compared), *_lines(page)]
 
     @command("codex.list")
     def all_turns(self) -> Sequence[str]:

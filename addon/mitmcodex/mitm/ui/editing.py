@@ -20,8 +20,8 @@ class EditView(InteractiveContentview):
     name = "Codex-edit"
 
     def prettify(self, data: bytes, metadata: Metadata) -> str:
-        if isinstance(metadata.http_message, http.Request) and (turn := turns.turn_of(metadata.flow)):
-            return Form(turn.request).text()
+        if isinstance(metadata.http_message, http.Request) and metadata.flow and turns.turn_of(metadata.flow):
+            return Form(turns.draft_of(metadata.flow).request).text()
         return "This view is for the request of one of Codex's turns. Choose the view auto."
 
     def reencode(self, prettified: str, metadata: Metadata) -> bytes:
@@ -41,7 +41,7 @@ class Editing:
         """Open a turn's new items, model and effort in your editor."""
         if not builtin.console_width():
             raise CommandError("Only the console has an editor. Use codex.set or codex.replace.")
-        blank = Form(turns.require_turn(flow).request).text()
+        blank = Form(turns.draft_of(flow).request).text()
         text = self._drafts[flow.id] = builtin.edit_in_console(self._drafts.get(flow.id) or blank)
         _change(flow, lambda form: form.filled(text))
         del self._drafts[flow.id]
@@ -73,7 +73,7 @@ def _change(flow: flows.Flow, change: Callable[[Form], Request]) -> None:
 
 
 def _body_after(flow: flows.Flow, change: Callable[[Form], Request]) -> bytes:
-    turn = turns.require_turn(flow)
+    turn = turns.draft_of(flow)
     try:
         if turn.request.opaque is not None:
             raise BadForm("the request is not JSON")

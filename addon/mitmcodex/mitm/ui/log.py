@@ -7,11 +7,13 @@ import time
 import attrs
 from mitmproxy import ctx, http, log
 
+from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.channel import sender
 from mitmcodex.channel.events import Listening, Notice
 from mitmcodex.conversation.turn import Turn
+from mitmcodex.display.news import ACTION_FAILED, News
 from mitmcodex.lint.checker import Checker
-from mitmcodex.mitm.flows import flow_kind, metadata_of
+from mitmcodex.mitm.flows import flow_kind, metadata_of, stored_news
 from mitmcodex.mitm.internals import builtin
 from mitmcodex.protocol.text import one_line, printable
 
@@ -36,7 +38,7 @@ class TurnLog:
         if flow_kind(flow) == "turn" and (output := builtin.dump_output(flow)):
             if (known := metadata_of(flow)) and not known.prewarm:
                 clock = time.strftime("%H:%M:%S", time.localtime(flow.request.timestamp_start))
-                output.write(_encodable(f"[{clock}] {one_line(known.summary(is_resent=bool(flow.is_replay)), 1000)}\n"))
+                output.write(_encodable(f"[{clock}] {_turn_line(flow, known)}\n"))
                 output.flush()
 
     error = response
@@ -50,11 +52,21 @@ class TurnLog:
             say(f"History fault in thread {one_line(turn.request.thread) or '-'}: {line}", logging.WARNING)
 
 
+def _turn_line(flow: http.HTTPFlow, known: TurnMetadata) -> str:
+    """Summarise a turn, with its action before its ending. The log gets no prompt and no output."""
+    told = stored_news(flow) or News()
+    action = " ".join(filter(None, [f"[{ACTION_FAILED}]" * told.has_failure, told.action]))
+    facts = known.summary(is_resent=bool(flow.is_replay)).removesuffix(f" | {known.ending}")
+    return one_line(" | ".join(filter(None, [facts, action, known.ending])), 1000)
+
+
 def say_base_url(source: str) -> None:
     host, port = min(builtin.listen_addresses(), key=lambda address: ":" in address[0])[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     say(f"mitmcodex {source}. Put this line at the top of Codex's config.toml:")
-    say(f'openai_base_url = "http://{host}:{port}/backend-api/codex"')
+    say(line := f'openai_base_url = "http://{host}:{port}/backend-api/codex"')
+    if not any(map(flow_kind, builtin.listed_flows())):
+        builtin.set_console_heading(f"Put this line at the top of Codex's config.toml:\n{line}")
     sender.send(Listening(port))
 
 

@@ -6,6 +6,7 @@ and gets a key for a table.
 
 import attrs
 from mitmproxy import ctx, http, log
+from mitmproxy.addonmanager import Loader
 from mitmproxy.flow import Flow
 
 from mitmcodex.captures import metadata
@@ -13,11 +14,14 @@ from mitmcodex.captures.naming import named
 from mitmcodex.captures.threads import ThreadBook
 from mitmcodex.mitm import flows
 from mitmcodex.mitm.files.flowfile import record_of
-from mitmcodex.mitm.internals import builtin
+from mitmcodex.mitm.internals import builtin, read_file
+from mitmcodex.mitm.internals.flow_format import request_before_edit
 from mitmcodex.mitm.ui.log import say
 from mitmcodex.protocol.text import one_line
 
 _COLUMNS = ["comment"]
+_TELLS_OF_EDIT = "codex_tells_of_edit"
+"""In a flow's metadata while its row tells of an edited request."""
 _KEYS = {
     "t": ("codex.list", "List Codex's turns"),
     "T": ("codex.show @focus", "Show this Codex turn"),
@@ -29,6 +33,9 @@ _KEYS = {
 class Rows:
     name: str = "codex-rows"
     _threads: ThreadBook = attrs.field(factory=ThreadBook)
+
+    def load(self, loader: Loader) -> None:
+        read_file.before_filter(self._describe_turn)
 
     def running(self) -> None:
         if builtin.is_mitmweb() and not ctx.options.has_changed("web_columns"):
@@ -45,17 +52,28 @@ class Rows:
     def _describe(self, flow: Flow) -> None:
         """Bring a flow's comment up to date when the list changes, since a duplicate, mark or edit runs no hook."""
         before = flow.comment
-        if isinstance(flow, http.HTTPFlow) and flows.flow_kind(flow) == "turn" and (known := flows.metadata_of(flow)):
-            origin = flow.metadata[metadata.KEY].get("flow", flow.id)
-            if origin != flow.id and builtin.listed_flow(str(origin)):
-                flow.is_replay, known = "request", attrs.evolve(known, copied=True)
-            if not (flow.live or known.thread_name):  # from an older capture, or a scrubbed one
-                known = next(named([record_of(flow, known)], self._threads)).meta
-            flows.record_turn(flow, known, keeps_news=not flow.modified())
+        if flows.flow_kind(flow) in ("turn", "socket"):
+            builtin.set_console_heading("")  # Codex has found the proxy
+        if flows.flow_kind(flow) == "turn":
+            self._describe_turn(flow)
         elif builtin.is_mitmweb() and "path" not in ctx.options.web_columns:
             flows.set_comment(flow, _plain_row(flow))
         if flow.comment != before:
             builtin.show_change(flow)
+
+    def _describe_turn(self, flow: Flow) -> None:
+        """Give a turn today's comment and tags. A file from an earlier release, or a scrubbed one, lacks them."""
+        if not (isinstance(flow, http.HTTPFlow) and (known := flows.metadata_of(flow)) and known.kind == "turn"):
+            return
+        origin = flow.metadata[metadata.KEY].get("flow", flow.id)
+        if origin != flow.id and builtin.listed_flow(str(origin)):
+            flow.is_replay, known = "request", attrs.evolve(known, copied=True)
+        if not (flow.live or known.thread_name):
+            known = next(named([record_of(flow, known)], self._threads)).meta
+        was_edited = flow.metadata.pop(_TELLS_OF_EDIT, False)
+        if is_edited := request_before_edit(flow) is not None:
+            flow.metadata[_TELLS_OF_EDIT] = True
+        flows.record_turn(flow, known, None if is_edited or was_edited else flows.stored_news(flow))
 
 
 def _plain_row(flow: Flow) -> str:

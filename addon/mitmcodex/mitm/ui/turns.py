@@ -1,6 +1,7 @@
 """The turns among a UI's flows, and how they belong together."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Sequence
 
 from mitmproxy import http
 from mitmproxy.exceptions import CommandError
@@ -12,18 +13,49 @@ from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.threads import TITLE
 from mitmcodex.display import answers, listing, thread_tree
 from mitmcodex.display.diff_page import TurnDiff, can_be_previous
-from mitmcodex.display.layout import Section
+from mitmcodex.display.layout import Block, Section
 from mitmcodex.mitm.files.flowfile import record_of
-from mitmcodex.mitm.flows import metadata_of, notes_of
+from mitmcodex.mitm.flows import has_unsent_edit, metadata_of, notes_of
 from mitmcodex.mitm.internals import builtin
+from mitmcodex.mitm.internals.flow_format import request_before_edit
 
 _NOT_A_TURN = "This flow is not one of Codex's turns. Choose a POST to /responses."
+_NOT_JSON = "The request is not valid JSON, so it cannot be sent."
 
 
 def turn_of(flow: Flow | None) -> CapturedTurn | None:
+    """Return a flow's turn, without any edit that was made after it had ended."""
     if isinstance(flow, http.HTTPFlow) and (meta := metadata_of(flow)) and meta.kind == "turn":
+        if has_unsent_edit(flow, meta):
+            edited, flow = flow, copy.copy(flow)
+            flow.request = request_before_edit(edited) or edited.request
         return record_of(flow, meta)
     return None
+
+
+def draft_of(flow: Flow) -> CapturedTurn:
+    """Return a turn with its request as the user has edited it, sent or not."""
+    meta = require_turn(flow).meta
+    assert isinstance(flow, http.HTTPFlow)
+    return record_of(flow, meta)
+
+
+def unsent_edit(flow: Flow) -> list[Section]:
+    """Lay out what the user has changed in a finished turn. Any other flow has nothing."""
+    if not ((meta := metadata_of(flow)) and has_unsent_edit(flow, meta)):
+        return []
+    edited = draft_of(flow)
+    changes = [Block(_NOT_JSON)] if _is_unreadable(edited) else _changes(require_turn(flow), edited)
+    advice = Block("Replay sends it, and Revert drops it. The rest of this page is the turn without it.", mark="!")
+    return [Section("Your edit, not sent", [advice, *changes])]
+
+
+def _changes(before: CapturedTurn, after: CapturedTurn) -> Sequence[Block]:
+    return TurnDiff.between(before, after).page("")[-1].blocks
+
+
+def _is_unreadable(turn: CapturedTurn) -> bool:
+    return turn.request.opaque is not None
 
 
 def require_turn(flow: Flow) -> CapturedTurn:
@@ -60,9 +92,12 @@ def diff_page(flow: Flow) -> list[Section]:
     """Compare a turn with its thread's previous one, or its parent's. A resend is compared with its original."""
     after = require_turn(flow)
     meta = after.meta
+    if _is_unreadable(after):
+        return [Section("There is nothing to compare", [Block(_NOT_JSON)])]
     if after.resent and not (first := same_turn(flow)[0]).resent:
         return TurnDiff.between(first, after).page(f"From turn {meta.number} to its resend")
-    earlier = [(other, known) for other, known in _listed() if other.timestamp_created < flow.timestamp_created]
+    sent = ((other, known) for other, known in _listed() if not (other.intercepted and other.response is None))
+    earlier = [(other, known) for other, known in sent if other.timestamp_created < flow.timestamp_created]
     parents = [meta.parent_thread] if meta.parent_thread and meta.thread_kind != TITLE else []
     for thread in (listing.thread_of(meta), *parents):
         turns = (turn_of(other) for other, known in reversed(earlier) if listing.thread_of(known) == thread)
@@ -96,8 +131,8 @@ def _first_asked(turn: CapturedTurn) -> float:
     return turn.meta.first_asked or (0 if turn.resent and not turn.meta.copied else turn.started_at)
 
 
-def _listed() -> Iterator[tuple[Flow, TurnMetadata]]:
+def _listed() -> Iterator[tuple[http.HTTPFlow, TurnMetadata]]:
     """Yield every turn in the list, oldest first, with those that a filter hides."""
     for flow in sorted(builtin.listed_flows(), key=lambda flow: flow.timestamp_created):
-        if (meta := metadata_of(flow)) and meta.kind == "turn":
+        if isinstance(flow, http.HTTPFlow) and (meta := metadata_of(flow)) and meta.kind == "turn":
             yield flow, meta

@@ -23,6 +23,14 @@ Or use the command bar, under Options:
   codex.replace @{id} OLD NEW
   codex.set @{id} text|model|effort VALUE"""
 """By id, since Codex sends its title request beside a thread's first turn, and both are then held."""
+_BAD_EDIT = """Your edit is not valid JSON, and was not sent.
+Mend it or revert it: if you resume the turn now, it fails."""
+_STOP_IN_CONSOLE = "This resend is running. To stop it, press X."
+_STOP_IN_MITMWEB = """This resend is running. Delete stops it and drops its row.
+To stop it and keep the row, use the command bar, under Options:
+  flow.kill @{id}"""
+"""mitmweb's Abort is only for a held flow."""
+_QUEUED = "This resend has not started. Replays go one at a time."
 _WIDTH_IN_MITMWEB = 76
 """It does not wrap lines itself, and its pane is half of the window: about this much on a laptop."""
 
@@ -59,7 +67,7 @@ class TranscriptView(Contentview):
         if turn is None:
             return _NOT_OURS
         assert metadata.flow
-        preface = "" if self.full else _preface(metadata.flow, turn)
+        preface = _preface(metadata.flow, turn, full=self.full)
         if isinstance(metadata.http_message, http.Response):
             page = [pages.reply(turn), pages.journey(turn), *[pages.event_counts(turn)] * self.full]
         elif self.full:
@@ -69,10 +77,20 @@ class TranscriptView(Contentview):
         return "\n\n".join(filter(None, [preface, layout.as_text(page, width())]))
 
 
-def _preface(flow: Flow, turn: CapturedTurn) -> str:
+def _preface(flow: Flow, turn: CapturedTurn, *, full: bool) -> str:
+    """Say what the user must know before the page: how to go on, or that an edit was not sent."""
+    in_console = bool(builtin.console_width())
+    if edit := turns.unsent_edit(flow):
+        return layout.as_text(edit, width())
     if flow.intercepted and turn.status is None:
-        return _EDIT_IN_CONSOLE if builtin.console_width() else _EDIT_IN_MITMWEB.format(id=flow.id)
-    return turns.comparison(flow, width()) if turn.resent else ""
+        if turn.request.opaque is not None:
+            return _BAD_EDIT
+        return "" if full else _EDIT_IN_CONSOLE if in_console else _EDIT_IN_MITMWEB.format(id=flow.id)
+    if full or not turn.resent:
+        return ""
+    running = _STOP_IN_CONSOLE if in_console else _STOP_IN_MITMWEB.format(id=flow.id)
+    state = "" if turn.meta.outcome != "running" else running if flow.live else _QUEUED
+    return "\n\n".join(filter(None, [state, turns.comparison(flow, width())]))
 
 
 class CompareView(Contentview):

@@ -97,11 +97,7 @@ class FakeBackend:
     @property
     def options(self) -> dict[str, str]:
         """The proxy options that point here."""
-        return {
-            "codex_upstream": f"{self.url}/backend-api/codex",
-            "codex_api_upstream": f"{self.url}/v1",
-            "codex_token_url": f"{self.url}/oauth/token",
-        }
+        return upstream_options(self.url)
 
     @property
     def turns(self) -> list[Received]:
@@ -303,6 +299,14 @@ class FakeBackend:
             yield dumps({"type": "response.metadata", "headers": {"x-codex-turn-state": headers["x-codex-turn-state"]}})
         async for data in self._events(request, seen, reply, response_id):
             yield data
+
+
+def upstream_options(origin: str) -> dict[str, str]:
+    return {
+        "codex_upstream": f"{origin}/backend-api/codex",
+        "codex_api_upstream": f"{origin}/v1",
+        "codex_token_url": f"{origin}/oauth/token",
+    }
 
 
 async def _pause(reply: Reply) -> None:

@@ -5,7 +5,6 @@ import socket
 import sys
 import time
 import uuid
-from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -86,7 +85,6 @@ class ScriptedClient:
         """The `response.create` frames that it has sent."""
         self.pongs: list[bytes] = []
         self._socket: socket.socket | None = None
-        self._received: deque[Json] = deque()
         self._parts: list[str] = []
 
     def __enter__(self) -> Self:
@@ -161,18 +159,17 @@ class ScriptedClient:
 
     def receive(self) -> Json:
         """Return the next event. Raises `ConnectionError` if the socket closes, and `TimeoutError` on silence."""
-        while not self._received:
-            for event in self._read():
-                if isinstance(event, ws.TextMessage):
-                    self._parts.append(event.data)
-                    if event.message_finished:
-                        self._received.append(peek("".join(self._parts).encode()))
-                        self._parts.clear()
-                elif isinstance(event, ws.Pong):
-                    self.pongs.append(bytes(event.payload))
-                elif isinstance(event, ws.CloseConnection) and not self._received:
-                    raise ConnectionError(f"The socket closed with {event.code} {event.reason}.")
-        return self._received.popleft()
+        while True:
+            event = self._read()
+            if isinstance(event, ws.TextMessage):
+                self._parts.append(event.data)
+                if event.message_finished:
+                    text, self._parts = "".join(self._parts), []
+                    return peek(text.encode())
+            elif isinstance(event, ws.Pong):
+                self.pongs.append(bytes(event.payload))
+            elif isinstance(event, ws.CloseConnection):
+                raise ConnectionError(f"The socket closed with {event.code} {event.reason}.")
 
     def connect(self) -> Self:
         """Open the socket now, rather than with the first frame. Raises `HandshakeRefused`."""
@@ -183,24 +180,21 @@ class ScriptedClient:
         extra = [(name.encode(), value.encode()) for name, value in self.headers.items() if name != "host"]
         self._write(ws.Request(self.headers.get("host", url.netloc), url.path, extra_headers=extra))
         status, body = 0, b""
-        while True:
-            for event in self._read():
-                if isinstance(event, ws.AcceptConnection):
-                    return self
-                if isinstance(event, ws.RejectConnection):
-                    status = event.status_code
-                elif isinstance(event, ws.RejectData):
-                    body += event.data
-                    if event.body_finished:
-                        self.close()
-                        raise HandshakeRefused(status, body.decode(errors="replace"))
+        while not isinstance(event := self._read(), ws.AcceptConnection):
+            if isinstance(event, ws.RejectConnection):
+                status = event.status_code
+            elif isinstance(event, ws.RejectData):
+                body += event.data
+                if event.body_finished:
+                    self.close()
+                    raise HandshakeRefused(status, body.decode(errors="replace"))
+        return self
 
     def close(self) -> None:
         """Drop the socket without a goodbye, as Codex does. The next frame opens a new one."""
         if self._socket:
             self._socket.close()
         self._socket, self.response_id = None, None
-        self._received.clear()
 
     def _body(self, items: Sequence[Json], fields: Json) -> Json:
         body = {
@@ -218,9 +212,12 @@ class ScriptedClient:
         assert self._socket
         self._socket.sendall(self._connection.send(event))
 
-    def _read(self) -> list[ws.Event]:
-        data = self._socket.recv(262144) if self._socket else b""
-        if not data:
-            raise ConnectionError("The socket closed.")
-        self._connection.receive_data(data)
-        return list(self._connection.events())
+    def _read(self) -> ws.Event:
+        """Return the socket's next event. wsproto keeps those that came with it."""
+        while self._socket:
+            if event := next(self._connection.events(), None):
+                return event
+            if not (data := self._socket.recv(262144)):
+                break
+            self._connection.receive_data(data)
+        raise ConnectionError("The socket closed.")

@@ -19,14 +19,8 @@ from mitmcodex.channel.events import Listening
 from mitmcodex.channel.receiver import Receiver
 from mitmcodex.launch.tools import PATH, launcher
 from mitmcodex.testing.accounts import FakeAccount
-from mitmcodex.testing.backend import FakeBackend
+from mitmcodex.testing.backend import FakeBackend, upstream_options
 from mitmcodex.testing.codex import NOWHERE
-
-_OFFLINE = {
-    "codex_upstream": f"{NOWHERE}/backend-api/codex",
-    "codex_api_upstream": f"{NOWHERE}/v1",
-    "codex_token_url": f"{NOWHERE}/oauth/token",
-}
 
 
 class ProxyError(Exception):
@@ -120,7 +114,7 @@ class Proxy:
         options = {
             "confdir": self._root / "mitmproxy",
             "codex_reconnect": 1,
-            **(self.backend.options if self.backend else _OFFLINE),
+            **(self.backend.options if self.backend else upstream_options(NOWHERE)),
             **self.options,
         }
         command: list[str | Path] = [*launcher("mitmdump"), "-s", self.script]

@@ -7,11 +7,9 @@ import click
 from mitmcodex.captures.recording import lines
 from mitmcodex.captures.saving import FLOWS, RECORDING
 from mitmcodex.cli import reading
-from mitmcodex.cli.output import saving
+from mitmcodex.cli.output import OUT, saving
 from mitmcodex.mitm.files import copying
 from mitmcodex.protocol.text import counted, printable
-
-OUT = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()

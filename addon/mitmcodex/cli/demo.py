@@ -12,6 +12,7 @@ from mitmcodex.captures import saving
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, report
 from mitmcodex.cli.gathering import Gathered
+from mitmcodex.cli.output import OUT
 from mitmcodex.mitm.files import flowfile
 from mitmcodex.protocol.items import Item, is_injected
 from mitmcodex.protocol.request import Request
@@ -24,14 +25,8 @@ QUESTION, FOLLOW_UP = "Run echo hello", "What did it print?"
 
 @click.command()
 @click.option("--client", type=click.Choice(["auto", "codex", "scripted"]), default="auto", help="Who asks.")
-@click.option("-w", "--write", type=click.Path(dir_okay=False, path_type=Path), help="Keep a flow file here.")
-@click.option(
-    "-o",
-    "--report",
-    "page",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Write the report here, and not to a new temporary folder.",
-)
+@click.option("-w", "--write", type=OUT, help="Keep a flow file here.")
+@click.option("-o", "--report", "page", type=OUT, help="Write the report here, and not to a new temporary folder.")
 def demo(client: str, write: Path | None, page: Path | None) -> None:
     """Hold a conversation offline, check that the model saw all of it, and write its report."""
     if write:

@@ -6,38 +6,37 @@ import sys
 
 import click
 
-_COMMANDS = {
-    "demo": "demo:demo",
-    "run": "run:run",
-    "serve": "serve:serve",
-    "script": "serve:script",
-    "accounts": "accounts.command:accounts",
-    "sessions": "inspecting.sessions:sessions",
-    "usage": "usage:usage",
-    "report": "report:report",
-    "actions": "inspecting.actions:actions",
-    "turns": "inspecting.turns:turns",
-    "show": "inspecting.show:show",
-    "diff": "inspecting.diff:diff",
-    "resend": "inspecting.resend:resend",
-    "context": "inspecting.context:context",
-    "lint": "inspecting.lint:lint",
-    "doctor": "doctor:doctor",
-    "replay": "replay:replay",
-    "scrub": "scrub:scrub",
-    "convert": "convert:convert",
+_MODULES = {
+    "demo": "demo",
+    "run": "run",
+    "serve": "serve",
+    "script": "serve",
+    "accounts": "accounts.command",
+    "sessions": "inspecting.sessions",
+    "usage": "usage",
+    "report": "report",
+    "actions": "inspecting.actions",
+    "turns": "inspecting.turns",
+    "show": "inspecting.show",
+    "diff": "inspecting.diff",
+    "resend": "inspecting.resend",
+    "context": "inspecting.context",
+    "lint": "inspecting.lint",
+    "doctor": "doctor",
+    "replay": "replay",
+    "scrub": "scrub",
+    "convert": "convert",
 }
 
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in _MODULES:
             return None
-        module, name = _COMMANDS[cmd_name].split(":")
-        command: click.Command = getattr(importlib.import_module(f"mitmcodex.cli.{module}"), name)
+        command: click.Command = getattr(importlib.import_module(f"mitmcodex.cli.{_MODULES[cmd_name]}"), cmd_name)
         return command
 
 

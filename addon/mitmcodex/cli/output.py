@@ -16,9 +16,14 @@ if TYPE_CHECKING:  # rich takes longer to import than a small recording takes to
     from rich.console import Console
     from rich.table import Table
 
+OUT = click.Path(dir_okay=False, path_type=Path)
+
 
 class BadInput(click.ClickException):
     exit_code = 2
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -78,4 +83,4 @@ def _naming_failure(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise BadInput(printable(f"Cannot write {path}: {error.strerror or error}.")) from None
+        raise BadInput(f"Cannot write {path}: {error.strerror or error}.") from None

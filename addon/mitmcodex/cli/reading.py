@@ -12,6 +12,7 @@ import click
 
 from mitmcodex.captures import history, sources
 from mitmcodex.captures.damage import Damage
+from mitmcodex.captures.naming import named
 from mitmcodex.captures.record import CapturedTurn, CaptureError, Detail
 from mitmcodex.captures.rollouts.files import LIMITS as ROLLOUT_LIMITS
 from mitmcodex.cli.output import BadInput, console
@@ -100,14 +101,20 @@ def records_in(path: Path, *, whole: bool = False) -> Iterator[Iterator[Captured
 
 
 @contextlib.contextmanager
-def numbered(path: Path) -> Iterator[Iterator[tuple[int, CapturedTurn]]]:
-    """Yield a capture's turns with their numbers. Prewarms count, and calls to sibling routes do not."""
+def numbered(
+    path: Path, last: int | None = None, *, with_names: bool = False
+) -> Iterator[Iterator[tuple[int, CapturedTurn]]]:
+    """Yield a capture's turns with their numbers. Prewarms count, and calls to sibling routes do not.
+
+    Reading stops at number `last`, so later damage does no harm. `with_names` fills in the facts of their threads.
+    """
     with records_in(path) as records:
-        yield enumerate((record for record in records if record.meta.kind == "turn"), 1)
+        turns = (record for record in records if record.meta.kind == "turn")
+        listed = enumerate(named(turns) if with_names else turns, 1)
+        yield _up_to(path, last, listed) if last else listed
 
 
-def up_to(path: Path, last: int, turns: Iterable[tuple[int, CapturedTurn]]) -> Iterator[tuple[int, CapturedTurn]]:
-    """Yield the turns up to number `last`. Reading stops there, so later damage does no harm."""
+def _up_to(path: Path, last: int, turns: Iterable[tuple[int, CapturedTurn]]) -> Iterator[tuple[int, CapturedTurn]]:
     number = 0
     for number, turn in turns:
         yield number, turn
@@ -117,9 +124,9 @@ def up_to(path: Path, last: int, turns: Iterable[tuple[int, CapturedTurn]]) -> I
     raise BadInput(f"{path} {extent}, so there is no #{last}. `mitmcodex turns` lists them.")
 
 
-def pick(path: Path, *wanted: int) -> list[CapturedTurn]:
-    with numbered(path) as turns:
-        found = {number: turn for number, turn in up_to(path, max(wanted), turns) if number in wanted}
+def pick(path: Path, *wanted: int, with_names: bool = False) -> list[CapturedTurn]:
+    with numbered(path, max(wanted), with_names=with_names) as turns:
+        found = {number: turn for number, turn in turns if number in wanted}
     return [found[number] for number in wanted]
 
 

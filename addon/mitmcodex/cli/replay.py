@@ -11,7 +11,7 @@ import click
 from mitmcodex.captures.record import CaptureError
 from mitmcodex.captures.saving import BASELINE, JUNIT, is_private
 from mitmcodex.cli import reading
-from mitmcodex.cli.output import BadInput, check_output, saving
+from mitmcodex.cli.output import OUT, BadInput, check_output, saving
 from mitmcodex.launch import set_options
 from mitmcodex.mitm.options import PLUGIN_NAMES, comma_separated
 from mitmcodex.plugins.chain import Chain
@@ -23,15 +23,13 @@ from mitmcodex.replay.baseline import Baseline
 from mitmcodex.replay.judging import Case, Replay
 from mitmcodex.replay.junit import Suite
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=reading.FILE)
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help=f"One of {', '.join(PLUGIN_NAMES)}.")
-@click.option("--baseline", type=_FILE, help="The baseline of a single capture.  [default: FILE.baseline.json, if any]")
+@click.option("--baseline", type=OUT, help="The baseline of a single capture.  [default: FILE.baseline.json, if any]")
 @click.option("--update", is_flag=True, help="Accept this run's results, and write them as the baseline.")
-@click.option("--junit", "junit_file", type=_FILE, help="Also write the results here, as JUnit XML.")
+@click.option("--junit", "junit_file", type=OUT, help="Also write the results here, as JUnit XML.")
 def replay(
     files: Sequence[Path], settings: Sequence[str], baseline: Path | None, update: bool, junit_file: Path | None
 ) -> None:
@@ -118,4 +116,4 @@ def _plugins(settings: Sequence[str]) -> Chain:
     try:
         return load_chain(comma_separated(names), config, urls[-1] if urls else None, replaying=True)
     except PluginConfigError as error:
-        raise BadInput(printable(str(error))) from None
+        raise BadInput(str(error)) from None

@@ -14,8 +14,7 @@ from mitmcodex.launch.codex import CodexCommand, refuse_shell_script
 from mitmcodex.launch.gateways import BaseUrls
 from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.proxy import RunProxy
-from mitmcodex.launch.route import BadConfig, CodexRoute
-from mitmcodex.protocol.text import printable
+from mitmcodex.launch.route import CodexRoute
 
 _TOKEN_NOTICE = (
     "codex_client_token is set, so Codex is served only if that token is its API key. "
@@ -48,20 +47,17 @@ def run(
     program = supervising.locate(name)
     refuse_shell_script(command)
     codex = CodexCommand.find([name, *rest])
-    route = codex.route if codex else CodexRoute(codex_home())
-    try:
-        if codex:
-            codex.refuse_bypass()
-        base_urls = BaseUrls.of(route, is_codex=codex is not None)
-    except BadConfig as error:
-        raise click.ClickException(printable(str(error))) from None
+    if codex:
+        codex.refuse_bypass()
+    route = codex.route if codex else CodexRoute()
+    base_urls = BaseUrls.of(route, is_codex=codex is not None)
     arguments = [f"--set={option}" for option in options] + [f"--scripts={script}" for script in scripts]
     arguments += [f"--set=codex_accounts={account}" for account in accounts]
     if record is not None:
         arguments.append(f"--set=codex_record={record}")
     notices = _Notices()
     environment = {**route.variables.all, **base_urls.variables, **_how_to_record(arguments, command)}
-    proxy = RunProxy.start(arguments, write, log, environment, notices.take)
+    proxy = RunProxy(arguments, write, log, environment, notices.take)
     try:
         ready = proxy.wait_until_ready()
         if not ready.may_keep_text:

@@ -8,8 +8,8 @@ import click
 from mitmcodex.captures.record import CaptureError
 from mitmcodex.captures.saving import FLOWS, RECORDING
 from mitmcodex.cli import reading
-from mitmcodex.cli.convert import OUT, is_recording
-from mitmcodex.cli.output import BadInput, saving
+from mitmcodex.cli.convert import is_recording
+from mitmcodex.cli.output import OUT, BadInput, saving
 from mitmcodex.mitm.files import copying
 from mitmcodex.playback.cassette import Cassette
 from mitmcodex.playback.outline import Outline
@@ -37,7 +37,7 @@ def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[
         cassette = Cassette.of(capture, full=full) if as_cassette else None
         outline = Outline.of_cassette(cassette) if cassette else Outline.of(capture)
         if not outline.turns:
-            raise BadInput(printable(f"Nothing was written: {source} has no turn that could be replayed."))
+            raise BadInput(f"Nothing was written: {source} has no turn that could be replayed.")
         try:
             with saving(target, RECORDING if cassette else FLOWS, [source], private=False) as file:
                 counts = copying.ScrubbedCopy(source, reading.read, scrubber, cassette).write(file, outline)

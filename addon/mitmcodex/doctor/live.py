@@ -19,7 +19,6 @@ import httpx
 from mitmcodex.channel.events import Relayed
 from mitmcodex.doctor import Note
 from mitmcodex.doctor.logs import cause_of
-from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.proxy import RunProxy
 from mitmcodex.launch.route import CodexRoute
 from mitmcodex.launch.set_options import by_name
@@ -119,7 +118,7 @@ def advice(best: TransportTrial | None) -> Note:
 def _proxy(options: Sequence[str], transport: str) -> Iterator[RunProxy]:
     settings = by_name(_DEFAULTS) | by_name(options) | by_name([*_FIXED, f"codex_websockets={transport}"])
     arguments = [f"--set={spec}" for specs in settings.values() for spec in specs]
-    proxy = RunProxy.start(arguments, "", None, CodexRoute(codex_home()).variables.all)
+    proxy = RunProxy(arguments, "", None, CodexRoute().variables.all)
     try:
         if not proxy.wait_until_ready().wants_side_requests:
             raise click.ClickException("--live needs an account in the pool. Add one with `mitmcodex accounts add`.")

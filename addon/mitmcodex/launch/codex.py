@@ -62,7 +62,7 @@ class CodexCommand:
         return not {"exec", "e", "review", "app-server", "mcp-server"} & set(self._options())
 
     def refuse_bypass(self) -> None:
-        """Refuse a command whose Codex would go around the proxy, and so around its plugins. Raises `BadConfig` too."""
+        """Refuse a command whose Codex would go around the proxy, and so around its plugins."""
         route = self.route
         if "openai_base_url" in route.overrides:
             raise click.ClickException(

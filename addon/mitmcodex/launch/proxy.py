@@ -6,7 +6,6 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-import attrs
 import click
 
 from mitmcodex.captures import history
@@ -19,33 +18,27 @@ from mitmcodex.launch.tools import TETHER, with_addon
 _PATIENCE = 60
 
 
-@attrs.define
 class RunProxy:
-    process: subprocess.Popen[bytes]
-    log: RunLog
-    channel: Receiver
-    ports: tuple[int, int]
-    """One for turns, and one for side requests, which Codex needs on another origin."""
-
-    @classmethod
-    def start(
-        cls,
+    def __init__(
+        self,
         arguments: Sequence[str],
         capture: str | None,
         log_path: Path | None,
         env: Mapping[str, str],
         on_event: Callable[[Event], None] = lambda event: None,
-    ) -> "RunProxy":
+    ) -> None:
         """Start mitmdump. `capture` is its flow file: None for the one in config.yaml, and "" for none."""
-        log, channel, ports = RunLog(log_path), Receiver(on_event), _two_free_ports()
+        self.log, self.channel = RunLog(log_path), Receiver(on_event)
+        self.ports = _two_free_ports()
+        """One for turns, and one for side requests, which Codex needs on another origin."""
         command = [*with_addon("mitmdump"), *arguments, "-s", str(TETHER)]
         command.append("--set=rfile")  # with one from config.yaml, mitmdump would exit once it had read the file
-        command += [f"--mode=regular@{HOST}:{port}" for port in ports]
+        command += [f"--mode=regular@{HOST}:{port}" for port in self.ports]
         if capture is not None:
             command.append(f"--save-stream-file={capture}")
-        process = subprocess.Popen(
+        self.process = subprocess.Popen(
             command,
-            env={**os.environ, **env, **channel.variables, history.WANTED: "1"},
+            env={**os.environ, **env, **self.channel.variables, history.WANTED: "1"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -53,9 +46,8 @@ class RunProxy:
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
-        assert process.stdout
-        log.follow(process.stdout)
-        return cls(process, log, channel, ports)
+        assert self.process.stdout
+        self.log.follow(self.process.stdout)
 
     @property
     def url(self) -> str:

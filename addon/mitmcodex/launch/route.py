@@ -14,14 +14,16 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+import click
 import tomlkit
 from dotenv.parser import parse_stream
 from yarl import URL
 
+from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.variables import NetworkVariables
 from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.routes import BASE_PATH
-from mitmcodex.protocol.text import decode_saved
+from mitmcodex.protocol.text import decode_saved, printable
 
 OPENAI_HOSTS = ("chatgpt.com", "api.openai.com")
 SYSTEM_FOLDER = (
@@ -31,8 +33,11 @@ SYSTEM_FOLDER = (
 )
 
 
-class BadConfig(Exception):
+class BadConfig(click.ClickException):
     """Codex's configuration cannot be used. The message names the cause and the way out."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
 
 
 @attrs.frozen
@@ -61,7 +66,7 @@ class ConfigFile:
 
 @attrs.frozen(slots=False)
 class CodexRoute:
-    home: Path
+    home: Path = attrs.field(factory=codex_home)
     environment: Mapping[str, str] = attrs.field(factory=lambda: os.environ, repr=False)
     """What Codex starts with, before it loads its .env."""
     user_files: Sequence[str] = ("config.toml",)

@@ -32,7 +32,6 @@ class RunLog:
         self._file: BinaryIO | None = None
         self._is_paused = False
         self._tail: collections.deque[str] = collections.deque(maxlen=_SHOWN_LINES)
-        self._reader = threading.Thread()
         try:
             self._path = chosen or _new_path()
             self._file = saving.streaming(self._path, saving.LOG)

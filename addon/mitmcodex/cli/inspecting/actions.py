@@ -6,7 +6,6 @@ from pathlib import Path
 
 import click
 
-from mitmcodex.captures.naming import named
 from mitmcodex.cli import output, reading
 from mitmcodex.protocol.text import printable
 from mitmcodex.story import text
@@ -30,8 +29,8 @@ def actions(file: Path, failed: bool, path: str | None, changes: bool, markdown:
     """
     if markdown and (as_json or changes):
         raise click.UsageError("--markdown is a summary of its own. Leave out --json and --changes.")
-    with reading.numbered(file) as numbered:
-        deeds = Story.of(enumerate(named(turn for _, turn in numbered), 1)).deeds
+    with reading.numbered(file, with_names=True) as numbered:
+        deeds = Story.of(numbered).deeds
         if failed:
             deeds = [deed for deed in deeds if deed.action.status == "failed"]
         if path:

@@ -1,6 +1,6 @@
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -71,26 +71,24 @@ class ContextUse:
 @click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each turn.")
 def context(file: Path, n: int | None, as_json: bool) -> None:
     """Show what fills the model's window, turn by turn, or in turn #N."""
+    with reading.numbered(file, n) as numbered:
+        uses = _uses(numbered, n)
+        if as_json:
+            output.print_json_list(map(attrs.asdict, uses))
+        elif listed := list(uses):  # the bars' scale needs them all
+            _print(listed, turn_by_turn=n is None)
+        else:
+            click.echo("No turn in this capture holds a whole conversation. Name one: context FILE N.", err=True)
+
+
+def _uses(numbered: Iterable[tuple[int, CapturedTurn]], wanted: int | None) -> Iterator[ContextUse]:
+    """Measure the wanted turn, or else each whole one. Sizes come from the growth up to there."""
     windows = Windows()
-    with reading.numbered(file) as numbered:
-        if n is None:
-            uses = (ContextUse.of(number, turn, windows) for number, turn in numbered if turn.is_whole)
-            _report(uses, as_json, turn_by_turn=True)
-            return
-        for number, turn in reading.up_to(file, n, numbered):  # sizes come from the growth up to there
-            if number == n:
-                _report([ContextUse.of(number, turn, windows)], as_json, turn_by_turn=False)
-            elif turn.is_whole:
-                windows.take(turn)
-
-
-def _report(uses: Iterable[ContextUse], as_json: bool, *, turn_by_turn: bool) -> None:
-    if as_json:
-        output.print_json_list(map(attrs.asdict, uses))
-    elif listed := list(uses):  # the bars' scale needs them all
-        _print(listed, turn_by_turn=turn_by_turn)
-    else:
-        click.echo("No turn in this capture holds a whole conversation. Name one: context FILE N.", err=True)
+    for number, turn in numbered:
+        if number == wanted or (wanted is None and turn.is_whole):
+            yield ContextUse.of(number, turn, windows)
+        elif turn.is_whole:
+            windows.take(turn)
 
 
 def _print(uses: Sequence[ContextUse], *, turn_by_turn: bool) -> None:

@@ -7,7 +7,6 @@ from typing import cast
 
 import click
 
-from mitmcodex.captures.naming import named
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.threads import TITLE
 from mitmcodex.cli import output, reading
@@ -70,8 +69,8 @@ def _with_previous(file: Path, wanted: int) -> list[tuple[int, CapturedTurn]]:
     """
     earlier: dict[str, list[tuple[int, float]]] = {}
     recent: deque[tuple[int, CapturedTurn]] = deque(maxlen=_HELD_TURNS)
-    with reading.numbered(file) as numbered:
-        for number, turn in reading.up_to(file, wanted, enumerate(named(turn for _, turn in numbered), 1)):
+    with reading.numbered(file, wanted, with_names=True) as numbered:
+        for number, turn in numbered:
             recent.append((number, turn))
             if number < wanted and can_be_previous(turn):
                 earlier.setdefault(listing.thread_of(turn.meta), []).append((number, turn.started_at))

@@ -18,7 +18,6 @@ from mitmcodex.cli.inspecting import show
 from mitmcodex.display import answers, news, pages
 from mitmcodex.display.form import BadForm, Form, with_setting
 from mitmcodex.launch.gateways import BaseUrls
-from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.route import BadConfig, CodexRoute
 from mitmcodex.mitm import addon
 from mitmcodex.mitm.serve.outbound import Outbound
@@ -91,7 +90,7 @@ def resend(
     try:
         again = asyncio.run(ask_all())
     except addon.BadOption as error:
-        raise output.BadInput(printable(str(error))) from None
+        raise output.BadInput(str(error)) from None
     except BadForm as error:
         raise output.BadInput(f"nothing was sent: {error}.") from None
     if as_json:
@@ -105,13 +104,13 @@ def resend(
 def _refuse_if_codex_goes_elsewhere() -> None:
     """Refuse a rollout that may never have been shown to OpenAI. It does not say where its turns went."""
     try:
-        urls = BaseUrls.of(route := CodexRoute(codex_home()), is_codex=True)
+        urls = BaseUrls.of(route := CodexRoute(), is_codex=True)
         other = urls.codex if urls.codex and urls.is_gateway(urls.codex) else route.provider
     except BadConfig as error:
-        raise output.BadInput(printable(f"nothing was sent: {error} Or give --any-upstream.")) from None
+        raise output.BadInput(f"nothing was sent: {error} Or give --any-upstream.") from None
     if other != "openai":
         advice = "Give --set codex_upstream=URL for that server, or --any-upstream to ask OpenAI."
-        raise output.BadInput(printable(f"nothing was sent: Codex is set up for {other}, not for OpenAI. {advice}"))
+        raise output.BadInput(f"nothing was sent: Codex is set up for {other}, not for OpenAI. {advice}")
 
 
 def _tell(line: str) -> None:
@@ -119,7 +118,7 @@ def _tell(line: str) -> None:
 
 
 def _refused(failure: Failure) -> output.BadInput:
-    return output.BadInput(printable(failure.message.removeprefix("mitmcodex: ")))
+    return output.BadInput(failure.message.removeprefix("mitmcodex: "))
 
 
 def _has_tools(request: Request) -> bool:
@@ -176,11 +175,11 @@ def _editing(request: Request) -> Iterator[Request]:
         reason = error if isinstance(error, BadForm) else "the form is not UTF-8"
         raise BadForm(f"{reason}. Your text is in {path}") from None
     except (OSError, ValueError, click.ClickException) as error:
-        raise BadForm(printable(f"the editor failed ({error}). Set EDITOR to another. The form is in {path}")) from None
+        raise BadForm(f"the editor failed ({error}). Set EDITOR to another. The form is in {path}") from None
     try:
         yield filled
     except output.BadInput as error:
-        raise output.BadInput(f"{error.message} Your text is in {printable(str(path))}") from None
+        raise output.BadInput(f"{error.message} Your text is in {path}") from None
     path.unlink()
 
 

@@ -1,10 +1,8 @@
-from collections import deque
 from pathlib import Path
 from typing import Any
 
 import click
 
-from mitmcodex.captures.naming import named
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, reading
 from mitmcodex.display import layout, listing, pages
@@ -31,9 +29,7 @@ def show(file: Path, n: int, brief: bool, markdown: bool, as_json: bool) -> None
 
 def named_turn(file: Path, wanted: int) -> CapturedTurn:
     """Return the turn with this number, and with its thread's title, which an earlier turn holds."""
-    with reading.numbered(file) as numbered:
-        [last] = deque(named(turn for _, turn in reading.up_to(file, wanted, numbered)), maxlen=1)
-    return last
+    return reading.pick(file, wanted, with_names=True)[0]
 
 
 def turn_json(number: int, turn: CapturedTurn) -> dict[str, Any]:

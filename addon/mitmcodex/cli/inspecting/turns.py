@@ -7,7 +7,6 @@ from pathlib import Path
 
 import click
 
-from mitmcodex.captures.naming import named
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, reading
 from mitmcodex.display import listing
@@ -24,13 +23,12 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
     """
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     columns = listing.columns(width)
-    with reading.numbered(file) as numbered:
-        named_turns = enumerate(named(turn for _, turn in numbered), 1)
+    with reading.numbered(file, with_names=True) as numbered:
         if as_json:
-            output.print_json_list(_in_threads(thread, named_turns, listing.turn_facts))
+            output.print_json_list(_in_threads(thread, numbered, listing.turn_facts))
             return
         count = 0
-        for count, line in enumerate(_in_threads(thread, named_turns, partial(listing.turn_line, names=columns)), 1):
+        for count, line in enumerate(_in_threads(thread, numbered, partial(listing.turn_line, names=columns)), 1):
             if count == 1:
                 click.echo(listing.heading(columns))
             click.echo(_fitted(line, width) if width else line)

@@ -84,16 +84,16 @@ class Gathered:
             click.echo(printable(f"Codex keeps a record of its own. To read that: {command} {own}"), err=True)
 
     def _turns(self, path: Path, progress: Callable[..., None], detail: Detail) -> Iterator[CapturedTurn]:
+        def warn(message: str) -> None:
+            reading.warn_once(message)
+            self.faults[path] = "is cut short or was still being written, so its last turn may be missing"
+
         try:
-            yield from reading.read(path, progress, detail=detail)
+            yield from reading.read(path, progress, detail=detail, warn=warn)
         except CaptureError as error:
             if path in self.arguments or not isinstance(error, sources.NoTurns):
                 self.problems[str(error)] = None
                 self.faults[path] = "is damaged or could not be read, so turns may be missing"
-        context = click.get_current_context(silent=True)
-        warnings = context.meta.get(reading.__name__, ()) if context else ()
-        if any(warning.startswith(printable(f"{path}:")) for warning in warnings):
-            self.faults[path] = "is cut short or was still being written, so its last turn may be missing"
 
 
 def _files_in(path: Path) -> list[Path]:

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import sys
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -33,34 +33,34 @@ FILE = _Capture(path_type=Path, readable=False)
 NUMBER = click.IntRange(min=1)
 
 
-def read(
-    path: Path,
-    progress: sources.Progress = lambda done, size: None,
-    *,
-    detail: Detail = "wire",
-    whole: bool = False,
-) -> Iterator[CapturedTurn]:
-    """Read a capture. Raises `CaptureError`, and with `whole` also for a cut end."""
-
-    def flows(file: BinaryIO, progress: sources.Progress, damage: Damage) -> Iterator[CapturedTurn]:
-        from mitmcodex.mitm.files import flowfile
-
-        return flowfile.records(file, progress, damage)
-
-    return sources.read(path, flows, progress, detail=detail, warn=_refuse if whole else _warn)
-
-
 def _refuse(message: str) -> None:
     raise CaptureError(message)
 
 
-def _warn(message: str) -> None:
+def warn_once(message: str) -> None:
     """Print a warning once, however often a command reads the file."""
     context = click.get_current_context(silent=True)
     said = context.meta.setdefault(__name__, set()) if context else set()
     if message not in said:
         said.add(message)
         click.echo(f"Warning: {message}", err=True)
+
+
+def read(
+    path: Path,
+    progress: sources.Progress = lambda done, size: None,
+    *,
+    detail: Detail = "wire",
+    warn: Callable[[str], None] = warn_once,
+) -> Iterator[CapturedTurn]:
+    """Read a capture. Raises `CaptureError`, and tells `warn` of a cut end."""
+
+    def flows(file: BinaryIO, progress: sources.Progress, damage: Damage) -> Iterator[CapturedTurn]:
+        from mitmcodex.mitm.files import flowfile
+
+        return flowfile.records(file, progress, damage)
+
+    return sources.read(path, flows, progress, detail=detail, warn=warn)
 
 
 @contextlib.contextmanager
@@ -76,7 +76,7 @@ def records_in(path: Path, *, whole: bool = False) -> Iterator[Iterator[Captured
         has_turns = False
         try:
             with _printing_afterwards(), progress_bar(path) as progress:
-                for record in read(path, progress, whole=whole):
+                for record in read(path, progress, warn=_refuse if whole else warn_once):
                     if record.from_rollout and not has_turns:
                         click.echo(ROLLOUT_LIMITS, err=True)
                     has_turns |= record.meta.kind == "turn"

@@ -56,7 +56,7 @@ def usage(files: Sequence[Path], since: float, by: str | None, top: int, as_json
 
 
 def _place(entry: Entry) -> Row:
-    return {"file": entry.file, "n": entry.row, "thread": entry.thread, "turn": entry.number}
+    return {"file": entry.file, "n": entry.number, "thread": entry.thread, "turn": entry.turn}
 
 
 def _print_totals(by: str | None, rows: Sequence[Row], overall: Row) -> None:

@@ -66,20 +66,20 @@ class Contents:
     def take(self, file: str, turns: Iterable[CapturedTurn]) -> None:
         """Add a capture's turns, with their actions and lint findings. Raises `PageTooLarge`."""
         self._files.append(file)
-        by_row: dict[int, Row] = {}
+        by_number: dict[int, Row] = {}
 
         def passing() -> Iterator[CapturedTurn]:
             for step in self.ledger.take(file, turns):
                 if self.ledger.since and not step.turn.meta.prewarm:
                     self._period.take(step.entry.thread, step.turn, step.entry.at >= self.ledger.since)
                 if step.is_included:
-                    by_row[step.entry.row] = self._add(step)
-                self._deeds.take(step.entry.row, step.entry.thread, step.turn)
+                    by_number[step.entry.number] = self._add(step)
+                self._deeds.take(step.entry.number, step.entry.thread, step.turn)
                 if not step.turn.from_rollout:  # what Codex sent is not known, so there is nothing to check
                     yield step.turn
 
         for finding in lint(passing()):
-            row = by_row.get(finding.n, {})
+            row = by_number.get(finding.n, {})
             may_quote_earlier = row.get("thread", "") in self._period.older_threads
             row.setdefault("findings", []).append(finding.kind + f": {finding.message}" * (not may_quote_earlier))
         self._deeds.end_capture()
@@ -118,9 +118,9 @@ class Contents:
         tried = [f"{each.account or 'own login'}: {each.status} {each.code}".strip() for each in meta.attempts]
         row = {
             "file": len(self._files) - 1,
-            "row": entry.row,
+            "row": entry.number,
             "thread": entry.thread,
-            "number": entry.number,
+            "number": entry.turn,
             "at": round(entry.at, 2),
             "seconds": round(entry.seconds, 2),
             "model": meta.model,

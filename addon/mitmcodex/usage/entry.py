@@ -16,12 +16,13 @@ OWN_LOGIN, UNKNOWN = "(client's own)", "(unknown)"
 class Entry:
     file: str
     """As a command takes it: a path, or an id in the history."""
-    row: int
+    number: int
     """The turn's number in that capture."""
     at: float
     seconds: float
     thread: str
-    number: int
+    turn: int
+    """Its thread's own count."""
     model: str
     priced_as: str
     """The model that answered."""
@@ -33,11 +34,11 @@ class Entry:
     edited: bool
 
     @classmethod
-    def of(cls, turn: CapturedTurn, file: str, row: int) -> "Entry":
+    def of(cls, turn: CapturedTurn, file: str, number: int) -> "Entry":
         meta = turn.meta
         return cls(
             file,
-            row,
+            number,
             turn.started_at,
             meta.seconds or 0.0,
             thread_of(meta),
@@ -58,4 +59,4 @@ class Entry:
         return bool(self.usage and self.usage.input)
 
     def command(self, name: str, *earlier_numbers: int) -> str:
-        return shlex.join(["mitmcodex", name, self.file, *map(str, (*earlier_numbers, self.row))])
+        return shlex.join(["mitmcodex", name, self.file, *map(str, (*earlier_numbers, self.number))])

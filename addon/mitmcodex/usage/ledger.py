@@ -50,8 +50,8 @@ class Ledger:
     def take(self, file: str, turns: Iterable[CapturedTurn]) -> Iterator[WeighedTurn]:
         """Weigh a capture's turns. A response that two captures have counts in the first, so rollouts go last."""
         self.repeats.next_file()
-        for row, turn in enumerate((turn for turn in named(turns, self._book) if turn.meta.kind == "turn"), 1):
-            step = WeighedTurn(turn, Entry.of(turn, file, row))
+        for number, turn in enumerate((turn for turn in named(turns, self._book) if turn.meta.kind == "turn"), 1):
+            step = WeighedTurn(turn, Entry.of(turn, file, number))
             if not turn.meta.prewarm:
                 self._enter(step)
             yield step

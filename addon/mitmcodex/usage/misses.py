@@ -31,7 +31,7 @@ class Miss:
     @property
     def command(self) -> str:
         is_beside = self.before.file == self.entry.file
-        return self.entry.command("diff", self.before.row) if is_beside else self.entry.command("show")
+        return self.entry.command("diff", self.before.number) if is_beside else self.entry.command("show")
 
 
 @attrs.frozen

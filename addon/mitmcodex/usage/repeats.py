@@ -30,7 +30,7 @@ class Repeats:
     def has(self, turn: CapturedTurn, entry: Entry) -> bool:
         """Whether an earlier turn was the same response. This one is remembered."""
         response_id, counts = turn.meta.response_id, (entry.thread, entry.usage and _COUNTS(entry.usage))
-        copy = (*counts, entry.at, entry.number, response_id)
+        copy = (*counts, entry.at, entry.turn, response_id)
         found = bool(entry.at) and copy in self._copies
         self._copies.add(copy)
         if entry.usage:

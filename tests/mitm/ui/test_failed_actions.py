@@ -104,6 +104,12 @@ def test_a_rollout_gives_the_exit_codes_that_its_scripts_did_not_print(backend, 
     log = read(backend, rollout, FAILED)
     assert numbers(log) == [2, 4]  # no turn follows the last command
     assert re.search(r"(?s)\$ job 1 \(exit 1\).*\$ job 4 \(exit 2\)", log)
+    assert [row["n"] for row in json.loads(mitmcodex("turns", rollout, "--json").stdout) if row["action_failed"]] == [
+        2,
+        4,
+    ]
+    mitmcodex("convert", rollout, tmp_path / "converted.mitm")
+    assert numbers(read(backend, tmp_path / "converted.mitm", FAILED)) == [2, 4]
 
 
 def test_exact_filters_work_on_an_earlier_releases_flow_file(backend, tmp_path):

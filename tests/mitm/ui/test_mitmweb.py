@@ -96,7 +96,11 @@ def test_an_edit_that_was_not_sent_is_marked_and_left_out_of_diffs(backend, me, 
         in_the_ui = web.view(web.turns()[2], "request", "codex-diff")["text"]
         for compared in (in_the_ui, mitmcodex("diff", saved, 3).stdout):
             assert re.search(r"From (turn |#)1 to (turn |#)3 ==\s+The prefix holds", compared)
-        assert "dogs" not in mitmcodex("show", saved, 1).stdout
+        mitmcodex("scrub", saved, scrubbed := tmp_path / "scrubbed.mitm")
+        for capture in (saved, scrubbed):
+            first_turn = mitmcodex("show", capture, 1).stdout
+            assert "I like cats" in first_turn
+            assert "dogs" not in first_turn
         assert "not sent" in mitmcodex("show", saved, 2).stdout + mitmcodex("turns", saved).stdout
 
         rows(page, "turn 1 |").click()

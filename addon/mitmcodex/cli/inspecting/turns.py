@@ -10,6 +10,7 @@ import click
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.cli import output, reading
 from mitmcodex.display import listing
+from mitmcodex.display.endings import Endings, with_endings
 
 
 @click.command()
@@ -23,7 +24,9 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
     """
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     columns = listing.columns(width)
-    with reading.numbered(file, with_names=True) as numbered:
+    with reading.numbered(file, with_names=True) as captured:
+        paired = with_endings(turn for _, turn in captured)
+        numbered = ((number, *pair) for number, pair in enumerate(paired, 1))
         if as_json:
             output.print_json_list(_in_threads(thread, numbered, listing.turn_facts))
             return
@@ -39,15 +42,17 @@ def turns(file: Path, thread: str, as_json: bool) -> None:
 
 
 def _in_threads[T](
-    wanted: str, turns: Iterable[tuple[int, CapturedTurn]], formatted: Callable[[int, CapturedTurn], T]
+    wanted: str,
+    turns: Iterable[tuple[int, CapturedTurn, Endings | None]],
+    formatted: Callable[[int, CapturedTurn, Endings | None], T],
 ) -> Iterator[T]:
     """Format the turns of the wanted threads. A title renames a thread, so this reads to the end first."""
     if not wanted:
         yield from itertools.starmap(formatted, turns)
         return
     listed, found = [], set()
-    for number, turn in turns:
-        listed.append((thread := listing.thread_of(turn.meta), formatted(number, turn)))
+    for number, turn, endings in turns:
+        listed.append((thread := listing.thread_of(turn.meta), formatted(number, turn, endings)))
         if any(wanted.casefold() in name.casefold() for name in (turn.meta.thread, turn.meta.thread_name)):
             found.add(thread)
     yield from (each for thread, each in listed if thread in found)

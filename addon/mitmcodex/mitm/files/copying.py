@@ -12,6 +12,7 @@ import attrs
 from mitmcodex.captures import scrubbing, sources
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.captures.recording.writer import RecordingWriter, TooLarge
+from mitmcodex.display.endings import with_endings
 from mitmcodex.playback import writing
 from mitmcodex.playback.cassette import Cassette
 from mitmcodex.playback.outline import Outline
@@ -22,12 +23,12 @@ def write(turns: Iterable[CapturedTurn], file: BinaryIO, *, as_recording: bool) 
     """Write a recording or a flow file, and count the records of each kind. Raises `CaptureError`."""
     written: Counter[str] = Counter()
     writer = RecordingWriter()
-    for turn in turns:
+    for turn, endings in with_endings(turns):
         written[turn.meta.kind] += 1
         if not as_recording:
             from mitmcodex.mitm.files.export import write_flow
 
-            write_flow(file, turn)
+            write_flow(file, turn, endings)
             continue
         try:
             file.write(writer.encode(turn))

@@ -37,8 +37,8 @@ def flow_of(turn: CapturedTurn, endings: Endings | None = None) -> http.HTTPFlow
     return flow
 
 
-def write_flow(file: BinaryIO, turn: CapturedTurn) -> None:
-    io.FlowWriter(file).add(flow_of(turn))
+def write_flow(file: BinaryIO, turn: CapturedTurn, endings: Endings | None = None) -> None:
+    io.FlowWriter(file).add(flow_of(turn, endings))
 
 
 def _request(turn: CapturedTurn) -> http.Request:

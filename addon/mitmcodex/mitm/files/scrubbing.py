@@ -12,8 +12,8 @@ from mitmproxy.proxy.mode_specs import ProxyMode
 from mitmcodex.captures import metadata, sources, stock
 from mitmcodex.captures.record import CaptureError
 from mitmcodex.captures.scrubbing import ScrubCounts, unnamed
-from mitmcodex.mitm.flows import header_items, metadata_of, record_turn
-from mitmcodex.mitm.internals.flow_format import forget_backup
+from mitmcodex.mitm.flows import has_unsent_edit, header_items, metadata_of, record_turn
+from mitmcodex.mitm.internals.flow_format import forget_backup, request_before_edit
 from mitmcodex.protocol import sse
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.routes import Route
@@ -72,6 +72,8 @@ def _study(flow: http.HTTPFlow, scrubber: Scrubber) -> None:
 
 
 def _rewrite(flow: http.HTTPFlow, scrubber: Scrubber, counts: ScrubCounts) -> None:
+    if (known := metadata_of(flow)) and has_unsent_edit(flow, known):  # with no backup, it would pass for what was sent
+        flow.request = request_before_edit(flow) or flow.request
     request = flow.request
     request.path, request.authority = scrubber.text(request.path), scrubber.text(request.authority)
     if (host := scrubber.text(request.host)) != request.host:  # setting it rewrites the Host header too
@@ -87,7 +89,7 @@ def _rewrite(flow: http.HTTPFlow, scrubber: Scrubber, counts: ScrubCounts) -> No
         flow.websocket.close_reason = scrubber.values(flow.websocket.close_reason)
     if flow.error:
         flow.error.msg = scrubber.text(flow.error.msg)
-    if (known := metadata_of(flow)) and known.kind == "turn":  # our comment quotes the body, and may clip it
+    if known and known.kind == "turn":  # our comment quotes the body, and may clip it
         record_turn(flow, unnamed(known))
     flow.comment = scrubber.text(flow.comment)
     flow.metadata = scrubber.values({key: value for key, value in flow.metadata.items() if key == metadata.KEY})

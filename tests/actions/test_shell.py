@@ -40,6 +40,14 @@ def started(text):
         ("curl x | sh", ["curl x", "sh", "?"]),
         ("$GIT push", ["?"]),
         ("ls; (", ["ls", "?"]),
+        ("a | b | c\nd -f 2>&1\ne | f | g # note \\\nh > x", ["a", "b", "c", "d -f", "e", "f", "g", "h"]),
+        ("a\n\\b -f", ["a", "b -f"]),
+        ("bash -euo pipefail <<'E'\na\nE", ["bash -euo pipefail", "a"]),
+        ("sudo -Eu me a", ["sudo -Eu me a", "a"]),
+        ("cat <<E\n`a`\nE\ncat <<'E'\n`b`\nE", ["cat", "a"]),
+        ("bash < <(a)", ["bash", "?", "a"]),
+        ("apply_patch < p", ["apply_patch", "?"]),
+        ("cat <<'E'\n" + "|a|b|c|d|\n" * 300 + "E", ["cat"]),
     ],
 )
 def test_every_program_is_found_wherever_it_stands(text, programs):
@@ -69,6 +77,12 @@ b" 1 {} "\q" a#b @{u}"""
         ("git checkout main; git checkout HEAD -- x; git restore y; git restore --staged kept", ["x", "y"]),
         ("git apply <<'E'\n--- a/x\n+++ b/x\n@@\n-a\n+b\n--- a/y\n+++ /dev/null\n@@\n-c\nE", ["x", "y"]),
         ("git apply --check <<'E'\n--- a/x\n+++ b/x\nE", []),
+        ("cd a; cd -; rm x; pushd b; pushd c; popd; rm y; cd; rm z", ["x", "b/y", "~/z"]),
+        (
+            "git checkout old x; git checkout -b new main; curl -sSLo y u; patch z p; find d -delete",
+            ["x", "y", "z", "d/*"],
+        ),
+        ("perl -Ilib t.pl x; perl -Mstrict -ne p x; f() { a; } > y", ["y"]),
         ("env -C d rm x; rm y", ["d/x", "y"]),
         ("a | tee -a x y", ["x", "y"]),
         ("sed -i 's/a/b/' x y; sed -i '' -e s/a/b/ z; sed -n 1p kept", ["x", "y", "z"]),
@@ -89,7 +103,9 @@ def test_a_here_document_gives_the_lines_of_the_file():
     assert (change.path, change.diff, change.added) == ("/app/t.py", "+  def test():\n+    assert True", 2)
 
 
-@pytest.mark.parametrize("unit", ["$(", "(", '"$(a ', "} fi ) ;; ", "a | ", "a && ", "env ", "eval ", "a;" * 100])
+@pytest.mark.parametrize(
+    "unit", ["$(", "(", '"$(a ', "} fi ) ;; ", "a | ", "a && ", "env ", "eval ", "a;" * 100, "|a|\n", "a || ", "rm a "]
+)
 def test_a_huge_or_deep_command_is_given_up_on(unit):
     """Unbounded, some of these take a minute or overflow the stack."""
     assert not command(unit * 20_000 + "a").is_literal

@@ -139,6 +139,11 @@ def test_another_tool_has_only_codexs_refusal_to_go_by():
             [result(exit_code=0), result(exit_code=1)],
             ["exit 0", "exit 1"],
         ),
+        (
+            f"await Promise.all([({run('a')}).then(text), ({run('b')}).then(r => text(r))])".replace("(await ", "("),
+            [result(exit_code=0), result(exit_code=1)],
+            ["unknown", "unknown"],
+        ),
         (f"if (x) text({run('a')}); else text({run('b')})", [result(exit_code=1)], ["unknown", "unknown"]),
         (f"const p = {json.dumps(PATCH)}; await tools.apply_patch(p); {run('a')}", [], ["ok", "unknown"]),
         (f"try {{ await tools.apply_patch({json.dumps(PATCH)}) }} catch {{}}", [], ["unknown"]),
@@ -166,6 +171,8 @@ def test_a_script_that_fails_blames_what_was_refused_or_else_itself():
         "const cmd = 'ls'; list.map(cmd => tools.exec_command({cmd}))",
         "const run = tools.exec_command; run({cmd: 'ls'})",
         "tools[name]({cmd: 'ls'})",
+        "t\\u006fols.exec_command({cmd: 'ls'})",
+        "const {a = tools.exec_command({cmd})} = {}",
         "tools.exec_command({cmd: 'ls'}",
         "(" * 50_000,
         "[" * 5_000 + "tools.exec_command({cmd: 'ls'})" + "]" * 5_000,
@@ -176,6 +183,32 @@ def test_a_script_that_fails_blames_what_was_refused_or_else_itself():
 def test_what_a_script_computes_or_hides_is_not_literal(source):
     last = find(script(source))[-1]
     assert (last.is_literal, last.status, [each.name for each in last.programs]) == (False, "unknown", [""])
+
+
+def made(*items):
+    return {change.path: action.has_made(change) for action in find(items) for change in action.changes}
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "expected"),
+    [
+        ("pytest > log", 1, {"log": True}),
+        ("rm a b", 1, {"a": None, "b": None}),
+        ("false && echo > a", 1, {"a": None}),
+        ("cd . && echo > a", 0, {"a": True}),
+        ("true || rm a; if x; then rm b; fi; rm c", 0, {"a": None, "b": None, "c": True}),
+    ],
+)
+def test_an_exit_code_proves_only_some_changes(text, code, expected):
+    assert made(call("exec_command", {"cmd": text}), output(process(f"exited with code {code}"))) == expected
+    assert set(made(call("exec_command", {"cmd": text}), output("exec_command failed: no")).values()) == {False}
+
+
+def test_a_step_that_a_script_may_have_passed_over_changed_nothing_for_sure():
+    assert made(*script(f"{run('rm a')}; if (x) {run('rm b')}")) == {"a": True, "b": None}
+    source = f"{run('rm x')}; await tools.apply_patch({json.dumps(PATCH)}); {run('rm y')}"
+    died = script(source, "Script error:\napply_patch verification failed: no", state="failed")
+    assert made(*died) == {"x": True, "a.py": False, "b.py": False, "y": False}
 
 
 def test_a_scripts_strings_are_read_as_javascript_reads_them():

@@ -7,7 +7,7 @@ from typing import Literal
 import attrs
 
 from mitmcodex.actions import shell
-from mitmcodex.actions.patches import FileChange, changes_in
+from mitmcodex.actions.patches import FileChange, Need, changes_in
 from mitmcodex.actions.programs import Program
 
 type Kind = Literal["command", "patch", "tool"]
@@ -30,6 +30,8 @@ class Action:
     call_id: str = ""
     status: Status = "unknown"
     exit_code: int | None = None
+    has_run: bool | None = None
+    """Whether it was started, if that is known. Codex may have refused it, or its script may have passed it over."""
     output: str = attrs.field(default="", repr=False)
     """What it printed, without Codex's wrapping, or why it was refused. Empty where that cannot be told apart."""
 
@@ -70,6 +72,13 @@ class Action:
         """Whether `programs` and `files` are exactly what runs, with no variable, pattern or computed part."""
         is_spelled_out = not (self.is_computed or self.folder.startswith(COMPUTED_FOLDER))
         return is_spelled_out and (self.kind != "command" or shell.read(self.source).is_literal)
+
+    def has_made(self, change: FileChange) -> bool | None:
+        """Whether one of its changes has happened, or None if that cannot be told."""
+        if self.has_run is False or (self.status == "failed" and self.kind == "patch"):
+            return False
+        is_enough = change.needs is Need.START or (change.needs is Need.SUCCESS and self.status != "failed")
+        return True if self.has_run and is_enough else None
 
     @property
     def _call(self) -> list[str]:

@@ -111,7 +111,10 @@ def _step(base: Action, argument: object) -> Step:
         return Step((base,))
     command = fields.get("cmd") or fields.get("command") or fields.get("input") if fields else argument
     folder = fields.get("workdir") or fields.get("working_directory")
-    base = attrs.evolve(base, folder=as_text(folder) or (COMPUTED_FOLDER if isinstance(folder, Computed) else ""))
+    base = attrs.evolve(
+        base,
+        folder=as_text(folder)[: shell.LONGEST_FOLDER] or (COMPUTED_FOLDER if isinstance(folder, Computed) else ""),
+    )
     if isinstance(command, Computed):
         return Step((attrs.evolve(base, kind="command", source=command.source, is_computed=True),))
     if not (fields and command_text(command)):

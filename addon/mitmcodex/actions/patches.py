@@ -1,5 +1,6 @@
 """Read Codex's patches and unified diffs, and describe a change to a file."""
 
+import enum
 import re
 from collections.abc import Callable
 from typing import Literal
@@ -15,6 +16,16 @@ _MOVE = re.compile(r"\s*\*\*\* Move to: (.+)").match
 _CHANGES: dict[str, Change] = {"Add": "added", "Update": "modified", "Delete": "deleted"}
 
 
+class Need(enum.IntEnum):
+    """What it takes for a change to happen."""
+
+    START = enum.auto()
+    """Only that the action runs. The shell opens a redirection's file before the program can fail."""
+    SUCCESS = enum.auto()
+    BRANCH = enum.auto()
+    """A condition that the action's ending says nothing of."""
+
+
 @attrs.frozen
 class FileChange:
     path: str
@@ -23,6 +34,7 @@ class FileChange:
     diff: str = attrs.field(default="", repr=False)
     """Lines that start with `+`, `-`, a space or `@@`. Empty where the action does not spell out the change."""
     moved_to: str = ""
+    needs: Need = Need.SUCCESS
 
     @property
     def paths(self) -> tuple[str, ...]:

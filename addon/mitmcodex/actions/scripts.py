@@ -43,6 +43,8 @@ class NestedCall:
     is_certain: bool
     """Whether it runs just once, and its failure would fail the script."""
     may_repeat: bool
+    is_awaited: bool
+    """Whether the script waits for it before it goes on."""
     printed_at: int | None
     """Where the script prints its result, or the exit code in it. None if it does not."""
 
@@ -58,6 +60,8 @@ class Script:
     """The keys under which it puts an exit code, as in `{exit: r.exit_code}`."""
     prints_outputs: bool = False
     """Whether it prints a command's output bare, which may then look like a result."""
+    prints_in_order: bool = True
+    """False if it prints from callbacks, which run as their commands happen to end."""
 
 
 def read(source: str) -> Script:
@@ -67,7 +71,8 @@ def read(source: str) -> Script:
     reader = _Reader(_constants(root))
     is_whole = reader.scan(root) and not root.has_error
     labels = tuple(dict.fromkeys(_CODE_LABEL.findall(source))) if "exit_code" in source else ()
-    return Script(tuple(reader.calls()), is_whole, labels, frozenset(reader.code_keys), reader.prints_outputs)
+    keys = frozenset(reader.code_keys)
+    return Script(tuple(reader.calls()), is_whole, labels, keys, reader.prints_outputs, reader.prints_in_order)
 
 
 def command_spans(text: str) -> list[tuple[int, int]]:
@@ -102,17 +107,21 @@ class _Context:
     variable: str = ""
     """The one that gets its value."""
     depth: int = 0
+    is_in_promise: bool = False
 
 
 @attrs.define
 class _Reader:
     constants: dict[str, "Node"]
     prints_outputs: bool = False
+    prints_in_order: bool = True
     code_keys: set[str] = attrs.field(factory=set)
     _found: list[tuple[str, "Node | None", _Context]] = attrs.field(factory=list)
     _printed: dict[str, int] = attrs.field(factory=dict)
     """For each variable that is printed whole or for its exit code, where that first happens."""
     _printed_outputs: set[str] = attrs.field(factory=set)
+    _strings: dict[int, str] = attrs.field(factory=dict)
+    """By node, since many calls may use one constant."""
 
     def scan(self, root: "Node") -> bool:
         """Note the calls and what is printed. Returns whether every way to a tool was followed."""
@@ -127,7 +136,8 @@ class _Reader:
                 inside = _Context(context.is_certain, context.may_repeat, depth=context.depth + 1)
                 pending += [(arguments, inside)] if arguments else []
             elif node.type in ("identifier", "shorthand_property_identifier"):
-                is_whole &= (name := text_of(node)) not in _WAYS_AROUND
+                is_whole &= (name := text_of(node)) not in _WAYS_AROUND and "\\" not in name
+                self.prints_in_order &= not (context.is_in_promise and name in _PRINTERS)
                 if context.printer is not None:
                     self._printed.setdefault(name, node.start_byte)
             else:
@@ -148,7 +158,10 @@ class _Reader:
             if printed_at is None and context.variable not in self._printed_outputs:
                 printed_at = indirect
             argument = self._value(first, 0) if first else {}
-            yield NestedCall(tool, argument, _source(first), context.is_certain, context.may_repeat, printed_at)
+            around = arguments and arguments.parent and arguments.parent.parent
+            is_awaited = bool(around and around.type == "await_expression")
+            facts = context.is_certain, context.may_repeat, is_awaited, printed_at
+            yield NestedCall(tool, argument, _source(first), *facts)
 
     def _children(self, node: "Node", outer: _Context) -> Iterator[tuple["Node", _Context]]:
         kind, children = node.type, node.named_children
@@ -157,8 +170,11 @@ class _Reader:
         context = attrs.evolve(outer, is_certain=is_certain, may_repeat=may_repeat, depth=outer.depth + 1)
         if kind == "call_expression" and (function := _source(node.child_by_field_name("function"))):
             if function in _PRINTERS:
+                self.prints_in_order &= not context.is_in_promise
                 yield from ((child, attrs.evolve(context, printer=node.start_byte)) for child in children[1:])
                 return
+            if function.endswith((".then", ".all", ".allSettled", ".any", ".race")):
+                context = attrs.evolve(context, is_in_promise=True)
             if function.endswith((".allSettled", ".catch", ".any", ".race")):
                 context = attrs.evolve(context, is_certain=False)
         elif kind == "pair" and _source(children[-1]).endswith(".exit_code"):
@@ -172,6 +188,8 @@ class _Reader:
                 context = attrs.evolve(context, printer=None)
         elif kind == "variable_declarator" and len(children) == 2:
             names, value = children
+            if names.type != "identifier":  # a default value in it may call a tool
+                yield names, attrs.evolve(context, is_certain=False, printer=None)
             listed = _awaited_list(value) if names.type == "array_pattern" else None
             if listed and len(listed) == len(names.named_children):
                 pairs = zip(names.named_children, listed, strict=True)
@@ -191,11 +209,13 @@ class _Reader:
 
     def _value(self, node: "Node", depth: int) -> object:
         """A literal, or a constant that was declared as one. Nothing is evaluated."""
+        if node.id in self._strings:
+            return self._strings[node.id]
         kind, children = node.type, [child for child in node.named_children if child.type != "comment"]
         if depth > 8:
             return Computed(_source(node))
         if kind in ("string", "template_string") and _is_plain(node):
-            return unescaped(text_of(node)[1:-1])
+            return self._strings.setdefault(node.id, unescaped(text_of(node)[1:-1]))
         if kind == "call_expression" and _source(children[0]) == "String.raw" and _is_plain(children[-1]):
             return text_of(children[-1])[1:-1]
         if kind == "number":

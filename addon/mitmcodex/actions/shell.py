@@ -14,8 +14,9 @@ import attrs
 from cachetools import LRUCache, cached
 
 from mitmcodex.actions import programs, starting, syntax
-from mitmcodex.actions.patches import FileChange, as_added, patch_in
+from mitmcodex.actions.patches import FileChange, Need, as_added, changes_in, patch_in
 from mitmcodex.actions.programs import PATCHERS, Program
+from mitmcodex.actions.redirections import Redirection, redirected_command, redirection_in
 from mitmcodex.actions.words import Word, words_of
 
 if TYPE_CHECKING:
@@ -23,9 +24,11 @@ if TYPE_CHECKING:
 
 _MAX_NESTING = 8
 """Of programs that start programs, such as `sudo env bash -c`."""
-_MAX_PROGRAMS = 2000
-_WRITES = (">", ">>", "&>", "&>>", ">|", ">&")
+_MAX_PROGRAMS = _MAX_CHANGES = 2000
+LONGEST_FOLDER = 4096
 _OWN_FOLDER = ("subshell", "command_substitution", "process_substitution")
+_BRANCHES = ("if_statement", "case_statement", "while_statement", "for_statement", "function_definition")
+_NEED_AFTER = {"&&": Need.SUCCESS, "||": Need.BRANCH}
 _RUN_A_FILE = (*starting.SHELLS, "source", ".")
 _GIVES_A_PATCH = re.compile(r"\bapply_?patch\b").search
 
@@ -46,7 +49,7 @@ class ShellCommand:
 
 @cached(LRUCache(4 * syntax.MAX_SIZE, getsizeof=lambda read: 500 + len(repr(read))), lock=Lock())
 def read(command: str) -> ShellCommand:
-    reader = _Reader(allowance=3 * len(command) + 10_000)
+    reader = _Reader(command, allowance=3 * len(command) + 10_000)
     reader.read(command, _Place(), 0)
     if not reader.patches and reader.has_gaps and _GIVES_A_PATCH(command) and (patch := patch_in(command)):
         reader.patches.append(("", patch))
@@ -59,23 +62,28 @@ class _Place:
     """The folder of a shell, from where the command started. A subshell has its own."""
 
     folder: str = ""
+    previous: str = ""
+    pushed: tuple[str, ...] = ()
+
+    def move(self, name: str, operands: Sequence[str]) -> None:
+        """Follow `cd`, `pushd` or `popd`."""
+        if name == "popd":
+            target, self.pushed = "".join(self.pushed[-1:]), self.pushed[:-1]
+        else:
+            self.pushed += (self.folder,) * (name == "pushd")
+            named = operands[-1] if operands else "~"
+            target = (
+                self.previous if named == "-" else named if named[:1] == "~" else posixpath.join(self.folder, named)
+            )
+        self.folder, self.previous = target if len(target) <= LONGEST_FOLDER else "$PWD", self.folder
 
     def locate(self, change: FileChange) -> FileChange:
         return change.with_paths(lambda path: posixpath.join(self.folder, path))
 
 
 @attrs.define
-class _Redirection:
-    """What the redirections of one statement give the command that they follow."""
-
-    more_words: list["Node"] = attrs.field(factory=list)
-    """The grammar takes the arguments that come after a redirection for a part of it."""
-    input: str | None = None
-    targets: list[Word] = attrs.field(factory=list)
-
-
-@attrs.define
 class _Reader:
+    command: str
     allowance: int
     """How many more characters may be parsed. A nested script is parsed again at each level."""
     programs: list[Program] = attrs.field(factory=list)
@@ -88,39 +96,41 @@ class _Reader:
 
     def read(self, script: str, place: _Place, depth: int) -> None:
         self.allowance -= len(script)
-        root = syntax.parse("bash", script) if depth < _MAX_NESTING and self.allowance >= 0 else None
-        if root is None or not self._walk(root, script.encode(errors="replace"), place, depth) or root.has_error:
-            self.has_gaps = True
+        root, source = syntax.parse_bash(script) if depth < _MAX_NESTING and self.allowance >= 0 else (None, b"")
+        if root is None or not self._walk(root, source, place, depth) or root.has_error or self.changes[_MAX_CHANGES:]:
+            self.has_gaps, self.changes = True, self.changes[:_MAX_CHANGES]
             self.programs.append(Program.unknown(script))
 
     def _walk(self, root: "Node", source: bytes, start: _Place, depth: int) -> bool:
         """Returns False if it stopped early, over too many programs."""
-        redirections: dict[int, _Redirection] = {}
-        pending = [(root, start, False)]
+        redirections: dict[int, Redirection] = {}
+        pending = [(root, start, False, Need.START)]
         while pending and len(self.programs) < _MAX_PROGRAMS:
-            node, place, is_piped = pending.pop()
-            if node.type == "redirected_statement":
-                redirection = _redirection(node, source)
-                if command := _last_command(node.child_by_field_name("body")):
+            (node, place, is_piped, need), known = pending.pop(), len(self.changes)
+            if node.type in ("redirected_statement", "function_definition"):
+                redirection = redirection_in(node, source)
+                if command := redirected_command(node.child_by_field_name("body")):
                     redirections[command.id] = redirection
                 else:
-                    self._note_targets(redirection.targets, place, "")
+                    self._redirect(redirection, place, "", depth)
             elif node.type == "command":
-                redirection = _redirection(node, source, redirections.pop(node.id, None))
+                redirection = redirection_in(node, source, redirections.pop(node.id, None))
                 name = node.child_by_field_name("name")
                 nodes = [*(name.children if name else ()), *node.children_by_field_name("argument")]
                 self._start(words_of(nodes + redirection.more_words, source), redirection, place, is_piped, depth)
+            self.changes[known:] = [attrs.evolve(each, needs=max(need, each.needs)) for each in self.changes[known:]]
             inner, children = attrs.evolve(place) if node.type in _OWN_FOLDER else place, []
+            need = Need.BRANCH if node.type in _BRANCHES else need
             for child in node.children:
                 if child.type in ("|", "|&", "&&", "||", ";"):
-                    is_piped = child.type in ("|", "|&")
+                    is_piped, need = child.type in ("|", "|&"), max(need, _NEED_AFTER.get(child.type, need))
                 elif child.is_named:
-                    children.append((child, inner, is_piped and node.type != "command"))
+                    children.append((child, inner, is_piped and node.type != "command", need))
             pending += reversed(children)
         return not pending
 
     def _start(
-        self, words: Sequence[Word], redirection: _Redirection, place: _Place, is_piped: bool, depth: int
+        self, words: Sequence[Word], redirection: Redirection, place: _Place, is_piped: bool, depth: int
     ) -> None:
         if not words:
             return
@@ -130,17 +140,21 @@ class _Reader:
         self.programs.append(Program(values, name, is_literal, is_piped))
         text = redirection.input if redirection.input is not None else self._piped_text if is_piped else None
         self._piped_text = text if values == ("cat",) else None
-        self._note_targets(redirection.targets, place, as_added(self._piped_text or ""))
-        changes = programs.changes_by(name, values, text or "")
-        self.changes += [place.locate(change) for change in changes if not change.path.startswith("/dev/")]
-        if name in ("cd", "pushd") and values[1:]:
-            place.folder = posixpath.join(place.folder, values[-1])
-        elif name in PATCHERS and (patch := values[1] if values[1:] else text):
+        self._redirect(redirection, place, as_added(self._piped_text or ""), depth)
+        changes = programs.changes_by(name, values, text or "")[: max(0, _MAX_CHANGES + 1 - len(self.changes))]
+        self.changes += [place.locate(change) for change in changes if not _is_device(change.path)]
+        if name in ("cd", "pushd", "popd"):
+            place.move(name, values[1:])
+        elif name in PATCHERS and is_literal and (patch := values[1] if values[1:] else text or ""):
             self.patches.append((place.folder, patch))
+        elif name in PATCHERS and not self.patches and changes_in(patch := patch_in(self.command)):
+            self.patches.append((place.folder, patch))  # as in apply_patch "$(cat <<EOF …)"
+        elif name in PATCHERS:
+            self.programs.append(Program.unknown(" ".join(values)))
         elif (span := starting.script_in(name, values)) and words[span]:
             script = Word(" ".join(values[span]), all(word.is_literal for word in words[span]))
             self._nested(script, place if name == "eval" else attrs.evolve(place), depth)
-        elif (text is not None or is_piped) and starting.runs_its_input(name, values):
+        elif (text is not None or is_piped or redirection.reads_a_program) and starting.runs_its_input(name, values):
             self._nested(Word(text or "", text is not None), attrs.evolve(place), depth)
         elif (name == "alias" and values[1:]) or (name in _RUN_A_FILE and "".join(values[1:2]).startswith("<(")):
             self.programs.append(Program.unknown(" ".join(values[1:])))
@@ -149,7 +163,7 @@ class _Reader:
         for span in starting.started_from(name, values):
             added = [Word("$(…)", False)] if name in starting.ADD_WORDS and words[span] else []
             if depth < _MAX_NESTING:
-                self._start([*words[span], *added], _Redirection(input=text), place, is_piped, depth + 1)
+                self._start([*words[span], *added], Redirection(input=text), place, is_piped, depth + 1)
             else:
                 self.programs.append(Program.unknown(" ".join(values[span])))
 
@@ -159,41 +173,14 @@ class _Reader:
         if not script.is_literal:
             self.programs.append(Program.unknown(script.value or "$(…)"))
 
-    def _note_targets(self, targets: Sequence[Word], place: _Place, diff: str) -> None:
-        self.has_literal_paths &= all(target.is_literal for target in targets)
-        paths = (target.value for target in targets if not target.value.startswith("/dev/"))
-        self.changes += [place.locate(FileChange(path, "written", diff)) for path in paths]
+    def _redirect(self, redirection: Redirection, place: _Place, diff: str, depth: int) -> None:
+        self.has_literal_paths &= all(target.is_literal for target in redirection.targets)
+        for target in (target for target in redirection.targets if not _is_device(target.value)):
+            self.changes.append(place.locate(FileChange(target.value, "written", diff, needs=Need.START)))
+            diff = ""
+        for script in redirection.scripts[:_MAX_PROGRAMS]:
+            self.read(script, attrs.evolve(place), depth + 1)
 
 
-def _last_command(body: "Node | None") -> "Node | None":
-    """The grammar hangs a redirection on the whole list or pipeline before it. It belongs to the last command."""
-    while body and body.type in ("list", "pipeline", "negated_command") and body.named_children:
-        body = body.named_children[-1]
-    return body if body and body.type == "command" else None
-
-
-def _redirection(statement: "Node", source: bytes, outer: _Redirection | None = None) -> _Redirection:
-    found, pending = outer or _Redirection(), statement.named_children[::-1]
-    while pending:
-        node = pending.pop()
-        if node.type == "file_redirect":
-            destinations = node.children_by_field_name("destination")
-            found.more_words += destinations[1:]
-            is_descriptor = any(each.type == "number" for each in destinations[:1])  # as in 2>&1
-            if any(child.type in _WRITES and not (child.type == ">&" and is_descriptor) for child in node.children):
-                found.targets += words_of(destinations[:1], source)
-        elif node.type == "herestring_redirect":
-            found.input = "".join(word.value for word in words_of(node.named_children[-1:], source))
-        elif node.type == "heredoc_redirect":
-            found.input = _here_document(node, source)
-            found.more_words += node.children_by_field_name("argument")
-            pending += node.children_by_field_name("redirect")[::-1]
-    return found
-
-
-def _here_document(redirect: "Node", source: bytes) -> str:
-    """The grammar leaves the indentation of the first line out of the body."""
-    body = next((child for child in redirect.children if child.type == "heredoc_body"), None)
-    if body is None:
-        return ""
-    return source[source.rfind(b"\n", 0, body.start_byte) + 1 : body.end_byte].decode(errors="replace")
+def _is_device(path: str) -> bool:
+    return posixpath.normpath(path).startswith("/dev/")

@@ -4,14 +4,14 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from mitmcodex.actions.programs import name_of
+from mitmcodex.actions.programs import name_of, takes_next
 
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "fish"})
 _POWERSHELLS = frozenset({"powershell", "pwsh"})
 # For each: its options that take a value, and how many other words come before the command.
 _STARTERS: dict[str, tuple[str, int]] = {
     **dict.fromkeys(("builtin", "busybox", "command", "coproc", "nohup", "setsid", "unbuffer"), ("", 0)),
-    **dict.fromkeys(("bundle exec", "cmd /c", "npm exec", "pipenv run", "pnpm exec", "poetry run"), ("", 0)),
+    **dict.fromkeys(("bundle exec", "npm exec", "pipenv run", "pnpm exec", "poetry run"), ("", 0)),
     **dict.fromkeys(("chrt", "taskset"), ("", 1)),
     "caffeinate": ("-t -w", 0),
     "doas": ("-u", 0),
@@ -19,7 +19,7 @@ _STARTERS: dict[str, tuple[str, int]] = {
     "exec": ("-a", 0),
     "flock": ("-w -E", 1),
     "ionice": ("-c -n", 0),
-    "nice": ("-n", 0),
+    "nice": ("-n --adjustment", 0),
     "npx": ("-p", 0),
     "parallel": ("-j", 0),
     "stdbuf": ("-i -o -e", 0),
@@ -27,14 +27,14 @@ _STARTERS: dict[str, tuple[str, int]] = {
     "sudo": ("-u -g -C -D -h -p -R -T -U --user --group", 0),
     "time": ("-f -o", 0),
     "timeout": ("-k -s --kill-after --signal", 1),
-    "uv run": ("-p --python --with --project --directory --extra --group --package", 0),
+    "uv run": ("-p --python --with --project --directory --extra --group --package --env-file --index", 0),
     "xargs": ("-a -d -E -I -L -n -P -s", 0),
 }
 ADD_WORDS = frozenset({"find", "parallel", "xargs"})
 """These give their command more words as they run."""
 _SCRIPT_OPTIONS = {"env": "-S", "flock": "-c", "script": "-c", "su": "-c", "git": "-x --exec"}
 _IS_ASSIGNMENT = re.compile(r"\w+=").match
-_IS_SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*").fullmatch
+_IS_SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*|--command").fullmatch
 
 
 def started_from(name: str, words: Sequence[str]) -> Iterator[slice]:
@@ -57,6 +57,8 @@ def script_in(name: str, words: Sequence[str]) -> slice | None:
     if name in ("eval", "watch", "trap"):
         start = _after_options(words, 1, "-n")
         return slice(start, start + 1 if name == "trap" else None)
+    if name == "cmd" and "".join(words[1:2]).lower() == "/c":
+        return slice(2, None)
     if name == "git" and "submodule" in words and "foreach" in words:
         return slice(_after_options(words, words.index("foreach") + 1, ""), None)
     options = _SCRIPT_OPTIONS.get(name, "").split() if name != "git" or "rebase" in words else []
@@ -80,5 +82,5 @@ def script_index(words: Sequence[str]) -> int | None:
 
 def _after_options(words: Sequence[str], start: int, with_values: str, skips_assignments: bool = False) -> int:
     while start < len(words) and (words[start].startswith("-") or (skips_assignments and _IS_ASSIGNMENT(words[start]))):
-        start += 2 if words[start] in with_values.split() else 1
+        start += 2 if takes_next(words[start], with_values) else 1
     return start

@@ -33,6 +33,12 @@ class Entry:
         if action.status in _OPEN:  # else the rollout has told its ending, with all of its output
             output = action.output + result.body if adds_output else result.body
             self.action = attrs.evolve(action, status=result.status, exit_code=result.exit_code, output=output)
+            if result.status in ("ok", "failed") or result.handle:
+                self.note_run(result.status != "failed" or result.exit_code is not None)
+
+    def note_run(self, has_run: bool) -> None:
+        if self.action.has_run is None:
+            self.action = attrs.evolve(self.action, has_run=has_run)
 
 
 @attrs.define(eq=False)
@@ -78,6 +84,8 @@ class Tracker:
             return []
         if script := answered if answered.call.script else self._cells.get(answered.call.cell):
             return self._take_script_output(script, item)
+        if answered.call.cell and (state := outputs.script_result(item)[0]).status == "failed":
+            return [self._add(Action("tool", f"for cell {answered.call.cell}", "wait"), state)]
         results = zip(answered.steps, outputs.results_of(item), strict=False)
         return [entry for (step, entries), result in results for entry in self._end_step(step, entries, result)]
 
@@ -137,6 +145,8 @@ class Tracker:
         ]
         steps = [script.steps[index] for _, index in sorted(printing)]
         results = outputs.printed_results(script.printed, parsed) if steps else []
+        if steps[1:] and not parsed.prints_in_order:
+            return []
         if len(steps) == 1 and results and (nested := steps[0][0].nested) and nested.may_repeat:
             results = [next((result for result in results if result.status == "failed"), results[-1])]
         elif any(step.nested and not step.nested.is_certain for step, _ in steps) or is_complete:
@@ -153,6 +163,8 @@ class Tracker:
                 is_certain = step.nested.is_certain if step.nested else not entry.action.is_computed
                 is_done = is_certain and entry.action.kind != "command" and len(entries) == 1
                 entry.end(Result(text, "ok" if is_done else "unknown"))
+                if is_certain and entry.action.kind == "command":
+                    entry.note_run(True)
 
     def _blame(self, script: _OpenCall, error: str) -> None:
         """Mark the action that made a script fail, or else add the script's own failure as one."""
@@ -169,11 +181,7 @@ class Tracker:
         own = [entries[0] for step, entries in script.steps if step.nested is None]
         if outputs.is_refusal(error) and len(found := named or suspects) == 1:
             found[0].end(failure)
-            for step, entries in script.steps:
-                if found[0] in entries:
-                    break
-                if step.nested and step.nested.is_certain and step.nested.tool == "apply_patch":
-                    entries[0].end(Result(status="ok"))
+            _settle_around(found[0], script)
         elif own:
             own[0].end(failure)
         elif not (outputs.is_refusal(error) and any(entry.action.status == "failed" for entry in suspects)):
@@ -232,6 +240,22 @@ def answered_from(items: Sequence[Item], start: int) -> list[Action]:
         entry for item, entries in touched if item.is_tool_output and item.call_id in wanted for entry in entries
     )
     return [entry.action for entry in dict.fromkeys(entries)]
+
+
+def _settle_around(refused: Entry, script: _OpenCall) -> None:
+    """What a script awaited before the step that failed it has run, and what stands after that step has not."""
+    is_before = True
+    for step, entries in script.steps:
+        is_in_turn = step.nested is not None and step.nested.is_certain and step.nested.is_awaited
+        if refused in entries:
+            if not is_in_turn:
+                return
+            is_before = False
+        elif is_in_turn:
+            for entry in entries:
+                if is_before and entry.action.tool == "apply_patch":
+                    entry.end(Result(status="ok"))
+                entry.note_run(is_before)
 
 
 def _is_same(asked: Action, ran: Action) -> bool:

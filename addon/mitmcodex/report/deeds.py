@@ -10,7 +10,7 @@ from mitmcodex.protocol.text import one_line
 from mitmcodex.report.items import ItemTable, plain
 from mitmcodex.story.building import Deed, Story
 from mitmcodex.story.summary import changed_files
-from mitmcodex.story.text import reason_of
+from mitmcodex.story.text import DOUBTS, reason_of
 
 type _Place = tuple[int, int]
 """The index of a turn, and that of a call's item."""
@@ -87,6 +87,7 @@ class DeedTable:
         changes = [
             {
                 "what": one_line(change.change if not change.moved_to else f"moved to {change.moved_to}", 1000),
+                "doubt": DOUBTS[action.has_made(change)],
                 "path": one_line(change.path, 1000),
                 "diff": text(change.diff),
                 "added": change.added,
@@ -102,7 +103,6 @@ class DeedTable:
             "changes": changes,
             "polls": [poll for poll in polls if poll],
             "earlier": deed.is_earlier,
-            "undone": bool(changes) and not deed.has_taken_effect,
         }
         row = {"turn": place[0], "call": place[1], "kind": action.kind, "text": text(deed.text)}
         return row | {"status": action.status} | {name: value for name, value in details.items() if value}

@@ -59,13 +59,14 @@ class Deed:
     @property
     def text(self) -> str:
         action = self.action
+        if action.kind == "command" and action.is_computed:
+            return f"(computed) {action.text}"
         return " ".join(["apply_patch", *self.files]) if action.kind == "patch" and action.files else action.text
 
     @property
-    def has_taken_effect(self) -> bool:
-        """False if its failure shows that it changed nothing. A list of commands may fail after writing a file."""
-        action = self.action
-        return action.status != "failed" or (action.exit_code is not None and len(action.programs) > 1)
+    def possible_changes(self) -> list[FileChange]:
+        """Those of `changes` that have happened, or may have."""
+        return [change for change in self.changes if self.action.has_made(change) is not False]
 
     def only(self, path: str) -> "Deed":
         """Return a copy whose `changes` are just those to a file or a folder, named by its whole path or its end."""

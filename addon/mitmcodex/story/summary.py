@@ -15,20 +15,27 @@ class ChangedFile:
     changes: list[tuple[Deed, FileChange]] = attrs.field(factory=list)
 
     @property
+    def made(self) -> list[FileChange]:
+        """The changes that are known to have happened."""
+        return [change for deed, change in self.changes if deed.action.has_made(change)]
+
+    @property
     def added(self) -> int:
-        return sum(change.added for _, change in self.changes)
+        return sum(change.added for change in self.made)
 
     @property
     def removed(self) -> int:
-        return sum(change.removed for _, change in self.changes)
+        return sum(change.removed for change in self.made)
 
     @property
     def state(self) -> str:
-        """What became of it, such as `added`, `deleted` or `moved from a.py`."""
-        first, last = self.changes[0][1], self.changes[-1][1]
+        """What became of it, such as `added`, `moved from a.py` or `perhaps deleted`."""
+        if not (made := self.made):
+            return f"perhaps {self.changes[-1][1].change}"
+        first, last = made[0], made[-1]
         if last.change == "deleted":
             return "deleted"
-        if moves := [change.path for _, change in self.changes if change.moved_to]:
+        if moves := [change.path for change in made if change.moved_to]:
             return f"moved from {moves[0]}"
         return "modified" if first.change == "deleted" else first.change
 
@@ -37,8 +44,9 @@ def changed_files(deeds: Iterable[Deed]) -> list[ChangedFile]:
     """In the order of their first change. A file that was moved takes its earlier changes along."""
     files: dict[str, ChangedFile] = {}
     for deed in deeds:
-        for change in deed.changes if deed.has_taken_effect else ():
-            earlier = files.pop(change.path).changes if change.moved_to and change.path in files else []
+        for change in deed.possible_changes:
+            has_moved = change.moved_to and change.path in files and deed.action.has_made(change)
+            earlier = files.pop(change.path).changes if has_moved else []
             path = change.moved_to or change.path
             files.setdefault(path, ChangedFile(path)).changes.extend([*earlier, (deed, change)])
     return list(files.values())

@@ -14,12 +14,17 @@ from mitmcodex.story.summary import ChangedFile, by_prompt, changed_files, line_
 
 _COLOURS = {"ok": "green", "failed": "red", "running": "yellow", "unknown": "yellow"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+DOUBTS = {True: "", None: "perhaps ", False: "not "}
+"""What stands before a change, by whether it has happened."""
 _INDENT = " " * 17
 _MOST_IN_MARKDOWN, _PROMPTS_IN_MARKDOWN = 12, 4
 
 
 def as_json(deed: Deed, *, with_changes: bool = False) -> dict[str, Any]:
-    action, changes = deed.action, {"changes": list(map(_change_as_json, deed.changes))} if with_changes else {}
+    action, changes = (
+        deed.action,
+        {"changes": [_change_as_json(each, deed) for each in deed.changes]} if with_changes else {},
+    )
     return {
         "n": deed.number,
         "thread": deed.prompt.thread.id,
@@ -32,12 +37,13 @@ def as_json(deed: Deed, *, with_changes: bool = False) -> dict[str, Any]:
     }
 
 
-def _change_as_json(change: FileChange) -> dict[str, Any]:
+def _change_as_json(change: FileChange, deed: Deed) -> dict[str, Any]:
     counts = {"added": change.added, "removed": change.removed}
     return {
         "path": change.path,
         "change": change.change,
         "moved_to": change.moved_to or None,
+        "made": deed.action.has_made(change),
         **counts,
         "diff": change.diff,
     }
@@ -57,7 +63,7 @@ def prompt_by_prompt(deeds: Sequence[Deed], width: int) -> Iterator[str]:
             )
             yield f"{f'#{deed.number}':>4}  {ending}  {one_line(text, room - len(count))}{count}"
             for change in deed.changes:
-                yield _INDENT + "  " + one_line(_change_line(change, deed.has_taken_effect), 1000)
+                yield _INDENT + "  " + one_line(_change_line(change, deed), 1000)
             if action.status == "failed" and (reason := reason_of(deed)):
                 yield _INDENT + "  " + click.style(one_line(reason, room - 2), dim=True)
         yield ""
@@ -71,7 +77,7 @@ def diffs(files: Sequence[ChangedFile]) -> Iterator[str]:
         title = f"{file.path} ({file.state}) {line_counts(file.added, file.removed)}"
         yield click.style(one_line(title, 1000), bold=True)
         for deed, change in file.changes:
-            by = f": $ {deed.text}" if deed.action.kind == "command" else f": {_change_line(change, True)}"
+            by = f": {_change_line(change, deed)}".rstrip() + f", by $ {deed.text}" * (deed.action.kind == "command")
             yield click.style(one_line(f"#{deed.number}{by}", 200), dim=True)
             for line in printable(change.diff).split("\n") if change.diff else ():
                 yield click.style(line, fg=_DIFF_COLOURS.get(line[:1]))
@@ -82,7 +88,9 @@ def totals(deeds: Sequence[Deed], files: Sequence[ChangedFile]) -> str:
     statuses = [deed.action.status for deed in deeds]
     endings = [f"{statuses.count(each):,} {each}" for each in ("failed", "running", "unknown") if each in statuses]
     lines = line_counts(sum(file.added for file in files), sum(file.removed for file in files))
-    changed = f"{counted(len(files), 'file')} changed{f' ({lines})' * bool(lines)}"
+    unsure = sum(not file.made for file in files)
+    changed = f"{counted(len(files) - unsure, 'file')} changed{f' ({lines})' * bool(lines)}"
+    changed += f", and perhaps {unsure:,} more" * bool(unsure)
     return f"{counted(len(deeds), 'action')}{': ' * bool(endings)}{', '.join(endings)}. {changed}."
 
 
@@ -96,7 +104,9 @@ def markdown(deeds: Sequence[Deed]) -> Iterator[str]:
     prompts = [_code(prompt.text) for prompt in by_prompt(deeds) if prompt.text]
     sections = {
         "The last prompts" if prompts[_PROMPTS_IN_MARKDOWN:] else "Prompts": prompts[-_PROMPTS_IN_MARKDOWN:],
-        "Files changed": [f"{_code(f.path)} {f.state.split()[0]} {line_counts(f.added, f.removed)}" for f in largest],
+        "Files changed": [
+            f"{_code(f.path)} {f.state.partition(' from ')[0]} {line_counts(f.added, f.removed)}" for f in largest
+        ],
         "Failed": [_failure(same) for same in failures.values()],
     }
     yield f"**What Codex did.** {totals(deeds, files)}"
@@ -127,9 +137,9 @@ def _heading(prompt: Prompt) -> str:
     return f"> {who}{prompt.text}"
 
 
-def _change_line(change: FileChange, has_taken_effect: bool) -> str:
+def _change_line(change: FileChange, deed: Deed) -> str:
     what = f"moved {change.path} to {change.moved_to}" if change.moved_to else f"{change.change} {change.path}"
-    return f"{'not ' * (not has_taken_effect)}{what} {line_counts(change.added, change.removed)}"
+    return f"{DOUBTS[deed.action.has_made(change)]}{what} {line_counts(change.added, change.removed)}"
 
 
 def reason_of(deed: Deed) -> str:

@@ -36,7 +36,7 @@ def actions(file: Path, failed: bool, path: str | None, changes: bool, markdown:
         if path:
             deeds = [narrowed for deed in deeds if (narrowed := deed.only(path)).changes]
         if changes:
-            deeds = [deed for deed in deeds if deed.has_taken_effect and deed.changes]
+            deeds = [deed for deed in deeds if deed.possible_changes]
         if as_json:
             output.print_json_list(text.as_json(deed, with_changes=changes) for deed in deeds)
         elif not deeds:

@@ -7,9 +7,10 @@ const LONGEST_NAME = 200;
 const endingTag = (action) => h(`span.tag.${action.status}`, { title: ENDINGS[action.status] }, action.ending);
 const partsOf = (use) => [use.call, ...use.outputs, ...use.actions];
 const actionName = (action) => (action.kind === "patch" ? action.text.replace(/^apply_patch /, "") : action.text).slice(0, LONGEST_NAME);
-const changeName = (change) => `${change.action.undone ? "not " : ""}${change.what}`;
+const changeName = (change) => `${change.doubt}${change.what}`;
 
-function lineCounts(changes) {
+function lineCounts(named) {
+  const changes = named.filter((change) => !change.doubt);
   const [added, removed] = [sum(changes, "added"), sum(changes, "removed")];
   return added + removed > 0 && h("span.counts", null, h("span.added", null, `+${whole(added)}`), " ", h("span.removed", null, `−${whole(removed)}`));
 }
@@ -43,7 +44,7 @@ function actionView(action) {
     !isOwn && received.length && folded(".more", "All that the model got back", () => outputViews(received)),
     folded(".more", "The call as the model wrote it", () => verbatim(use.call.text)),
   ];
-  const extra = [!action.undone && lineCounts(action.changes), endingTag(action)];
+  const extra = [lineCounts(action.changes), endingTag(action)];
   const element = strip(sized("call", isLast ? received : polled), ACTION_LABELS[action.kind], actionName(action), body, extra);
   element.shows = isLast ? [action, use.call, ...use.outputs] : [action];
   return element;

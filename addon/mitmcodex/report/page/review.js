@@ -14,9 +14,14 @@ function doneIn(listed) {
   const within = new Set(listed);
   const narrowed = (file) => {
     const changes = file.changes.filter((change) => within.has(change.action.turn));
-    return { ...file, changes, state: changes.length === file.changes.length ? file.state : changes.at(-1)?.what };
+    return { ...file, changes, state: changes.length === file.changes.length ? file.state : changes.length && changeName(changes.at(-1)) };
   };
   return { done: actions.filter((action) => within.has(action.turn)), files: data.changed.map(narrowed).filter((file) => file.changes.length) };
+}
+
+function filesChanged(files) {
+  const unsure = files.filter((file) => file.changes.every((change) => change.doubt)).length;
+  return `${counted(files.length - unsure, "file")} changed${unsure ? `, and perhaps ${whole(unsure)} more` : ""}`;
 }
 
 function review(listed) {
@@ -29,19 +34,19 @@ function review(listed) {
 function threadReview(thread) {
   const { done, files } = doneIn(thread.turns);
   const failed = done.filter((action) => action.status === "failed");
-  const summary = `${counted(files.length, "file")} changed. ${whole(failed.length)} of ${counted(done.length, "action")} failed.`;
+  const summary = `${filesChanged(files)}. ${whole(failed.length)} of ${counted(done.length, "action")} failed.`;
   return done.length && folded(".overall", summary, () => review(thread.turns));
 }
 
 /** Short diffs start open, as far as there is room, since one changed line is easily missed and may matter most. */
 function filesCard(files) {
   const linesOf = (file) => file.changes.reduce((lines, change) => lines + 2 + (linesIn(change) > SHORT_DIFF ? 0 : linesIn(change)), 0);
-  const candidates = files.slice(0, FIRST_FILES).filter((file) => file.changes.some((change) => linesIn(change) <= SHORT_DIFF));
+  const candidates = files.slice(0, FIRST_FILES).filter((file) => file.changes.some((change) => change.diff && linesIn(change) <= SHORT_DIFF));
   let room = OPEN_LINES;
   const open = new Set(candidates.sort((a, b) => linesOf(a) - linesOf(b)).filter((file) => (room -= linesOf(file)) >= 0));
   const row = (file, index) => [file.project && file.project !== files[index - 1]?.project && h("p.faint.project", null, file.project), fileView(file, open.has(file))];
   return card(
-    files.length ? `${counted(files.length, "file")} changed` : "No file changed",
+    files.length ? filesChanged(files) : "No file changed",
     h("span.aside", null, lineCounts(files.flatMap((file) => file.changes))),
     h(".rows", null, paged(files, row, FIRST_FILES)),
     h("p.faint", null, "What a program writes by itself, as a formatter does, is not known."),
@@ -52,7 +57,7 @@ function fileView(file, startsOpen) {
   const changeView = (change) => {
     const { action, diff } = change;
     const by = action.kind === "command" ? h("code", null, `$ ${action.text.split("\n", 1)[0].slice(0, LONGEST_NAME)}`) : change.what;
-    const caption = h(".caption", null, placeLink(action), " · ", by, action.status !== "ok" && [" ", endingTag(action)], inThread(action.turn));
+    const caption = h(".caption", null, placeLink(action), " · ", change.doubt, by, action.status !== "ok" && [" ", endingTag(action)], inThread(action.turn));
     const isFolded = startsOpen && linesIn(change) > SHORT_DIFF;
     return [caption, isFolded ? folded(".more", counted(linesIn(change), "line"), () => difference(diff)) : diff && difference(diff)];
   };

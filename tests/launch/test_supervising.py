@@ -130,6 +130,17 @@ def test_a_failed_start_runs_nothing_and_keeps_the_last_capture(settings, stand_
     assert "hunter2" not in done.stderr
 
 
+def test_the_last_capture_stays_until_a_run_has_a_flow_to_put_in_its_place(start, me, tmp_path):
+    last = shutil.copy(RECORDING, tmp_path / "last.mitm")
+    process, _ = start("-w", last)
+    process.communicate("0\n")
+    assert (process.returncode, last.read_bytes()) == (0, RECORDING.read_bytes())
+    process, url = start("-w", last)
+    ask(url, me)
+    process.communicate("0\n")
+    assert len(flows_in(last, "turn")) == 1
+
+
 def test_the_capture_in_config_yaml_is_written_only_by_a_run_that_starts_without_w(start, me, tmp_path):
     (configured := tmp_path / "configured.mitm").write_bytes(RECORDING.read_bytes())
     (tmp_path / "conf").mkdir()

@@ -16,6 +16,9 @@ settings.load_profile("seeded")
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup; unlike that, a handler is not inherited
     signal.signal(signal.SIGHUP, lambda *_: None)
 
+NEWEST_CODEX = next(ROOT.glob(".tools/codex/node_modules/@openai/codex-*/vendor/*/bin/codex"), None)
+ON_BOTH_VERSIONS = ("tests.mitm.serve.", "tests.launch.test_real_codex", "tests.playback.", "tests.captures.")
+
 
 @pytest.fixture(autouse=True)
 def private_state(tmp_path, monkeypatch):
@@ -85,9 +88,19 @@ def client(proxy, connect):
 
 @pytest.fixture
 def newest_codex(monkeypatch):
-    newest = next(ROOT.glob(".tools/codex/node_modules/@openai/codex-*/vendor/*/bin/codex"), None)
-    monkeypatch.setenv("MITMCODEX_CODEX", str(need("The newest Codex (npm @openai/codex)", newest)))
-    return newest
+    monkeypatch.setenv("MITMCODEX_CODEX", str(need("The newest Codex (npm @openai/codex)", NEWEST_CODEX)))
+    return NEWEST_CODEX
+
+
+def pytest_collection_modifyitems(items):
+    """Where Codex only supplies the traffic, one version is enough. Two would take CI close to its time limit."""
+
+    def version(item):
+        return item.callspec.params.get("real_codex") if hasattr(item, "callspec") else None
+
+    on_newest = {item.function for item in items if NEWEST_CODEX and version(item) == "newest-codex"}
+    spared = {test for test in on_newest if not test.__module__.startswith(ON_BOTH_VERSIONS)}
+    items[:] = [item for item in items if not (version(item) == "pypi-codex" and item.function in spared)]
 
 
 @pytest.fixture(params=["pypi-codex", "newest-codex"])

@@ -94,7 +94,7 @@ def test_behind_the_users_own_proxy_the_recipe_is_given_and_works(run, app, back
     config = run.codex.home / "config.toml"
     config.write_text(config.read_text(encoding="utf-8").replace(OPENAI, backend.url), encoding="utf-8")
     del backend.routes[CHECK]
-    done = run([*app, "recipe"], HTTPS_PROXY=NOWHERE)
+    done = run([*app, "recipe"], HTTPS_PROXY=NOWHERE, HTTP_PROXY=NOWHERE, NO_PROXY="127.0.0.1")
     assert (done.returncode, done.stdout, "Warning" in done.stderr) == (0, "You said: again\n", False), done.stderr
     assert "`baseUrl` or `config_overrides`" in done.stderr
 

@@ -13,7 +13,8 @@ Tool = Literal["mitmdump", "mitmproxy", "mitmweb"]
 
 def launcher(tool: Tool) -> list[str]:
     """Return the command for the bare tool in this environment, which has our dependencies and may not be on PATH."""
-    code = f"import sys; from mitmproxy.tools.main import {tool}; sys.argv[0] = {tool!r}; sys.exit({tool}())"
+    imports = f"import gc, sys; gc.disable(); from mitmproxy.tools.main import {tool}; gc.freeze(); gc.enable()"
+    code = f"{imports}; sys.argv[0] = {tool!r}; sys.exit({tool}())"  # collecting during the imports only slows them
     return [sys.executable, "-P", "-c", code]
 
 

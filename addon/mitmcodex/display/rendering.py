@@ -21,6 +21,7 @@ from mitmcodex.protocol.items import (
     is_injected,
     is_unknown_output,
     parts_of,
+    text_of,
     tool_name,
     tool_of,
     tools_by_call,
@@ -189,7 +190,7 @@ def _injected_label(item: Item, *, is_first: bool) -> str:
         return ""
     names: dict[str, list[str]] = {}
     for source, part in parts_of(item, is_first=is_first):
-        tag = _OPENING_TAG(as_text(part) or as_text(as_object(part).get("text")))
+        tag = _OPENING_TAG(text_of(part))
         kind = "base prompt" if source is Source.BUILT_IN and not tag else _SOURCES.get(source, "instructions")
         names.setdefault(kind, []).extend([tag[1] or tag[2]] if tag else [])
     return ", ".join(f"{kind} ({', '.join(tags)})" if tags else kind for kind, tags in names.items())

@@ -15,6 +15,7 @@ from mitmcodex.protocol.items import (
     Item,
     Source,
     parts_of,
+    text_of,
     typed_text,
 )
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
@@ -69,7 +70,7 @@ class ItemTable:
             return self._as("assistant", "", _body(item))
         block = rendering.item_block(item, full=True)
         if item.type == "message" and item.role:
-            parts = [(source, as_text(part) or as_text(as_object(part).get("text"))) for source, part in parts_of(item)]
+            parts = [(source, text_of(part)) for source, part in parts_of(item)]
             names = (block_name(text, source) for source, text in parts if text)
             kind = "user" if pictures else "context"
             return self._as(kind, ", ".join(names), "" if pictures else block.body) | {"images": pictures}

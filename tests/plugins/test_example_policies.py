@@ -28,6 +28,8 @@ FORCE_PUSHES = [
     "git -c alias.up='push -f' up",
     "git push > log --force",
     "env -S 'git push -f'",
+    "env -S'git push -f'",
+    "env --split-string='git push -f'",
     "flock /tmp/lock uv run --with x git push -f",
     "git submodule foreach --recursive 'git push -f'",
     "git rebase -x 'git push -f' main",

@@ -29,7 +29,6 @@ LONGEST_FOLDER = 4096
 _OWN_FOLDER = ("subshell", "command_substitution", "process_substitution")
 _BRANCHES = ("if_statement", "case_statement", "while_statement", "for_statement", "function_definition")
 _NEED_AFTER = {"&&": Need.SUCCESS, "||": Need.BRANCH}
-_RUN_A_FILE = (*starting.SHELLS, "source", ".")
 _GIVES_A_PATCH = re.compile(r"\bapply_?patch\b").search
 
 
@@ -156,7 +155,7 @@ class _Reader:
             self._nested(script, place if name == "eval" else attrs.evolve(place), depth)
         elif (text is not None or is_piped or redirection.reads_a_program) and starting.runs_its_input(name, values):
             self._nested(Word(text or "", text is not None), attrs.evolve(place), depth)
-        elif (name == "alias" and values[1:]) or (name in _RUN_A_FILE and "".join(values[1:2]).startswith("<(")):
+        elif starting.hides_a_command(name, values):
             self.programs.append(Program.unknown(" ".join(values[1:])))
         if name == "env" and "-C" in values[:-1]:
             place = _Place(posixpath.join(place.folder, values[values.index("-C") + 1]))

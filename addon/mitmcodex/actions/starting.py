@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from mitmcodex.actions.programs import name_of, takes_next
 
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "fish"})
+_RUN_A_FILE = (*SHELLS, "source", ".")
 _POWERSHELLS = frozenset({"powershell", "pwsh"})
 # For each: its options that take a value, and how many other words come before the command.
 _STARTERS: dict[str, tuple[str, int]] = {
@@ -34,6 +35,7 @@ ADD_WORDS = frozenset({"find", "parallel", "xargs"})
 """These give their command more words as they run."""
 _SCRIPT_OPTIONS = {"env": "-S", "flock": "-c", "script": "-c", "su": "-c", "git": "-x --exec"}
 _IS_ASSIGNMENT = re.compile(r"\w+=").match
+_IS_JOINED_SPLIT = re.compile(r"-[iv0]*S.|-[iv0]+S|--split-string").match
 _IS_SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*|--command").fullmatch
 
 
@@ -68,7 +70,14 @@ def script_in(name: str, words: Sequence[str]) -> slice | None:
 def runs_its_input(name: str, words: Sequence[str]) -> bool:
     """Whether a shell is given no script but what it reads."""
     rest = list(words[_after_options(words, 1, "-o -O") :])
-    return name in (*SHELLS, "source", ".") and (rest in ([], ["/dev/stdin"]) or "-s" in words)
+    return name in _RUN_A_FILE and (rest in ([], ["/dev/stdin"]) or "-s" in words)
+
+
+def hides_a_command(name: str, words: Sequence[str]) -> bool:
+    """Whether it runs or defines a command that cannot be read, as `alias` and `source <(…)` do."""
+    if name == "env":
+        return any(map(_IS_JOINED_SPLIT, words[1 : _after_options(words, 1, _STARTERS[name][0])]))
+    return bool(words[1:]) and (name == "alias" or (name in _RUN_A_FILE and words[1].startswith("<(")))
 
 
 def script_index(words: Sequence[str]) -> int | None:

@@ -42,6 +42,8 @@ def test_ordinary_lines_stay_for_scrub_and_for_the_guard():
     [
         ("POSTGRES_PASSWORD: {}", "MyStrongPass"),
         ("password = {}", "BlueSky2024"),
+        ("SECRETS={}", "marmalade7,plumjam9"),
+        ("SESSION_ID={}", "k8Jq2mZx7Lw9tQ5z9"),
         ('"password": "{}"', "SuperSecretPassword"),
         ("DB_PASSWORD='{}'", "$uperSecret"),
         ("DB_PASSWORD={}", "/k29dklq1mz"),

@@ -30,7 +30,7 @@ _KEY = re.compile(r"(?:api|secret|access|private|auth|account|app|master|license
 _PERHAPS = re.compile(
     r"\w*(?:token|key)|(?:token|key|secret|password)s|cred(?:ential)?s?|o?auth|sig|signature|jwt|sid|pat"
 )
-_IN_CAPITALS = _words("token auth credential credentials creds salt pepper otp bearer")
+_IN_CAPITALS = _words("token auth credential credentials creds salt pepper otp bearer secrets passwords")
 """These name a secret in a variable of the environment, and seldom in source code."""
 _TRAILING = _words(
     "base value val b hex data raw plain plaintext text string str encoded prod production dev development staging "
@@ -97,7 +97,7 @@ def claim_of(name: str) -> Claim:
         return Claim.KEY
     if last in _IN_CAPITALS and name.isupper():
         return Claim.KEY
-    if _PERHAPS.fullmatch(last) or last in _IN_CAPITALS or words[-1:] == ["sessionid"]:
+    if _PERHAPS.fullmatch(last) or last in _IN_CAPITALS or words[-1:] == ["sessionid"] or name == "SESSION_ID":
         return Claim.PERHAPS
     return Claim.PERHAPS if name.isupper() and _names_a_variant(words) else Claim.NOTHING
 

@@ -1,5 +1,6 @@
 """The cookies that Codex sends back: those of the backend's load balancers, and none that holds a session."""
 
+import re
 from collections.abc import Iterable
 
 import aiohttp
@@ -10,21 +11,7 @@ from cachetools import LRUCache
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.upstream.connections import as_yarl
 
-_NAMES = frozenset(
-    {
-        "__cf_bm",
-        "__cflb",
-        "__cfruid",
-        "__cfseq",
-        "__cfwaitingroom",
-        "__oailb",
-        "_cfuvid",
-        "cf_clearance",
-        "cf_ob_info",
-        "cf_use_ob",
-    }
-)
-_CHALLENGE_PREFIX = "cf_chl_"
+_KEPT = re.compile(r"__cf(_bm|lb|ruid|seq|waitingroom)|__oailb|_cfuvid|cf_(clearance|ob_info|use_ob|chl_.*)")
 
 
 @attrs.frozen
@@ -45,17 +32,13 @@ class Cookies:
         return headers
 
     def learn(self, credentials: Credentials, url: httpx.URL, set_cookies: Iterable[str]) -> None:
-        wanted = [line for line in set_cookies if _is_kept(line.partition("=")[0].strip())]
+        wanted = [line for line in set_cookies if _KEPT.fullmatch(line.partition("=")[0].strip())]
         if wanted and not credentials.is_api_key:
             if (key := _key(credentials, url)) not in self._jars:
                 self._jars[key] = aiohttp.CookieJar(
                     unsafe=True, quote_cookie=False, treat_as_secure_origin=as_yarl(url)
                 )
             self._jars[key].update_cookies_from_headers(wanted, as_yarl(url))
-
-
-def _is_kept(name: str) -> bool:
-    return name in _NAMES or name.startswith(_CHALLENGE_PREFIX)
 
 
 def _key(credentials: Credentials, url: httpx.URL) -> object:

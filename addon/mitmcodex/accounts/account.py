@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import attrs
+from msgspec.structs import replace
 
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.quota.limits import CREDITS, AccountState, Cooldown
@@ -63,9 +64,17 @@ class Account:
         cooldowns = filter(None, (limit.cooling(now) for limit in self.state.governing(model).values()))
         return min(cooldowns, key=lambda cooldown: cooldown.is_doubt, default=None)
 
+    def undoubted(self) -> "Account":
+        """Return the account without the cooldowns that are only doubts."""
+        return self.without_cooldowns(only_doubts=True)
+
     def without_cooldowns(self, *, only_doubts: bool = False) -> "Account":
-        state = self.state.without_cooldowns(only_doubts=only_doubts)
-        return self if state is self.state else attrs.evolve(self, state=state)
+        lifted = {
+            key: replace(limit, cooldown=None)
+            for key, limit in self.state.limits.items()
+            if limit.cooldown and (limit.cooldown.is_doubt or not only_doubts)
+        }
+        return attrs.evolve(self, state=replace(self.state, limits={**self.state.limits, **lifted})) if lifted else self
 
     def credentials(self, login: Login) -> Credentials:
         """Build the request credentials from `login`, which is the account's own or a refreshed one."""

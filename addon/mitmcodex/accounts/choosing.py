@@ -71,9 +71,7 @@ def choose(
 def next_up(accounts: list[Account], now: float, model: str = "", pinned: str | None = None) -> Account | None:
     """Return the account that a turn would try first. One in doubt goes before any that costs money."""
     trusted = [account for account in accounts if not costs_money(account, now, model)]
-    return choose(trusted, now, model, pinned) or choose(
-        (account.without_cooldowns(only_doubts=True) for account in accounts), now, model, pinned
-    )
+    return choose(trusted, now, model, pinned) or choose(map(Account.undoubted, accounts), now, model, pinned)
 
 
 def costs_money(account: Account, now: float, model: str) -> bool:

@@ -59,8 +59,7 @@ class Pool:
     ) -> None:
         """`say` gets routine lines, and `notify` those that the user must not miss."""
         self.store, notify = store, notify or say
-        self._tokens = Tokens(notify)
-        self.quota = QuotaTracker(store, self._tokens)
+        self.quota = QuotaTracker(store, Tokens(notify))
         self._origins = Origins()
         self._payers = Payers(say, notify)
         self._breaks: Counter[str] = Counter()
@@ -71,7 +70,7 @@ class Pool:
         if new := [name for name in only if name not in self._eligibility.only]:
             check_names(new, self.store.accounts())
         self._eligibility.only, self.quota.fetch = only, fetch
-        self._tokens.refresher, self._tokens.reconnect = refresher, reconnect
+        self.quota.tokens.refresher, self.quota.tokens.reconnect = refresher, reconnect
 
     def totals(self) -> list[str]:
         """Return a line of turns, tokens and quota for each account that has served."""
@@ -159,14 +158,14 @@ class Pool:
     async def _fail_over[T: (Answer, Download)](self, turn: Turn, send: Send[T]) -> T:
         conversation = self._eligibility.conversation(turn)
         accounts, note = self._eligibility.for_turn(turn, conversation)
-        parts = self._tokens, self.quota, self._origins, self._payers, self._breaks
+        parts = self.quota, self._origins, self._payers, self._breaks
         return await Failover(*parts, accounts, conversation, turn, send, note).run()
 
     async def _call_sibling(self, turn: Turn, send: Send[Download]) -> Download | None:
         conversation = self._eligibility.conversation(turn)
         pinned = pin.account if (pin := conversation.pin()) else None
         accounts = self._eligibility.for_sibling(turn, conversation)
-        return await SiblingCall(self._tokens, self.quota, self._origins, accounts, pinned, turn, send).run()
+        return await SiblingCall(self.quota, self._origins, accounts, pinned, turn, send).run()
 
     def _count_breaks(self, turn: Turn, name: str) -> None:
         """Count the account's broken connections in a row, and cool it down at `MAX_BREAKS`.

@@ -6,7 +6,7 @@ import os
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 import platformdirs
@@ -72,7 +72,7 @@ def default_path() -> Path:
     return Path(home).expanduser().absolute() / "accounts.db"
 
 
-class Store:
+class Store(contextlib.AbstractContextManager["Store", None]):
     def __init__(
         self, path: Path, wait: float = 10.0, durable: bool = True, read_only: bool = False, create: bool = True
     ) -> None:
@@ -100,9 +100,6 @@ class Store:
         except StoreError:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

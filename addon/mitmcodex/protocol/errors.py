@@ -229,9 +229,8 @@ def _as_error(reported: object) -> dict[str, Any]:
     first = reported[0] if isinstance(reported, list) and reported else reported
     if isinstance(first, dict):
         return dict(first)
-    return (
-        {"message": first, "code": first} if isinstance(first, str) and _CODE.fullmatch(first) else {"message": first}
-    )
+    is_code = isinstance(first, str) and _CODE.fullmatch(first)
+    return {"message": first, "code": first} if is_code else {"message": first}
 
 
 def _normalize(reported: object) -> dict[str, Any]:

@@ -94,10 +94,8 @@ class Quota:
     def from_event(cls, event: Event) -> "Quota":
         data = event.json()
         primary, secondary = _event_windows(data.get(OWN_FIGURES) or data.get("rate_limits"))
-        plan, limit = (
-            as_text(data.get("plan_type")),
-            _limit_id(data.get("metered_limit_name") or data.get("limit_name")),
-        )
+        plan = as_text(data.get("plan_type"))
+        limit = _limit_id(data.get("metered_limit_name") or data.get("limit_name"))
         return cls(primary, secondary, _credits(as_object(data.get("credits"))), plan or None, limit or GENERAL)
 
     @classmethod

@@ -215,14 +215,6 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
             limits[key] = replace(limit, reported=state.limit(key).reported or limit.reported)
         return replace(state, limits=limits, checked_at=now, usage_at=now, reset_credits=report.reset_credits)
 
-    def without_cooldowns(self, *, only_doubts: bool = False) -> "AccountState":
-        lifted = {
-            key: replace(limit, cooldown=None)
-            for key, limit in self.limits.items()
-            if limit.cooldown and (limit.cooldown.is_doubt or not only_doubts)
-        }
-        return replace(self, limits={**self.limits, **lifted}) if lifted else self
-
     def limit(self, key: str) -> Limit:
         return self.limits.get(key, Limit())
 

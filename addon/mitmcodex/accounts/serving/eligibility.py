@@ -33,7 +33,7 @@ class Eligibility:
 
     def for_turn(self, turn: Turn, conversation: Conversation) -> tuple[Accounts, str]:
         """Return the accounts that may serve a request that spends quota, and a note if a stored file narrows them."""
-        accounts = self._admitted(self._scope(conversation))
+        accounts = self._admitted(Scope(self.only, conversation.folders))
         if holders := [account.name for account in self._holders(turn, accounts())]:
             return self._current(holders), failures.held_by(holders)
         return accounts, ""
@@ -43,7 +43,7 @@ class Eligibility:
 
         Codex looks up models and usage before any turn has named a folder, so bindings do not refuse those calls.
         """
-        route, scope = turn.sent.route, self._scope(conversation)
+        route, scope = turn.sent.route, Scope(self.only, conversation.folders)
         if holdings.holder_at(self.store, route):
             return self._named
         if route.owner is Owner.CONVERSATION or (conversation.folders and scope.admitted(self.store.known())):
@@ -93,9 +93,6 @@ class Eligibility:
         names = {holdings.holder(self.store, stored_id) for stored_id in holdings.named_in(turn.sent)}
         return [account for account in accounts if account.name in names]
 
-    def _scope(self, conversation: Conversation) -> Scope:
-        return Scope(self.only, conversation.folders)
-
     def _admitted(self, scope: Scope) -> Accounts:
         """Return the accounts that the scope allows. Raises `Failure` if there are none, or a bound folder moved."""
         accounts = self.store.known()
@@ -123,5 +120,5 @@ class Eligibility:
     def peers(self, turn: Turn, name: str) -> list[Account]:
         """Return the accounts other than `name` that may serve the turn."""
         accounts = self.store.accounts()
-        admitted = self._scope(self.conversation(turn)).admitted(accounts)
+        admitted = Scope(self.only, self.conversation(turn).folders).admitted(accounts)
         return [account for account in self._holders(turn, admitted) or admitted if account.name != name]

@@ -27,7 +27,6 @@ from mitmcodex.accounts.serving import failures, holdings, pooled_view
 from mitmcodex.accounts.serving.conversation import Conversation
 from mitmcodex.accounts.serving.origins import Origins, without_reasoning
 from mitmcodex.accounts.serving.payers import Payers
-from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Attempt, Turn
 from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.interfaces import Send
@@ -45,7 +44,6 @@ _KEY_REFUSED = "the key was refused"
 
 @attrs.define
 class Failover[T: (Answer, Download)]:
-    tokens: Tokens
     quota: QuotaTracker
     origins: Origins
     payers: Payers
@@ -119,10 +117,8 @@ class Failover[T: (Answer, Download)]:
         """
         pin, now = self.conversation.pin(), time.time()
         pinned = pin.account if pin else None
-        accounts = [
-            a.without_cooldowns(only_doubts=True) if forgives or (a.name == pinned and self._is_sound(a)) else a
-            for a in self.accounts()
-        ]
+        trusted = pinned if pinned and self.breaks[pinned] < MAX_BREAKS else None
+        accounts = [a.undoubted() if forgives or a.name == trusted else a for a in self.accounts()]
 
         def best(among: Iterable[Account], may_cost: bool) -> Account | None:
             found = choosing.choose(among, now, self._model, pinned, self._tried)
@@ -136,12 +132,6 @@ class Failover[T: (Answer, Download)]:
         if await self._await_checks([account], patience):
             return await self._choose(pays, forgives)
         return stand_in or account
-
-    def _undoubted(self) -> list[Account]:
-        return [account.without_cooldowns(only_doubts=True) for account in self.accounts()]
-
-    def _is_sound(self, account: Account) -> bool:
-        return self.breaks[account.name] < MAX_BREAKS
 
     def _may_pay(self) -> bool:
         """Whether paid use may start. It may not after a refusal that was not understood."""
@@ -158,7 +148,7 @@ class Failover[T: (Answer, Download)]:
 
     async def _recheck(self) -> None:
         """Ask the usage route whether full accounts have room again. A lone paying one is skipped: its answer tells."""
-        now, accounts = time.time(), self._undoubted()
+        now, accounts = time.time(), [account.undoubted() for account in self.accounts()]
         states = [*choosing.LIMITED, Availability.NOT_ALLOWED] + [Availability.PAYING] * (len(accounts) > 1)
         full = [
             a for a in accounts if a.name not in self._tried and choosing.availability_of(a, now, self._model) in states
@@ -177,7 +167,7 @@ class Failover[T: (Answer, Download)]:
         answered = {name for name, check in self._checks.items() if check.done() and check.result() is None}
         return [
             account
-            for account in self._undoubted()
+            for account in map(Account.undoubted, self.accounts())
             if account.name not in self._tried
             and (state := choosing.availability_of(account, now, self._model)) in states
             and not (state in choosing.LIMITED and account.name in answered and self._is_ruled_out(account))
@@ -201,7 +191,7 @@ class Failover[T: (Answer, Download)]:
         is_turn = self.turn.sent.route.is_turn  # a sibling's 401 may only mean a missing scope
         if account.is_api_key and is_turn and refusals.rules_out_key(failure):
             self.quota.store.mark_dead(account.login, _KEY_REFUSED)
-            self.tokens.report_dead(account, _KEY_REFUSED)
+            self.quota.tokens.report_dead(account, _KEY_REFUSED)
             return
         self._refusals[account.name] = kind, failure.with_traceback(None)
         self.quota.note_figures(account.name, self._model, failure.headers)
@@ -221,11 +211,11 @@ class Failover[T: (Answer, Download)]:
         return failures.exhausted(self.accounts(), time.time(), self._model, self.note)
 
     async def _serve(self, account: Account) -> T:
-        if self.turn.sent.route.is_turn:
+        if (route := self.turn.sent.route).is_turn:
             self.conversation.begin_on(account.name)
         asked_at = time.time()
         pin = self.conversation.pin() or Pin(account.name, asked_at)
-        result, refused = await self.tokens.authorized(account, self.turn.sent.route.name, partial(self._send, pin=pin))
+        result, refused = await self.quota.tokens.authorized(account, route.name, partial(self._send, pin=pin))
         self._served(account, pin, refused, result, asked_at)
         return result
 

@@ -36,14 +36,9 @@ class Origins:
 
     def without_foreign_turn_state(self, request: Request, account: str, pin: Pin) -> Request:
         """Drop a turn-state token that another account issued. Codex keeps echoing it after the turn has moved."""
-        state = request.headers.get(TURN_STATE)
-        if state is None:
-            return request
-        if state in self._issuers:
-            belongs = account in self._issuers[state]
-        else:
-            belongs = account == pin.account and not pin.moved
-        return request if belongs else request.without_header(TURN_STATE)
+        presumed = () if pin.moved else (pin.account,)
+        issuers = self.issuers(request.headers.get(TURN_STATE, "")) or presumed
+        return request if account in issuers else request.without_header(TURN_STATE)
 
     def suspects(self, request: Request, account: str, pin: Pin) -> frozenset[str]:
         """Return the reasoning to leave out after `account` refused some: what it did not make, or else all."""

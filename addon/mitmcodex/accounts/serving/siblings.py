@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 
 import attrs
 
@@ -13,7 +14,6 @@ from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
 from mitmcodex.accounts.retry import once
 from mitmcodex.accounts.serving import failures, holdings, pooled_view
 from mitmcodex.accounts.serving.origins import Origins
-from mitmcodex.accounts.tokens import Tokens
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.pipeline.answer import Download
 from mitmcodex.pipeline.interfaces import Send
@@ -32,7 +32,6 @@ _USAGE_OF_A_KEY = b'{"plan_type":"unknown","rate_limit":{"allowed":true,"limit_r
 
 @attrs.frozen
 class SiblingCall:
-    tokens: Tokens
     quota: QuotaTracker
     origins: Origins
     accounts: Callable[[], list[Account]]
@@ -148,4 +147,4 @@ class SiblingCall:
     async def _fetch_as(self, account: Account, request: Request) -> Download:
         if account.name not in self.origins.issuers(request.headers.get(TURN_STATE, "")):
             request = request.without_header(TURN_STATE)
-        return await self.tokens.fetch(account, request, lambda sent, login: once(self.turn, sent, login, self.send))
+        return await self.quota.tokens.fetch(account, request, partial(once, self.turn, send=self.send))

@@ -5,9 +5,9 @@ from base64 import b64encode
 
 import pytest
 
-from mitmcodex.secrets.fakes import originals, restored
 from mitmcodex.secrets.finding import GuardScanner, hidden
 from mitmcodex.secrets.patterns import KNOWN, TOKENS
+from mitmcodex.secrets.restoring import originals, restored
 from mitmcodex.secrets.scrubber import Scrubber
 from tests.secrets.corpus import ORDINARY, WRAPPINGS, printed, survivors
 

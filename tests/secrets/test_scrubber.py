@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mitmcodex.protocol.events import Event
-from mitmcodex.secrets.fakes import originals, restored
 from mitmcodex.secrets.patterns import masked
+from mitmcodex.secrets.restoring import originals, restored
 from mitmcodex.secrets.scrubber import Scrubber
 
 BODY = "Ab3dEf6hIj9lMn2pQr5tUv8xYz1bCd4fGh7j"

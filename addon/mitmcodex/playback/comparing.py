@@ -15,8 +15,8 @@ from mitmcodex.playback.cassette import Cassette, Step
 from mitmcodex.playback.matching import Matcher
 from mitmcodex.protocol.items import COMPACTIONS, Item
 from mitmcodex.protocol.text import counted
-from mitmcodex.secrets.fakes import originals
 from mitmcodex.secrets.patterns import masked
+from mitmcodex.secrets.restoring import originals
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~"}
 _KINDS = {"user": "prompt", "assistant": "answer", "developer": "instructions", "system": "instructions"}

@@ -30,7 +30,7 @@ from mitmcodex.playback.varying import (
 from mitmcodex.protocol.items import PASSTHROUGH, Item, Source, parts_of
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.request import Request
-from mitmcodex.secrets.fakes import originals, restored
+from mitmcodex.secrets.restoring import originals, restored
 
 _IDS_OF_ITEM = frozenset({"id", "call_id", "status", PASSTHROUGH})
 _OUTPUT = "tool output: "

@@ -29,8 +29,9 @@ from mitmcodex.protocol.headers import JSON
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import one_line
-from mitmcodex.secrets.fakes import FAKE_MARK, originals
+from mitmcodex.secrets.fakes import FAKE_MARK
 from mitmcodex.secrets.patterns import masked
+from mitmcodex.secrets.restoring import originals
 from mitmcodex.secrets.scrubber import blurred
 
 _LISTED = 20

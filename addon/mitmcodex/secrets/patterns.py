@@ -125,6 +125,7 @@ class Scanner:
 
 
 TOKENS = Scanner(KNOWN)
+FORM_TOKENS = Scanner(FORMS)
 
 
 def covered(text: str, spans: Iterable[tuple[int, int, str]], label: str, kinds: list[str]) -> str:

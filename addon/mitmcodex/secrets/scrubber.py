@@ -19,12 +19,12 @@ from cachetools import LRUCache, cached
 from mitmcodex.conversation.rewording import reword_deltas
 from mitmcodex.protocol import events, headers, jsontext
 from mitmcodex.protocol.events import Event
-from mitmcodex.secrets.fakes import FAKE_MARK, NUMBERED_SECRET, fake_jwt, is_jwt, lookalike, marked, numbered
+from mitmcodex.secrets.fakes import FAKE_MARK, NUMBERED_SECRET, fake_jwt, is_jwt, lookalike, numbered
 from mitmcodex.secrets.finding import EMAIL, Kind, Span, decoded, emails_in, homes_in, possible_users, secrets_in
 from mitmcodex.secrets.names import EVERYDAY
-from mitmcodex.secrets.patterns import FORMS, Scanner, masked
+from mitmcodex.secrets.patterns import FORM_TOKENS, masked
 from mitmcodex.secrets.readings import readings, uncoloured
-from mitmcodex.secrets.unmarked import ACCOUNT_ID, UUID
+from mitmcodex.secrets.restoring import ACCOUNT_ID, UUID, marked
 
 _KINDS: tuple[Kind, ...] = ("secrets", "emails", "account ids", "home folders")
 _ID_HEADERS = frozenset({"chatgpt-account-id", "openai-organization", "openai-project"})
@@ -41,7 +41,6 @@ _FEW_VALUES = 100
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _COOKIE = re.compile(r"(?<==)[^;,\s]+")
 _NUMBERED = re.compile(rf"{FAKE_MARK}(\d{{1,9}})(?:@example\.com)?")
-_FORMS = Scanner(FORMS)
 _PLAIN_NAME = re.compile(r"[\w.+@ -]+|[\w.+@ -]*(?:\\u[0-9a-f]{4}[\w.+@ -]*)+")
 _DEEPEST = 2
 """A call's arguments are JSON in a string, and may quote more of it."""
@@ -102,7 +101,7 @@ class Scrubber:
                 self._study_text(text)
 
     def _study_text(self, text: str) -> None:
-        for start, end, _ in _FORMS.spans(text):
+        for start, end, _ in FORM_TOKENS.spans(text):
             self._tokens.add(text[start:end])
             self._learn(text[start:end], "secrets")
         for reading in readings(text):
@@ -193,7 +192,7 @@ class Scrubber:
                 self._fake(value, kind)
 
     def _spans(self, text: str) -> Iterator[Span]:
-        for start, end, _ in _FORMS.spans(text):
+        for start, end, _ in FORM_TOKENS.spans(text):
             self._tokens.add(text[start:end])
             yield start, end, "secrets"
         decodings = list(readings(text))

@@ -33,19 +33,18 @@ def study(turns: Iterable[CapturedTurn], scrubber: Scrubber) -> None:
     latest: LRUCache[str, Items] = LRUCache(_THREADS)
     for turn in turns:
         body, meta = turn.split_body, turn.meta
-        known = _known(body.items, latest.get(meta.thread, ()))
+        new = body.items[_known(body.items, latest.get(meta.thread, ())) :]
         latest[meta.thread] = body.items
         for headers in (turn.headers, meta.client_headers, turn.response_headers):
             for name, value in headers.items():
                 scrubber.study_header(name, value)
         facts = jsontext.dumps([turn.url, attrs.evolve(meta, frame=None).dump()])
-        for data in (body.head, body.tail, *(item.raw for item in body.items[known:]), meta.frame or b"", facts):
+        for data in (body.head, body.tail, *(item.raw for item in new), meta.frame or b"", facts):
             scrubber.study(data)
         for data in (turn.response_body, *turn.executions, *(item.raw for item in turn.later_outputs)):
             scrubber.study(data)
         try:  # Codex's rollout still holds what a guard kept from the model
-            new = (*body.items[known:], *turn.later_outputs)
-            for word in guarded_words(new, meta.thread) if turn.from_rollout else ():
+            for word in guarded_words(new + turn.later_outputs, meta.thread) if turn.from_rollout else ():
                 scrubber.learn_secret(word)
         except Failure as failure:
             raise CaptureError(failure.message.removeprefix("mitmcodex: ")) from None

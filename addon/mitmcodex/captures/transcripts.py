@@ -5,6 +5,7 @@ import sys
 
 from cachetools import LRUCache
 
+from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.transcript import Budget, Transcript
@@ -31,7 +32,7 @@ class Transcripts:
         """A new turn from the client's own frame."""
         meta = captured.meta
         if meta.socket:
-            return self._of(meta.socket, captured).begin(captured.frame)
+            return self._of(meta.socket, meta)[0].begin(captured.frame)
         return Turn.posted(Route(captured.method, meta.target), meta.client_headers, captured.frame)
 
     def end(self, captured: CapturedTurn, request: Request, complete: bool) -> Turn:
@@ -49,9 +50,8 @@ class Transcripts:
             started_at=captured.started_at,
         )
         if meta.socket:
-            transcript = self._of(meta.socket, captured)
+            transcript, size = self._of(meta.socket, meta)
             transcript.end(turn)
-            _, size = self._by_socket.get(meta.socket, (None, _OVERHEAD))
             if turn.outcome in ANSWERED:
                 answer = sum(len(item.raw) for item in turn.reply.items)
                 sent = captured.body_size if request is captured.request else len(request.body)
@@ -59,7 +59,6 @@ class Transcripts:
             self._by_socket[meta.socket] = transcript, size
         return turn
 
-    def _of(self, socket: str, captured: CapturedTurn) -> Transcript:
-        meta = captured.meta
+    def _of(self, socket: str, meta: TurnMetadata) -> tuple[Transcript, int]:
         held = self._by_socket.get(socket)
-        return held[0] if held else Transcript(socket, meta.client_headers, meta.target, Budget(NO_LIMITS))
+        return held or (Transcript(socket, meta.client_headers, meta.target, Budget(NO_LIMITS)), _OVERHEAD)

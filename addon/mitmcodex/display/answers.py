@@ -29,7 +29,7 @@ def _table(turns: Sequence[CapturedTurn], width: int) -> str:
     for facts in filter(any, zip(*map(_facts, turns), strict=True)):
         table.add_row(*facts)
     table.add_section()
-    if len(set(asked := [news.news_of(turn.meta, turn.request.items) for turn in turns])) > 1:
+    if len(set(asked := [news.News.of(turn.meta, turn.request.items).text for turn in turns])) > 1:
         table.add_row(*(f"asked: {text}" for text in asked), end_section=True)
     table.add_row(*map(_answer, turns))
     console = Console(file=(text := io.StringIO()), width=width, color_system=None, markup=False, emoji=False)

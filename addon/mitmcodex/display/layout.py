@@ -34,9 +34,6 @@ class Block:
         lines = [title, *(f"  {piece}" for piece in rest), *(f"  | {piece}" for piece in body)]
         return [f"{self.mark:1} {line}".rstrip() for line in lines]
 
-    def height(self, width: int | None) -> int:
-        return len(self.lines(width))
-
 
 @attrs.frozen
 class Section:

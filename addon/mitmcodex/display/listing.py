@@ -103,7 +103,7 @@ def turn_facts(number: int, turn: CapturedTurn, endings: Endings | None = None) 
         "resent": turn.resent,
         "items": meta.items,
         "new_items": meta.new_items,
-        "last_item": _last_item(turn, 200),
+        "last_item": _last_item(turn),
         "news": told.text,
         "action_failed": told.has_failure,
         "request_bytes": turn.body_size,
@@ -135,9 +135,9 @@ def _started(turn: CapturedTurn) -> datetime:
     return datetime.fromtimestamp(turn.started_at, UTC)
 
 
-def _last_item(turn: CapturedTurn, width: int) -> str:
+def _last_item(turn: CapturedTurn) -> str:
     items = turn.request.items
     if not items:
         return ""
     tool = tools_by_call(items[-_CALL_WITHIN:]).get(items[-1].call_id, "")
-    return rendering.headline(rendering.item_block(items[-1], tool), width)
+    return rendering.headline(rendering.item_block(items[-1], tool), 200)

@@ -56,10 +56,6 @@ class News:
         return cls(text, action, whole, endings.has_failure)
 
 
-def news_of(meta: TurnMetadata, items: Sequence[Item]) -> str:
-    return News.of(meta, items).text
-
-
 def notes_on(meta: TurnMetadata, is_resent: bool, *, has_failure: bool = False) -> list[str]:
     """List what went otherwise than usual, such as `denied` or `edited`."""
     notes = {

@@ -67,7 +67,7 @@ def brief_page(
         for block, item in pairs
     ]
     if height is not None:
-        room = height - sum(block.height(width) for block in (*head, *(b for s in page for b in s.blocks)))
+        room = height - sum(len(block.lines(width)) for block in (*head, *(b for s in page for b in s.blocks)))
         history = _fitted(history, width, room - 2 * len(page) - 1)
     return [*page, Section(_conversation_title(turn), head + history)]
 
@@ -211,7 +211,7 @@ def _folded(block: Block) -> Block:
 
 def _fitted(blocks: list[Block], width: int | None, height: int) -> list[Block]:
     start, room = len(blocks), height - 1
-    while start and (room := room - blocks[start - 1].height(width)) >= 0:
+    while start and (room := room - len(blocks[start - 1].lines(width))) >= 0:
         start -= 1
     return [Block(f"[{counted(start, 'older item')} folded: see the view Codex-full]")] * bool(start) + blocks[start:]
 

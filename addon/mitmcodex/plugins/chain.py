@@ -23,7 +23,7 @@ from mitmcodex.plugins.api import Deny, PluginError, Rewrite, Skip
 from mitmcodex.plugins.concealing import Concealment
 from mitmcodex.plugins.holding import Hold, calls_in
 from mitmcodex.plugins.isolation import describe, in_task
-from mitmcodex.plugins.slot import Slot, encoded_fields, replacement_of
+from mitmcodex.plugins.slot import Slot, combined, encoded_fields, replacement_of
 from mitmcodex.protocol import errors, events, routes
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import ROUTING_HINT
@@ -130,7 +130,10 @@ class ChainScreening:
                 sent, new_from = self._screened, self._new_from
                 for hook in sorted(slot.hooks & {"on_item", "on_request"}):
                     view = self._view(sent, new_from)
-                    results.append(await (slot.screen_items(view) if hook == "on_item" else slot.call(hook, view)))
+                    if hook == "on_item":
+                        results.append(combined(await slot.item_results(view)))
+                    else:
+                        results.append(await slot.call(hook, view))
                     if isinstance(results[-1], Deny):
                         break
                     if isinstance(results[-1], Rewrite):

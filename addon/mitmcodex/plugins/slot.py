@@ -104,11 +104,8 @@ class Slot:
         allowed = " or ".join([*(kind.__name__ for kind in _RESULTS[hook]), "None"])
         raise PluginError(f"{hook} returned {type(result).__name__}, and may return {allowed}")
 
-    async def screen_items(self, turn: TurnView) -> Deny | Rewrite | None:
-        """Return `on_item`'s verdict on the turn's items, with the results from earlier turns."""
-        return combined(await self.item_results(turn))
-
     async def item_results(self, turn: TurnView) -> Results[Item | Deny]:
+        """Return `on_item`'s results for the turn's items, with those from earlier turns."""
         return await self._memo.map(turn.items, self._screen_item)
 
     async def _screen_item(self, item: Item) -> Item | Deny | None:

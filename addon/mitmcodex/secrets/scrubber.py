@@ -62,7 +62,6 @@ class Scrubber:
     _met: set[str] = attrs.field(factory=set, init=False)
     _fakes: dict[tuple[Kind, str], str] = attrs.field(factory=dict, init=False)
     _serials: "itertools.count[int]" = attrs.field(factory=itertools.count, init=False)
-    _counts: Counter[Kind] = attrs.field(factory=Counter, init=False)
     _taken: set[int] = attrs.field(factory=set, init=False)
     """The numbers of the words in the capture that look like a fake. A fake must stand for one thing."""
     _last: Counter[Kind] = attrs.field(factory=Counter, init=False)
@@ -88,7 +87,7 @@ class Scrubber:
 
     def counts(self) -> dict[Kind, int]:
         """Return how many different values of each kind were replaced."""
-        return dict.fromkeys(_KINDS, 0) | self._counts
+        return dict.fromkeys(_KINDS, 0) | Counter(kind for kind, _ in self._fakes)
 
     def study(self, data: bytes) -> None:
         for piece in data.split(b"},{"):  # roughly the items, most of which an earlier turn has had
@@ -256,7 +255,6 @@ class Scrubber:
             return value  # it has been scrubbed before
         kind = "emails" if value not in self.renames and EMAIL.fullmatch(value) else self._known.get(value, kind)
         if (kind, value) not in self._fakes:
-            self._counts[kind] += 1
             self._fakes[kind, value] = self._invent(value, kind)
         return self._fakes[kind, value]
 

@@ -21,6 +21,7 @@ MAX_PARTS = 1_000_000
 """Of a turn's items, and of its events."""
 MAX_NESTING = 8
 """Of references to values that hold references."""
+LATEST_TIME = 2**35
 
 ALWAYS_WRITTEN = frozenset({"number", "items", "new_items", "delivered_items"})
 """The facts that the proxy writes even when they are zero, since a reader works out those that are absent."""

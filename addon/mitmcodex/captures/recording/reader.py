@@ -38,7 +38,7 @@ def read(
 ) -> Iterator[CapturedTurn]:
     """Yield the turns of a recording. A bad line is skipped, and noted in `damage`."""
     size, damage = file.seek(0, os.SEEK_END), damage or Damage()
-    fresh = functools.partial(Section.of, file, damage, detail)
+    fresh = functools.partial(Section, file, damage, detail)
     section: Section | None = None
     is_newer = False
     for number, offset, data in _lines(file):

@@ -31,23 +31,19 @@ _KEYS = _FACTS | {field.encode_name for field in msgspec.structs.fields(Line)} |
 _GUESSES = {"input": "adds", "prompt": "adds", "answer": "output", "response": "output", "error": "fault"}
 _TEXT_FACTS = ("thread", "model", "target", "error_code", "error_message", "response_id")
 _NAMING_FACTS = ("thread_name", "thread_kind", "parent_thread", "answered_by")
-_LATEST_TIME = 2**35
 
 
 @attrs.define(repr=False)
 class Section:
     """The lines from one header to the next."""
 
-    histories: Histories
+    file: BinaryIO
     damage: Damage
     detail: Detail
+    histories: Histories = attrs.Factory(lambda self: Histories(Names(self.file)), takes_self=True)
     last_damaged: int = 0
     """The number of the last line that was skipped."""
     _counts: Counter[str] = attrs.field(factory=Counter)
-
-    @classmethod
-    def of(cls, file: BinaryIO, damage: Damage, detail: Detail) -> "Section":
-        return cls(Histories(Names(file)), damage, detail)
 
     @property
     def names(self) -> Names:
@@ -74,7 +70,7 @@ class Section:
         return turn
 
     def _turn(self, line: Line, text: bytes) -> CapturedTurn:
-        if not 0 <= line.at < _LATEST_TIME or not (line.status is None or 0 <= line.status < 1000):
+        if not 0 <= line.at < lines.LATEST_TIME or not (line.status is None or 0 <= line.status < 1000):
             raise BadLine('its "at" or its "status" is out of range')
         facts = shorthand.apply_fault(line) | _facts_in(text)
         turn_with = functools.partial(

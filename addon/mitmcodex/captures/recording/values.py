@@ -44,9 +44,7 @@ class ValueWriter:
     _serials: Iterator[int] = attrs.field(factory=lambda: itertools.count(1))
 
     def name(self, data: bytes, kind: str = "value", texts: Texts | None = None) -> str:
-        if name := self._names.get(hash(data)):
-            return name
-        return self._define(data, kind, content_of(data, texts))
+        return self._names.get(hash(data)) or self._define(data, kind, content_of(data, texts))
 
     def inline(self, data: bytes, texts: Texts) -> bytes:
         """Encode a document that is unlike any other: in full, or by name if a reader would mistake it."""

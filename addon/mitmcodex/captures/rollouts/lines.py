@@ -4,10 +4,9 @@ from datetime import datetime
 
 import msgspec
 
+from mitmcodex.captures.recording.lines import LATEST_TIME
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.jsontext import as_text
-
-_LATEST_TIME = 2**35
 
 
 class RolloutLine(msgspec.Struct):
@@ -23,7 +22,7 @@ class RolloutLine(msgspec.Struct):
             seconds = datetime.fromisoformat(self.timestamp).timestamp()
         except (ValueError, OverflowError):
             return 0.0
-        return seconds if 0 <= seconds < _LATEST_TIME else 0.0
+        return seconds if 0 <= seconds < LATEST_TIME else 0.0
 
 
 _LINE = msgspec.json.Decoder(RolloutLine)

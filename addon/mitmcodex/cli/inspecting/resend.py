@@ -96,7 +96,7 @@ def resend(
     if as_json:
         output.print_json([show.turn_json(n, turn) for turn in (first, *again)])
     else:
-        click.echo(f"{pages.title(first, n)}\n{news.news_of(first.meta, first.request.items)}\n")
+        click.echo(f"{pages.title(first, n)}\n{news.News.of(first.meta, first.request.items).text}\n")
         click.echo(answers.side_by_side(first, again, shutil.get_terminal_size((160, 24)).columns))
     raise SystemExit(int(any(turn.meta.error_message or turn.meta.error_code for turn in again)))
 

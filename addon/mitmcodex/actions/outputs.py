@@ -8,7 +8,7 @@ import attrs
 from mitmcodex.actions.action import Status
 from mitmcodex.actions.scripts import Script
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.items import Item, is_unknown_output, texts_in
+from mitmcodex.protocol.items import Item, content_texts, is_unknown_output
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 
 _PREAMBLE = re.compile(
@@ -72,7 +72,7 @@ def results_of(output: Item) -> list[Result]:
 
 def script_result(output: Item) -> tuple[Result, list[str]]:
     """How a script stands, and each thing that it has printed since it was last heard of."""
-    first, *printed = texts_in(output.json().get("output")) or [""]
+    first, *printed = content_texts(output.json().get("output")) or [""]
     result = unwrapped(first, may_be_json=False)
     return result, [text for text in (result.body, *printed) if text]
 
@@ -87,7 +87,7 @@ def handles_in(output: Item) -> list[str]:
 
 def body_of(output: Item) -> str:
     """All of an output's text, without Codex's wrapping."""
-    texts = [output.text] if is_unknown_output(output) else texts_in(output.json().get("output"))
+    texts = [output.text] if is_unknown_output(output) else content_texts(output.json().get("output"))
     bodies = (unwrapped(text).body for text in texts)
     return "\n".join(body.removesuffix("\n") for body in bodies if body)
 

@@ -46,7 +46,7 @@ class Form:
         items = self.request.items
         new = range(first_unanswered(items), len(items))
         chosen = [index for index in new if not is_injected(items[index])] or new
-        return [text for index in chosen for text in _texts_in(items[index], index)]
+        return [text for index in chosen for text in _editable_texts(items[index], index)]
 
     @cached_property
     def _headings(self) -> list[str]:
@@ -127,7 +127,7 @@ def with_setting(request: Request, name: str, value: str) -> Request:
     return request.with_fields(model=value) if name == "model" else with_effort(request, value)
 
 
-def _texts_in(item: Item, index: int) -> Iterator[_Text]:
+def _editable_texts(item: Item, index: int) -> Iterator[_Text]:
     data = item.json()
     key = "output" if item.is_tool_output else "content"
     name = f"{index + 1}. {one_line('tool output' if item.is_tool_output else item.role or item.type, 40)}"

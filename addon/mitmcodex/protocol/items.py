@@ -132,7 +132,7 @@ class Item:
         if is_unknown_output(self):
             return "\n".join(_strings(data.get("output")))
         if not self.is_tool_call:
-            return "\n".join(text for key in ("summary", "content", "output") for text in texts_in(data.get(key)))
+            return "\n".join(text for key in ("summary", "content", "output") for text in content_texts(data.get(key)))
         arguments = next((data[key] for key in ("arguments", "input", "action", "operation") if key in data), "")
         return arguments if isinstance(arguments, str) else jsontext.dumps(arguments).decode()
 
@@ -257,7 +257,7 @@ def _strings(value: object) -> Iterator[str]:
             yield value
 
 
-def texts_in(content: object) -> list[str]:
+def content_texts(content: object) -> list[str]:
     if isinstance(content, str):
         return [content]
     texts = (as_object(part).get("text") for part in as_list(content))

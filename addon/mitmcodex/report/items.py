@@ -10,14 +10,7 @@ from mitmcodex.actions import calls, outputs
 from mitmcodex.actions.labels import label_of
 from mitmcodex.conversation.request_parts import block_name
 from mitmcodex.display import rendering
-from mitmcodex.protocol.items import (
-    COMPACTIONS,
-    Item,
-    Source,
-    parts_of,
-    text_of,
-    typed_text,
-)
+from mitmcodex.protocol.items import COMPACTIONS, Item, Source, parts_of, text_of, typed_text
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.text import counted, one_line, printable, without_colours
 
@@ -64,10 +57,10 @@ class ItemTable:
             return self._as("output", "", text) | {"call": call, "images": pictures}
         if typed := typed_text(item) if item.role == "user" else "":
             injected = any(source is not Source.TYPED for source, _ in parts_of(item))
-            text = _body(item) if injected else _AROUND_PICTURE.sub("", typed).strip()
+            text = rendering.item_block(item).body if injected else _AROUND_PICTURE.sub("", typed).strip()
             return self._as("user", "", text) | {"images": pictures}
         if item.role == "assistant":
-            return self._as("assistant", "", _body(item))
+            return self._as("assistant", "", rendering.item_block(item).body)
         block = rendering.item_block(item, full=True)
         if item.type == "message" and item.role:
             parts = [(source, text_of(part)) for source, part in parts_of(item)]
@@ -140,7 +133,3 @@ def runs(indexes: Iterable[int]) -> list[int | list[int]]:
         else:
             spans.append([index, index])
     return [span if span[0] < span[1] else span[0] for span in spans]
-
-
-def _body(item: Item) -> str:
-    return rendering.item_block(item).body

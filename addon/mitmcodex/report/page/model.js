@@ -10,8 +10,8 @@ const turnsByLink = new Map();
 [...threads.values()].forEach((thread, index) => (thread.link = `#thread-${index + 1}`));
 
 turns.forEach((turn) => {
-  const [input = 0, cached = 0, output = 0, reasoning = 0] = turn.usage ?? [];
-  Object.assign(turn, { input, cached, output, reasoning });
+  const [input = 0, cached = 0, output = 0] = turn.usage ?? [];
+  Object.assign(turn, { input, cached, output });
   turn.thread = threads.get(turn.thread ?? "");
   turn.place = turn.thread.turns.push(turn) - 1;
   turn.link = `#turn-${turn.file ? `${turn.file + 1}.` : ""}${turn.row}`;

@@ -46,7 +46,7 @@ def table(*columns: str, show_lines: bool = False) -> "Table":
     return made
 
 
-def bar(fraction: float, width: int = 20) -> str:
+def bar(fraction: float, width: int) -> str:
     filled = round(width * min(max(fraction, 0.0), 1.0))
     full, empty = "█░" if (sys.stdout.encoding or "").lower().startswith("utf") else "#."
     return full * filled + empty * (width - filled)

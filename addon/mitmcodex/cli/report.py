@@ -22,7 +22,7 @@ from mitmcodex.usage.ledger import Ledger
     "--output",
     "target",
     metavar="OUT.html",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=output.OUT,
     default="mitmcodex-report.html",
     show_default=True,
     help="Where to write it.",

@@ -27,10 +27,8 @@ def reduced(item: Item, *, is_first: bool = False, full: bool = False) -> Item |
     if not data:
         return item
     if item.type == "reasoning":
-        data = {key: data[key] for key in ("type", "id", "content") if data.get(key)} | {
-            "summary": data.get("summary", [])
-        }
-        return Item.of(_in_order(data)) if item.text else None
+        kept = {key: data[key] for key in ("type", "id", "content") if data.get(key)}
+        return Item.of(_in_order(kept | {"summary": data.get("summary", [])})) if item.text else None
     if not full and item.type in ("additional_tools", "configuration_update"):
         return None
     if not full and item.type == "tool_search_output":

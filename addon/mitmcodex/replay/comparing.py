@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import attrs
 
-from mitmcodex.conversation.turn import Outcome, Turn, Verdict
+from mitmcodex.conversation.turn import Outcome, Verdict
 from mitmcodex.display.diff import Diff, text_diff
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item
@@ -29,10 +29,6 @@ class Result:
     verdicts: tuple[Verdict, ...]
     """Only those that deny, rewrite or fail. A new plugin that allows everything changes nothing."""
     error: str = ""
-
-    @classmethod
-    def of(cls, turn: Turn) -> "Result":
-        return cls(turn.sent, turn.outcome, notable(turn.verdicts), turn.failure.message if turn.failure else "")
 
 
 def notable(verdicts: Iterable[Verdict]) -> tuple[Verdict, ...]:

@@ -84,9 +84,9 @@ class Replay:
 
     def _result(self, captured: CapturedTurn, turn: Turn) -> Result:
         """Return a replayed turn's result, with loaded guards' old verdicts on text that the capture lacks."""
-        meta, result = captured.meta, Result.of(turn)
+        meta, request, verdicts = captured.meta, turn.sent, notable(turn.verdicts)
         loaded = {slot.name for slot in self.plugins.slots if slot.enforces}.intersection(meta.withheld)
-        repeated = {(verdict.plugin, verdict.phase, verdict.action) for verdict in result.verdicts}
+        repeated = {(verdict.plugin, verdict.phase, verdict.action) for verdict in verdicts}
         standing = tuple(
             verdict
             for verdict in notable(meta.verdicts)
@@ -95,13 +95,12 @@ class Replay:
         )
         if any(verdict.action != "rewrite" for verdict in standing):
             return _as_captured(captured, turn)
-        request = result.request
         # An item that a guard removed is kept without its text.
         if loaded and _holds_the_request(captured) and len(request.items) > len(captured.request.items):
             sent = set(captured.request.items)
             items = tuple(item for item in request.items if item in sent or set(texts_in(item)) - {""} != {WITHHELD})
             request = attrs.evolve(request, items=items)
-        return attrs.evolve(result, request=request, verdicts=standing + result.verdicts)
+        return Result(request, turn.outcome, standing + verdicts, turn.failure.message if turn.failure else "")
 
     def _compare(self, expected: Result, result: Result) -> tuple[list[str], str]:
         """Return a turn's findings and diff. A change that stays in the history is named only the first time."""

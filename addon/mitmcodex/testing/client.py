@@ -120,9 +120,8 @@ class ScriptedClient:
         while not exchange.events or exchange.last.get("type") not in TERMINAL:
             exchange.add(self.receive())
         response = exchange.last.get("response", {})
-        if exchange.last["type"] == "response.completed" or response.get("incomplete_details") == {
-            "reason": "interrupted"
-        }:
+        is_interrupted = response.get("incomplete_details") == {"reason": "interrupted"}
+        if exchange.last["type"] == "response.completed" or is_interrupted:
             self.response_id = response["id"]
         return exchange
 

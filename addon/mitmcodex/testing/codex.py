@@ -70,11 +70,11 @@ class Codex:
     _ids: "itertools.count[int]" = attrs.field(factory=itertools.count, init=False)
     _turn: str = attrs.field(default="", init=False)
     _unread: int = attrs.field(default=0, init=False)
-    _cleanup: contextlib.ExitStack = attrs.field(factory=contextlib.ExitStack, init=False)
+    _folder: tempfile.TemporaryDirectory[str] = attrs.field(init=False)
 
     def __enter__(self) -> Self:
-        folder = tempfile.TemporaryDirectory(prefix="mitmcodex-codex-", ignore_cleanup_errors=True)
-        self._root = Path(self._cleanup.enter_context(folder)).resolve()
+        self._folder = tempfile.TemporaryDirectory(prefix="mitmcodex-codex-", ignore_cleanup_errors=True)
+        self._root = Path(self._folder.name).resolve()
         self.home, self.cwd = self._root / "home", self.cwd or self._root / "project"
         for path in (self.home, self.cwd):
             path.mkdir(parents=True, exist_ok=True)
@@ -88,7 +88,7 @@ class Codex:
     def __exit__(self, *_: object) -> None:
         self.stop()
         daemon.kill(self.home)
-        self._cleanup.close()
+        self._folder.cleanup()
 
     @property
     def environment(self) -> dict[str, str]:

@@ -93,13 +93,11 @@ class Ledger:
         step.window, kept = self._windows.take(turn)
         billed = entry if step.is_included and entry.is_counted else None
         if not can_be_previous(turn):
-            once = Carried(self.weights)
-            once.follow(step.window.parts, 0, billed)
-            once.release()
+            if billed:
+                for part in step.window.parts:
+                    self.weights.add(part, 1, billed)
             return
-        if thread not in self._carried:
-            self._carried[thread] = Carried(self.weights)
-        self._carried[thread].follow(step.window.parts, kept, billed)
+        self._carried.setdefault(thread, Carried(self.weights)).follow(step.window.parts, kept, billed)
         change = Change() if items_before is None else Change.of(items_before, step.window)
         step.compacted = change.compacted
         before = self._last.get(thread)

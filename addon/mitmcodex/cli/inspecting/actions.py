@@ -1,5 +1,3 @@
-"""`mitmcodex actions`."""
-
 import shutil
 import sys
 from pathlib import Path

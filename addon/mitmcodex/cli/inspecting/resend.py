@@ -1,5 +1,3 @@
-"""`mitmcodex resend`."""
-
 import asyncio
 import contextlib
 import os

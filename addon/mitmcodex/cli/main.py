@@ -24,8 +24,8 @@ _MODULES = {
     "lint": "inspecting.lint",
     "doctor": "doctor",
     "replay": "replay",
-    "scrub": "scrub",
-    "convert": "convert",
+    "scrub": "copying",
+    "convert": "copying",
 }
 
 

@@ -15,8 +15,17 @@ from mitmcodex.captures.recording.writer import RecordingWriter, TooLarge
 from mitmcodex.display.endings import with_endings
 from mitmcodex.playback import writing
 from mitmcodex.playback.cassette import Cassette
-from mitmcodex.playback.outline import Outline
 from mitmcodex.secrets.scrubber import Scrubber
+
+type Outline = list[tuple[str, list[str]]]
+"""Each turn's outcome and the types of its output items. A replay depends on them, so scrubbing must keep them."""
+
+
+def outline_of(capture: Iterable[CapturedTurn] | Cassette) -> Outline:
+    if isinstance(capture, Cassette):
+        return [(step.meta.outcome, [item.type for item in step.output]) for step in capture.turns]
+    turns = (turn for turn in capture if turn.meta.kind == "turn")
+    return [(turn.meta.outcome, [item.type for item in turn.reply.items]) for turn in turns]
 
 
 def write(turns: Iterable[CapturedTurn], file: BinaryIO, *, as_recording: bool) -> Counter[str]:
@@ -80,5 +89,5 @@ class ScrubbedCopy:
 
     def _outline_of(self, path: Path) -> Outline | None:
         with contextlib.suppress(CaptureError):
-            return Outline.of(self.read(path))
+            return outline_of(self.read(path))
         return None

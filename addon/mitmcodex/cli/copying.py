@@ -1,4 +1,4 @@
-"""`mitmcodex scrub`: make a capture fit to commit."""
+"""Copy a capture: `mitmcodex convert` into another format, and `mitmcodex scrub` to make it fit to commit."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,15 +6,30 @@ from pathlib import Path
 import click
 
 from mitmcodex.captures.record import CaptureError
+from mitmcodex.captures.recording import lines
 from mitmcodex.captures.saving import FLOWS, RECORDING
 from mitmcodex.cli import reading
-from mitmcodex.cli.convert import is_recording
 from mitmcodex.cli.output import OUT, BadInput, saving
 from mitmcodex.mitm.files import copying
 from mitmcodex.playback.cassette import Cassette
-from mitmcodex.playback.outline import Outline
 from mitmcodex.protocol.text import counted, printable
 from mitmcodex.secrets.scrubber import Scrubber
+
+
+@click.command()
+@click.argument("source", metavar="IN", type=reading.FILE)
+@click.argument("target", metavar="OUT", type=OUT)
+def convert(source: Path, target: Path) -> None:
+    """Copy a capture's turns into a recording if OUT ends in .jsonl, and else into a flow file.
+
+    From a damaged file, all that can be read is copied, and the exit status is 2.
+    """
+    as_recording = _is_recording(target)
+    with reading.records_in(source) as turns:
+        with saving(target, RECORDING if as_recording else FLOWS, [source], private=True) as file:
+            written = copying.write(turns, file, as_recording=as_recording)
+        others = f" and {counted(written['sibling'], 'other call')}" if written["sibling"] else ""
+        click.echo(printable(f"Wrote {counted(written['turn'], 'turn')}{others} to {target}."), err=True)
 
 
 @click.command()
@@ -32,18 +47,18 @@ def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[
         raise click.UsageError("--secret and --replace need a text to look for, and one is empty.")
     if source.is_fifo():
         raise click.UsageError("IN is read more than once, so it cannot be a pipe. Save it to a file first.")
-    scrubber, as_cassette = Scrubber(secrets, dict(renames)), is_recording(target)
+    scrubber, as_cassette = Scrubber(secrets, dict(renames)), _is_recording(target)
     with reading.records_in(source) as capture:  # damage is named at the end, once the rest is written
         cassette = Cassette.of(capture, full=full) if as_cassette else None
-        outline = Outline.of_cassette(cassette) if cassette else Outline.of(capture)
-        if not outline.turns:
+        outline = copying.outline_of(cassette or capture)
+        if not outline:
             raise BadInput(f"Nothing was written: {source} has no turn that could be replayed.")
         try:
             with saving(target, RECORDING if cassette else FLOWS, [source], private=False) as file:
                 counts = copying.ScrubbedCopy(source, reading.read, scrubber, cassette).write(file, outline)
         except CaptureError as error:
             raise BadInput(str(error)) from None
-        written = counted(len(outline.turns), "turn") if cassette else f"{counts.written} flows"
+        written = counted(len(outline), "turn") if cassette else f"{counts.written} flows"
         replaced = ", ".join(f"{kind}: {count}" for kind, count in scrubber.counts().items())
         click.echo(printable(f"Wrote {written} to {target}. Replaced {replaced}."))
         for text in scrubber.unmet():  # a secret is not printed
@@ -54,3 +69,10 @@ def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[
         if counts.emptied:
             click.echo(f"Bodies left empty, because they cannot be decompressed: {counts.emptied}.")
         click.echo("Only known forms are found. Read it before you commit it, with `mitmcodex show`.", err=True)
+
+
+def _is_recording(target: Path) -> bool:
+    name = target.name.lower()
+    if name.endswith((f"{lines.SUFFIX}.gz", f"{lines.SUFFIX}.zst")):
+        raise click.UsageError(f"OUT is written as plain text. End its name in {lines.SUFFIX}, and compress it then.")
+    return name.endswith(lines.SUFFIX)

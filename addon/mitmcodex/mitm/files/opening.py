@@ -33,22 +33,8 @@ class Opening:
     name: str = "codex-opening"
 
     def load(self, loader: Loader) -> None:
-        read_file.read_first_with(self._open)
-        read_file.load_first_with(self._named)
+        read_file.read_first_with(self._named)
         read_file.upload_first_with(self._open_upload)
-
-    async def _open(self, name: str) -> int | None:
-        """Load a capture's turns as flows and return their count, or None to leave the file to mitmproxy."""
-        if (flows := self._named(name)) is None:
-            return None
-        count = 0
-        await asyncio.sleep(0)  # the other addons' `running` hooks come first
-        for flow in flows:
-            if read_file.is_wanted(flow):
-                await ctx.master.load_flow(flow)
-                count += 1
-            await asyncio.sleep(0)
-        return count
 
     async def _open_upload(self, content: bytes) -> bool:
         """Replace the list with an uploaded capture's turns. One with no turn leaves the list as it is."""

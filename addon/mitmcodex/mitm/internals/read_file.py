@@ -1,5 +1,6 @@
 """mitmproxy's ways to open a file, which know only its own formats: `-r`, the console's `L` and File > Open."""
 
+import asyncio
 import inspect
 import sys
 from collections.abc import Awaitable, Callable, Iterable
@@ -9,15 +10,32 @@ from mitmproxy import ctx
 from mitmproxy.flow import Flow
 
 
-def read_first_with(reader: Callable[[str], Awaitable[int | None]]) -> None:
-    """Offer the path of `-r` to `reader` first. It returns None to leave the file to mitmproxy."""
-    if addon := _addon():
+def read_first_with(reader: Callable[[str], Iterable[Flow] | None]) -> None:
+    """Offer the paths of `-r` and `view.flows.load` to `reader` first. It returns None to leave one to mitmproxy."""
+    addon, view = _addon(), ctx.master.addons.get("view")
 
-        async def load(path: str) -> int:
-            count = await reader(path)
-            return await type(addon).load_flows_from_path(addon, path) if count is None else count
+    async def read(path: str) -> int:
+        if (flows := reader(path)) is None:
+            return int(await type(addon).load_flows_from_path(addon, path))
+        count = 0
+        await asyncio.sleep(0)  # the other addons' `running` hooks come first
+        for flow in flows:
+            if not addon.filter or addon.filter(flow):
+                await ctx.master.load_flow(flow)
+                count += 1
+            await asyncio.sleep(0)
+        return count
 
-        addon.load_flows_from_path = load
+    def load(path: str) -> None:
+        if (flows := reader(path)) is None:
+            view.load_file(path)
+        else:
+            view.add(flows)
+
+    if addon:
+        addon.load_flows_from_path = read
+    if view is not None:
+        ctx.master.commands.commands["view.flows.load"].func = load
 
 
 def before_filter(prepare: Callable[[Flow], None]) -> None:
@@ -40,19 +58,6 @@ def before_filter(prepare: Callable[[Flow], None]) -> None:
         addon.load_flows = load
 
 
-def load_first_with(reader: Callable[[str], Iterable[Flow] | None]) -> None:
-    """Offer the path of `view.flows.load` to `reader` first. It returns None to leave the file to mitmproxy."""
-    if (view := ctx.master.addons.get("view")) is not None:
-
-        def load(path: str) -> None:
-            if (flows := reader(path)) is None:
-                view.load_file(path)
-            else:
-                view.add(flows)
-
-        ctx.master.commands.commands["view.flows.load"].func = load
-
-
 def upload_first_with(reader: Callable[[bytes], Awaitable[bool]]) -> None:
     """Offer the file of mitmweb's File > Open to `reader` first. It returns False to leave it to mitmproxy."""
     if app := sys.modules.get("mitmproxy.tools.web.app"):
@@ -64,11 +69,6 @@ def upload_first_with(reader: Callable[[bytes], Awaitable[bool]]) -> None:
 
         vars(post)["__wrapped__"] = stock  # a reload finds mitmweb's own again
         app.DumpFlows.post = app.DumpFlows._require_auth(post)
-
-
-def is_wanted(flow: Flow) -> bool:
-    """Whether a flow passes `readfile_filter`."""
-    return not _addon().filter or bool(_addon().filter(flow))
 
 
 def _addon() -> Any:

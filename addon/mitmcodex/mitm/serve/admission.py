@@ -27,7 +27,7 @@ from mitmcodex.mitm.serve.gateways import Gateway, Gateways
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.posts import PostServer, refuse
 from mitmcodex.mitm.serve.sibling_bodies import may_bring_a_credential
-from mitmcodex.mitm.serve.sockets import SocketServer, has_guards
+from mitmcodex.mitm.serve.sockets import SocketServer
 from mitmcodex.mitm.ui.log import say
 from mitmcodex.protocol import errors, headers, routes, workspaces
 from mitmcodex.protocol.addresses import host_of, is_loopback
@@ -149,15 +149,13 @@ class Admission:
             outbound = partial(self._through, gateway)
         if client_headers.get("upgrade", "").lower() != "websocket":
             posts = attrs.evolve(self.posts, outbound=outbound)
-            return seam.Serve(partial(posts.serve, own, request.url), settings.limits.body, self._is_private(route))
+            is_private = may_bring_a_credential(route) or self.outbound().has_guards
+            return seam.Serve(partial(posts.serve, own, request.url), settings.limits.body, is_private)
         if route.name != routes.RESPONSES:
             return self._forward(flow, route, own, outbound().settings)
         if settings.websockets == "decline":
             return _refuse(errors.failure(426, "websockets_declined", "codex_websockets is decline. Use POST."))
         return seam.Serve(partial(attrs.evolve(self.sockets, outbound=outbound).serve, own), settings.limits.body)
-
-    def _is_private(self, route: Route) -> bool:
-        return may_bring_a_credential(route) or has_guards(self.outbound())
 
     def _towards(self, origin: str, route: Route) -> Outbound:
         backends = self.settings().backends

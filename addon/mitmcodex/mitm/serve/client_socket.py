@@ -15,8 +15,8 @@ from wsproto.frame_protocol import CloseReason, Opcode
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm.internals import hooks
 from mitmcodex.mitm.internals.seam import ClientStream
-from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.serve import offload
+from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.protocol import errors, frames
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
@@ -33,14 +33,13 @@ _WHOLE_TEXT = _FINAL | Opcode.TEXT
 
 @attrs.define
 class ClientSocket:
-    settings: Callable[[], Settings]
+    outbound: Callable[[], Outbound]
     flow: http.HTTPFlow
     stream: ClientStream
     log: WebSocketData
     own: Credentials
-    has_guards: Callable[[], bool]
-    """While it is true, a message keeps only its type in the flow, until `reveal` gives what a record may have."""
     _unrevealed: list[tuple[WebSocketMessage, bytes]] = attrs.field(factory=list)
+    """Under guards, a message keeps only its type in the flow, until `reveal` gives what a record may have."""
     _connection: wsproto.Connection = attrs.field(factory=lambda: wsproto.Connection(wsproto.ConnectionType.SERVER))
     _hook_order: asyncio.Lock = attrs.field(factory=asyncio.Lock)
     _parts: list[bytes] = attrs.field(factory=list)
@@ -63,7 +62,7 @@ class ClientSocket:
 
     async def send(self, batch: list[Event]) -> list[Event]:
         """Return the events as they went out."""
-        every_event = self.settings().delta_hooks
+        every_event = self.outbound().settings.delta_hooks
         sent = []
         for event in batch:
             if event.is_delta and not every_event:
@@ -108,7 +107,7 @@ class ClientSocket:
         await hooks.run("websocket_end", self.flow, may_pause=False)
 
     async def _assemble(self, piece: ws.TextMessage | ws.BytesMessage) -> bytes | Failure | None:
-        limit = self.settings().limits.body
+        limit = self.outbound().settings.limits.body
         data = piece.data.encode() if isinstance(piece.data, str) else bytes(piece.data)
         before, size = self._size, self._size + len(data)
         self._size = 0 if piece.message_finished else size
@@ -126,7 +125,7 @@ class ClientSocket:
 
     async def _show(self, data: bytes, from_client: bool) -> bytes | None:
         message = WebSocketMessage(Opcode.TEXT, from_client, data)
-        is_guarded = self.has_guards()
+        is_guarded = self.outbound().has_guards
         async with self._hook_order:  # addons find their message at the end of the list
             self.log.messages.append(message)
             try:

@@ -11,6 +11,7 @@ from mitmcodex.mitm.options import Settings
 from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.interfaces import Detour
 from mitmcodex.pipeline.steps import Pipeline
+from mitmcodex.plugins.chain import Chain
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.request import Request
@@ -26,6 +27,10 @@ class Outbound:
     settings: Settings
     https: Https | None
     """None in playback, when nothing is dialled."""
+
+    @property
+    def has_guards(self) -> bool:
+        return isinstance(plugins := self.pipeline.plugins, Chain) and bool(plugins.guards)
 
     def over(self, relay: Relay) -> Pipeline:
         if self.https and self.settings.websockets == "relay":

@@ -20,7 +20,7 @@ from mitmcodex.captures import metadata
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.conversation.transcript import Budget, Transcript
 from mitmcodex.conversation.turn import Turn
-from mitmcodex.mitm.flows import forwardable, header_items
+from mitmcodex.mitm.flows import forwardable, header_items, socket_comment
 from mitmcodex.mitm.internals import hooks
 from mitmcodex.mitm.internals.messages import make_response
 from mitmcodex.mitm.internals.seam import ClientStream
@@ -31,7 +31,6 @@ from mitmcodex.mitm.serve.heartbeat import Heartbeat
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.turn_flows import TurnFlow, TurnRegister
 from mitmcodex.pipeline.cancellation import Interrupted
-from mitmcodex.plugins.chain import Chain
 from mitmcodex.protocol import errors, events, frames
 from mitmcodex.protocol.credentials import Credentials
 from mitmcodex.protocol.errors import Failure
@@ -46,10 +45,6 @@ logger = logging.getLogger(__name__)
 MAX_WAITING_FRAMES = 64
 IDLE_LIMIT = 2 * 3600
 """Codex opens a new socket, unasked and unharmed, when it finds an idle one closed."""
-
-
-def has_guards(outbound: Outbound) -> bool:
-    return isinstance(plugins := outbound.pipeline.plugins, Chain) and bool(plugins.guards)
 
 
 @attrs.frozen
@@ -67,7 +62,7 @@ class SocketServer:
             return
         thread = one_line(request.headers.get("thread-id", ""))
         flow.metadata[metadata.KEY] = TurnMetadata(kind="socket", thread=thread).dump()
-        flow.comment = flow.comment or f"socket of thread {thread or '-'}"
+        flow.comment = flow.comment or socket_comment(flow)
         request.raw_content = b""
         task = asyncio.current_task()
         assert task
@@ -88,9 +83,7 @@ class SocketServer:
         flow.response = make_response(101, accept | (memory.headers() if memory else {}), b"")
         flow.response.timestamp_end = time.time()
         flow.websocket = WebSocketData()
-        socket = ClientSocket(
-            lambda: self.outbound().settings, flow, stream, flow.websocket, own, lambda: has_guards(self.outbound())
-        )
+        socket = ClientSocket(self.outbound, flow, stream, flow.websocket, own)
         handshake = forwardable(flow.request)
         transcript = Transcript(flow.id, handshake, flow.request.path, self.budget, own.is_api_key)
         try:
@@ -98,16 +91,14 @@ class SocketServer:
             await hooks.run("response", flow)
             await stream.respond(101, dict(header_items(flow.response)))
             await hooks.run("websocket_start", flow)
-            await OpenSocket(self.outbound, self.register, own, socket, transcript, memory).run()
+            await OpenSocket(self.register, socket, transcript, memory).run()
         finally:
             await socket.show_end()
 
 
 @attrs.define(eq=False)
 class OpenSocket:
-    outbound: Callable[[], Outbound]
     register: TurnRegister
-    own: Credentials
     socket: ClientSocket
     transcript: Transcript
     memory: HandshakeMemory | None
@@ -163,7 +154,7 @@ class OpenSocket:
             frame = Event.parse(message) if isinstance(message, bytes) else None
             if frame is None or frame.type in (frames.CREATE, ""):
                 self._waiting_bytes += len(frame.data) if frame else 0
-                too_much = self._waiting_bytes > self.outbound().settings.limits.body
+                too_much = self._waiting_bytes > self.socket.outbound().settings.limits.body
                 if too_much or self._waiting.qsize() >= MAX_WAITING_FRAMES:
                     await self.socket.close(
                         CloseReason.POLICY_VIOLATION, "Too many requests are waiting on this socket."
@@ -211,7 +202,9 @@ class OpenSocket:
             turn, parent = await offload.if_large(len(message), lambda: self.transcript.read(message))
             turn = self.transcript.complete(turn, parent)
         flow = http.HTTPFlow(self.socket.flow.client_conn, connection.Server(address=None), live=True)
-        watcher = self._running = TurnFlow(turn, self.own, flow, outbound := self.outbound(), self.register)
+        watcher = self._running = TurnFlow(
+            turn, self.socket.own, flow, outbound := self.socket.outbound(), self.register
+        )
         self._heartbeat.start(outbound.settings.keepalive)
-        await outbound.over(self._relay).run(turn, self.own, watcher.scope, self, watcher)
+        await outbound.over(self._relay).run(turn, watcher.own, watcher.scope, self, watcher)
         self.socket.reveal(turn)

@@ -55,7 +55,9 @@ class CodexCommand:
         environment = {**os.environ, **assigned}
         files = ["config.toml", *(f"{profile}.config.toml" for profile in self._values("-p", "--profile"))]
         user_files = () if "--ignore-user-config" in self._options() else files
-        return CodexRoute(codex_home(environment), environment, user_files, self._overrides())
+        pairs = (override.partition("=") for override in self._values("-c", "--config"))
+        overrides = {key.strip(): value.strip(" '\"") for key, _, value in pairs}
+        return CodexRoute(codex_home(environment), environment, user_files, overrides)
 
     @property
     def draws_on_terminal(self) -> bool:
@@ -121,10 +123,6 @@ class CodexCommand:
 
     def _values(self, *flags: str) -> list[str]:
         return [value for flag, value in itertools.pairwise(self._options()) if flag in flags]
-
-    def _overrides(self) -> dict[str, str]:
-        pairs = (override.partition("=") for override in self._values("-c", "--config"))
-        return {key.strip(): value.strip(" '\"") for key, _, value in pairs}
 
 
 def refuse_shell_script(command: Sequence[str]) -> None:

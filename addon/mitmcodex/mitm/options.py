@@ -25,9 +25,7 @@ from mitmcodex.protocol.limits import Limits
 from mitmcodex.protocol.routes import Backends
 from mitmcodex.upstream.network import Network
 
-_MODES = ("bridge", "relay", "decline")
-_RECORD_MODES = ("none", "once", "new", "all")
-_CHOICES = {"codex_websockets": _MODES, "codex_record_mode": _RECORD_MODES}
+_CHOICES = {"codex_websockets": ("bridge", "relay", "decline"), "codex_record_mode": ("none", "once", "new", "all")}
 _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "codex_upstream": (str, Backends().chatgpt, "Where ChatGPT logins go. Sibling routes derive from it."),
     "codex_api_upstream": (str, Backends().api, "Where API keys go."),
@@ -221,13 +219,10 @@ def _history_cap() -> int | None:
 
 def _size(name: str, advice: str = "") -> int:
     text = getattr(ctx.options, name)
-    try:
-        parsed = parse_size(text.strip().lower().removesuffix("b"))
-    except ValueError:
-        parsed = None
-    if not parsed or parsed < 0:
-        raise OptionsError(f"{name} is {text!r}. Give a size such as 500k, 128m or 1g.{advice}")
-    return parsed
+    with contextlib.suppress(ValueError):
+        if (size := parse_size(text.strip().lower().removesuffix("b"))) and size > 0:
+            return size
+    raise OptionsError(f"{name} is {text!r}. Give a size such as 500k, 128m or 1g.{advice}")
 
 
 def _seconds(name: str) -> int:

@@ -1,5 +1,6 @@
 """Captured turns as flows, like those that the proxy makes while it runs."""
 
+import contextlib
 from typing import BinaryIO
 
 from mitmproxy import connection, http, io
@@ -44,9 +45,7 @@ def write_flow(file: BinaryIO, turn: CapturedTurn, endings: Endings | None = Non
 def _request(turn: CapturedTurn) -> http.Request:
     """Make a turn's HTTP request, with a stand-in URL if the turn was written by hand and has no usable one."""
     if turn.url.startswith(("http://", "https://")):
-        try:
+        with contextlib.suppress(ValueError):
             return make_request(turn.method, turn.url, turn.headers)
-        except ValueError:
-            pass
     route = Route(turn.method, turn.meta.target)
     return make_request(turn.method, Backends().url(route, is_api_key=route.on_api_path), turn.headers)

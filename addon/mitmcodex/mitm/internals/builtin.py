@@ -1,7 +1,7 @@
 """What we ask of mitmproxy's own addons and UIs, none of which has a public interface."""
 
 from collections.abc import Callable, Sequence
-from typing import TextIO
+from typing import Literal, TextIO
 
 from mitmproxy import connection, contentviews, ctx, hooks, http
 from mitmproxy.flow import Flow
@@ -62,15 +62,10 @@ def dump_output(flow: Flow) -> TextIO | None:
     return dumper.outfp if dumper and type(dumper).match(dumper, flow) else None
 
 
-def listed_flows() -> list[Flow]:
-    """Return all the flows that a UI holds, whatever its filter."""
+def listed_flows(which: Literal["@all", "@shown"] = "@all") -> list[Flow]:
+    """Return all the flows that a UI holds, or those that its filter shows."""
     view = ctx.master.addons.get("view")
-    return [] if view is None else list(view.resolve("@all"))
-
-
-def shown_flows() -> list[Flow]:
-    view = ctx.master.addons.get("view")
-    return [] if view is None else list(view.resolve("@shown"))
+    return [] if view is None else list(view.resolve(which))
 
 
 def add_to_list(flow: Flow) -> None:

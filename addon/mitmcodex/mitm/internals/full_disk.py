@@ -36,7 +36,23 @@ class FullDisk:
 
     def _save(self, save: Save, saved: flow.Flow) -> None:
         self._mend(save)
-        _save_flow(save, saved)
+        stream, path = save.stream, save.current_path
+        whole = stream.fo.tell() if stream and stream.fo.seekable() else None
+        try:
+            Save.save_flow(save, saved)
+        except SystemExit:
+            if not (stream and path and stream is save.stream and whole is not None):  # a pipe, or a new file
+                raise
+            print(file=sys.stderr)  # ends the line in which mitmproxy names the cause
+            with contextlib.suppress(OSError):
+                stream.fo.close()
+            stream.fo = Path(path).open("ab")  # noqa: SIM115 - mitmproxy closes it
+            with contextlib.suppress(OSError):
+                stream.fo.truncate(whole)
+            stream.fo.seek(0, os.SEEK_END)
+            save.active_flows.discard(saved)
+            if flow_kind(saved) == "turn":
+                saved.error = saved.error or flow.Error(_MESSAGE)
 
     def _mend(self, save: Save) -> None:
         if save.stream is not self._mended:
@@ -64,23 +80,3 @@ def _move_cut_flow(path: Path) -> None:
                 shutil.copyfileobj(file, rest)
             file.truncate(whole)
             logger.warning(printable(f"mitmcodex: {path} ended in a flow that was cut short. That is now in {aside}."))
-
-
-def _save_flow(save: Save, saved: flow.Flow) -> None:
-    stream, path = save.stream, save.current_path
-    whole = stream.fo.tell() if stream and stream.fo.seekable() else None
-    try:
-        Save.save_flow(save, saved)
-    except SystemExit:
-        if not (stream and path and stream is save.stream and whole is not None):  # a pipe, or a new file
-            raise
-        print(file=sys.stderr)  # ends the line in which mitmproxy names the cause
-        with contextlib.suppress(OSError):
-            stream.fo.close()
-        stream.fo = Path(path).open("ab")  # noqa: SIM115 - mitmproxy closes it
-        with contextlib.suppress(OSError):
-            stream.fo.truncate(whole)
-        stream.fo.seek(0, os.SEEK_END)
-        save.active_flows.discard(saved)
-        if flow_kind(saved) == "turn":
-            saved.error = saved.error or flow.Error(_MESSAGE)

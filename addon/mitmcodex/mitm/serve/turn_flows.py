@@ -280,13 +280,9 @@ class TurnFlow:
         self._is_kept = True
         return self.register.keep(self.turn.kept, self.flow, known)
 
-    def _note_guarded_text(self) -> None:
-        """Store where guards took text out, except in playback, which leaves the user's state alone."""
-        if self.turn.cover and self.outbound.https:
-            self.register.notes.add(self.turn.request.thread, self.turn.cover.taken_out())
-
     async def _show_request(self, may_pause: bool) -> None:
-        self._note_guarded_text()
+        if self.turn.cover and self.outbound.https:  # playback leaves the user's state alone
+            self.register.notes.add(self.turn.request.thread, self.turn.cover.taken_out())
         sent = self.turn.kept.sent
         body = await offload.if_large(len(self.turn.frame), lambda: sent.body)
         if sibling_bodies.may_bring_a_credential(sent.route):

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import attrs
@@ -29,7 +30,6 @@ class TurnNumbers:
 
     path: Path
     _counts: LRUCache[str, int] = attrs.field(factory=lambda: LRUCache(_REMEMBERED))
-    _database: sqlite3.Connection | None = None
 
     def next(self, thread: str, history: Sequence[Item] = (), *, is_stored: bool = False) -> int:
         """Return the thread's next count. For an unknown thread, it carries on from the answers in `history`."""
@@ -41,18 +41,17 @@ class TurnNumbers:
 
     def _execute(self, statement: str, *values: object) -> list[tuple[int]]:
         try:
-            return self._opened().execute(statement, values).fetchall()
+            return self._database.execute(statement, values).fetchall()
         except (OSError, sqlite3.Error):  # a label is not worth a turn
             return []
 
-    def _opened(self) -> sqlite3.Connection:
-        if self._database is None:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.path.touch(mode=0o600)
-            database = sqlite3.connect(self.path, timeout=0.05, isolation_level=None)
-            database.executescript(_SETUP)
-            self._database = database
-        return self._database
+    @cached_property
+    def _database(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.touch(mode=0o600)
+        database = sqlite3.connect(self.path, timeout=0.05, isolation_level=None)
+        database.executescript(_SETUP)
+        return database
 
 
 def _answers_in(history: Sequence[Item]) -> int:

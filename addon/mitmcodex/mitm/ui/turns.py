@@ -1,7 +1,7 @@
 """The turns among a UI's flows, and how they belong together."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from mitmproxy import http
 from mitmproxy.exceptions import CommandError
@@ -44,14 +44,10 @@ def unsent_edit(flow: Flow) -> list[Section]:
     """Lay out what the user has changed in a finished turn. Any other flow has nothing."""
     if not ((meta := metadata_of(flow)) and has_unsent_edit(flow, meta)):
         return []
-    edited = draft_of(flow)
-    changes = [Block(_NOT_JSON)] if _is_unreadable(edited) else _changes(require_turn(flow), edited)
+    sent, edited = require_turn(flow), draft_of(flow)
+    changes = [Block(_NOT_JSON)] if _is_unreadable(edited) else TurnDiff.between(sent, edited).page("")[-1].blocks
     advice = Block("Replay sends it, and Revert drops it. The rest of this page is the turn without it.", mark="!")
     return [Section("Your edit, not sent", [advice, *changes])]
-
-
-def _changes(before: CapturedTurn, after: CapturedTurn) -> Sequence[Block]:
-    return TurnDiff.between(before, after).page("")[-1].blocks
 
 
 def _is_unreadable(turn: CapturedTurn) -> bool:
@@ -74,7 +70,8 @@ def thread_of(flow: Flow) -> str:
 
 def table(width: int, thread: str | None = None) -> list[str]:
     """Tabulate the turns of one thread, or all that the list shows."""
-    places, focus = {flow.id: place for place, flow in enumerate(builtin.shown_flows(), 1)}, builtin.console_focus()
+    places = {flow.id: place for place, flow in enumerate(builtin.listed_flows("@shown"), 1)}
+    focus = builtin.console_focus()
     rows = [
         thread_tree.Row(
             f"{'>' * (flow is focus)}{places.get(flow.id, '')}",

@@ -1,4 +1,4 @@
-"""Codex's check of its workspace, which comes before its first turn."""
+"""Where Codex works: the project of a request, and the check of its workspace that comes before its first turn."""
 
 import re
 from urllib.parse import urlsplit
@@ -6,9 +6,38 @@ from urllib.parse import urlsplit
 from yarl import URL
 
 from mitmcodex.protocol import jsontext
+from mitmcodex.protocol.items import folders_in
+from mitmcodex.protocol.request import Request
 
 ROUTE = "wham/accounts/check"
 _NO_ORIGIN = re.compile(rb'("workspace_backend_origin"\s*:\s*)"NO_CONSTRAINT"')
+_REMOTE = re.compile(r"(?:[\w+.-]+://)?(?:.*@)?(?P<host>[\w.-]{2,})(?::\d+/|:/?|/)(?P<path>[^?#@]+)")
+
+
+def project_of(request: Request) -> str:
+    """Name a request's project: its repository's remote, or else that repository's root, or else its folder, or "".
+
+    A remote reads `github.com/owner/name`, so worktrees, clones and subfolders of one repository are one project.
+    """
+    newest_first = (folders_in([item]) for item in reversed(request.items) if b"<cwd>" in item.raw)
+    folder = next(filter(None, newest_first), [""])[0]
+    repositories = jsontext.as_object(request.turn_metadata.get("workspaces"))
+    around = [root for root in repositories if _is_inside(folder, root)]
+    root = max(around, key=len) if around else next(iter(repositories), "")
+    remotes = jsontext.as_object(jsontext.as_object(repositories.get(root)).get("associated_remote_urls"))
+    remote = remotes.get("origin") or next(iter(remotes.values()), "")
+    return repository_name(jsontext.as_text(remote)) or root or folder
+
+
+def repository_name(remote: str) -> str:
+    """Return a git remote as `host/path`, without its scheme, login and port. A remote on the disk gives ""."""
+    found = None if remote.startswith(("file:", ".", "/")) else _REMOTE.match(remote)
+    return f"{found['host'].lower()}/{found['path'].strip('/').removesuffix('.git')}" if found else ""
+
+
+def _is_inside(folder: str, root: str) -> bool:
+    folder, root = (path.replace("\\", "/").rstrip("/") + "/" for path in (folder, root))
+    return folder.startswith(root)
 
 
 def listing(workspace: str) -> bytes:

@@ -13,7 +13,7 @@ async def test_each_turn_gets_a_line_and_a_priced_one_its_cost(tmp_path):
     await run(chain, [user("hi")], model="unpriced\u2028")
     await run(chain, [user("hi")], [{"type": "error", "status": 400, "error": {"message": "No."}}])
     priced, unpriced, failed = map(json.loads, (tmp_path / "turns.jsonl").read_text(encoding="ascii").splitlines())
-    assert priced["tokens"] == {"input": 1000, "cached": 400, "output": 50, "reasoning": 0}
+    assert priced["tokens"] == {"input": 1000, "cached": 400, "output": 50, "reasoning": 0, "cache_write": 0}
     assert (priced["cost"], priced["tool_calls"]) == (0.0019, [{"id": "call_1", "name": "exec_command"}])
     assert (unpriced["cost"], failed["outcome"], failed["tokens"]) == (None, "failed", None)
 

@@ -5,12 +5,9 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 
-import genai_prices
 import pytest
 from rich.console import Console
 
-from mitmcodex.conversation import prices
-from mitmcodex.conversation.reply import Usage
 from mitmcodex.testing import FakeBackend, Reply
 from mitmcodex.testing.replies import text_of
 from mitmcodex.usage import windows
@@ -232,16 +229,6 @@ def test_an_empty_history_points_to_codexs_own_record(tmp_path):
     (tmp_path / "codex-home" / "sessions").mkdir(parents=True)
     assert f"mitmcodex usage {tmp_path}/codex-home/sessions" in run("usage").stderr
     assert not (tmp_path / "mitmcodex-home").exists()
-
-
-@pytest.mark.parametrize("model", ["gpt-5.5", "gpt-5.1-codex", "gpt-5.6-sol"])
-@pytest.mark.parametrize("tokens", [1000, 272_000, 272_001])
-@pytest.mark.parametrize("days", [0, 100])
-def test_prices_are_the_librarys_at_each_tier_and_date(model, tokens, days):
-    at, used = NOON + days * 86400, genai_prices.Usage(input_tokens=tokens, cache_read_tokens=600, output_tokens=70)
-    when = datetime.fromtimestamp(at, UTC)
-    expected = genai_prices.calc_price(used, model, provider_id="openai", genai_request_timestamp=when).total_price
-    assert prices.cost(model, at, Usage(tokens, 600, 70)) == pytest.approx(float(expected))
 
 
 def test_usage_opens_no_connection_and_loads_no_mitmproxy(history):

@@ -158,9 +158,10 @@ def plain_events(response_id: str, meta: TurnMetadata, output: Items) -> list[Ev
     """Make the fewest events that give a response with these items."""
     created, completed = events.empty_response(response_id)
     if used := meta.usage:
+        written = {"cache_write_tokens": used.cache_write} if used.cache_write else {}
         usage = {
             "input_tokens": used.input,
-            "input_tokens_details": {"cached_tokens": used.cached},
+            "input_tokens_details": {"cached_tokens": used.cached} | written,
             "output_tokens": used.output,
             "output_tokens_details": {"reasoning_tokens": used.reasoning},
             "total_tokens": used.input + used.output,

@@ -2,52 +2,104 @@
 
 import bisect
 import functools
-import math
-from datetime import UTC, datetime
+from collections.abc import Mapping
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mitmcodex.conversation.reply import Usage
+from mitmcodex.protocol.jsontext import as_text
+from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.text import one_line
 
 if TYPE_CHECKING:
-    from genai_prices.types import TieredPrices
-
-type _Rates = list[tuple[float, float]]
-"""Dollars for a token, each with the size of request above which it holds."""
+    from genai_prices.types import ModelInfo, TieredPrices
 
 _DAY = 86400
 
 
-def cost(model: str, at: float, usage: Usage) -> float | None:
+class Rates(NamedTuple):
+    """Dollars for one token of each kind."""
+
+    fresh: float
+    cached: float
+    cache_write: float
+    output: float
+
+    def of_uncached(self, usage: Usage) -> float:
+        """Return the mean rate of the input that the cache did not serve, some of which was written to it."""
+        uncached = usage.input - usage.cached
+        written = min(1.0, usage.cache_write / uncached) if uncached > 0 else 0.0
+        return self.fresh + written * (self.cache_write - self.fresh)
+
+    def of_all(self, usage: Usage) -> float:
+        cached = min(usage.cached, usage.input)
+        return (usage.input - cached) * self.of_uncached(usage) + cached * self.cached + usage.output * self.output
+
+
+def tier_of(request: Request, response: Mapping[str, Any]) -> str:
+    """Return a turn's service tier, or "" for the standard one.
+
+    The request decides, since ChatGPT's backend answers `default` to any. One that leaves it open takes the response's.
+    """
+    asked = as_text(request.get("service_tier"))
+    return tier_name(response.get("service_tier") if asked in ("", "auto") else asked)
+
+
+def tier_name(written: object) -> str:
+    """Return the API's name for a tier as Codex or the backend wrote it, or "" for the standard one."""
+    tier = one_line(as_text(written), 40).lower()
+    return {"auto": "", "default": "", "fast": "priority"}.get(tier, tier)
+
+
+def cost(model: str, at: float, usage: Usage, tier: str = "") -> float | None:
     """Return the dollars that `usage` cost at that day's prices, or None for a model that has no price.
 
     The first call loads the table, which is slow, so never make it on the event loop.
     """
-    if (prices := _prices(model, int(at // _DAY))) is None:
-        return None
-    cached = min(usage.cached, usage.input)
-    total = 0.0
-    for count, rates in zip((usage.input - cached, cached, usage.output), prices, strict=True):
-        total += count * rates[bisect.bisect(rates, (usage.input,)) - 1][1]
-    return total
+    found = rates(model, at, usage.input, tier)
+    return None if found is None else found.of_all(usage)
+
+
+def rates(model: str, at: float, input_tokens: int, tier: str = "") -> Rates | None:
+    """Return the rates for a request of this size. Past a threshold, all of its tokens cost more."""
+    thresholds, steps = _steps(model, int(at // _DAY), tier)
+    return steps[bisect.bisect_left(thresholds, input_tokens)] if steps else None
 
 
 @functools.cache  # the library takes longer over one request than we take over a turn
-def _prices(model: str, day: int) -> tuple[_Rates, ...] | None:
+def _steps(model: str, day: int, tier: str) -> tuple[list[int], list[Rates]]:
+    if (listed := _listed(model)) is None:
+        return [], []
+    when = datetime.fromtimestamp(day * _DAY, UTC) if day else datetime.now(UTC)
+    found = listed.get_prices(max(when, _first_listed(listed, tier)), {"service_tier": tier} if tier else None)
+    kinds = ("input", "cache_read", "cache_write", "output")
+    fresh, cached, written, output = (getattr(found, f"{kind}_mtok") for kind in kinds)
+    if fresh is None or output is None:
+        return [], []
+    prices = fresh, fresh if cached is None else cached, fresh if written is None else written, output
+    thresholds = sorted({step.start for price in prices if not isinstance(price, Decimal) for step in price.tiers})
+    return thresholds, [Rates(*(_rate(price, above) for price in prices)) for above in (-1, *thresholds)]
+
+
+@functools.cache
+def _listed(model: str) -> "ModelInfo | None":
     import genai_prices  # slow, and --help imports this module
 
-    when = datetime.fromtimestamp(day * _DAY, UTC) if day else None
     try:
-        found = genai_prices.calc_price(genai_prices.Usage(), model, provider_id="openai", genai_request_timestamp=when)
+        return genai_prices.calc_price(genai_prices.Usage(), model, provider_id="openai").model
     except LookupError:
         return None
-    fresh, cached, output = (getattr(found.model_price, f"{key}_mtok") for key in ("input", "cache_read", "output"))
-    if fresh is None or output is None:
-        return None
-    return _rates(fresh), _rates(fresh if cached is None else cached), _rates(output)
 
 
-def _rates(price: "Decimal | TieredPrices") -> _Rates:
-    if isinstance(price, Decimal):
-        return [(-math.inf, float(price) / 1e6)]
-    return sorted([*_rates(price.base), *((tier.start, float(tier.price) / 1e6) for tier in price.tiers)])
+def _first_listed(model: "ModelInfo", tier: str) -> datetime:
+    """Return when the table first has a tier's prices. The tier is older than that, so earlier turns get those."""
+    variants = (each for each in model.price_variants or () if each.when == {"service_tier": tier})
+    first = min((getattr(each.constraint, "start_date", date.min) for each in variants), default=date.min)
+    return datetime.combine(first, time.min, UTC)
+
+
+def _rate(price: "Decimal | TieredPrices", above: int) -> float:
+    if not isinstance(price, Decimal):
+        price = next((step.price for step in reversed(price.tiers) if step.start <= above), price.base)
+    return float(price) / 1e6

@@ -22,6 +22,8 @@ class Usage:
     cached: int = 0
     output: int = 0
     reasoning: int = 0
+    cache_write: int = 0
+    """The part of the uncached input that was written to the cache, which some models charge more for."""
 
     @classmethod
     def of(cls, usage: dict[str, Any]) -> "Usage":
@@ -30,8 +32,13 @@ class Usage:
             as_object(usage.get("input_tokens_details")).get("cached_tokens"),
             usage.get("output_tokens"),
             as_object(usage.get("output_tokens_details")).get("reasoning_tokens"),
+            as_object(usage.get("input_tokens_details")).get("cache_write_tokens"),
         )
         return cls(*(int(number(count) or 0) for count in counts))
+
+    def as_stored(self) -> dict[str, int]:
+        """Return the counts as a recording has them, with `cache_write` only if there was any."""
+        return {name: count for name, count in attrs.asdict(self).items() if count or name != "cache_write"}
 
 
 @attrs.define(repr=False)

@@ -285,5 +285,5 @@ def _keep_tokens(steps: list[Step]) -> None:
     for step in reversed(steps):
         if used := step.meta.usage:
             unit = 10 ** max(0, len(str(total := used.input + used.output)) - 2)
-            step.keys["usage"] = attrs.asdict(Usage(input=-(-total // unit) * unit))
+            step.keys["usage"] = Usage(input=-(-total // unit) * unit).as_stored()
             return

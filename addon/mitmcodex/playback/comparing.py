@@ -80,7 +80,7 @@ class RunDiff:
             found = [f"They part at {_place(first)}: {first['what']}, {first['kind']}."]
         found.append(f"Turns: {_shift(self.old.turns, self.new.turns)}.")
         if self.old.usage and self.new.usage:
-            old, new = attrs.asdict(self.old.usage), attrs.asdict(self.new.usage)
+            old, new = self.old.usage.as_stored(), attrs.asdict(self.new.usage)
             found.append(f"Tokens: {', '.join(f'{name} {_shift(old[name], new[name])}' for name in old)}.")
         else:
             found.append("Tokens are not compared, since one of the two has no counts. A cassette keeps none.")

@@ -171,6 +171,8 @@ def _facts(turn: CapturedTurn) -> dict[str, Any]:
     del known["frame"], known["client_headers"]
     facts: dict[str, Any] = {"at": turn.started_at}
     facts |= {key: value for key, value in known.items() if value != _USUAL.get(key) or key in lines.ALWAYS_WRITTEN}
+    if turn.meta.usage:
+        facts["usage"] = turn.meta.usage.as_stored()
     for key in ("attempts", "verdicts"):
         if key in facts:
             listed = msgspec.to_builtins(known[key])

@@ -57,7 +57,7 @@ def test_two_proxies_with_eight_sockets_on_an_expired_token_refresh_once(
 
 @pytest.mark.parametrize("ending", ["the client leaves", "SIGINT", "SIGHUP"])
 def test_a_refresh_outlives_its_turn(start_proxy, connect, backend, ending, tmp_path):
-    proxy = start_proxy(*announcer(tmp_path))
+    proxy = start_proxy(*announcer(tmp_path), codex_drain=0)
     proxy.add_account(account := backend.account("a", token_lifetime=-1))
     refresh, client = backend.hold("/oauth/token"), connect(proxy)
     client.start([user("hi")])

@@ -100,11 +100,11 @@ def pooled(backend, tmp_path, real_codex):
     assert mitmcodex("accounts", "add", "pooled", "--from", auth).returncode == 0
 
 
-def test_the_documented_base_urls_bring_both_usage_and_inference(serve, backend, me, pooled):
+def test_the_printed_base_urls_bring_both_usage_and_inference(serve, backend, me, pooled):
     with serve("-p", "0") as prints:
-        port = prints(r"listening at 127\.0\.0\.1:(\d+)\.")[1]
-        config, env = {"chatgpt_base_url": f"http://localhost:{port}/backend-api/"}, {"NO_PROXY": "127.0.0.1,localhost"}
-        with Codex(f"http://127.0.0.1:{port}/backend-api/codex", backend, me, config=config, env=env) as codex:
+        base_url, side_url = (prints(f'{name}_base_url = "(.*)"')[1] for name in ("openai", "chatgpt"))
+        config, env = {"chatgpt_base_url": side_url}, {"NO_PROXY": "127.0.0.1,localhost"}
+        with Codex(base_url, backend, me, config=config, env=env) as codex:
             assert codex.call("account/rateLimits/read")["rateLimits"]["primary"]["usedPercent"] == 37
             assert codex.ask("hello").status == "completed"
     assert [seen.account for seen in backend.turns] == ["pooled"]

@@ -67,7 +67,7 @@ def test_all_replaces_the_file_only_when_a_run_with_an_answer_ends(start_proxy, 
 
 
 def test_ctrl_c_saves_the_cassette_and_names_a_turn_that_it_cut_short(start_proxy, connect, backend, tmp_path):
-    proxy = start_proxy(codex_replay=(path := tmp_path / "run.jsonl"), codex_record_mode="once")
+    proxy = start_proxy(codex_replay=(path := tmp_path / "run.jsonl"), codex_record_mode="once", codex_drain=1)
     backend.script(Reply(text="Whole."), slow := Reply(pause_after=1))
     (client := connect(proxy)).ask("one")
     client.start([client.user("two")])

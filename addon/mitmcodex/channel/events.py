@@ -1,5 +1,7 @@
 """What a proxy tells the process that started it."""
 
+from typing import Literal
+
 import msgspec
 
 
@@ -10,7 +12,7 @@ class Listening(msgspec.Struct, frozen=True, tag=True):
 
 
 class Ready(msgspec.Struct, frozen=True, tag=True):
-    """The proxy of `mitmcodex run` has started without an error, so the command may start."""
+    """The proxy of `mitmcodex run` or `on` has started without an error, so Codex may use it."""
 
     wants_side_requests: bool
     """Whether Codex's usage and workspace checks should come to the proxy too."""
@@ -40,4 +42,42 @@ class Relayed(msgspec.Struct, frozen=True, tag=True):
     """False if it fell back to HTTPS."""
 
 
-type Event = Listening | Ready | Notice | FirstTurn | Relayed
+class Draining(msgspec.Struct, frozen=True, tag=True):
+    """The proxy has been asked to stop, and waits for its running turns."""
+
+    seconds: int
+    """The longest that it will wait."""
+
+
+class QuotaWindow(msgspec.Struct, frozen=True):
+    title: str
+    used_percent: float
+    reset_at: int | None
+
+
+class Conversation(msgspec.Struct, frozen=True):
+    """A conversation as `mitmcodex status` shows it. Its texts are printable."""
+
+    id: str
+    name: str
+    project: str
+    model: str
+    account: str | None
+    """None for the client's own login."""
+    context_tokens: int | None
+    state: Literal["thinking", "acting", "idle"]
+    action: str
+    since: float
+    observed_denial: str | None
+    """The latest denial that a plugin in `observe` mode did not enforce."""
+    quota: list[QuotaWindow]
+    """That of its account, as the latest response gave it."""
+
+
+class Activity(msgspec.Struct, frozen=True, tag=True):
+    """What the proxy is doing. It is sent only when the starter asks."""
+
+    conversations: list[Conversation]
+
+
+type Event = Listening | Ready | Notice | FirstTurn | Relayed | Draining | Activity

@@ -12,7 +12,7 @@ from collections.abc import Callable
 import msgspec
 
 from mitmcodex.channel import HOST, VARIABLE
-from mitmcodex.channel.events import Event
+from mitmcodex.channel.events import Activity, Draining, Event
 
 _GREETING_TIMEOUT = 5
 
@@ -27,6 +27,8 @@ class Receiver:
         self._connection: socket.socket | None = None
         self._is_closed = False
         self._arrived = threading.Event()
+        self._activity: Activity | None = None
+        self._answered = threading.Condition()
         self._thread = threading.Thread(target=self._receive, daemon=True)
         self._thread.start()
 
@@ -45,14 +47,24 @@ class Receiver:
             self._arrived.wait(0.05)
         return None
 
+    def ask(self, timeout: float) -> Activity | None:
+        """Return what the proxy is doing, or None if it does not say in time. Any thread may call it."""
+        with self._answered, contextlib.suppress(OSError):  # it has ended, or is being stopped
+            if self._connection:
+                self._connection.sendall(b"?")
+                return self._activity if self._answered.wait(timeout) else None
+        return None
+
     def stop(self, proxy: subprocess.Popen[bytes], patience: float) -> int:
-        """Have the proxy finish its files and exit, read its last events, and return its exit status."""
+        """Have the proxy finish its turns and files, read its last events, and return its exit status."""
         if self._connection:
             with contextlib.suppress(OSError):  # it has ended by itself
                 self._connection.shutdown(socket.SHUT_WR)
         else:  # it has not loaded the addon, so it has nothing to finish
             proxy.terminate()
-        status = wait_or_kill(proxy, patience)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            proxy.wait(patience)
+        status = wait_or_kill(proxy, sum(event.seconds for event in self.events if isinstance(event, Draining)))
         if not self._is_closed:
             self._is_closed = True
             with self._server, socket.create_connection(self._server.getsockname()):  # ends a waiting `accept`
@@ -68,10 +80,19 @@ class Receiver:
                 if not self._is_closed and hmac.compare_digest(lines.readline(100), f"{self._key}\n".encode()):
                     connection.settimeout(None)
                     self._connection = connection
-                    for event in map(decoder.decode, lines):
-                        self._on_event(event)
-                        self.events.append(event)
-                        self._arrived.set()
+                    for line in lines:
+                        with contextlib.suppress(msgspec.ValidationError):  # from a proxy that was upgraded since
+                            self._take(decoder.decode(line))
+
+    def _take(self, event: Event) -> None:
+        if isinstance(event, Activity):
+            with self._answered:
+                self._activity = event
+                self._answered.notify_all()
+        else:
+            self._on_event(event)
+            self.events.append(event)
+            self._arrived.set()
 
 
 def wait_or_kill(process: subprocess.Popen[bytes], patience: float) -> int:

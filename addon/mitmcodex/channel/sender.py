@@ -14,9 +14,10 @@ from mitmcodex.channel.events import Event
 
 _connection: socket.socket | None = None
 _writing = threading.Lock()
+_answer: Callable[[], object] | None = None
 
 
-def connect(stop: Callable[[], None]) -> None:
+def connect(stop: Callable[[], object]) -> None:
     """Open the channel that the environment names, if any. `stop` is called from a thread when the starter asks."""
     global _connection
     if not (address := os.environ.pop(VARIABLE, "")):  # a program that a plugin starts must not inherit it
@@ -26,6 +27,12 @@ def connect(stop: Callable[[], None]) -> None:
         _connection = socket.create_connection((HOST, int(port)))
         _connection.sendall(f"{key}\n".encode())
     threading.Thread(target=_wait_for_stop, args=(stop,), daemon=True).start()
+
+
+def on_question(answer: Callable[[], object]) -> None:
+    """Have `answer` called, from a thread, whenever the starter asks for an `Activity`."""
+    global _answer
+    _answer = answer
 
 
 def send(event: Event) -> None:
@@ -40,9 +47,10 @@ def send_once(event: Event) -> None:
     send(event)
 
 
-def _wait_for_stop(stop: Callable[[], None]) -> None:
-    with contextlib.suppress(OSError):
-        if _connection:
-            _connection.recv(1)
+def _wait_for_stop(stop: Callable[[], object]) -> None:
     with contextlib.suppress(RuntimeError):  # the event loop has closed by itself
+        with contextlib.suppress(OSError):
+            while _connection and _connection.recv(1024):
+                if _answer:
+                    _answer()
         stop()

@@ -19,7 +19,7 @@ _ONLY_PRINT = {"--help", "--options", "--commands", "--version"}
 def serve(context: click.Context, ui: str | None, arguments: tuple[str, ...]) -> None:
     """Run the proxy until Ctrl-C, on 127.0.0.1:8080 unless told otherwise.
 
-    It prints the line for Codex's config.toml that sends Codex through it, and keeps the turns in the history.
+    It prints the lines for Codex's config.toml that send Codex through it, and keeps the turns in the history.
 
     \b
     Other arguments go to mitmproxy, such as:

@@ -18,7 +18,7 @@ from mitmcodex.protocol.text import printable
 
 _KEPT_LOGS = 20
 _SHOWN_LINES = 25
-_ROUTINE = re.compile(r"client (dis)?connect$|Loading script|listening at|config\.toml:$|openai_base_url = ")
+_ROUTINE = re.compile(r"client (dis)?connect$|Loading script|listening at|config\.toml:$|_base_url = ")
 
 
 class RunLog:

@@ -16,7 +16,6 @@ from mitmcodex.accounts.pool import OwnLogin, Pool
 from mitmcodex.accounts.refresh import Refresher
 from mitmcodex.accounts.store import StoreError, default_path
 from mitmcodex.accounts.store_cache import StoreCache
-from mitmcodex.channel import sender
 from mitmcodex.conversation.transcript import Budget
 from mitmcodex.mitm import options
 from mitmcodex.mitm.files.opening import Opening
@@ -28,6 +27,7 @@ from mitmcodex.mitm.internals.resident import Anchor
 from mitmcodex.mitm.options import Settings
 from mitmcodex.mitm.playback import PlaybackAddon
 from mitmcodex.mitm.serve.admission import Admission
+from mitmcodex.mitm.serve.draining import Drain
 from mitmcodex.mitm.serve.handshake import HandshakeMemory
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.posts import PostServer
@@ -60,7 +60,8 @@ def make_addons() -> list[object]:
     posts, sockets = PostServer(codex.outbound, register), SocketServer(codex.outbound, register, budget, memory)
     serving = [
         Admission(codex.outbound, codex.is_configured, codex.is_enforcing, posts, sockets),
-        Resend(codex.outbound, recorder.add),
+        Resend(codex.outbound, recorder.add, register.in_flight),
+        Drain(register.in_flight, lambda: sum(each.flow.intercepted for each in register.running)),
     ]
     showing = [log, Views(), Rows(), Editing(), Commands(codex.settings, codex.accounts), retention]
     files = [recorder, Opening(lambda: codex.settings().keep), FullDisk()]
@@ -123,7 +124,6 @@ class CodexAddon:
 
     def load(self, loader: Loader) -> None:
         options.declare(loader)
-        sender.connect(stop=ctx.master.shutdown)
 
     def configure(self, updated: set[str]) -> None:
         hooks.listeners.forget()  # the scripts may be in a new order

@@ -43,6 +43,7 @@ _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "codex_keepalive": (int, 10, "Seconds of silence in a turn before the client gets a keepalive event."),
     "codex_timeout": (int, 300, "Seconds of silence from the backend before a turn fails."),
     "codex_reconnect": (int, 900, "Seconds to keep dialling a backend that cannot be reached."),
+    "codex_drain": (int, 30, "Seconds that running turns get to finish when the proxy stops. 0 cuts them at once."),
     "codex_record": (Optional[str], None, "Write a recording to this file. +FILE appends."),
     "codex_history": (
         Optional[str],
@@ -122,6 +123,8 @@ class Settings:
                 raise OptionsError(f"{name} is empty. Give {wanted}, or leave the option out.")
         if options.codex_accounts and not (options.codex_pool and comma_separated(options.codex_accounts)):
             raise OptionsError("codex_accounts needs the names of accounts, and codex_pool. Or leave it out.")
+        if options.codex_drain < 0:
+            raise OptionsError(f"codex_drain is {options.codex_drain}. Give a number of seconds, 0 or more.")
         if options.codex_record_mode != "none" and not options.codex_replay:
             raise OptionsError("codex_record_mode needs a cassette. Add --set codex_replay=FILE.jsonl.")
         replay = _playback() if options.codex_replay else None

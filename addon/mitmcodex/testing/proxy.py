@@ -33,7 +33,7 @@ class Proxy:
 
     backend: FakeBackend | None = None
     options: Mapping[str, object] = attrs.field(factory=dict)
-    """As for `--set`. A list repeats the option. `codex_reconnect` is 1 unless given: a dead backend fails soon."""
+    """As for `--set`. A list repeats the option. Unless given, `codex_reconnect` is 1 and `codex_drain` 5."""
     arguments: Sequence[str | Path] = attrs.field(default=(), kw_only=True)
     """More of mitmdump's command line, such as `["-w", path]`."""
     home: Path | None = attrs.field(default=None, kw_only=True)
@@ -114,6 +114,7 @@ class Proxy:
         options = {
             "confdir": self._root / "mitmproxy",
             "codex_reconnect": 1,
+            "codex_drain": 5,
             **(self.backend.options if self.backend else upstream_options(NOWHERE)),
             **self.options,
         }

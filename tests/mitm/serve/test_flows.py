@@ -261,12 +261,14 @@ def test_a_script_reload_leaves_sockets_and_turns_running(backend, me, tmp_path)
     assert "Traceback" not in proxy.output
 
 
-def test_ctrl_c_ends_a_running_turn_and_saves_what_it_had(start_proxy, connect, backend, tmp_path):
-    proxy = start_proxy("-w", tmp_path / "out")
+def test_a_second_ctrl_c_ends_a_running_turn_and_saves_what_it_had(start_proxy, connect, backend, tmp_path):
+    proxy = start_proxy("-w", tmp_path / "out", codex_drain=600)
     client = connect(proxy)
     backend.script(Reply(pause_after=3))
     client.start([user("hi")])
     client.read_until("response.output_item.done")
+    proxy.process.send_signal(signal.SIGINT)
+    proxy.wait_for("Waiting up to 600 s for 1 running turn")
     proxy.process.send_signal(signal.SIGINT)
     with pytest.raises(ConnectionError):
         client.finish()

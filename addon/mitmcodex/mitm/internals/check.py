@@ -31,7 +31,7 @@ _PARTS = {
     "io.compat": "migrate_flow",
     "io.io:FilteredFlowWriter": "fo",
     "io.tnetstring": "parse",
-    "master:Master": "should_exit",
+    "master:Master": "event_loop should_exit",
     "optmanager": "load_paths",
     "optmanager:OptManager": "deferred process_deferred update_defer",
     "proxy.commands": "StartHook",

@@ -43,6 +43,10 @@ class PostServer:
     register: TurnRegister
 
     async def serve(self, own: Credentials, arrived_at: str, flow: http.HTTPFlow, stream: ClientStream) -> None:
+        async with self.register.in_flight:
+            await self._serve(own, arrived_at, flow, stream)
+
+    async def _serve(self, own: Credentials, arrived_at: str, flow: http.HTTPFlow, stream: ClientStream) -> None:
         turn = await _read_turn(flow.request, stream.body, own, self.outbound().settings.limits.body)
         outbound, redirected_to = self.outbound(), None if flow.request.url == arrived_at else flow.request.url
         watcher = TurnFlow(turn, own, flow, outbound, self.register, redirected_to=redirected_to)

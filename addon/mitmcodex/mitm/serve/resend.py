@@ -23,6 +23,7 @@ from mitmcodex.mitm.flows import ASKED_AGAIN, command, flow_kind, metadata_of, r
 from mitmcodex.mitm.internals import builtin, hooks
 from mitmcodex.mitm.internals.flow_format import forget_backup
 from mitmcodex.mitm.internals.messages import make_request, make_response
+from mitmcodex.mitm.serve.draining import InFlight
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.turn_flows import WHILE_RUNNING, Keep, written
 from mitmcodex.pipeline.cancellation import CancelScope
@@ -132,6 +133,7 @@ class Resend:
 
     outbound: Callable[[], Outbound]
     keep: Keep
+    in_flight: InFlight
     name: str = "codex-resend"
     _unedited: dict[str, http.Request] = attrs.field(factory=dict)
     """For each queued flow that the user has edited, its request as it was."""
@@ -172,6 +174,10 @@ class Resend:
             return
         # Should anything below raise, mitmproxy carries on, and this keeps it from dialling.
         flow.response = http.Response.make(500, errors.stop("the replay failed. See the log.").as_body())
+        async with self.in_flight:
+            await self._resend(flow, known)
+
+    async def _resend(self, flow: http.HTTPFlow, known: TurnMetadata) -> None:
         started, outbound, login = time.time(), self.outbound(), take_credentials(flow.request)
         current, unedited = record_of(flow, known), self._unedited.pop(flow.id, flow.request)
         before = attrs.evolve(current, body=unedited.get_content(strict=False) or b"")

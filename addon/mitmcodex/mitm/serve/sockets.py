@@ -185,7 +185,8 @@ class OpenSocket:
         while True:
             message = await self._waiting.get()
             try:
-                await self._serve(message)
+                async with self.register.in_flight:
+                    await self._serve(message)
             except Exception as error:
                 logger.exception("A turn failed on a bug in mitmcodex. Please report it.")
                 await self.socket.write([errors.bug(error).as_frame()])

@@ -31,6 +31,7 @@ from mitmcodex.mitm.internals import builtin, hooks
 from mitmcodex.mitm.internals.flow_format import forget_backup
 from mitmcodex.mitm.internals.messages import make_request, make_response
 from mitmcodex.mitm.serve import offload, sibling_bodies
+from mitmcodex.mitm.serve.draining import InFlight
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.turn_numbers import TurnNumbers
 from mitmcodex.pipeline.answer import Canned
@@ -65,6 +66,9 @@ class TurnRegister:
     keep: Keep
     notes: GuardNotes = attrs.field(factory=GuardNotes)
     running: set["TurnFlow"] = attrs.field(factory=set)
+    in_flight: InFlight = attrs.field(factory=InFlight)
+    watch: Callable[[Turn], None] | None = None
+    """Gets each turn that has ended, for `mitmcodex status`."""
     threads: ThreadBook = attrs.field(factory=ThreadBook)
     numbers: TurnNumbers = attrs.field(factory=lambda: TurnNumbers(default_path().with_name("turn-numbers.db")))
     accounts: LRUCache[str, str] = attrs.field(factory=lambda: LRUCache(_REMEMBERED_THREADS))
@@ -190,6 +194,8 @@ class TurnFlow:
             flow.live = False
             hooks.forget_kill(flow)
             self.register.running.discard(self)
+            if self.register.watch:
+                self.register.watch(turn)
         await written(write)
 
     def cut_short(self) -> None:

@@ -63,10 +63,14 @@ def _turn_line(flow: http.HTTPFlow, known: TurnMetadata) -> str:
 def say_base_url(source: str) -> None:
     host, port = min(builtin.listen_addresses(), key=lambda address: ":" in address[0])[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
-    say(f"mitmcodex {source}. Put this line at the top of Codex's config.toml:")
-    say(line := f'openai_base_url = "http://{host}:{port}/backend-api/codex"')
+    lines = [f'openai_base_url = "http://{host}:{port}/backend-api/codex"']
+    if host in ("127.0.0.1", "[::1]"):  # Codex needs another origin for this one, and only loopback has two names
+        lines.append(f'chatgpt_base_url = "http://localhost:{port}/backend-api/"')
+    advice = f"Put {'these lines' if lines[1:] else 'this line'} at the top of Codex's config.toml:"
+    for line in (f"mitmcodex {source}. {advice}", *lines):
+        say(line)
     if not any(map(flow_kind, builtin.listed_flows())):
-        builtin.set_console_heading(f"Put this line at the top of Codex's config.toml:\n{line}")
+        builtin.set_console_heading("\n".join([advice, *lines]))
     sender.send(Listening(port))
 
 

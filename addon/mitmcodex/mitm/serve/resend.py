@@ -178,6 +178,7 @@ class Resend:
             await self._resend(flow, known)
 
     async def _resend(self, flow: http.HTTPFlow, known: TurnMetadata) -> None:
+        assert flow.response
         started, outbound, login = time.time(), self.outbound(), take_credentials(flow.request)
         current, unedited = record_of(flow, known), self._unedited.pop(flow.id, flow.request)
         before = attrs.evolve(current, body=unedited.get_content(strict=False) or b"")

@@ -13,10 +13,10 @@ import attrs
 
 from mitmcodex.captures import history_cap
 from mitmcodex.captures.history import sessions
+from mitmcodex.captures.locking import try_lock
 from mitmcodex.captures.metadata import Unreadable
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.recording.appending import RecordingFile
-from mitmcodex.captures.saving import try_lock
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.text import counted, size_text
 

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import stat
-import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -16,15 +16,14 @@ from typing import BinaryIO
 import attrs
 
 from mitmcodex.captures import history, sources
+from mitmcodex.captures.locking import try_lock
 from mitmcodex.captures.recording import lines
 from mitmcodex.captures.rollouts import files as rollouts
-
-if sys.platform != "win32":
-    import fcntl
 
 PRIVATE = 0o600
 EXPORT_MARK = b"<!-- Exported by mitmcodex -->\n"
 _IN_USE = "another mitmcodex is writing to it"
+_REPLACE_ATTEMPTS, _REPLACE_PAUSE = 10, 0.1
 
 
 class Refused(OSError):
@@ -81,7 +80,8 @@ def check(path: Path, kind: Kind, others: Iterable[Path] = (), *, append: bool =
 def replacing(path: Path, kind: Kind, others: Iterable[Path] = (), *, private: bool) -> Iterator[BinaryIO]:
     """Give the file its whole new content, or leave it its old one. Raises `OSError`.
 
-    A private file gets mode 0600. Any other keeps the mode that it had.
+    A private file gets mode 0600. Any other keeps the mode that it had. If the file cannot be replaced, the new content
+    stays beside it, and the error says where.
     """
     check(path, kind, others)
     if _is_device(path):
@@ -100,7 +100,7 @@ def replacing(path: Path, kind: Kind, others: Iterable[Path] = (), *, private: b
             os.fsync(file.fileno())  # or a power cut could leave neither the old content nor the new
         if exists and not private:
             shutil.copymode(target, draft)
-        draft.replace(target)
+        _move_into_place(draft, target)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -145,14 +145,16 @@ def is_private(path: Path) -> bool:
     return path.is_file() and not path.stat().st_mode & 0o044
 
 
-def try_lock(descriptor: int) -> bool:
-    """The lock ends with the process. Windows needs none, since it deletes no open file."""
-    if sys.platform != "win32":
+def _move_into_place(draft: Path, target: Path) -> None:
+    """Replace the target. Windows refuses while any program has it open, which a virus scanner does for a moment."""
+    for _ in range(_REPLACE_ATTEMPTS):
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            return not isinstance(error, BlockingIOError)  # some disks have no locks
-    return True
+            draft.replace(target)
+            return
+        except PermissionError:
+            time.sleep(_REPLACE_PAUSE)
+    kept = draft.rename(target.with_stem(f"{target.stem}.new-{os.urandom(2).hex()}"))
+    raise Refused(f"another program has it open, or it is protected. The new content is in {kept}")
 
 
 def _is_device(path: Path) -> bool:

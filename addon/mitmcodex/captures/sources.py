@@ -15,7 +15,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, Literal, cast
+from typing import IO, BinaryIO, Literal, cast
 
 from mitmcodex.captures.damage import Damage
 from mitmcodex.captures.metadata import Unreadable
@@ -132,18 +132,23 @@ def head_of(path: Path, *, unpacks: bool) -> bytes:
     return b""
 
 
+def _temporary_file(stack: contextlib.ExitStack) -> BinaryIO:
+    file: IO[bytes] = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 - the stack closes it
+    return cast(BinaryIO, file)  # on Windows it is a wrapper
+
+
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[BinaryIO]:
     """Open a capture as plain, seekable bytes. Of a damaged compressed file, the block gets what could be unpacked."""
     with contextlib.ExitStack() as stack:
         file: BinaryIO = stack.enter_context(path.open("rb"))
         if not file.seekable():
-            copy = stack.enter_context(tempfile.TemporaryFile())
+            copy = _temporary_file(stack)
             shutil.copyfileobj(file, copy)
             file = copy
         limit, damage = max(_ALWAYS_UNPACKED, _MOST_PACKED * file.seek(0, os.SEEK_END)), None
         if packed := _decoder(file):
-            file = stack.enter_context(tempfile.TemporaryFile())
+            file = _temporary_file(stack)
             damage = _unpack(stack.enter_context(packed), file, limit)
         file.seek(0)
         try:

@@ -13,7 +13,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup; unlike that, a handler is not inherited
+# Under nohup. Unlike an ignored signal, a handler is not inherited.
+if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
 
 NEWEST_CODEX = next(ROOT.glob(".tools/codex/node_modules/@openai/codex-*/vendor/*/bin/codex"), None)

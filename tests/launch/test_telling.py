@@ -2,7 +2,6 @@
 
 import functools
 import json
-import resource
 import shutil
 import subprocess
 import sys
@@ -52,6 +51,7 @@ def test_with_the_history_off_no_file_holds_any_text(arguments, backend, tmp_pat
 
 
 def test_on_a_full_disk_it_runs_or_names_the_cause(arguments, tmp_path):
+    resource = pytest.importorskip("resource")
     (codex := tmp_path / "codex").write_text("#!/bin/sh\necho it ran", encoding="utf-8")
     codex.chmod(0o700)
 

@@ -73,9 +73,10 @@ def announcer(folder):
 def server_tls(folder):
     """A TLS context for a server on 127.0.0.1, and the file of the CA that signed it."""
     store = certs.CertStore.from_store(folder / "ca", "company", 2048)
-    entry = store.get_cert("127.0.0.1", [x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    names = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("127.0.0.1")]  # Wine reads only the second
+    entry = store.get_cert("127.0.0.1", names)
     key = entry.privatekey.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    (folder / "server.pem").write_bytes(key + entry.cert.to_pem())
+    (folder / "server.pem").write_bytes(key + entry.cert.to_pem() + store.default_ca.to_pem())
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(folder / "server.pem")
     return context, folder / "ca" / "company-ca-cert.pem"

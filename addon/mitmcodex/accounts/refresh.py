@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import re
+import ssl
 from collections.abc import Callable
 from pathlib import Path
 
@@ -141,7 +142,7 @@ class Refresher:
             with self.client() as client:
                 response = client.post(self.token_url, json=grant | ({"refresh_reason": reason} if reason else {}))
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            if errors.is_caused_by(error, ssl.SSLCertVerificationError):
                 raise RefreshFailed("the token server's certificate is not trusted; set codex_upstream_ca") from None
             raise TokenServerUnreachable(f"the token server cannot be reached ({type(error).__name__})") from None
         except httpx.HTTPError as error:

@@ -8,6 +8,7 @@ import attrs
 import click
 
 from mitmcodex.cli import output
+from mitmcodex.cli.paths import UserPath
 from mitmcodex.doctor import Note, checks
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -16,7 +17,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 @click.command()
 @click.option(
     "--codex-home",
-    type=click.Path(path_type=Path, file_okay=False),
+    type=UserPath(path_type=Path, file_okay=False),
     envvar="CODEX_HOME",
     default="~/.codex",
     help="Codex's folder. The default is $CODEX_HOME, else ~/.codex.",

@@ -14,6 +14,7 @@ from mitmcodex.captures import history, sources
 from mitmcodex.captures.record import CapturedTurn, CaptureError, Detail
 from mitmcodex.captures.rollouts import files as rollouts
 from mitmcodex.cli import reading
+from mitmcodex.cli.paths import Files
 from mitmcodex.launch.home import codex_home
 from mitmcodex.protocol.text import printable
 
@@ -36,7 +37,7 @@ def _moment(context: click.Context, parameter: click.Parameter, when: str | None
         raise click.BadParameter(f"{when!r} is not a time. Write 5h, 7d, today or 2026-03-01.") from None
 
 
-files_argument = click.argument("files", nargs=-1, type=reading.FILE, metavar="[FILE]...")
+files_argument = click.argument("files", cls=Files, nargs=-1, type=reading.FILE, metavar="[FILE]...")
 since_option = click.option(
     "--since", metavar="WHEN", callback=_moment, help="Only turns from then on: 30m, 5h, 7d, today, or a date and time."
 )

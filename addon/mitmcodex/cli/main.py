@@ -1,10 +1,12 @@
 """The entry point. A command's module is imported only when it runs, since some need all of mitmproxy."""
 
 import importlib
-import io
 import sys
+from typing import Any
 
 import click
+
+from mitmcodex.protocol.text import set_up_output
 
 _MODULES = {
     "demo": "demo",
@@ -30,6 +32,11 @@ _MODULES = {
 
 
 class _LazyGroup(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        """On Windows, click would put a variable's value into a prompt that names it. paths.py expands files alone."""
+        set_up_output(sys.stdout, sys.stderr)
+        return super().main(*arguments, **options, windows_expand_args=False)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -44,6 +51,3 @@ class _LazyGroup(click.Group):
 @click.version_option(package_name="mitmcodex")
 def main() -> None:
     """See, check and replay everything that Codex and its model say to each other."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a GBK console has no emoji

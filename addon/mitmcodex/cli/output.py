@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, BinaryIO
 import click
 
 from mitmcodex.captures.saving import Kind, check, replacing
+from mitmcodex.cli.paths import UserPath
 from mitmcodex.protocol.text import printable
 
 if TYPE_CHECKING:  # rich takes longer to import than a small recording takes to list
     from rich.console import Console
     from rich.table import Table
 
-OUT = click.Path(dir_okay=False, path_type=Path)
+OUT = UserPath(dir_okay=False, path_type=Path)
 
 
 class BadInput(click.ClickException):

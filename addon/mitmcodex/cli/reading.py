@@ -16,15 +16,19 @@ from mitmcodex.captures.naming import named
 from mitmcodex.captures.record import CapturedTurn, CaptureError, Detail
 from mitmcodex.captures.rollouts.files import LIMITS as ROLLOUT_LIMITS
 from mitmcodex.cli.output import BadInput, console
+from mitmcodex.cli.paths import UserPath, matches
 from mitmcodex.protocol.text import one_line
 
 
-class _Capture(click.Path):
+class _Capture(UserPath):
     """An argument that is a path, `last`, or the id of a recording in the history. The reader checks the path."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        name, *others = matches(str(value))
+        if others:
+            self.fail(one_line(f"{value} matches {len(others) + 1} files. Give one of them.", 500), param, ctx)
         try:
-            return history.find(str(value)) or super().convert(value, param, ctx)
+            return history.find(name) or super().convert(name, param, ctx)
         except CaptureError as error:
             raise BadInput(str(error)) from None
 

@@ -12,6 +12,7 @@ from mitmcodex.captures.record import CaptureError
 from mitmcodex.captures.saving import BASELINE, JUNIT, is_private
 from mitmcodex.cli import reading
 from mitmcodex.cli.output import OUT, BadInput, check_output, saving
+from mitmcodex.cli.paths import Files
 from mitmcodex.launch import set_options
 from mitmcodex.mitm.options import PLUGIN_NAMES, comma_separated
 from mitmcodex.plugins.chain import Chain
@@ -25,7 +26,7 @@ from mitmcodex.replay.junit import Suite
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, type=reading.FILE)
+@click.argument("files", cls=Files, nargs=-1, required=True, type=reading.FILE)
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help=f"One of {', '.join(PLUGIN_NAMES)}.")
 @click.option("--baseline", type=OUT, help="The baseline of a single capture.  [default: FILE.baseline.json, if any]")
 @click.option("--update", is_flag=True, help="Accept this run's results, and write them as the baseline.")

@@ -9,6 +9,7 @@ import click
 
 from mitmcodex.captures import history
 from mitmcodex.channel.events import Event, FirstTurn, Notice
+from mitmcodex.cli.paths import UserPath
 from mitmcodex.launch import daemon, other_programs, supervising
 from mitmcodex.launch.codex import CodexCommand, refuse_shell_script
 from mitmcodex.launch.gateways import BaseUrls
@@ -28,7 +29,7 @@ _TOKEN_NOTICE = (
 @click.option("--account", "accounts", multiple=True, metavar="NAME", help="Let only this account serve. Repeatable.")
 @click.option("--set", "options", multiple=True, metavar="OPTION=VALUE", help="An option for the proxy.")
 @click.option("-s", "--script", "scripts", multiple=True, metavar="FILE", help="Another mitmproxy addon.")
-@click.option("--log", type=click.Path(dir_okay=False, path_type=Path), help="Where the proxy's output goes.")
+@click.option("--log", type=UserPath(dir_okay=False, path_type=Path), help="Where the proxy's output goes.")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- codex [ARGUMENTS]...]")
 def run(
     record: str | None,
@@ -71,7 +72,7 @@ def run(
             status = supervising.supervise([program, *rest], variables, proxy)
         else:
             with other_programs.variables(proxy.url, ready, route, base_urls) as variables:
-                _introduce(name, variables)
+                _introduce(name, proxy.url, variables)
                 status = supervising.supervise([program, *rest], variables, proxy)
     finally:
         proxy_status = proxy.stop()
@@ -117,10 +118,10 @@ def _how_to_record(arguments: Sequence[str], command: Sequence[str]) -> dict[str
     return {history.RECORDS_AGAIN: line} if len(line) < 2000 else {}
 
 
-def _introduce(name: str, variables: Mapping[str, str]) -> None:
+def _introduce(name: str, url: str, variables: Mapping[str, str]) -> None:
     base = variables["OPENAI_BASE_URL"]
     click.echo(f"{name} is not Codex. OpenAI's SDKs in it need only OPENAI_BASE_URL={base}", err=True)
-    if forward := next(filter(variables.get, ("HTTPS_PROXY", "HTTP_PROXY")), None):
-        click.echo(f"It gets that, and {forward}={variables[forward]} for any Codex that it starts.", err=True)
+    if forward := next((variable for variable, value in variables.items() if value == url), None):
+        click.echo(f"It gets that, and {forward}={url} for any Codex that it starts.", err=True)
     else:
         click.echo(f"It gets that, and keeps your own proxy. {other_programs.RECIPE}", err=True)

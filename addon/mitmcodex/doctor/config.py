@@ -73,8 +73,10 @@ def _bypasses(route: CodexRoute, base: URL) -> Iterator[Note]:
 
 
 def _named(route: CodexRoute, variable: str | None) -> str:
-    """Return a variable's name, with the file that sets it if that is Codex's .env."""
-    name = route.variables.spelling(variable or "")
+    """Return a variable's name, with the file that sets it if that is Codex's .env. None is the system's setting."""
+    if variable is None:
+        return "The system's proxy"
+    name = route.variables.spelling(variable)
     return f"{name} in {route.env_file}" if name in route.loaded else name
 
 

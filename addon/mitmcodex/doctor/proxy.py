@@ -12,6 +12,7 @@ from yarl import URL
 from mitmcodex.doctor import Note
 from mitmcodex.launch.knocking import FAILURES, TIMEOUT, knock
 from mitmcodex.launch.variables import NetworkVariables
+from mitmcodex.protocol.errors import is_caused_by
 from mitmcodex.protocol.routes import BASE_PATH, Route
 
 _CA_ADVICE = (
@@ -64,7 +65,7 @@ def check_ca(base: URL | None, forward: URL | None, variables: NetworkVariables)
     try:
         knock(url, context, tunnel)
     except FAILURES as error:
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        if is_caused_by(error, ssl.SSLCertVerificationError):
             yield Note("problem", f"The proxy's certificate is not trusted by {trusted}. {_CA_ADVICE}")
         else:
             yield Note("warning", "It could not be checked, because the proxy made no TLS connection.")

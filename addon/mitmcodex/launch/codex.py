@@ -16,6 +16,7 @@ import click
 from mitmcodex.channel import HOST
 from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.route import CodexRoute
+from mitmcodex.launch.system import System, this_system
 from mitmcodex.protocol.routes import BASE_PATH
 
 # `codex`, `codex.cmd`, `npx @openai/codex@latest`, or a release's `codex-x86_64-…`.
@@ -40,6 +41,7 @@ class CodexCommand:
     program: Sequence[str]
     """Up to and including Codex itself."""
     arguments: Sequence[str]
+    system: System = attrs.field(factory=this_system)
 
     @classmethod
     def find(cls, command: Sequence[str]) -> "CodexCommand | None":
@@ -57,7 +59,7 @@ class CodexCommand:
         user_files = () if "--ignore-user-config" in self._options() else files
         pairs = (override.partition("=") for override in self._values("-c", "--config"))
         overrides = {key.strip(): value.strip(" '\"") for key, _, value in pairs}
-        return CodexRoute(codex_home(environment), environment, user_files, overrides)
+        return CodexRoute(codex_home(environment), environment, user_files, overrides, self.system)
 
     @property
     def draws_on_terminal(self) -> bool:
@@ -105,12 +107,14 @@ class CodexCommand:
         for host in (HOST, "localhost"):
             added = self.route.variables.exempting(host)
             is_assigned = any(word.partition("=")[0] in added for word in self.program)
-            if not (is_assigned or self.route.with_variables(added).variables.would_proxy_loopback(host)):
+            effective = self.route if is_assigned else self.route.with_variables(added)
+            if not effective.variables.would_proxy_loopback(host):
                 return host, added
         place = "the command line" if is_assigned else self.route.env_file
+        other = self.route.variables.proxy_variable("http") or "the system's proxy"
         raise click.ClickException(
-            f"Codex would go around the proxy, and hand its login to {self.route.variables.proxy_variable('http')} in "
-            f"the clear. Add {HOST} to NO_PROXY in {place}, which wins over the environment."
+            f"Codex would go around the proxy, and hand its login to {other} in the clear. "
+            f"Add {HOST} to NO_PROXY in {place}, which wins over the environment."
         )
 
     def _options(self) -> list[str]:

@@ -32,15 +32,16 @@ def variables(url: str, ready: Ready, route: CodexRoute, base_urls: BaseUrls) ->
     A replay comes first even then: it must not reach the backend.
     """
     scheme = "http" if (base_urls.codex or "").startswith("http:") else "https"
-    added = {"OPENAI_BASE_URL": f"{url}/v1", **route.variables.exempting(HOST)}
+    own = NetworkVariables(route.environment, route.system)
+    # Once NO_PROXY is set, Python no longer asks the system for its proxy.
+    added = {"OPENAI_BASE_URL": f"{url}/v1", **own.from_system, **route.variables.exempting(HOST)}
     if route.variables.proxy(scheme) and not ready.is_replay:
         yield added
         return
-    # Codex prefers the upper case, and Python the lower, so Python's own requests go as they did.
-    added |= {
-        f"{scheme}_proxy": NetworkVariables(route.environment).proxy(scheme) or "",
-        f"{scheme.upper()}_PROXY": url,
-    }
+    added[f"{scheme.upper()}_PROXY"] = url
+    if not route.system.ignores_case:
+        # Codex prefers the upper case, and Python the lower, so Python's own requests go as they did.
+        added[f"{scheme}_proxy"] = own.proxy(scheme) or ""
     if ready.is_replay and route.with_variables(added).variables.proxy(scheme) != url:
         raise click.ClickException(
             f"{route.env_file} sets {scheme.upper()}_PROXY, which would take a Codex around the replay and to the live "

@@ -20,6 +20,7 @@ from dotenv.parser import parse_stream
 from yarl import URL
 
 from mitmcodex.launch.home import codex_home
+from mitmcodex.launch.system import System, this_system
 from mitmcodex.launch.variables import NetworkVariables
 from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.routes import BASE_PATH
@@ -73,6 +74,7 @@ class CodexRoute:
     """The config files in `home` that apply. Later ones win."""
     overrides: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     """The values of `-c`."""
+    system: System = attrs.field(factory=this_system)
 
     @cached_property
     def files(self) -> list[ConfigFile]:
@@ -98,12 +100,13 @@ class CodexRoute:
             for line in parse_stream(io.StringIO(text)):
                 if line.key and line.value is not None and not line.key.upper().startswith("CODEX_"):
                     known = dict.fromkeys(string.Template(line.value).get_identifiers(), "") | loaded
-                    loaded[line.key] = string.Template(line.value).safe_substitute({**known, **self.environment})
+                    value = string.Template(line.value).safe_substitute({**known, **self.environment})
+                    loaded[self.system.spelling(line.key)] = value
         return loaded
 
     @property
     def variables(self) -> NetworkVariables:
-        return NetworkVariables({**self.environment, **self.loaded})
+        return NetworkVariables({**self.environment, **self.loaded}, self.system)
 
     def with_variables(self, added: Mapping[str, str]) -> "CodexRoute":
         return attrs.evolve(self, environment={**self.environment, **added})

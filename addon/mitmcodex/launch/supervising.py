@@ -12,6 +12,7 @@ from typing import NoReturn
 
 import click
 
+from mitmcodex.launch.batch_files import without_shell
 from mitmcodex.launch.codex import find_codex
 from mitmcodex.launch.proxy import RunProxy
 
@@ -38,7 +39,7 @@ def locate(name: str) -> str:
 def supervise(command: Sequence[str], variables: Mapping[str, str], proxy: RunProxy) -> int:
     """Run the command and return its status. From here on no signal ends this process, which must stop the proxy."""
     try:
-        child = subprocess.Popen(command, env={**os.environ, **variables})
+        child = subprocess.Popen(without_shell(command), env={**os.environ, **variables})
     except OSError as error:
         raise NotRunnable(f"Cannot run {command[0]}: {error.strerror}.") from None
     # A terminal sends its keys' signals to the command too, and Codex takes a second Ctrl-C to mean "quit".

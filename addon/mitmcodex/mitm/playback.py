@@ -26,6 +26,7 @@ from mitmcodex.playback.matching import Matcher
 from mitmcodex.playback.modes import Deck, Draft
 from mitmcodex.playback.recorded import RecordedTurn, recorded_turns
 from mitmcodex.playback.upstream import Playback
+from mitmcodex.protocol.quoting import command_line
 from mitmcodex.protocol.text import printable
 from mitmcodex.secrets.patterns import masked
 
@@ -146,8 +147,8 @@ def _command(path: Path, mode: str) -> str:
         words = shlex.split(start.replace("{mode}", mode, 1))
         if "--" in words and (ctx.options.codex_plugins or ctx.options.codex_plugin_config):
             words[words.index("--") + 1 :] = ["COMMAND"]  # its prompt may hold what a guard took out
-        return masked(shlex.join(_PRIVATE_OPTION.sub(r"\1...", word) for word in words))
-    return f"mitmcodex run --set {shlex.quote(f'codex_replay={path}')} --set codex_record_mode={mode} -- COMMAND"
+        return masked(command_line(_PRIVATE_OPTION.sub(r"\1...", word) for word in words))
+    return f"mitmcodex run --set {command_line([f'codex_replay={path}'])} --set codex_record_mode={mode} -- COMMAND"
 
 
 def _exit_with_failure() -> None:

@@ -248,3 +248,9 @@ def _normalize(reported: object) -> dict[str, Any]:
     if isinstance(resets_at := error.pop("resets_at", None), int | float) and 0 < resets_at < 2**37:
         error["resets_at"] = int(resets_at)
     return error
+
+
+def is_caused_by(error: BaseException, kind: type[BaseException]) -> bool:
+    """Whether an exception is of this kind, or was raised over one. Each system words the same fault its own way."""
+    cause = error.__cause__ or error.__context__
+    return isinstance(error, kind) or (cause is not None and is_caused_by(cause, kind))

@@ -3,7 +3,9 @@
 import codecs
 import io
 import json
+import os
 import re
+import sys
 from typing import BinaryIO, cast
 
 # Control characters, line separators, direction overrides and lone surrogates.
@@ -14,6 +16,14 @@ _CONTROL_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 def decode_saved(data: bytes) -> str:
     """Read a text file as editors and shells save it. Raises `UnicodeDecodeError`."""
     return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read().lstrip("\ufeff")
+
+
+def set_up_output(*streams: object) -> None:
+    """Make standard streams write any text. On Windows a pipe or a file gets UTF-8, and not a code page."""
+    encoding = "utf-8" if sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING") else None
+    for stream in streams:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")  # a GBK terminal has no emoji
 
 
 def as_utf8(file: BinaryIO) -> BinaryIO | None:

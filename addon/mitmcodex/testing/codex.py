@@ -17,6 +17,7 @@ import attrs
 
 from mitmcodex.channel.receiver import wait_or_kill
 from mitmcodex.launch import daemon
+from mitmcodex.launch.batch_files import without_shell
 from mitmcodex.launch.codex import find_codex
 from mitmcodex.protocol.jsontext import peek
 from mitmcodex.testing.accounts import FakeAccount
@@ -175,7 +176,7 @@ class Codex:
 
     def exec(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         """Run `codex exec` to its end, in place of the app server."""
-        command = [self._binary(), "exec", "--skip-git-repo-check", *arguments]
+        command = without_shell([self._binary(), "exec", "--skip-git-repo-check", *arguments])
         done = subprocess.run(
             command,
             cwd=self.cwd,

@@ -4,10 +4,12 @@ Messages name the kind of fault only, since the libraries' own can quote headers
 """
 
 import asyncio
+import ctypes
 import logging
 import os
 import socket
 import ssl
+import sys
 import time
 from collections.abc import Awaitable, Callable
 
@@ -61,7 +63,8 @@ def of_dialling(cause: Exception, host: str, *, is_known: bool, is_proxied: bool
     if isinstance(cause, ssl.CertificateError):
         return errors.stop(f"the certificate of {host} is not trusted. Behind a company proxy, set codex_upstream_ca.")
     if isinstance(origin, ssl.SSLError) and not isinstance(origin, ssl.SSLEOFError | ssl.SSLZeroReturnError):
-        return errors.stop(f"no TLS with {host} ({origin.reason}). Check the scheme and port of {options}.")
+        reason = getattr(origin, "reason", "the system refused it")  # truststore's errors have none
+        return errors.stop(f"no TLS with {host} ({reason}). Check the scheme and port of {options}.")
     # Some systems give one answer for a name that does not exist and for having no network.
     if isinstance(origin, socket.gaierror) and origin.errno != socket.EAI_AGAIN and not is_known:
         return errors.stop(f"the host in {options} cannot be found. Check its spelling.")
@@ -86,6 +89,10 @@ def of_break(cause: BaseException, host: str, timeout: float) -> Failure:
 def _reason(origin: Exception) -> str:
     if isinstance(origin, socket.gaierror):
         return "its name does not resolve"
+    if isinstance(origin, ConnectionRefusedError):
+        return "Connection refused"
     if isinstance(origin, OSError) and not isinstance(origin, ssl.SSLError) and origin.errno:
+        if sys.platform == "win32":  # where errno is EINVAL for most faults of the network
+            return ctypes.FormatError(origin.winerror).rstrip(".") if origin.winerror else "no answer"
         return os.strerror(origin.errno)
     return "no answer"

@@ -27,24 +27,29 @@ class Network:
     proxy: str | None = attrs.field(default=None, repr=False)
     ca_file: str | None = None
 
-    @cached_property
-    def ssl_context(self) -> ssl.SSLContext:
-        """A context that trusts the system's CAs, public ones and `ca_file`. Raises `OSError` for a bad file."""
-        context = _system_context()
-        context.load_verify_locations(certifi.where())  # a container may have no store
-        if self.ca_file:
-            context.load_verify_locations(cadata=_certificates(Path(self.ca_file).expanduser().read_bytes()))
-        return context
-
     def transport(self) -> Connections:
-        return Connections(self.ssl_context, URL(self.proxy) if self.proxy else None)
+        """Raises `OSError` for a bad `ca_file`."""
+        return Connections(self._new_context(), URL(self.proxy) if self.proxy else None)
 
     def blocking_client(self) -> httpx.Client:
-        timeout = httpx.Timeout(30, connect=CONNECT_TIMEOUT)
+        """Return a client with a TLS context of its own: truststore locks a context through a blocking handshake."""
+        timeout, context = httpx.Timeout(30, connect=CONNECT_TIMEOUT), self._new_context()
         proxy: httpx.Proxy | str | None = self.proxy
         if self.proxy and URL(self.proxy).scheme == "https":  # `verify` covers only what lies beyond it
-            proxy = httpx.Proxy(self.proxy, ssl_context=self.ssl_context)
-        return httpx.Client(verify=self.ssl_context, proxy=proxy, timeout=timeout, trust_env=False)
+            proxy = httpx.Proxy(self.proxy, ssl_context=context)
+        return httpx.Client(verify=context, proxy=proxy, timeout=timeout, trust_env=False)
+
+    def _new_context(self) -> ssl.SSLContext:
+        """Return a context that trusts the system's CAs, public ones and `ca_file`."""
+        context = _system_context()
+        context.load_verify_locations(certifi.where())  # a container may have no store
+        if self._extra_certificates:
+            context.load_verify_locations(cadata=self._extra_certificates)
+        return context
+
+    @cached_property
+    def _extra_certificates(self) -> str | bytes | None:
+        return _certificates(Path(self.ca_file).expanduser().read_bytes()) if self.ca_file else None
 
 
 def _system_context() -> ssl.SSLContext:

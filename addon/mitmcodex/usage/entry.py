@@ -1,13 +1,12 @@
 """All that is kept of a turn once it has been read."""
 
-import shlex
-
 import attrs
 
 from mitmcodex.captures.record import CapturedTurn, QuotaUsed
 from mitmcodex.conversation import prices
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.display.listing import thread_of
+from mitmcodex.protocol.quoting import command_line
 
 OWN_LOGIN, UNKNOWN = "(client's own)", "(unknown)"
 
@@ -59,4 +58,4 @@ class Entry:
         return bool(self.usage and self.usage.input)
 
     def command(self, name: str, *earlier_numbers: int) -> str:
-        return shlex.join(["mitmcodex", name, self.file, *map(str, (*earlier_numbers, self.number))])
+        return command_line(["mitmcodex", name, self.file, *map(str, (*earlier_numbers, self.number))])

@@ -1,6 +1,5 @@
 """The errors and warnings for a request that the pool cannot serve."""
 
-import shlex
 from collections.abc import Mapping
 
 from mitmcodex.accounts import choosing
@@ -10,6 +9,7 @@ from mitmcodex.accounts.scope import Move, Scope
 from mitmcodex.accounts.status import summary
 from mitmcodex.protocol import errors
 from mitmcodex.protocol.errors import Failure
+from mitmcodex.protocol.quoting import command_line
 from mitmcodex.protocol.text import one_line
 
 
@@ -70,7 +70,7 @@ def held_by(names: list[str]) -> str:
 
 def folder_moved(move: Move) -> str:
     name, others = move.account.name, [folder for folder in move.account.folders if folder != move.old]
-    options = " ".join(f"--folder {shlex.quote(folder)}" for folder in (*others, move.new))
+    options = " ".join(command_line(["--folder", folder]) for folder in (*others, move.new))
     return one_line(
         f"{move.old}, which is bound to {name}, seems to have moved to {move.new}, so nothing is sent from there. "
         f"If it has, run `mitmcodex accounts set {name} --no-folders {options}`. If not, give the right folders there.",

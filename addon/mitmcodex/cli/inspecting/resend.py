@@ -12,7 +12,7 @@ import click
 from mitmcodex.captures.guard_notes import without_guarded_text
 from mitmcodex.captures.record import CapturedTurn, recorded_response
 from mitmcodex.cli import output, reading
-from mitmcodex.cli.inspecting import show
+from mitmcodex.cli.inspecting import editor, show
 from mitmcodex.display import answers, news, pages
 from mitmcodex.display.form import BadForm, Form, with_setting
 from mitmcodex.launch.gateways import BaseUrls
@@ -167,7 +167,7 @@ def _editing(request: Request) -> Iterator[Request]:
     path = Path(file.name)
     try:
         with _stdout_on_stderr():
-            click.edit(filename=file.name)
+            editor.edit(file.name)
         filled = form.filled(decode_saved(path.read_bytes()))
     except (BadForm, UnicodeDecodeError) as error:
         reason = error if isinstance(error, BadForm) else "the form is not UTF-8"

@@ -1,8 +1,34 @@
-# Sourced by the other scripts: makes .venv when it is missing or out of date.
+# Sourced by the other scripts: installs programs, and makes .venv when it is missing or out of date.
 # shellcheck shell=sh
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 venv=$root/.venv
+# The pins hold on Linux alone. mitmproxy's parts for other systems are separate packages, which can lag behind a release.
+if [ "$(uname 2>/dev/null)" = Linux ]; then pins=$root/scripts/constraints.txt; else pins=/dev/null; fi
+
+has() {
+    command -v "$1" >/dev/null 2>&1
+}
+
+# from_conda_forge PREFIX ARGUMENTS...
+from_conda_forge() {
+    prefix=$1
+    shift
+    for conda in micromamba mamba conda; do
+        if has "$conda"; then
+            if [ -d "$prefix/conda-meta" ]; then verb=install; else verb=create; fi
+            "$conda" "$verb" --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+            return
+        fi
+    done
+    echo "Found no micromamba, mamba or conda on PATH." >&2
+    return 1
+}
+
+from_debian() {
+    has apt-get && [ "$(id -u)" = 0 ] || return 1
+    apt-get update -qq >&2 && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >/dev/null
+}
 
 is_recent() {
     "$1" -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 12))' >/dev/null 2>&1
@@ -40,15 +66,20 @@ make_venv() {
     "$python" -m venv --clear "$venv"
 }
 
+# Prints a checksum of what an install depends on.
+install_inputs() {
+    { echo "$root"; cat "$root/pyproject.toml" "$root/scripts/constraints.txt"; } | cksum
+}
+
 # ensure_env [EXTRAS]: installs the project with these comma-separated extras.
 ensure_env() {
-    inputs=$({ echo "$root"; cat "$root/pyproject.toml" "$root/scripts/constraints.txt"; } | cksum)
+    inputs=$(install_inputs)
     stamp=$venv/installed-${1:-base}
     if [ "$(cat "$stamp" 2>/dev/null)" != "$inputs" ] || [ ! -x "$venv/bin/python" ]; then
         is_recent "$venv/bin/python" || make_venv
         echo "Installing mitmcodex${1:+[$1]} into .venv" >&2
         log=$venv/install.log
-        if ! "$venv/bin/python" -m pip install -c "$root/scripts/constraints.txt" -e "$root${1:+[$1]}" >"$log" 2>&1 </dev/null; then
+        if ! "$venv/bin/python" -m pip install -c "$pins" -e "$root${1:+[$1]}" >"$log" 2>&1 </dev/null; then
             tail -n 20 "$log" >&2
             echo "The install failed. The whole log is in $log." >&2
             exit 1

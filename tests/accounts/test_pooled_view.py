@@ -49,7 +49,7 @@ def test_a_nearly_full_window_is_shown_less_what_the_others_have_left(
     command("disable", "b")
     assert shown() == {92}
     proxy.stop()
-    assert [turn.quota["codex"]["5h"] for turn in flowfile.read(tmp_path / "flows") if turn.quota] == [92] * 4
+    assert [turn.quota[0].used for turn in flowfile.read(tmp_path / "flows") if turn.quota] == [92] * 4
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs tmux")

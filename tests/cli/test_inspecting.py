@@ -129,7 +129,7 @@ def test_diff_names_the_first_break_and_its_cost(capture):
     compared = as_json("diff", capture, REWRITTEN)
     usage = as_json("show", capture, REWRITTEN)["usage"]
     assert (compared["from"], compared["prefix_break"]) == (IMAGE, {"item": 5})
-    assert 0 < usage["cached"] < compared["lost_cached_tokens"] == usage["input"] - usage["cached"]
+    assert usage["cached"] < compared["lost_cached_tokens"] == usage["input"] - usage["cached"]
     [changed] = compared["items"]
     assert changed["detail"].endswith("- 1 failed, 41 passed\n+ 1 failed, [trimmed]")
     text = run("diff", capture, REWRITTEN).stdout

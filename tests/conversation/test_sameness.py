@@ -9,7 +9,6 @@ from mitmcodex.conversation.token_estimates import TokenEstimator
 from mitmcodex.display.diff import Diff
 from mitmcodex.display.diff_page import TurnDiff
 from mitmcodex.replay.comparing import request_changes
-from mitmcodex.usage.misses import Change
 from tests.display.test_pages import turn_with
 from tests.usage.written import figures, recording, run, said, turn
 
@@ -44,7 +43,7 @@ def test_the_diff_its_page_and_the_estimates_agree(old, new, old_tools, new_tool
 
     assert diff.common_items == page["common_items"] == window.kept_items == common
     assert bool(diff.broke_at) == bool(page["prefix_break"]) == is_broken
-    assert bool(Change.of(before.request.items, window).broke_at) == is_broken
+    assert (window.changed_fields or window.kept_items < len(old)) == is_broken
 
 
 def test_usage_and_the_diff_that_it_suggests_agree_on_a_lost_status(tmp_path):
@@ -56,7 +55,7 @@ def test_usage_and_the_diff_that_it_suggests_agree_on_a_lost_status(tmp_path):
     [miss] = figures(capture)[0]["misses"]
     suggested = miss["command"].split()[1:]
     compared = json.loads(run(*suggested, "--json").stdout)
-    assert miss["detail"] == "the request only added to the last one"
+    assert miss["detail"].startswith("the request only added to the last one")
     assert (compared["prefix_break"], compared["respelled_items"]) == (None, 1)
     assert "The prefix holds: 2 items unchanged." in run(*suggested).stdout
 

@@ -184,10 +184,10 @@ def test_a_link_to_no_turn_says_so(visit, tmp_path):
 
 def test_a_large_figure_stays_on_one_line(visit, tmp_path):
     page = visit(
-        recording(tmp_path / "r", turn(1, 4_190_000, adds=[said("developer", "x" * 9000), said("user", "x")])),
+        recording(tmp_path / "r", turn(1, 4_190_000, out=0, adds=[said("developer", "x" * 9000), said("user", "x")])),
         width=1400,
     )
-    assert re.fullmatch(r"~4\.\d\dM", text(page, ".ranking .value"))
+    assert re.fullmatch(r"\$41\.\d\d", text(page, ".ranking .value"))
     assert page.locator(".ranking .value").first.bounding_box()["height"] < 30
 
 

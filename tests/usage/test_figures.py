@@ -36,11 +36,15 @@ def test_sizes_are_the_backends_own_and_not_a_share_by_bytes(backend, start_prox
 
     [total] = figures(tmp_path / "run.jsonl")
     assert total["input"] == sum(tokens_in(seen.items) for seen in backend.turns) == sum(total["shares"].values())
-    found = [[row[key] for key in ("name", "size", "turns", "tokens", "estimated")] for row in total["costliest"]]
+    found = [[row[key] for key in ("name", "size", "turns", "tokens", "estimated")] for row in of_input(total)]
     assert found == [["seq 9", 3000, 3, 9000, False], ["cat prose 1", 500, 2, 1000, False]]
-    assert "7777" in run(*shlex.split(total["costliest"][0]["command"])[1:]).stdout
+    assert "7777" in run(*shlex.split(of_input(total)[0]["command"])[1:]).stdout
     [window] = json.loads(run("context", "--json", tmp_path / "run.jsonl", 4).stdout)
     assert [(part["name"], part["tokens"]) for part in window["largest"]] == [("seq 9", 3000), ("cat prose 1", 500)]
+
+
+def of_input(total):
+    return [row for row in total["costliest"] if row["kind"] != "output"]
 
 
 def call(name, command):
@@ -61,7 +65,7 @@ def test_outputs_that_share_a_growth_are_marked_and_dropped_reasoning_leaves_the
         turn(4, 600, extends=3),
     )
     [total] = figures(file)
-    found = [(row["name"], row["size"], row["turns"], row["estimated"]) for row in total["costliest"]]
+    found = [(row["name"], row["size"], row["turns"], row["estimated"]) for row in of_input(total)]
     assert found == [("one", 300, 3, True), ("two", 100, 3, True), ("three", 50, 2, False)]
     assert sum(total["shares"].values()) == total["input"]
     assert "~900" in run("usage", file).stdout
@@ -104,7 +108,7 @@ def test_an_answer_that_comes_back_in_codexs_spelling_is_no_edit_and_keeps_sizes
     )
     [total] = figures(file)
     assert total["lost"] == {"long pause": 5310}
-    assert [(row["size"], row["turns"], row["estimated"]) for row in total["costliest"]] == [(300, 2, False)]
+    assert [(row["size"], row["turns"], row["estimated"]) for row in of_input(total)] == [(300, 2, False)]
 
 
 def test_rounding_short_requests_and_first_turns_are_no_misses(tmp_path):
@@ -173,7 +177,10 @@ def test_a_cassette_has_no_clock_and_so_no_day(tmp_path):
 
 def test_the_plain_answer_names_the_costliest_conversations(history):
     listed = run("usage", "--top", 2).stdout.partition("Conversations: 3\n")[2].partition("\n\n")[0].splitlines()
-    assert [line.split()[:4] for line in listed[1:]] == [["13,200", "100%", "45%", "5"], ["50", "0%", "0%", "1"]]
+    assert [line.split()[:5] for line in listed[1:]] == [
+        ["$0.04", "99%", "13,200", "45%", "5"],
+        ["<$0.01", "1%", "50", "0%", "1"],
+    ]
     assert listed[1].endswith("Fix it")
 
 
@@ -186,7 +193,7 @@ def test_a_narrow_terminal_cuts_no_number(history, monkeypatch):
 def test_a_model_without_a_price_is_unknown_and_not_free(history):
     priced, unpriced = figures("--by", "model")
     assert priced["cost"] == pytest.approx((7250 * 5 + 6000 * 0.5 + 60 * 30) / 1e6)
-    assert unpriced["cost"] is figures()[0]["cost"] is None
+    assert (unpriced["cost"], figures()[0]["cost"]) == (None, priced["cost"])
     text = run("usage").stdout
     assert "at API prices" in text
     assert "$0.04 + unknown" in text
@@ -252,5 +259,5 @@ def test_turns_without_counts_are_named_and_weigh_nothing(tmp_path):
 def test_the_base_prompt_has_one_row_whether_it_is_a_field_or_an_item(tmp_path):
     field = turn(1, 100, request={"model": "gpt-5.5", "instructions": "You are Codex."})
     item = turn(2, 100, thread="u", adds=[said("developer", "You are Codex."), said("user", "hi")])
-    (row,) = figures(recording(tmp_path / "r", field, item))[0]["costliest"]
+    (row,) = of_input(figures(recording(tmp_path / "r", field, item))[0])
     assert (row["name"], row["turns"]) == ("the base prompt", 2)

@@ -6,6 +6,7 @@ import attrs
 import msgspec
 
 from mitmcodex.captures.threads import Thread
+from mitmcodex.conversation.prices import tier_of
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.conversation.turn import QUOTED_MESSAGE, Attempt, Attempted, Outcome, Turn, Verdict
 from mitmcodex.protocol.jsontext import as_text
@@ -37,6 +38,8 @@ class TurnMetadata(Attempted):
     model: str = ""
     answered_by: str = ""
     """The model that the response names, if that is another one."""
+    tier: str = ""
+    """The service tier, unless it is the standard one. Older captures have it only in their request."""
     socket: str | None = None
     """The id of the socket's flow."""
     target: str = ""
@@ -91,6 +94,7 @@ class TurnMetadata(Attempted):
             titled=thread.titled,
             model=one_line(turn.sent.model),
             answered_by="" if answered_by == turn.sent.model else one_line(answered_by),
+            tier=tier_of(turn.sent, turn.reply.response),
             socket=turn.socket,
             target=printable(request.route.target),
             client_headers={name: printable(value) for name, value in turn.client_headers.items()},

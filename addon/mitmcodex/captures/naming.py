@@ -7,9 +7,15 @@ import attrs
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.threads import TITLE, Thread, ThreadBook
+from mitmcodex.protocol.items import COMPACTIONS
+
+_EDITORS_CONTEXT = ("# Context from my IDE", "# Files mentioned by")
+"""Older recordings have names that start so."""
 
 
-def named(turns: Iterable[CapturedTurn], book: ThreadBook | None = None) -> Iterator[CapturedTurn]:
+def named(
+    turns: Iterable[CapturedTurn], book: ThreadBook | None = None, *, with_titles: bool = True
+) -> Iterator[CapturedTurn]:
     """Yield the turns with their threads' facts filled in, from one request of each thread.
 
     A title names only the turns that come after it. Afterwards, `book` has each thread's last name.
@@ -21,9 +27,11 @@ def named(turns: Iterable[CapturedTurn], book: ThreadBook | None = None) -> Iter
             yield turn
             continue
         stored = meta.named_thread
-        is_whole = stored.kind and (stored.name or meta.prewarm)
-        thread = book.add(stored if is_whole else book.get(meta.thread) or _worked_out(turn))
-        if thread.kind == TITLE:
+        is_whole = stored.kind and (stored.name or meta.prewarm) and not stored.name.startswith(_EDITORS_CONTEXT)
+        thread = stored if is_whole else book.get(meta.thread) or _worked_out(turn)
+        if turn.origin == "own":  # a copy would give the thread its parent's prompt for good
+            thread = book.add(thread)
+        if with_titles and thread.kind == TITLE:
             book.take_title(thread, turn.reply.items)
         if thread != stored:
             turn = copy.copy(turn)  # keeps what has been parsed
@@ -32,5 +40,10 @@ def named(turns: Iterable[CapturedTurn], book: ThreadBook | None = None) -> Iter
 
 
 def _worked_out(turn: CapturedTurn) -> Thread:
-    found, stored = Thread.of(turn.request), turn.meta.named_thread
+    stored, request = turn.meta.named_thread, turn.request
+    if turn.from_rollout and stored.parent:  # its request has no metadata to say that it inherits prompts
+        if stored.name or all(item.type in COMPACTIONS for item in turn.output):
+            return stored
+        request = request.with_headers({"thread-id": stored.id, "x-codex-parent-thread-id": stored.parent})
+    found = Thread.of(request)
     return attrs.evolve(stored, name=found.name) if stored.kind else attrs.evolve(found, id=stored.id)

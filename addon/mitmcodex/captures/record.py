@@ -5,21 +5,21 @@ from typing import Literal
 
 import attrs
 
+from mitmcodex.captures import readings
 from mitmcodex.captures.bodies import SplitBody
 from mitmcodex.captures.metadata import TurnMetadata
+from mitmcodex.captures.readings import Readings
 from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.protocol import events, sse
 from mitmcodex.protocol.events import ERROR, FAILED, Event
 from mitmcodex.protocol.headers import Headers
 from mitmcodex.protocol.items import Items
-from mitmcodex.protocol.quota import Quota
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
-from mitmcodex.protocol.text import one_line
 
-type QuotaUsed = dict[str, dict[str, float]]
-"""The percentage used, by limit and by window."""
+type Origin = Literal["own", "likely own", "likely a copy"]
+"""Whether a turn is its thread's own, or one of the parent's that an older Codex copied into a fork's rollout."""
 type Detail = Literal["facts", "items", "wire"]
 """How much of a turn is read: `meta` alone, also its request and its finished items, or all that went over the wire."""
 
@@ -48,7 +48,7 @@ class CapturedTurn:
     _response_headers: Headers = attrs.field(factory=dict)
     _response_body: bytes | list[Event] | Items = b""
     """A tuple has just the finished items, and stands for their `plain_events`."""
-    _noted_quota: QuotaUsed | None = None
+    _noted_quota: Readings | None = None
     url: str = ""
     """Where it was sent, if that is known."""
     rebuilt: bool = False
@@ -56,6 +56,12 @@ class CapturedTurn:
     resent: bool = False
     """True if the user had mitmproxy send it again. No client saw the answer."""
     from_rollout: bool = False
+    origin: Origin = "own"
+    folder: str = ""
+    repository: str = ""
+    login: str = ""
+    plan: str = ""
+    """These four are a rollout's notes. The login is a digest."""
     executions: tuple[bytes, ...] = ()
     """A rollout's notes on the commands and patches that ended before the next turn, still encoded."""
     later_outputs: Items = ()
@@ -140,14 +146,15 @@ class CapturedTurn:
         return AssembledReply.of(self.events)
 
     @property
-    def quota(self) -> QuotaUsed:
-        """How full each usage window was, from the response's headers or, on a backend's socket, its events."""
+    def output(self) -> Items:
+        """The items of `reply`, which are at hand without assembling it unless the whole wire was read."""
+        return self._response_body if isinstance(self._response_body, tuple) else tuple(self.reply.items)
+
+    @property
+    def quota(self) -> Readings:
         if self._noted_quota is not None:
             return self._noted_quota
-        quotas = Quota.all_in(self.response_headers) or [
-            Quota.from_event(event) for event in self.events if event.type == events.RATE_LIMITS
-        ]
-        return {one_line(each.limit): {window.label: window.used_percent for window in each.windows} for each in quotas}
+        return readings.in_response(self.response_headers, self.events)
 
     def _require(self, needed: Detail) -> None:
         if self.detail not in (needed, "wire"):

@@ -38,7 +38,7 @@ def study(turns: Iterable[CapturedTurn], scrubber: Scrubber) -> None:
         for headers in (turn.headers, meta.client_headers, turn.response_headers):
             for name, value in headers.items():
                 scrubber.study_header(name, value)
-        facts = jsontext.dumps([turn.url, attrs.evolve(meta, frame=None).dump()])
+        facts = jsontext.dumps([turn.url, turn.folder, turn.repository, attrs.evolve(meta, frame=None).dump()])
         for data in (body.head, body.tail, *(item.raw for item in new), meta.frame or b"", facts):
             scrubber.study(data)
         for data in (turn.response_body, *turn.executions, *(item.raw for item in turn.later_outputs)):
@@ -62,6 +62,8 @@ def scrubbed(turns: Iterable[CapturedTurn], scrubber: Scrubber) -> Iterator[Capt
             turn,
             meta=attrs.evolve(clean, client_headers=_headers(meta.client_headers, scrubber)),
             url=scrubber.text(turn.url),
+            folder=scrubber.text(turn.folder),
+            repository=scrubber.text(turn.repository),
             headers=_headers(turn.headers, scrubber),
             body=body,
             response_headers=_headers(turn.response_headers, scrubber),

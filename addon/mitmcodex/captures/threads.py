@@ -4,6 +4,7 @@ One request tells nearly all of it. The title is the exception: Codex asks for i
 parent, and only the prompt that it quotes ties the two together.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ _NAME_WIDTH = 60
 _LONGEST_SECRET = 4096
 _QUOTED_PROMPT = "User prompt:\n"
 _REMEMBERED = 4096
+_EDITORS_HEADING = re.compile(r"^## My request(?: for \w+)?:", re.MULTILINE)
 
 
 @attrs.frozen
@@ -51,7 +53,7 @@ class Thread:
         name = agent or _first_prompt(request, is_inherited=bool(parent))
         if kind == TITLE:
             name = name.partition(_QUOTED_PROMPT)[2] or name
-        return cls(one_line(request.thread), excerpt(name, _NAME_WIDTH), kind, one_line(parent))
+        return cls(one_line(request.thread), excerpt(own_words(name), _NAME_WIDTH), kind, one_line(parent))
 
 
 @attrs.define(eq=False)
@@ -83,12 +85,23 @@ class ThreadBook:
 
     def take_title(self, asking: Thread, output: Sequence[Item]) -> None:
         """Give the title in the answer to a title request to the thread that it is for."""
-        answers = (jsontext.peek(item.text.encode(errors="replace")) for item in output if item.role == "assistant")
-        if title := excerpt(as_text(next(answers, {}).get("title")), _NAME_WIDTH):
-            if parent := self._threads.get(asking.parent):
-                self._threads[parent.id] = attrs.evolve(parent, name=title, titled=True)
-            else:
-                self._early_titles[asking.name] = title
+        self.give_title(asking, title_in(output))
+
+    def give_title(self, asking: Thread, title: str) -> None:
+        if title and (parent := self._threads.get(asking.parent)):
+            self._threads[parent.id] = attrs.evolve(parent, name=title, titled=True)
+        elif title:
+            self._early_titles[asking.name] = title
+
+
+def title_in(output: Sequence[Item]) -> str:
+    answers = (jsontext.peek(item.text.encode(errors="replace")) for item in output if item.role == "assistant")
+    return excerpt(as_text(next(answers, {}).get("title")), _NAME_WIDTH)
+
+
+def own_words(prompt: str) -> str:
+    """Return a prompt without the open files and selections that an editor puts before it."""
+    return _EDITORS_HEADING.split(prompt)[-1].strip() or prompt
 
 
 def thread_kind(facts: Mapping[str, Any], role: str = "") -> str:

@@ -38,7 +38,15 @@ def convert(source: Path, target: Path) -> None:
 @click.option("--secret", "secrets", multiple=True, metavar="TEXT", help="Give this text a fake too.")
 @click.option("--replace", "renames", multiple=True, nargs=2, metavar="OLD NEW", help="Put NEW wherever OLD is.")
 @click.option("--full", is_flag=True, help="Keep the base prompt, tools, settings, folder and date in a cassette.")
-def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[tuple[str, str]], full: bool) -> None:
+@click.option("--keep-counts", is_flag=True, help="Keep the token counts, tier and times in a cassette, for `usage`.")
+def scrub(
+    source: Path,
+    target: Path,
+    secrets: Sequence[str],
+    renames: Sequence[tuple[str, str]],
+    full: bool,
+    keep_counts: bool,
+) -> None:
     """Copy a capture with fakes in place of its secrets, emails, account ids and home paths.
 
     If OUT ends in .jsonl it is a cassette, which also lacks all that changes from run to run. Else it is a flow file.
@@ -49,7 +57,7 @@ def scrub(source: Path, target: Path, secrets: Sequence[str], renames: Sequence[
         raise click.UsageError("IN is read more than once, so it cannot be a pipe. Save it to a file first.")
     scrubber, as_cassette = Scrubber(secrets, dict(renames)), _is_recording(target)
     with reading.records_in(source) as capture:  # damage is named at the end, once the rest is written
-        cassette = Cassette.of(capture, full=full) if as_cassette else None
+        cassette = Cassette.of(capture, full=full, keeps_counts=keep_counts) if as_cassette else None
         outline = copying.outline_of(cassette or capture)
         if not outline:
             raise BadInput(f"Nothing was written: {source} has no turn that could be replayed.")

@@ -6,13 +6,15 @@ import click
 
 from mitmcodex.captures import saving, scrubbing
 from mitmcodex.cli import output
-from mitmcodex.cli.gathering import Gathered, files_argument, since_option
+from mitmcodex.cli.gathering import Gathered, files_argument, since_option, span_of, until_option
 from mitmcodex.protocol.text import counted, printable, size_text
 from mitmcodex.report import html
 from mitmcodex.report.contents import Contents, PageTooLarge
 from mitmcodex.report.items import ItemTable
 from mitmcodex.secrets.scrubber import Scrubber
-from mitmcodex.usage.ledger import Ledger
+from mitmcodex.usage.ledger import Ledger, Span
+
+_ALWAYS = Span()
 
 
 @click.command()
@@ -28,10 +30,13 @@ from mitmcodex.usage.ledger import Ledger
     help="Where to write it.",
 )
 @since_option
+@until_option
 @click.option("--open", "opens", is_flag=True, help="Open it in the browser.")
 @click.option("--scrub", is_flag=True, help="Put fakes for secrets, emails and home paths, and leave out images.")
 @click.option("--secret", "secrets", multiple=True, metavar="TEXT", help="Scrub, and give this text a fake too.")
-def report(files: Sequence[Path], target: Path, since: float, opens: bool, scrub: bool, secrets: Sequence[str]) -> None:
+def report(
+    files: Sequence[Path], target: Path, since: float, until: float, opens: bool, scrub: bool, secrets: Sequence[str]
+) -> None:
     """Write one HTML page with the totals, a chart and every conversation. It opens offline.
 
     FILE is as for `usage`. Without one, it reads the history.
@@ -41,7 +46,7 @@ def report(files: Sequence[Path], target: Path, since: float, opens: bool, scrub
     gathered, scrubber = Gathered.of(files), Scrubber(secrets) if scrub or secrets else None
     if scrubber and any(path.is_fifo() for path in files):
         raise click.UsageError("--scrub reads each FILE twice, so it cannot be a pipe. Save it to a file first.")
-    contents = write(gathered, target, since, scrubber)
+    contents = write(gathered, target, span := span_of(since, until), scrubber)
     if contents.turns:
         size = size_text(target.stat().st_size)
         click.echo(
@@ -50,20 +55,20 @@ def report(files: Sequence[Path], target: Path, since: float, opens: bool, scrub
         click.echo(_what_it_holds(contents, scrubber), err=True)
         if opens and not webbrowser.open(target.resolve().as_uri()):
             click.echo("No browser was found. Open the file by hand.", err=True)
-    gathered.end(bool(contents.turns), since)
+    gathered.end(bool(contents.turns), span)
     if not contents.turns:
         raise output.BadInput("No page was written.")
 
 
-def write(gathered: Gathered, target: Path, since: float = 0.0, scrubber: Scrubber | None = None) -> Contents:
+def write(gathered: Gathered, target: Path, span: Span = _ALWAYS, scrubber: Scrubber | None = None) -> Contents:
     """Write the report, unless there is no turn, and return its contents."""
     output.check_output(target, saving.REPORT, gathered.names)
     if scrubber:
-        for _, turns in gathered.each(since):
+        for _, turns in gathered.each(span.since):
             scrubbing.study(turns, scrubber)
-    contents = Contents(Ledger(since), ItemTable(keeps_images=not scrubber))
+    contents = Contents(Ledger(span), ItemTable(keeps_images=not scrubber))
     try:
-        for path, turns in gathered.each(since):
+        for path, turns in gathered.each(span.since):
             name = Path(gathered.names[path]).name
             contents.take(*((scrubber.text(name), scrubbing.scrubbed(turns, scrubber)) if scrubber else (name, turns)))
     except PageTooLarge as error:

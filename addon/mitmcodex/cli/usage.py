@@ -1,43 +1,56 @@
 import gc
 import textwrap
-from collections import deque
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import click
 
 from mitmcodex.cli import output
-from mitmcodex.cli.gathering import Gathered, files_argument, since_option
+from mitmcodex.cli.gathering import Gathered, files_argument, since_option, span_of, until_option
 from mitmcodex.conversation.request_parts import INSTRUCTIONS, TOOL_OUTPUT, TOOLS
 from mitmcodex.display.news import short_thread
 from mitmcodex.protocol.text import counted, one_line, printable
-from mitmcodex.usage.entry import UNKNOWN, Entry
+from mitmcodex.usage.entry import Entry
+from mitmcodex.usage.facts import UNKNOWN
+from mitmcodex.usage.learning import Learner
 from mitmcodex.usage.ledger import Ledger
 from mitmcodex.usage.totals import KEYS, Row, Totals, quota_texts
+from mitmcodex.usage.weights import OUTPUT
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 """Nearly all that a turn leaves behind stays, and collecting at Python's own pace takes a tenth of the time."""
 _WIDE, _FIGURES = 140, 52
 """Columns: of a terminal that has room for the whole table, and of the figures in a narrower one."""
-_HEADINGS = {TOOL_OUTPUT: "Tool output, by command", TOOLS: "Tool definitions", INSTRUCTIONS: "Instructions"}
+_COLUMNS = f"{'cost':>10} {'share':>5} {'tokens':>13}"
+_KINDS = {"reasoning": "earlier reasoning", "assistant": "earlier answers"}
+"""These are paid for as input, apart from the output that they once were."""
+_HEADINGS = {
+    TOOL_OUTPUT: "Tool output, by command",
+    OUTPUT: "The model's output",
+    TOOLS: "Tool definitions",
+    INSTRUCTIONS: "Instructions",
+}
 
 
 @click.command()
 @files_argument
 @since_option
+@until_option
 @click.option("--by", type=click.Choice(list(KEYS), case_sensitive=False), help="Give the totals for each of these.")
 @click.option("--top", default=5, show_default=True, type=click.IntRange(min=0), help="How many of each ranking.")
 @click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each line of totals.")
-def usage(files: Sequence[Path], since: float, by: str | None, top: int, as_json: bool) -> None:
+def usage(files: Sequence[Path], since: float, until: float, by: str | None, top: int, as_json: bool) -> None:
     """Say where the tokens went: totals, the costliest things, and cache misses.
 
     FILE is a capture, an id that `sessions` lists, or a folder such as ~/.codex/sessions.
     Without one, it reads the history.
     """
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    gathered, ledger = Gathered.of(files), Ledger(since)
+    gathered, ledger = Gathered.of(files), Ledger(span_of(since, until))
     for path, turns in gathered.each(since, detail="items"):
-        deque(ledger.take(gathered.names[path], turns), maxlen=0)
+        ledger.start_file(gathered.names[path])
+        for learnt in Learner().take(turns):
+            ledger.add(learnt.facts)
     ledger.close()
     totals = Totals(ledger)
     if as_json:
@@ -49,14 +62,14 @@ def usage(files: Sequence[Path], since: float, by: str | None, top: int, as_json
             _print_conversations(totals.by("thread"), overall, top)
         _print_costs(overall)
         if overall["input"]:
-            _print_misses(overall, len(ledger.misses))
+            _print_misses(overall)
     for note in totals.notes():
         click.echo(note, err=True)
-    gathered.end(bool(ledger.entries), since)
+    gathered.end(bool(ledger.entries), ledger.span)
 
 
 def _place(entry: Entry) -> Row:
-    return {"file": entry.file, "n": entry.number, "thread": entry.thread, "turn": entry.turn}
+    return {"file": entry.file, "n": entry.facts.number, "thread": entry.facts.thread, "turn": entry.facts.turn}
 
 
 def _print_totals(by: str | None, rows: Sequence[Row], overall: Row) -> None:
@@ -74,11 +87,12 @@ def _print_totals(by: str | None, rows: Sequence[Row], overall: Row) -> None:
         if is_wide:
             table.add_row(name, *cells, quota or "-", style=style)
         else:
-            name = name if len(name) <= room else f"{name[: room - 3]}..."
+            if len(name) > room:
+                name = f"...{name[3 - room :]}" if by == "project" else f"{name[: room - 3]}..."
             table.add_row(f"{name}\n{textwrap.indent(quota, '    ')}".rstrip(), *cells, style=style)
 
     for row in rows:
-        add(_thread(row) if by == "thread" else one_line(row["key"], 60), row)
+        add(_thread(row) if by == "thread" else one_line(row["key"], 200 if by == "project" else 60), row)
         for thread in row["threads"] if [each["key"] for each in row.get("threads", [row])] != [row["key"]] else []:
             add(f"  {_thread(thread, is_apart=True)}", thread, "dim")
     add("total", overall, "bold")
@@ -93,50 +107,61 @@ def _thread(row: Row, is_apart: bool = False) -> str:
 
 
 def _cells(row: Row) -> Iterable[str]:
-    cost = f"${row['priced_cost']:,.2f}" if not 0 < row["priced_cost"] < 0.01 else "<$0.01"
-    if row["cost"] is None:
-        cost = f"{cost} + unknown" if row["priced_cost"] else "unknown"
-    elif not (row["input"] or row["output"]):
-        cost = "-"
+    cost = _dollars(row["cost"]) if row["input"] or row["output"] else "-"
+    cost += " + unknown" * bool(row["unpriced_models"] and row["cost"] is not None)
     quota = (one_line(f"{account}: {rises}".removeprefix(f"{UNKNOWN}: ")) for account, rises in quota_texts(row))
     rate = "-" if row["hit_rate"] is None else f"{row['hit_rate']:.0%}"
     counts = [f"{row[key]:,}" for key in ("turns", "input", "cached", "output")]
     return *counts[:3], rate, counts[3], cost, "\n".join(quota)
 
 
+def _dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else "<$0.01" if 0 < cost < 0.01 else f"${cost:,.2f}"
+
+
+def _share(cost: float | None, overall: Row) -> str:
+    """Return the columns `cost` and `share`."""
+    share = f"{cost / overall['cost']:.0%}" if cost is not None and overall["cost"] else "-"
+    return f"{_dollars(cost):>10} {share:>5}"
+
+
 def _print_conversations(rows: Sequence[Row], overall: Row, top: int) -> None:
     if not (rows[1:] and top and overall["input"]):
         return
-    click.secho(f"\nConversations: {len(rows):,}\n{'tokens':>13} {'share':>5} {'cached':>8} {'turns':>6}", bold=True)
+    click.secho(f"\nConversations: {len(rows):,}\n{_COLUMNS} {'cached':>8} {'turns':>6}", bold=True)
     for row in rows[:top]:
-        figures = f"{row['input']:>13,} {row['input'] / overall['input']:5.0%} {row['hit_rate'] or 0:8.0%}"
+        figures = f"{_share(row['cost'], overall)} {row['input']:>13,} {row['hit_rate'] or 0:8.0%}"
         click.echo(f"{figures} {row['turns']:>6,}  {_thread(row)}")
 
 
 def _print_costs(overall: Row) -> None:
-    if not (whole := sum(overall["shares"].values())):
+    if not overall["shares"]:
         return
-    click.secho("\nWhere the input went", bold=True)
-    for group, tokens in overall["shares"].items():
-        if tokens >= whole / 200:
-            click.echo(f"  {group:13} {output.bar(tokens / whole, 24)} {tokens / whole:4.0%} {tokens:>13,}")
+    tokens = overall["shares"] | {OUTPUT: overall["output"]}
+    weights = overall["costs"] or tokens
+    click.secho(f"\nWhere it went\n{_COLUMNS}", bold=True)
+    for group, weight in weights.items():
+        if (share := weight / sum(weights.values())) >= 0.005:
+            figures = f"{_share(overall['costs'].get(group), overall)} {tokens[group]:>13,}"
+            click.echo(f"{figures}  {_KINDS.get(group, group):17} {output.bar(share, 24)}")
     for group, heading in _HEADINGS.items():
         if ranked := [row for row in overall["costliest"] if row["kind"] == group]:
-            click.secho(f"\n{heading}\n{'tokens':>13} {'share':>5} {'size':>8} {'sent':>6}", bold=True)
+            click.secho(f"\n{heading}\n{_COLUMNS} {'size':>8} {'sent':>6}", bold=True)
         for row in ranked:
-            tokens, size = (f"{'~' * row['estimated']}{row[key]:,}" for key in ("tokens", "size"))
-            figures = f"{tokens:>13} {row['tokens'] / whole:5.0%} {size:>8} {row['turns']:>6,}"
+            carried, size = (f"{'~' * row['estimated']}{row[key]:,}" for key in ("tokens", "size"))
+            figures = f"{_share(row['cost'], overall)} {carried:>13} {size:>8} {row['turns']:>6,}"
             click.echo(f"{figures}  {one_line(row['name'], 80)}")
     if overall["costliest"]:
-        click.echo("\nA thing is paid for in each turn that carries it. ~ marks an estimate.")
+        click.echo("\nA thing is paid for in each turn that carries it, and less when cached. ~ marks an estimate.")
 
 
-def _print_misses(overall: Row, count: int) -> None:
-    if not count:
+def _print_misses(overall: Row) -> None:
+    if not (count := overall["miss_count"]):
         click.echo("\nNo cache miss.")
         return
     click.secho(f"\nCache misses: {count:,}, which lost {counted(sum(overall['lost'].values()), 'token')}", bold=True)
     if count > len(overall["misses"]):
         click.echo("  " + ", ".join(f"{cause}: {lost:,}" for cause, lost in overall["lost"].items()))
     for miss in overall["misses"]:
-        click.echo(printable(f"{miss['lost']:>13,}  {miss['cause']}: {miss['detail']}\n{'':15}{miss['command']}"))
+        figures = f"{_dollars(miss['cost']):>10} {miss['lost']:>9,}"
+        click.echo(printable(f"{figures}  {miss['cause']}: {miss['detail']}\n{'':22}{miss['command']}"))

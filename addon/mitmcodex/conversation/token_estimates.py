@@ -12,12 +12,21 @@ import attrs
 
 from mitmcodex.actions.labels import OutputOwners
 from mitmcodex.conversation.reply import Usage
-from mitmcodex.conversation.request_parts import BYTES_PER_TOKEN, INSTRUCTIONS, TOOLS, Part, field_parts, item_parts
+from mitmcodex.conversation.request_parts import (
+    BYTES_PER_TOKEN,
+    INSTRUCTIONS,
+    OUTPUT,
+    TOOLS,
+    Part,
+    field_parts,
+    item_parts,
+)
 from mitmcodex.conversation.sameness import item_key, kept_items, same_json
 from mitmcodex.protocol.items import Items
 from mitmcodex.protocol.request import Request
 
 _UNLISTED_TOOLS = "(not in the rollout)"
+_SEARCH_RESULTS = OUTPUT + "web_search"
 _FROM_MODEL = ("reasoning", "tool calls", "assistant")
 
 
@@ -34,7 +43,14 @@ class TokenEstimator:
     changed_fields: bool = False
     _fields: tuple[bytes, ...] = ()
     _usage: Usage | None = None
+    _has_results: bool = False
+    """Whether the last part is the results of the backend's own web search, which count in one turn only."""
     _owners: OutputOwners = attrs.field(factory=OutputOwners)
+
+    @property
+    def sent_parts(self) -> list[Part]:
+        """The parts without any search results, which no request holds."""
+        return self.parts[:-1] if self._has_results else self.parts
 
     def copy(self) -> "TokenEstimator":
         """Return an estimator for a thread that starts from this one's history."""
@@ -49,12 +65,17 @@ class TokenEstimator:
             tokens[part.kind] += part.tokens
         return dict((+tokens).most_common())
 
-    def take(self, request: Request, usage: Usage | None = None, *, may_lack_tools: bool = False) -> int:
+    def take(
+        self, request: Request, usage: Usage | None = None, *, may_lack_tools: bool = False, searched: bool = False
+    ) -> int:
         """Size the next request. Returns how many of the first parts stayed as they were."""
         items, fields = request.items, (request.fields.get(INSTRUCTIONS, b"null"), request.fields.get(TOOLS, b"null"))
         self.changed_fields = not (self._fields and all(map(same_json, fields, self._fields)))
         self.kept_items = kept_items(self.items, items)
         extends = not self.changed_fields and self.kept_items == len(self.items)
+        follows_search, self._has_results = self._has_results, False
+        if follows_search:
+            self.total -= self.parts.pop().tokens
         if extends:
             kept = len(self.parts)
             new = [
@@ -70,7 +91,10 @@ class TokenEstimator:
         if not (usage and usage.input):
             usage = None
             self.total = known + _estimate(new)
-        elif new and usage.input >= known:
+        elif searched and (results := usage.input - known - _estimate(new)) > 0:
+            self.parts.append(Part(_SEARCH_RESULTS, "web search", 0, len(items), results))
+            self.total, self._has_results = usage.input, True
+        elif new and usage.input >= known and not follows_search:
             self._share_growth(new, usage.input - known, self._usage if extends else None)
             self.total = usage.input
         else:
@@ -100,6 +124,10 @@ class TokenEstimator:
     def _refit(self, excess: int) -> None:
         """Spread `excess` over the known parts. Most often the backend has dropped earlier reasoning."""
         self.parts = [part.at(part.place) for part in self.parts]
+        unlisted = next((part for part in self.parts if part.name == _UNLISTED_TOOLS), None)
+        if unlisted and not unlisted.tokens and excess > 0:  # a search in the first turn hid their size
+            unlisted.tokens = excess
+            return
         reasoning = [part for part in self.parts if part.kind == "reasoning" and excess < 0]
         for pool in (reasoning, [part for part in self.parts if not part.measured], self.parts):
             if (held := sum(part.tokens for part in pool)) and held + excess >= 0:

@@ -13,13 +13,13 @@ from typing import Literal, NamedTuple
 
 import attrs
 
+from mitmcodex.conversation.caching import CacheSettings
 from mitmcodex.conversation.sameness import item_key, json_key, kept_items, same_json, shared_start
 from mitmcodex.protocol.items import Item, Items
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import printable
 
-PREFIX_FIELDS = ("model", "prompt_cache_key", "tools", "instructions")
-"""These choose the cache or stand before the items, so a change in one loses everything."""
+_BEFORE_THE_ITEMS = ("tools", "instructions")
 _WIDTH = 160
 _WINDOW = 400
 """Lines compared after the first difference. difflib is quadratic at worst."""
@@ -55,7 +55,8 @@ class Diff:
         fields = _changes(old, new, same_json)
         common = kept_items(before.items, after.items, key)
         first_item = common + 1 if common < len(before.items) else None
-        broke_at = next((name for name in PREFIX_FIELDS if name in fields), first_item)
+        setting = CacheSettings.of(before).first_change(CacheSettings.of(after))
+        broke_at = setting or next((name for name in _BEFORE_THE_ITEMS if name in fields), first_item)
         items = list(_item_changes(before.items, after.items, common, key))
         return cls(_changes(before.headers, after.headers, str.__eq__), fields, items, common, broke_at)
 

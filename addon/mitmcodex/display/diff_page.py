@@ -7,6 +7,7 @@ import attrs
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.conversation import token_estimates
+from mitmcodex.conversation.caching import CACHE_STEP
 from mitmcodex.conversation.sameness import item_key, same_json
 from mitmcodex.display import rendering
 from mitmcodex.display.diff import Diff, changed_lines
@@ -63,7 +64,8 @@ class TurnDiff:
         """The tokens that the cache could have served had the start stayed the same, less those that it did."""
         old, new = self.before.meta.usage, self.after.meta.usage
         if old and new:
-            return max(0, min(old.input, new.input) - new.cached)
+            lost = max(0, min(old.input, new.input) - new.cached)
+            return 0 if lost <= CACHE_STEP and self.diff.broke_at is None and not self.changed_account else lost
         if self.diff.broke_at is None:
             return 0
         request = self.before.request

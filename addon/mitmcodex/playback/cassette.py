@@ -14,6 +14,7 @@ from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.recording.shorthand import STALL
 from mitmcodex.captures.transcripts import Transcripts
+from mitmcodex.conversation.prices import tier_of
 from mitmcodex.conversation.reply import Usage, item_in
 from mitmcodex.conversation.sameness import shared_start
 from mitmcodex.playback.matching import base_prompt
@@ -77,6 +78,8 @@ class _Thread:
 class Cassette:
     full: bool = False
     """Whether to keep what only a strict match compares."""
+    keeps_counts: bool = False
+    """Whether to keep what `usage` needs: each turn's token counts, tier and times."""
     _threads: dict[str, _Thread] = attrs.field(factory=lambda: defaultdict(_Thread))
     _turn_count: int = 0
     _has_models: bool = False
@@ -84,8 +87,8 @@ class Cassette:
     """One copy of each field, such as a tool list."""
 
     @classmethod
-    def of(cls, capture: Iterable[CapturedTurn], *, full: bool = False) -> Self:
-        cassette, transcripts = cls(full), Transcripts()
+    def of(cls, capture: Iterable[CapturedTurn], *, full: bool = False, keeps_counts: bool = False) -> Self:
+        cassette, transcripts = cls(full, keeps_counts), Transcripts()
         for turn in capture:
             asked = transcripts.begin(turn).request if turn.meta.rewrites else turn.request
             if turn.meta.socket:
@@ -118,7 +121,9 @@ class Cassette:
         if meta.rewrites:
             step.asked = attrs.evolve(self._shell(asked), items=self._reduced_history(asked))
         _add_ending(step, turn)
-        if _compacts_by_itself(request):
+        if self.keeps_counts:
+            step.keys |= _counts_of(turn)
+        elif _compacts_by_itself(request):
             _keep_tokens(thread.steps)
         thread.steps.append(step)
 
@@ -271,6 +276,18 @@ def _unfinished(stream: list[Event]) -> Items:
         return ()
     whole = Item.of(item.json() | {"content": [{"type": "output_text", "text": text}]})
     return (reduced(whole) or whole,)
+
+
+def _counts_of(turn: CapturedTurn) -> dict[str, Any]:
+    meta = turn.meta
+    facts = {
+        "at": round(turn.started_at, 3),
+        "seconds": round(meta.seconds or 0, 3),
+        "answered_by": meta.answered_by,
+        "tier": meta.tier or tier_of(turn.request, {}),
+        "usage": meta.usage and meta.usage.as_stored(),
+    }
+    return {key: value for key, value in facts.items() if value}
 
 
 def _compacts_by_itself(request: Request) -> bool:

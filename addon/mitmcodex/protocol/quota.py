@@ -35,8 +35,9 @@ class Window:
         if not self.minutes:
             return "quota"
         for unit, size in (("d", 1440), ("h", 60)):
-            if self.minutes % size == 0:
-                return f"{self.minutes // size}{unit}"
+            count = round(self.minutes / size)
+            if count and abs(self.minutes - count * size) <= 1:  # the backend has said 299 minutes for five hours
+                return f"{count}{unit}"
         return f"{self.minutes}m"
 
 

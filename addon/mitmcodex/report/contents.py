@@ -22,8 +22,10 @@ from mitmcodex.protocol.text import one_line, size_text
 from mitmcodex.report.deeds import DeedTable
 from mitmcodex.report.items import ItemTable, plain, runs
 from mitmcodex.report.period import LEFT_OUT, Period
-from mitmcodex.usage.entry import UNKNOWN, Entry
-from mitmcodex.usage.ledger import Ledger, WeighedTurn
+from mitmcodex.usage.entry import Entry
+from mitmcodex.usage.facts import UNKNOWN
+from mitmcodex.usage.learning import Learner, Learnt
+from mitmcodex.usage.ledger import Entered, Ledger
 from mitmcodex.usage.totals import KEYS, Row, Totals, quota_texts
 
 MAX_TEXT = 200 * MB
@@ -54,8 +56,7 @@ class Contents:
     turns: list[Row] = attrs.field(factory=list)
     _deeds: DeedTable = attrs.Factory(lambda self: DeedTable(self.table), takes_self=True)
     _files: list[str] = attrs.field(factory=list)
-    _indexes: dict[int, int] = attrs.field(factory=dict)
-    """Of each turn, by the `id` of its entry."""
+    _indexes: dict[Entry, int] = attrs.field(factory=dict)
     _previous: LRUCache[str, _Previous] = attrs.field(factory=lambda: LRUCache(_THREADS))
     _period: Period = attrs.field(factory=Period)
     _prompts: dict[str, str] = attrs.field(factory=dict)
@@ -66,17 +67,21 @@ class Contents:
     def take(self, file: str, turns: Iterable[CapturedTurn]) -> None:
         """Add a capture's turns, with their actions and lint findings. Raises `PageTooLarge`."""
         self._files.append(file)
+        self.ledger.start_file(file)
         by_number: dict[int, Row] = {}
+        span = self.ledger.span
 
         def passing() -> Iterator[CapturedTurn]:
-            for step in self.ledger.take(file, turns):
-                if self.ledger.since and not step.turn.meta.prewarm:
-                    self._period.take(step.entry.thread, step.turn, step.entry.at >= self.ledger.since)
-                if step.is_included:
-                    by_number[step.entry.number] = self._add(step)
-                self._deeds.take(step.entry.number, step.entry.thread, step.turn)
-                if not step.turn.from_rollout:  # what Codex sent is not known, so there is nothing to check
-                    yield step.turn
+            for learnt in Learner().take(turns):
+                turn, facts, entered = learnt.turn, learnt.facts, self.ledger.add(learnt.facts)
+                if span.since and not facts.prewarm:
+                    self._period.take(facts.thread, turn, facts.at >= span.since)
+                if entered:
+                    by_number[facts.number] = self._add(learnt, entered)
+                if facts.at < span.until:
+                    self._deeds.take(facts.number, facts.thread, turn)
+                if not turn.from_rollout:  # what Codex sent is not known, so there is nothing to check
+                    yield turn
 
         for finding in lint(passing()):
             row = by_number.get(finding.n, {})
@@ -94,8 +99,8 @@ class Contents:
         totals = Totals(self.ledger)
         overall = totals.overall(_TOP, self._place)
         for row in overall["costliest"] if older else ():
-            if row["kind"] == TOOL_OUTPUT and row["name"] not in self._shown_names:
-                row |= {"name": LEFT_OUT, "command": ""}
+            if row["kind"] == TOOL_OUTPUT and row["largest"] not in self._shown_names:
+                row |= {"name": LEFT_OUT, "largest": LEFT_OUT, "command": ""}
         tables = {key: totals.by(key) for key in KEYS}
         apart = [thread for row in tables["thread"] for thread in row["threads"]]
         for row in (overall, *apart, *(row for rows in tables.values() for row in rows)):
@@ -110,25 +115,26 @@ class Contents:
         }
 
     def _place(self, entry: Entry) -> Row:
-        return {"index": self._indexes[id(entry)]}
+        return {"index": self._indexes[entry]}
 
-    def _add(self, step: WeighedTurn) -> Row:
-        turn, entry, meta = step.turn, step.entry, step.turn.meta
-        self._indexes[id(entry)] = len(self.turns)
+    def _add(self, learnt: Learnt, entered: Entered) -> Row:
+        turn, facts, meta, entry, step = learnt.turn, learnt.facts, learnt.turn.meta, entered.entry, entered.step
+        self._indexes[entry] = len(self.turns)
         tried = [f"{each.account or 'own login'}: {each.status} {each.code}".strip() for each in meta.attempts]
         row = {
             "file": len(self._files) - 1,
-            "row": entry.number,
-            "thread": entry.thread,
-            "number": entry.turn,
-            "at": round(entry.at, 2),
-            "seconds": round(entry.seconds, 2),
+            "row": facts.number,
+            "thread": facts.thread,
+            "number": facts.turn,
+            "at": round(facts.at, 2),
+            "seconds": round(facts.seconds, 2),
             "model": meta.model,
             "account": meta.account,
+            "tier": facts.tier,
             "usage": entry.usage and attrs.astuple(entry.usage),
             "cost": entry.cost and round(entry.cost, 5),
-            **self._request(step),
-            "reply": [self._shown_index(entry.thread, item, is_reply=True) for item in turn.reply.items],
+            **self._request(learnt),
+            "reply": [self._shown_index(facts.thread, item, is_reply=True) for item in turn.reply.items],
             "withheld": len(turn.reply.items) - meta.delivered_items,
             "outcome": meta.outcome != "completed" and meta.outcome,
             "error": meta.error_message,
@@ -149,24 +155,24 @@ class Contents:
         self.turns.append({key: value for key, value in row.items() if value})
         return self.turns[-1]
 
-    def _request(self, step: WeighedTurn) -> Row:
-        turn, request = step.turn, step.turn.request
-        own = self._previous.get(step.entry.thread) if turn.meta.complete else None
+    def _request(self, learnt: Learnt) -> Row:
+        turn, request, thread = learnt.turn, learnt.turn.request, learnt.facts.thread
+        own = self._previous.get(thread) if turn.meta.complete else None
         before = own or (self._previous.get(turn.meta.parent_thread) if turn.meta.parent_thread else None)
         items, old = request.items, before.turn.request.items if before else ()
         kept = kept_items(old, items)
-        thread, is_older = step.entry.thread, step.entry.thread in self._period.older_threads
+        is_older = thread in self._period.older_threads
         added = [self._index(thread, item) for item in items[kept:]]
         seen = (before.seen[:kept] if before else []) + added
         changed = _changed_fields(before.turn, turn) if before else {"instructions", "tools"}
         fields = before.fields if before and not changed & {"instructions", "tools"} else self._fields(turn)
-        if step.window:
-            self._note_sizes(step.window.parts, kept, seen)
-            new_parts = itertools.takewhile(lambda part: part.place >= kept, reversed(step.window.parts))
+        if learnt.window:
+            self._note_sizes(parts := learnt.window.sent_parts, kept, seen)
+            new_parts = itertools.takewhile(lambda part: part.place >= kept, reversed(parts))
             shown = (part for part in new_parts if self._period.shows(thread, items[part.place]))
             self._shown_names.update(one_line(part.name, 200) for part in shown)
         if can_be_previous(turn):
-            self._previous[step.entry.thread] = _Previous(len(self.turns), turn, seen, fields)
+            self._previous[thread] = _Previous(len(self.turns), turn, seen, fields)
         row: Row = {"keep": kept, "adds": runs(added), "fields": fields}
         if before:
             row["after"] = before.index + 1

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import json
 import ssl
 import threading
 from collections import deque
@@ -15,6 +14,7 @@ from aiohttp import WSMsgType, web
 from mitmcodex.protocol.jsontext import dumps, peek
 from mitmcodex.testing import rules
 from mitmcodex.testing.accounts import FakeAccount
+from mitmcodex.testing.caching import PromptCache
 from mitmcodex.testing.replies import Json, Reply, text_of
 from mitmcodex.testing.serving import ServerThread
 
@@ -75,10 +75,10 @@ class FakeBackend:
     routes: dict[str, Callable[[Received], Reply]] = attrs.field(factory=dict, init=False)
     """Replaces what a path other than Responses answers with a reply's `status`, `headers` and `body`."""
     sockets_opened: int = attrs.field(default=0, init=False)
+    cache: PromptCache = attrs.field(factory=PromptCache, init=False)
     _gates: dict[str, Reply] = attrs.field(factory=dict, init=False)
     _script: deque[Reply] = attrs.field(factory=deque, init=False)
     _numbers: "itertools.count[int]" = attrs.field(factory=lambda: itertools.count(1), init=False)
-    _last_input: dict[tuple[object, object], list[int]] = attrs.field(factory=dict, init=False)
     _server: ServerThread = attrs.field(init=False)
 
     def __enter__(self) -> Self:
@@ -214,14 +214,7 @@ class FakeBackend:
         return f"resp_{number}", headers | dict(reply.headers)
 
     def _usage(self, seen: Received) -> Json:
-        """Count a request's tokens, at four bytes each. A start that the account has sent before is cached."""
-        encoded = [json.dumps(item, sort_keys=True) for item in seen.body["input"]]
-        key = (seen.account, seen.body.get("prompt_cache_key"))
-        before, self._last_input[key] = self._last_input.get(key, []), list(map(hash, encoded))
-        same = itertools.takewhile(lambda pair: hash(pair[0]) == pair[1], zip(encoded, before, strict=False))
-        tokens = {"input_tokens": sum(map(len, encoded)) // 4, "output_tokens": len(dumps(seen.output)) // 4}
-        cached = {"cached_tokens": sum(len(text) for text, _ in same) // 4}
-        return {**tokens, "input_tokens_details": cached, "total_tokens": sum(tokens.values())}
+        return self.cache.usage(seen.account, seen.body, seen.output)
 
     async def _events(
         self, request: web.Request, seen: Received, reply: Reply, response_id: str

@@ -1,61 +1,34 @@
-"""All that is kept of a turn once it has been read."""
+"""A turn in the ledger: its facts, with its file and its price."""
 
 import attrs
 
-from mitmcodex.captures.record import CapturedTurn, QuotaUsed
 from mitmcodex.conversation import prices
 from mitmcodex.conversation.reply import Usage
-from mitmcodex.display.listing import thread_of
 from mitmcodex.protocol.quoting import command_line
+from mitmcodex.usage.facts import TurnFacts
 
-OWN_LOGIN, UNKNOWN = "(client's own)", "(unknown)"
 
-
-@attrs.define
+@attrs.define(eq=False)
 class Entry:
     file: str
     """As a command takes it: a path, or an id in the history."""
-    number: int
-    """The turn's number in that capture."""
-    at: float
-    seconds: float
-    thread: str
-    turn: int
-    """Its thread's own count."""
-    model: str
-    priced_as: str
-    """The model that answered."""
-    account: str
+    facts: TurnFacts
     usage: Usage | None
-    cost: float | None
-    quota: QuotaUsed
-    rewritten_by: list[str]
-    edited: bool
+    """None unless the tokens are known. A cassette has zeros."""
+    rates: prices.Rates | None
+    account: str
+    project: str
+    """These two start as the facts have them. When the ledger closes, they get what other turns tell."""
 
     @classmethod
-    def of(cls, turn: CapturedTurn, file: str, number: int) -> "Entry":
-        meta = turn.meta
-        return cls(
-            file,
-            number,
-            turn.started_at,
-            meta.seconds or 0.0,
-            thread_of(meta),
-            meta.number,
-            meta.model or UNKNOWN,
-            meta.answered_by or meta.model or UNKNOWN,
-            meta.account or (OWN_LOGIN if meta.attempts else UNKNOWN),
-            meta.usage,
-            prices.cost(meta.answered_by or meta.model, turn.started_at, meta.usage) if meta.usage else None,
-            turn.quota,
-            [verdict.plugin for verdict in meta.rewrites],
-            meta.edited,
-        )
+    def of(cls, file: str, facts: TurnFacts) -> "Entry":
+        usage = facts.usage if facts.usage and (facts.usage.input or facts.usage.output) else None
+        rates = prices.rates(facts.priced_as, facts.at, usage.input, facts.tier) if usage else None
+        return cls(file, attrs.evolve(facts, context=None), usage, rates, facts.account, facts.project)
 
     @property
-    def is_counted(self) -> bool:
-        """Whether the turn's input tokens are known. A cassette has zeros."""
-        return bool(self.usage and self.usage.input)
+    def cost(self) -> float | None:
+        return self.rates.of_all(self.usage) if self.rates and self.usage else None
 
     def command(self, name: str, *earlier_numbers: int) -> str:
-        return command_line(["mitmcodex", name, self.file, *map(str, (*earlier_numbers, self.number))])
+        return command_line(["mitmcodex", name, self.file, *map(str, (*earlier_numbers, self.facts.number))])

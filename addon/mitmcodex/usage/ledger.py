@@ -1,66 +1,90 @@
-"""One pass over the turns of any number of captures, which gives every figure of `usage` and of the report."""
+"""Put the facts of any number of files together. Every figure of `usage` and of the report comes from here."""
 
-from collections.abc import Iterable, Iterator
+import math
 
 import attrs
 
-from mitmcodex.captures.naming import named
-from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.threads import FORK, MAIN, Thread, ThreadBook
-from mitmcodex.conversation.token_estimates import TokenEstimator
-from mitmcodex.display.diff_page import can_be_previous
+from mitmcodex.usage import quota
 from mitmcodex.usage.entry import Entry
-from mitmcodex.usage.misses import Change, Miss, miss_between, moved_account
-from mitmcodex.usage.repeats import Repeats
+from mitmcodex.usage.facts import Context, TurnFacts
+from mitmcodex.usage.misses import CacheWatch, Miss, Step
+from mitmcodex.usage.repeats import ForkCopies, Repeats
 from mitmcodex.usage.weights import Carried, Weights
-from mitmcodex.usage.windows import Windows
 
 
-@attrs.define
-class WeighedTurn:
-    """A turn, with what was found out about it."""
+@attrs.frozen
+class Span:
+    """The time whose turns count, in Unix seconds."""
 
-    turn: CapturedTurn
+    since: float = 0.0
+    until: float = math.inf
+
+    def __contains__(self, at: float) -> bool:
+        return self.since <= at < self.until
+
+
+@attrs.frozen
+class Entered:
+    """A turn that counts, with what was found out about it."""
+
     entry: Entry
-    is_included: bool = False
-    """False for a prewarm, a turn before `since`, and one that another file had."""
-    window: TokenEstimator | None = None
-    """Good until the next step. None unless the turn holds a whole conversation."""
-    miss: Miss | None = None
-    compacted: bool = False
-    moved: bool = False
+    step: Step
 
 
 @attrs.define(repr=False)
 class Ledger:
-    since: float = 0.0
+    """Takes each file's facts in order. Rollouts go last, since they tell less, and a parent before its forks."""
+
+    span: Span = attrs.field(factory=Span)
     entries: list[Entry] = attrs.field(factory=list)
-    earlier: list[Entry] = attrs.field(factory=list)
-    """Those before `since` that tell how full a quota was."""
     misses: list[Miss] = attrs.field(factory=list)
     weights: Weights = attrs.field(factory=Weights)
     repeats: Repeats = attrs.field(factory=Repeats)
-    has_rollouts: bool = False
     threads: dict[str, Thread] = attrs.field(factory=dict)
+    rises: dict[Entry, list[quota.Rise]] = attrs.field(factory=dict)
+    """Filled by `close`."""
+    _file: str = ""
+    _earlier: list[Entry] = attrs.field(factory=list)
+    """Those before the span that tell how full a quota was."""
+    _copies: ForkCopies = attrs.field(factory=ForkCopies)
     _book: ThreadBook = attrs.field(factory=ThreadBook)
-    _windows: Windows = attrs.Factory(lambda self: Windows(self._forget), takes_self=True)
     _carried: dict[str, Carried] = attrs.field(factory=dict)
-    _last: dict[str, Entry] = attrs.field(factory=dict)
+    _watches: dict[str, CacheWatch] = attrs.field(factory=dict)
 
-    def take(self, file: str, turns: Iterable[CapturedTurn]) -> Iterator[WeighedTurn]:
-        """Weigh a capture's turns. A response that two captures have counts in the first, so rollouts go last."""
+    def start_file(self, file: str) -> None:
+        self._release()
+        self._file = file
         self.repeats.next_file()
-        for number, turn in enumerate((turn for turn in named(turns, self._book) if turn.meta.kind == "turn"), 1):
-            step = WeighedTurn(turn, Entry.of(turn, file, number))
-            if not turn.meta.prewarm:
-                self._enter(step)
-            yield step
+
+    def add(self, facts: TurnFacts) -> Entered | None:
+        """Enter a turn. Returns None for a prewarm, a turn outside the span, and one that another file had."""
+        if facts.prewarm:
+            return None
+        is_copy, entry = self._copies.has(facts), Entry.of(self._file, facts)
+        counts = not is_copy and facts.at in self.span and not self.repeats.has(facts)
+        step = Step()
+        if facts.context:
+            self._weigh(facts.thread, facts.context, entry if counts and entry.usage else None)
+            if facts.context.is_continued and not is_copy:
+                step = self._watches.setdefault(facts.thread, CacheWatch()).take(entry, facts.context)
+        if not is_copy:
+            self._name(facts)
+        if not counts:
+            self._earlier += [entry] if facts.quota and facts.at < self.span.since and not is_copy else []
+            return None
+        self.entries.append(entry)
+        self.misses += filter(None, [step.miss])
+        self.weights.add_output(entry)
+        return Entered(entry, step)
 
     def close(self) -> None:
-        for thread in list(self._carried):
-            self._forget(thread)
+        self._release()
         # A title request may have ended before the first turn of the thread that it is for.
         self.threads = {key: self._book.add(self._book.get(key) or thread) for key, thread in self.threads.items()}
+        self._share_projects()
+        quota.tell_logins_apart(read := [*self._earlier, *self.entries])
+        self.rises = quota.rises_in(read)
 
     def conversation_of(self, thread: str) -> str:
         """Return the thread that a subagent, review, side chat or title request counts under."""
@@ -71,43 +95,32 @@ class Ledger:
             passed.add(thread := known.parent)
         return thread
 
-    def _enter(self, step: WeighedTurn) -> None:
-        turn, entry = step.turn, step.entry
-        is_due = entry.at >= self.since
-        step.is_included = is_due and not self.repeats.has(turn, entry)
-        if turn.is_whole:
-            self._follow(step)
-        if entry.thread not in self.threads:
-            self.threads[entry.thread] = turn.meta.named_thread
-        if step.is_included:
-            self.entries.append(entry)
-            self.misses += filter(None, [step.miss])
-            self.has_rollouts |= turn.from_rollout
-        elif not is_due and entry.quota:
-            self.earlier.append(entry)
+    def _name(self, facts: TurnFacts) -> None:
+        thread = self._book.add(facts.described)
+        self._book.give_title(thread, facts.title)
+        if not ((known := self.threads.get(facts.thread)) and known.name):
+            self.threads[facts.thread] = thread
 
-    def _follow(self, step: WeighedTurn) -> None:
-        turn, entry = step.turn, step.entry
-        thread, known = entry.thread, self._windows.window(entry.thread)
-        items_before = known.items if known else None
-        step.window, kept = self._windows.take(turn)
-        billed = entry if step.is_included and entry.is_counted else None
-        if not can_be_previous(turn):
-            if billed:
-                for part in step.window.parts:
-                    self.weights.add(part, 1, billed)
-            return
-        self._carried.setdefault(thread, Carried(self.weights)).follow(step.window.parts, kept, billed)
-        change = Change() if items_before is None else Change.of(items_before, step.window)
-        step.compacted = change.compacted
-        before = self._last.get(thread)
-        step.moved = turn.meta.has_moved
-        if not entry.usage:
-            return
-        if before and (thread or not change.broke_at):  # requests with no thread may be unrelated
-            step.moved |= moved_account(before, entry)
-            step.miss = miss_between(before, entry, change)
-        self._last[thread] = entry
+    def _weigh(self, thread: str, context: Context, billed: Entry | None) -> None:
+        if context.is_continued:
+            carried = self._carried.get(thread) or self._carried.setdefault(thread, Carried(self.weights))
+            carried.follow(context.kept, context.added, billed)
+        elif billed:
+            (alone := Carried(self.weights)).follow(0, context.added, billed)
+            alone.release()
 
-    def _forget(self, thread: str) -> None:
-        self._carried.pop(thread).release()
+    def _release(self) -> None:
+        while self._carried:
+            self._carried.popitem()[1].release()
+
+    def _share_projects(self) -> None:
+        """Give a turn that names only its folder that folder's repository, and one with neither its conversation's."""
+        facts = (entry.facts for entry in self.entries)
+        wider = {each.folder: each.project for each in facts if each.folder and each.project != each.folder}
+        by_thread: dict[str, str] = {}
+        for entry in self.entries:
+            if entry.project:
+                entry.project = by_thread[entry.facts.thread] = wider.get(entry.project, entry.project)
+        for entry in self.entries:
+            if not entry.project and entry.facts.thread:
+                entry.project = by_thread.get(self.conversation_of(entry.facts.thread), "")

@@ -1,23 +1,31 @@
-"""Turns for which the prompt cache served less than it could have, and why."""
+"""Turns for which the prompt cache served much less than it could have, and why."""
 
 from typing import Literal
 
 import attrs
 
-from mitmcodex.conversation.sameness import item_key
-from mitmcodex.conversation.token_estimates import TokenEstimator
-from mitmcodex.protocol.items import COMPACTIONS, Items
-from mitmcodex.usage.entry import UNKNOWN, Entry
+from mitmcodex.conversation.caching import CACHE_STEP
+from mitmcodex.usage.entry import Entry
+from mitmcodex.usage.facts import UNKNOWN, Context, TurnFacts
 
-type Cause = Literal["account move", "model change", "compaction", "rewrite", "edit", "long pause", "unknown"]
+type Cause = Literal[
+    "account move",
+    "model change",
+    "setting change",
+    "compaction",
+    "rewrite",
+    "edit",
+    "web search",
+    "dropped reasoning",
+    "long pause",
+    "unknown",
+]
+type _Why = tuple[Cause, str]
 
-_CACHE_STEP = 128
-"""The cache counts in steps of this many tokens, so a smaller loss is rounding."""
-_LEAST_CACHED = 1024
-"""A shorter request is not cached at all."""
+_NOISE = 2 * CACHE_STEP
+"""The cache often lags a step behind, so a loss up to this is a miss only if something shows that it is one."""
 _PAUSE_SECONDS = 300
-_SUMMARY = b'"Another language model started to solve this problem'
-"""How a summary opens when Codex compacts by itself, and not through the backend."""
+_SETTINGS = {"service_tier": "the service tier", "reasoning": "the reasoning effort", "text": "the verbosity"}
 
 
 @attrs.frozen
@@ -29,58 +37,128 @@ class Miss:
     detail: str
 
     @property
+    def cost(self) -> float | None:
+        """The dollars that the lost tokens cost beyond what cached ones would have."""
+        rates, usage = self.entry.rates, self.entry.usage
+        return self.lost * (rates.of_uncached(usage) - rates.cached) if rates and usage else None
+
+    @property
     def command(self) -> str:
         is_beside = self.before.file == self.entry.file
-        return self.entry.command("diff", self.before.number) if is_beside else self.entry.command("show")
+        return self.entry.command("diff", self.before.facts.number) if is_beside else self.entry.command("show")
 
 
 @attrs.frozen
-class Change:
-    """How a request differs from the one before it in its thread, beyond adding to it."""
+class Step:
+    """What happened between a turn and the one before it in its thread."""
 
+    miss: Miss | None = None
     compacted: bool = False
-    broke_at: str = ""
-
-    @classmethod
-    def of(cls, before: Items, after: TokenEstimator) -> "Change":
-        if after.kept_items == len(before) and not after.changed_fields:
-            return cls()
-        new = _summaries(after.items[after.kept_items :])
-        compacted = bool(new and new - _summaries(before))
-        return cls(compacted, "the tools or instructions" if after.changed_fields else f"item {after.kept_items + 1}")
+    moved: bool = False
 
 
-def _summaries(items: Items) -> set[str]:
-    return {item_key(item) for item in items if item.type in COMPACTIONS or _SUMMARY in item.raw}
+@attrs.define
+class CacheWatch:
+    """Follows one thread. It compares each turn with the last one that has counts, in whichever file."""
+
+    _before: tuple[Entry, Context] | None = None
+    _last: tuple[TurnFacts, Context] | None = None
+    """The last turn, with counts or without. The next two hold for all turns since `_before`."""
+    _broke_at: str = ""
+    _has_new_prompt: bool = False
+    _prompt_input: int = 0
+    """The input of the last prompt's first turn. All reasoning since then comes after it."""
+    _has_reasoned: bool = False
+
+    def take(self, entry: Entry, context: Context) -> Step:
+        facts = entry.facts
+        if self._last and context.opening is not None and not _can_follow(self._last[0], facts):
+            self._before = self._last = None
+        last, self._last = self._last and self._last[1], (facts, context)
+        compacted = bool(last and context.summary not in (0, last.summary))
+        self._broke_at = self._broke_at or (_break_between(last, context) if last else "")
+        self._has_new_prompt |= context.has_new_prompt
+        if not (usage := entry.usage):
+            return Step(None, compacted, facts.has_moved)
+        miss, moved = None, facts.has_moved
+        if self._before and (facts.thread or not self._broke_at):  # requests with no thread may be unrelated
+            miss, moved = self._miss(*self._before, entry, context), moved or bool(_move(self._before[0].facts, facts))
+        if self._has_new_prompt or not self._before:
+            self._prompt_input, self._has_reasoned = 0 if context.searched else usage.input, False
+        self._has_reasoned |= bool(usage.reasoning)
+        self._before, self._broke_at, self._has_new_prompt = (entry, attrs.evolve(context, added=())), "", False
+        self._last = facts, self._before[1]
+        return Step(miss, compacted, moved)
+
+    def _miss(self, before: Entry, old: Context, entry: Entry, new: Context) -> Miss | None:
+        assert before.usage and entry.usage
+        cached, has_shrunk = entry.usage.cached, entry.usage.input < before.usage.input + before.usage.output
+        if (lost := min(before.usage.input, entry.usage.input) - cached) <= CACHE_STEP:
+            return None
+        if why := _move(before.facts, entry.facts) or _setting(old, new) or self._edit(before, old, entry, new):
+            return Miss(entry, before, lost, *why)
+        dropped: _Why | None = None
+        if self._has_new_prompt and self._has_reasoned:
+            dropped = "dropped reasoning", "at a new prompt the backend drops earlier reasoning, and rereads the rest"
+        if lost <= _NOISE and cached and not (dropped and has_shrunk):
+            return None
+        if old.searched:
+            dropped = "web search", "the last turn's search results are not carried on"
+        explains_all = cached >= max(CACHE_STEP, self._prompt_input - _NOISE)
+        pause = _pause(before.facts, entry.facts)
+        why = (explains_all and dropped) or pause or ((has_shrunk or old.searched) and dropped) or _unknown(entry.facts)
+        return Miss(entry, before, lost, *why)
+
+    def _edit(self, before: Entry, old: Context, entry: Entry, new: Context) -> _Why | None:
+        if new.summary not in (0, old.summary):
+            return "compaction", "a summary replaced the history"
+        if not self._broke_at:
+            return None
+        if entry.facts.edited or before.facts.edited:
+            return "edit", f"you or an addon changed {self._broke_at}"
+        if plugins := entry.facts.rewritten_by or before.facts.rewritten_by:
+            return "rewrite", f"{', '.join(plugins)} changed {self._broke_at}"
+        return "edit", f"the client changed {self._broke_at}, as in a rewind"
 
 
-def moved_account(before: Entry, entry: Entry) -> bool:
-    return before.account != entry.account and UNKNOWN not in (before.account, entry.account)
+def _can_follow(before: TurnFacts, facts: TurnFacts) -> bool:
+    """Whether a file's first turn of a thread can be compared with another file's last. A rollout lacks much."""
+    return before.at <= facts.at and before.from_rollout == facts.from_rollout
 
 
-def miss_between(before: Entry, entry: Entry, change: Change) -> Miss | None:
-    if not (before.usage and entry.usage):
+def _break_between(old: Context, new: Context) -> str:
+    if old.preamble != new.preamble:
+        return "the tools or instructions"
+    if new.opening is not None and old.items and new.opening[old.items - 1 : old.items] != (old.last_item,):
+        return "an earlier item"
+    return f"item {new.broke_at}" if new.broke_at else ""
+
+
+def _move(before: TurnFacts, facts: TurnFacts) -> _Why | None:
+    if before.account != facts.account and UNKNOWN not in (before.account, facts.account):
+        return "account move", f"from {before.account} to {facts.account}"
+    if before.plan and facts.plan and before.plan != facts.plan:
+        return "account move", f"from a {before.plan} plan to a {facts.plan} plan"
+    return None
+
+
+def _setting(old: Context, new: Context) -> _Why | None:
+    if not (field := old.settings.first_change(new.settings)):
         return None
-    if (lost := min(before.usage.input, entry.usage.input) - entry.usage.cached) <= _CACHE_STEP:
+    if field == "prompt_cache_key":
+        return "setting change", "the cache key, prompt_cache_key, changed"
+    change = " to ".join(getattr(context.settings, field) or "the default" for context in (old, new))
+    if field == "model":
+        return "model change", f"from {change}"
+    return "setting change", f"{_SETTINGS[field]} went from {change}"
+
+
+def _pause(before: TurnFacts, facts: TurnFacts) -> _Why | None:
+    if (pause := facts.at - before.at - before.seconds) <= _PAUSE_SECONDS:
         return None
-    cause, detail = _cause(before, entry, change)
-    is_too_short = cause == "unknown" and lost + entry.usage.cached < _LEAST_CACHED
-    return None if is_too_short else Miss(entry, before, lost, cause, detail)
+    return "long pause", f"idle for {pause / 60:.0f} min" if pause < 7200 else f"idle for {pause / 3600:.0f} h"
 
 
-def _cause(before: Entry, entry: Entry, change: Change) -> tuple[Cause, str]:
-    if moved_account(before, entry):
-        return "account move", f"from {before.account} to {entry.account}"
-    if before.model != entry.model:
-        return "model change", f"from {before.model} to {entry.model}"
-    if change.compacted:
-        return "compaction", "a summary replaced the history"
-    if change.broke_at:
-        if entry.edited or before.edited:
-            return "edit", f"you or an addon changed {change.broke_at}"
-        if plugins := entry.rewritten_by or before.rewritten_by:
-            return "rewrite", f"{', '.join(plugins)} changed {change.broke_at}"
-        return "edit", f"the client changed {change.broke_at}, as in a rewind"
-    if (pause := entry.at - before.at - before.seconds) > _PAUSE_SECONDS:
-        return "long pause", f"idle for {pause / 60:.0f} min" if pause < 7200 else f"idle for {pause / 3600:.0f} h"
-    return "unknown", "the request only added to the last one"
+def _unknown(facts: TurnFacts) -> _Why:
+    hidden = ", or a change that a rollout does not show" * facts.from_rollout
+    return "unknown", f"the request only added to the last one, so this is the backend's doing{hidden}"

@@ -7,33 +7,42 @@ from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Any
 
+import attrs
+
 from mitmcodex.captures.rollouts.files import LIMITS
 from mitmcodex.captures.threads import Thread
-from mitmcodex.protocol.quota import GENERAL
-from mitmcodex.protocol.text import counted, one_line
-from mitmcodex.usage.entry import UNKNOWN, Entry
+from mitmcodex.conversation.reply import Usage
+from mitmcodex.protocol.text import counted
+from mitmcodex.usage.entry import Entry
+from mitmcodex.usage.facts import UNKNOWN
 from mitmcodex.usage.ledger import Ledger
 from mitmcodex.usage.misses import Miss
-from mitmcodex.usage.weights import RANKED, Weight
+from mitmcodex.usage.weights import Weight
 
 type Row = dict[str, Any]
 type Place = Callable[[Entry], Row]
 """Says where a turn can be seen."""
 
+
+def _calendar(form: str) -> Callable[[Entry], str]:
+    return lambda entry: (
+        datetime.fromtimestamp(at, UTC).astimezone().strftime(form) if (at := entry.facts.at) else UNKNOWN
+    )
+
+
+_PERIODS = {"day": _calendar("%Y-%m-%d"), "week": _calendar("%G-W%V"), "month": _calendar("%Y-%m")}
 KEYS: dict[str, Callable[[Entry], str]] = {
-    "day": lambda entry: f"{datetime.fromtimestamp(entry.at, UTC).astimezone():%Y-%m-%d}" if entry.at else UNKNOWN,
+    **_PERIODS,
+    "project": lambda entry: entry.project or UNKNOWN,
     "account": lambda entry: entry.account,
-    "model": lambda entry: entry.model,
-    "thread": lambda entry: entry.thread,
+    "model": lambda entry: entry.facts.model,
+    "thread": lambda entry: entry.facts.thread,
 }
-_JITTER = 2.0
-"""Answers that overlap report a quota out of order. A larger drop is a reset."""
 
 
 class Totals:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._rises = _quota_rises([*ledger.earlier, *ledger.entries])
 
     def overall(self, top: int, place: Place) -> Row:
         ledger = self._ledger
@@ -41,31 +50,35 @@ class Totals:
         for miss in ledger.misses:
             lost[miss.cause] += miss.lost
         return self._sum("total", ledger.entries) | {
-            "shares": ledger.weights.by_group(),
-            "costliest": [_weight(each, place) for group in RANKED for each in ledger.weights.costliest(group, top)],
+            "shares": ledger.weights.tokens_by_group(),
+            "costs": ledger.weights.costs_by_group(),
+            "costliest": [_weight(each, place) for each in ledger.weights.costliest(top)],
+            "miss_count": len(ledger.misses),
             "lost": dict(lost.most_common()),
             "misses": [_miss(miss, place) for miss in heapq.nlargest(top, ledger.misses, key=lambda miss: miss.lost)],
         }
 
     def by(self, key: str) -> list[Row]:
-        """Total the turns by `key`. Days are in order, and the rest have the most tokens first."""
+        """Total the turns by `key`. Periods are in order, and the rest have the costliest first."""
         entries = self._ledger.entries
         if key == "thread":
-            groups = _grouped(entries, lambda entry: self._ledger.conversation_of(entry.thread))
+            groups = _grouped(entries, lambda entry: self._ledger.conversation_of(entry.facts.thread))
             rows = [self._conversation(name, group) for name, group in groups.items()]
         else:
             rows = [self._sum(name, group) for name, group in _grouped(entries, KEYS[key]).items()]
-        return sorted(rows, key=lambda row: row["key"] if key == "day" else -row["input"] - row["output"])
+        if key in _PERIODS:
+            return sorted(rows, key=lambda row: row["key"])
+        return sorted(rows, key=lambda row: (-row["priced_cost"], -row["input"] - row["output"]))
 
     def notes(self) -> list[str]:
         """Say what the figures leave out."""
         ledger, notes = self._ledger, []
-        if uncounted := sum(not entry.is_counted for entry in ledger.entries):
+        if uncounted := sum(not entry.usage for entry in ledger.entries):
             reasons = "failed, was interrupted, or is from a cassette or a very old rollout"
             notes.append(f"No tokens were counted for {counted(uncounted, 'turn')}. Such a turn {reasons}.")
         if ledger.repeats.count:
             notes.append(f"Counted once, though they are in two files: {counted(ledger.repeats.count, 'turn')}.")
-        return notes + [LIMITS] * ledger.has_rollouts
+        return notes + [LIMITS] * any(entry.facts.from_rollout for entry in ledger.entries)
 
     def _conversation(self, key: str, entries: Sequence[Entry]) -> Row:
         apart = {name: self._thread(name, group) for name, group in _grouped(entries, KEYS["thread"]).items()}
@@ -77,12 +90,13 @@ class Totals:
 
     def _sum(self, key: str, entries: Sequence[Entry]) -> Row:
         used = [entry.usage for entry in entries if entry.usage]
-        tokens = {name: sum(map(attrgetter(name), used)) for name in ("input", "cached", "output", "reasoning")}
-        unpriced = sorted({entry.priced_as for entry in entries if entry.usage and entry.cost is None})
-        priced = round(sum(entry.cost or 0.0 for entry in entries), 9)
+        tokens = {name: sum(map(attrgetter(name), used)) for name in attrs.fields_dict(Usage)}
+        unpriced = sorted({entry.facts.priced_as for entry in entries if entry.usage and not entry.rates})
+        costs = [cost for entry in entries if (cost := entry.cost) is not None]
+        priced = round(sum(costs, 0.0), 9)
         quota: dict[str, dict[str, float]] = {}
         for entry in entries:
-            for window, rise in self._rises.get(id(entry), ()):
+            for window, rise in self._ledger.rises.get(entry, ()):
                 windows = quota.setdefault(entry.account, {})
                 if rise or window not in windows:
                     windows[window] = round(windows.get(window, 0.0) + rise, 3)
@@ -91,9 +105,10 @@ class Totals:
             "turns": len(entries),
             **tokens,
             "hit_rate": tokens["cached"] / tokens["input"] if tokens["input"] else None,
-            "cost": None if unpriced else priced,
+            "cost": priced if costs else None,
             "priced_cost": priced,
             "unpriced_models": unpriced,
+            "unpriced_turns": len(entries) - len(costs),
             "quota": quota,
         }
 
@@ -111,24 +126,12 @@ def _grouped(entries: Iterable[Entry], key: Callable[[Entry], str]) -> dict[str,
     return groups
 
 
-def _quota_rises(entries: list[Entry]) -> dict[int, list[tuple[str, float]]]:
-    """Map each entry's `id` to how far its account's quota windows had risen since the reading before."""
-    highest: dict[tuple[str, str], float] = {}
-    rises: dict[int, list[tuple[str, float]]] = {}
-    for entry in sorted(entries, key=lambda entry: entry.at):
-        for limit, windows in entry.quota.items():
-            for label, used in windows.items():
-                window = label if limit == GENERAL else f"{limit} {label}"
-                before = highest.get((entry.account, window), used)
-                highest[entry.account, window] = used if used < before - _JITTER else max(used, before)
-                rises.setdefault(id(entry), []).append((window, max(0.0, used - before)))
-    return rises
-
-
 def _weight(weight: Weight, place: Place) -> Row:
     return {
         "kind": weight.group,
-        "name": one_line(weight.name, 200),
+        "name": weight.name,
+        "largest": weight.largest,
+        "cost": _rounded(weight.cost),
         "tokens": weight.tokens,
         "size": weight.size,
         "turns": weight.turns,
@@ -139,4 +142,9 @@ def _weight(weight: Weight, place: Place) -> Row:
 
 
 def _miss(miss: Miss, place: Place) -> Row:
-    return {"cause": miss.cause, "detail": miss.detail, "lost": miss.lost, "command": miss.command, **place(miss.entry)}
+    found = {"cause": miss.cause, "detail": miss.detail, "lost": miss.lost, "cost": _rounded(miss.cost)}
+    return found | {"command": miss.command, **place(miss.entry)}
+
+
+def _rounded(cost: float | None) -> float | None:
+    return None if cost is None else round(cost, 9)

@@ -1,4 +1,7 @@
-"""What each thing in the context cost: its size, times the turns that carried it."""
+"""What each thing in the context cost, in all the turns that carried it, and what the model's output cost.
+
+The cache serves the start of a request, so a turn's uncached tokens are its last ones.
+"""
 
 import heapq
 from collections import Counter
@@ -6,69 +9,130 @@ from collections.abc import Sequence
 
 import attrs
 
-from mitmcodex.conversation.request_parts import INSTRUCTIONS, TOOL_OUTPUT, TOOLS, Part
+from mitmcodex.conversation.prices import Rates
+from mitmcodex.conversation.request_parts import INSTRUCTIONS, TOOL_OUTPUT, TOOLS
 from mitmcodex.usage.entry import Entry
+from mitmcodex.usage.facts import Piece
 
-RANKED = (TOOL_OUTPUT, TOOLS, INSTRUCTIONS)
+OUTPUT = "output"
+RANKED = (TOOL_OUTPUT, OUTPUT, TOOLS, INSTRUCTIONS)
+_TYPICAL = Rates(fresh=2e-6, cached=2e-7, cache_write=2e-6, output=14e-6)
+"""They place a model with no price in the ranking, and are never shown."""
 
 
 @attrs.define
 class Weight:
-    """All outputs of one command, or one tool's definition, or one block of instructions."""
+    """All outputs of like commands, or one tool's definition, one block of instructions, or one kind of output."""
 
     group: str
-    name: str
+    family: str
+    largest: str
+    """The name of the largest of them."""
     entry: Entry
-    """Where the largest of them first shows."""
+    """Where that first shows."""
     size: int = -1
-    """Of the largest."""
+    is_mixed: bool = False
+    """Whether they have several names."""
     turns: int = 0
     """One that has two outputs of a command counts twice."""
     tokens: int = 0
+    cost: float | None = None
+    """Of the turns that have a price."""
+    rank: float = 0.0
     measured: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.family} ..." if self.is_mixed else self.largest
 
 
 @attrs.define
 class Weights:
     _found: dict[tuple[str, str], Weight] = attrs.field(factory=dict)
 
-    def add(self, part: Part, turns: int, first: Entry) -> None:
-        key = part.group, part.name
-        weight = self._found.get(key) or self._found.setdefault(key, Weight(*key, first))
-        if part.tokens > weight.size:
-            weight.size, weight.entry = part.tokens, first
+    def add(self, piece: Piece, turns: int, dollars: float, first: Entry) -> None:
+        """Add what a piece cost in some turns, which all have a price if the first has."""
+        key = piece.group, piece.family or piece.name
+        weight = self._found.get(key) or self._found.setdefault(key, Weight(*key, piece.name, first))
+        weight.is_mixed |= piece.name != weight.largest
+        if piece.tokens > weight.size:
+            weight.size, weight.largest, weight.entry = piece.tokens, piece.name, first
         weight.turns += turns
-        weight.tokens += part.tokens * turns
-        weight.measured &= part.measured
+        weight.tokens += piece.tokens * turns
+        weight.rank += dollars
+        weight.measured &= piece.measured
+        if first.rates:
+            weight.cost = (weight.cost or 0.0) + dollars
 
-    def by_group(self) -> dict[str, int]:
-        """Total the tokens of each group. Together they are the input of all whole turns."""
+    def add_output(self, entry: Entry) -> None:
+        if usage := entry.usage:
+            reasoning = min(usage.reasoning, usage.output)
+            for name, tokens in (("reasoning", reasoning), ("answers and tool calls", usage.output - reasoning)):
+                if tokens:
+                    self.add(Piece(OUTPUT, name, "", tokens, True), 1, tokens * (entry.rates or _TYPICAL).output, entry)
+
+    def tokens_by_group(self) -> dict[str, int]:
+        """Total the tokens of each group of the input. Together they are the input of all whole turns."""
         tokens: Counter[str] = Counter()
         for weight in self._found.values():
-            tokens[weight.group] += weight.tokens
+            tokens[weight.group] += weight.tokens * (weight.group != OUTPUT)
         return dict((+tokens).most_common())
 
-    def costliest(self, group: str, count: int) -> list[Weight]:
-        found = (weight for weight in self._found.values() if weight.group == group and weight.tokens)
-        return heapq.nlargest(count, found, key=lambda weight: weight.tokens)
+    def costs_by_group(self) -> dict[str, float]:
+        costs: dict[str, float] = {}
+        for weight in self._found.values():
+            if weight.cost:
+                costs[weight.group] = costs.get(weight.group, 0.0) + weight.cost
+        return {group: round(costs[group], 9) for group in sorted(costs, key=lambda group: -costs[group])}
+
+    def costliest(self, count: int) -> list[Weight]:
+        """Return the `count` costliest of each ranked group, all in one order."""
+        found: list[Weight] = []
+        for group in RANKED:
+            own = (weight for weight in self._found.values() if weight.group == group and weight.tokens)
+            found += heapq.nlargest(count, own, key=lambda weight: weight.rank)
+        return sorted(found, key=lambda weight: -weight.rank)
+
+
+@attrs.define
+class _Held:
+    piece: Piece
+    since: int
+    """The first turn that carried it."""
+    surcharge: float = 0.0
+    """What it cost beyond the cached rate."""
 
 
 @attrs.define
 class Carried:
-    """The parts in one thread's window. Each is weighed once, as it leaves, so a turn costs only what it changes."""
+    """The pieces in one thread's window. Each is weighed once, as it leaves, so a turn costs only what it changes."""
 
     weights: Weights
-    _parts: list[tuple[Part, int]] = attrs.field(factory=list)
+    _held: list[_Held] = attrs.field(factory=list)
     _turns: list[Entry] = attrs.field(factory=list)
+    _cached_rates: list[float] = attrs.field(factory=lambda: [0.0])
+    """For each count of the first turns, the sum of their cached rates."""
 
-    def follow(self, parts: Sequence[Part], kept: int, counted: Entry | None) -> None:
+    def follow(self, kept: int, added: Sequence[Piece], billed: Entry | None) -> None:
+        if billed and self._turns and bool(billed.rates) != bool(self._turns[-1].rates):
+            kept, added = 0, [*(held.piece for held in self._held[:kept]), *added]
         self.release(kept)
-        self._parts += [(part, len(self._turns)) for part in parts[len(self._parts) :]]
-        if counted:
-            self._turns.append(counted)
+        self._held += [_Held(piece, len(self._turns)) for piece in added]
+        if not (billed and billed.usage):
+            return
+        rates, usage = billed.rates or _TYPICAL, billed.usage
+        self._turns.append(billed)
+        self._cached_rates.append(self._cached_rates[-1] + rates.cached)
+        uncached, surcharge = usage.input - usage.cached, rates.of_uncached(usage) - rates.cached
+        for held in reversed(self._held):
+            if uncached <= 0:
+                break
+            held.surcharge += min(uncached, held.piece.tokens) * surcharge
+            uncached -= held.piece.tokens
 
     def release(self, kept: int = 0) -> None:
-        for part, since in self._parts[kept:]:
-            if turns := len(self._turns) - since:
-                self.weights.add(part, turns, self._turns[since])
-        del self._parts[kept:]
+        for held in self._held[kept:]:
+            if turns := len(self._turns) - held.since:
+                cached = held.piece.tokens * (self._cached_rates[-1] - self._cached_rates[held.since])
+                self.weights.add(held.piece, turns, cached + held.surcharge, self._turns[held.since])
+        del self._held[kept:]

@@ -1,7 +1,6 @@
 """Follow the window of each thread through a stream of turns."""
 
 import contextlib
-from collections.abc import Callable
 
 from cachetools import LRUCache
 
@@ -20,19 +19,13 @@ _PART_OVERHEAD = 400
 class Windows(LRUCache[str, tuple[TokenEstimator, int]]):
     """Each thread's window and its bytes. Past a cap the idlest thread is forgotten, and later estimated afresh."""
 
-    def __init__(self, on_forget: Callable[[str], None] = lambda thread: None) -> None:
+    def __init__(self) -> None:
         super().__init__(_HELD, getsizeof=lambda held: min(held[1], _HELD))
-        self._on_forget = on_forget
-
-    def popitem(self) -> tuple[str, tuple[TokenEstimator, int]]:
-        thread, held = super().popitem()
-        self._on_forget(thread)
-        return thread, held
 
     def window(self, thread: str) -> TokenEstimator | None:
         return self[thread][0] if thread in self else None
 
-    def take(self, turn: CapturedTurn) -> tuple[TokenEstimator, int]:
+    def take(self, turn: CapturedTurn, request: Request | None = None) -> tuple[TokenEstimator, int]:
         """Size a turn. Return its window, and how many of its first parts the thread's last window had."""
         meta = turn.meta
         thread = thread_of(meta)
@@ -40,17 +33,23 @@ class Windows(LRUCache[str, tuple[TokenEstimator, int]]):
         if known is None or not is_continued:
             start = known or self.window(meta.parent_thread) if meta.parent_thread or known else None
             known = start.copy() if start else TokenEstimator()
-        kept = known.take(_request_of(turn), meta.usage, may_lack_tools=turn.from_rollout)
+        kept = known.take(
+            request or request_of(turn), meta.usage, may_lack_tools=turn.from_rollout, searched=has_searched(turn)
+        )
         if is_continued:
             self.pop(thread, None)  # or making room for its new size could forget this very thread
             self[thread] = known, turn.body_size + _PART_OVERHEAD * len(known.parts)
         return known, kept
 
 
-def _request_of(turn: CapturedTurn) -> Request:
+def has_searched(turn: CapturedTurn) -> bool:
+    return any(item.type == "web_search_call" for item in turn.output)
+
+
+def request_of(turn: CapturedTurn) -> Request:
     """Return the request without the checks of `turn.request`, which take as long as all the rest."""
     body = turn.split_body
     with contextlib.suppress(jsontext.Malformed):
         if body.items:
-            return Request(fields=jsontext.members(body.head + body.tail), items=body.items)
+            return Request(headers=turn.headers, fields=jsontext.members(body.head + body.tail), items=body.items)
     return turn.request

@@ -28,8 +28,12 @@ def test_the_rollouts_that_codex_wrote_agree_with_the_capture(backend, start_pro
         assert captured == own == both
     assert {row["key"] for row in figures(folder, capture, "--by", "account")} == {"personal", "work"}
     assert [row["kind"] for row in figures(folder, "--by", "thread")[0]["threads"]] == ["main", "subagent"]
+    names = [{row["key"]: row["name"] for row in figures(each, "--by", "thread")} for each in (capture, folder)]
+    assert names[0] == names[1]
+    assert len({row["key"] for each in (capture, folder) for row in figures(each, "--by", "project")}) == 1
     for source in (capture, folder):
-        assert figures(source)[0]["costliest"][0]["name"] == long_session.NOISY
+        outputs = [row["largest"] for row in figures(source)[0]["costliest"] if row["kind"] == "tool output"]
+        assert outputs[0] == long_session.NOISY
     assert {"account move", "compaction", "model change"} <= figures(capture)[0]["lost"].keys()
 
     sent = {each.meta.response_id: each for each in reading.read(capture) if each.is_whole}

@@ -258,7 +258,7 @@ def test_mitmdump_prints_the_config_line_and_one_line_for_each_turn(client, prox
     assert lines[2].startswith(
         f"thread {client.thread} | turn 3 | gpt-5.5 | 1 new of 7 items | account (client's own) | "
     )
-    assert re.search(r"\| tokens 218 in, 119 cached, 70 out \| first output \d+\.\d\d s \| completed$", lines[2])
+    assert re.search(r"\| tokens 166 in, 0 cached, 70 out \| first output \d+\.\d\d s \| completed$", lines[2])
     assert "\x1b" not in proxy.output
 
 

@@ -95,6 +95,7 @@ class Line(msgspec.Struct):
     ending: Raw = ABSENT
     fault: str | None = None
     quota: Raw = ABSENT
+    quota_resets: Raw = ABSENT
 
 
 def reference(name: str) -> bytes:

@@ -8,16 +8,17 @@ from typing import Any, BinaryIO
 import attrs
 import msgspec
 
+from mitmcodex.captures import readings
 from mitmcodex.captures.bodies import SplitBody
 from mitmcodex.captures.damage import Damage
 from mitmcodex.captures.metadata import TurnMetadata
-from mitmcodex.captures.record import CapturedTurn, Detail, QuotaUsed
+from mitmcodex.captures.record import CapturedTurn, Detail
 from mitmcodex.captures.recording import lines, shorthand
 from mitmcodex.captures.recording.deltas import Run
 from mitmcodex.captures.recording.histories import Histories, History
 from mitmcodex.captures.recording.lines import BadLine, Line
 from mitmcodex.captures.recording.names import Names, quoted, too_large
-from mitmcodex.protocol import jsontext, sse
+from mitmcodex.protocol import events, jsontext, sse
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.items import Items, first_unanswered
 from mitmcodex.protocol.routes import Route
@@ -25,12 +26,13 @@ from mitmcodex.protocol.text import printable
 
 _LINE = msgspec.json.Decoder(Line)
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_BY_WINDOW = msgspec.json.Decoder(dict[str, dict[str, float]])
 _RUN = msgspec.json.Decoder(Run)
 _FACTS = frozenset(attrs.fields_dict(TurnMetadata)) - {"version", "frame", "client_headers"}
 _KEYS = _FACTS | {field.encode_name for field in msgspec.structs.fields(Line)} | {"account"}
 _GUESSES = {"input": "adds", "prompt": "adds", "answer": "output", "response": "output", "error": "fault"}
 _TEXT_FACTS = ("thread", "model", "target", "error_code", "error_message", "response_id")
-_NAMING_FACTS = ("thread_name", "thread_kind", "parent_thread", "answered_by")
+_NAMING_FACTS = ("thread_name", "thread_kind", "parent_thread", "answered_by", "tier")
 
 
 @attrs.define(repr=False)
@@ -87,9 +89,9 @@ class Section:
         headers = self._headers(line.headers)
         if not line.headers and (thread := jsontext.as_text(facts.get("thread"))):
             headers["thread-id"] = thread
+        quota = self._quota(line)
         if self.detail == "items":
             meta = self._metadata(facts, line, asked.items, output.items)
-            quota = msgspec.json.decode(line.quota, type=QuotaUsed) if line.quota else {}
             return turn_with(
                 meta=meta, headers=headers, body=body, response_body=output.items, noted_quota=quota, resent=line.resent
             )
@@ -113,6 +115,7 @@ class Section:
             body=body,
             response_headers=self._headers(line.response_headers) if line.response_headers else usual_headers,
             response_body=response,
+            noted_quota=quota or None,
             rebuilt=line.rebuilt,
             resent=line.resent,
         )
@@ -147,6 +150,18 @@ class Section:
     def _headers(self, written: msgspec.Raw) -> dict[str, str]:
         document = self.histories.found(self.names.document, written) if written else None
         return {} if document is None else msgspec.convert(jsontext.loads(document), dict[str, str])
+
+    def _quota(self, line: Line) -> readings.Readings:
+        """Return a turn's quota. An older recording has the reset times only in the response, so that is read."""
+        if not line.quota:
+            return ()
+        used, resets = _BY_WINDOW.decode(line.quota), _BY_WINDOW.decode(line.quota_resets or b"{}")
+        if not line.quota_resets:
+            parts = (part for part in map(bytes, line.events or ()) if events.RATE_LIMITS.encode() in part)
+            stream = (Event.parse(self.histories.found(self.names.document, part) or b"{}") for part in parts)
+            if found := readings.in_response(self._headers(line.response_headers), stream):
+                return found
+        return readings.joined(used, resets)
 
     def _response(self, line: Line, meta: TurnMetadata, output: Items, room: int) -> list[Event] | bytes:
         if line.body:

@@ -11,6 +11,7 @@ import msgspec
 from cachetools import LRUCache
 from msgspec import Raw
 
+from mitmcodex.captures import readings
 from mitmcodex.captures.bodies import SplitBody, raw_of
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
@@ -177,9 +178,11 @@ def _facts(turn: CapturedTurn) -> dict[str, Any]:
         if key in facts:
             listed = msgspec.to_builtins(known[key])
             facts[key] = [{k: v for k, v in each.items() if v or k not in _OPTIONAL_TEXTS} for each in listed]
+    used, resets = readings.apart(turn.quota)
     optional = {
         "account": turn.meta.account,
-        "quota": turn.quota,
+        "quota": used,
+        "quota_resets": resets,
         "method": turn.method != "POST" and turn.method,
         "url": turn.url,
         "rebuilt": turn.rebuilt,

@@ -34,6 +34,8 @@ _IS_ID = re.compile(r"[\w-]{1,100}").fullmatch
 _MOST_BASES = 200
 _LINE_START = b'{"timestamp":"'
 _LEAVES_HISTORY_ALONE = re.compile(rb'[^{]*\{[^{]*"type"\s*:\s*"(?!response_item|compacted)\w+"').match
+_FIRST_TIME = re.compile(rb'"timestamp"\s*:\s*"([\w:.+-]+)"').search
+_PARENT = re.compile(rb'"(?:forked_from_id|parent_thread_id)"\s*:\s*"([\w-]+)"').search
 _THREAD_IN_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").search
 
 
@@ -43,6 +45,17 @@ def under(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: path.name)
 
 
+def thread_in(path: Path) -> str:
+    """Return the thread's id in a rollout's name, or ""."""
+    return found[0] if (found := _THREAD_IN_NAME(path.name)) else ""
+
+
+def start_in(head: bytes) -> tuple[str, str]:
+    """Return when a rollout began, as text that sorts, and its parent thread if it has one, from its first bytes."""
+    began, parent = _FIRST_TIME(head), _PARENT(head.partition(b"\n")[0])
+    return began[1].decode() if began else "", parent[1].decode() if parent else ""
+
+
 def read(
     file: BinaryIO, progress: Callable[[int, int], None], damage: Damage, *, path: Path, opened: Opener
 ) -> Iterator[CapturedTurn]:
@@ -50,8 +63,8 @@ def read(
     size, builder = file.seek(0, 2), TurnBuilder()
     for index, line in enumerate(_lines(file, builder, damage, "")):
         if index == 0:
-            if line.type != "session_meta" and (thread := _THREAD_IN_NAME(path.name)):
-                builder.take(RolloutLine("session_meta", payload=msgspec.Raw(jsontext.dumps({"id": thread[0]}))))
+            if line.type != "session_meta" and (thread := thread_in(path)):
+                builder.take(RolloutLine("session_meta", payload=msgspec.Raw(jsontext.dumps({"id": thread}))))
             _read_base(line, [path.absolute()], opened, builder, damage)
         if turn := builder.take(line):
             progress(file.tell(), size)

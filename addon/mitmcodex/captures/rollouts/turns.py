@@ -8,51 +8,55 @@ open until the next one starts.
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
 from mitmcodex.actions import executions
 from mitmcodex.captures.bodies import SplitBody, size_of
 from mitmcodex.captures.metadata import TurnMetadata
-from mitmcodex.captures.record import CapturedTurn, QuotaUsed
+from mitmcodex.captures.readings import Readings
+from mitmcodex.captures.record import CapturedTurn, Origin
 from mitmcodex.captures.recording.lines import LOST
+from mitmcodex.captures.rollouts import context
+from mitmcodex.captures.rollouts.context import Settings
+from mitmcodex.captures.rollouts.copies import CopyClues
 from mitmcodex.captures.rollouts.lines import RolloutLine
 from mitmcodex.captures.threads import Thread
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.headers import TURN_METADATA
 from mitmcodex.protocol.items import COMPACTIONS, Item, Items, first_unanswered, is_typed
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
-from mitmcodex.protocol.quota import GENERAL, Window, number
-from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.quota import number
 from mitmcodex.protocol.routes import Route
 from mitmcodex.protocol.text import one_line
 
-_COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens", "reasoning_output_tokens")
+_COUNTS = (
+    "input_tokens",
+    "cached_input_tokens",
+    "output_tokens",
+    "reasoning_output_tokens",
+    "cache_write_input_tokens",
+)
 _IS_EXECUTION = re.compile(rb'"type":\s*"(%b)"' % "|".join(executions.KINDS).encode()).search
 _NOT_SENT = frozenset({"ghost_snapshot"})
 _ABORTABLE = frozenset({"function_call", "custom_tool_call"})
-_COPYING_SECONDS, _BETWEEN_COPIED_LINES = 1.0, 0.1
-"""A fork's file may start with a copy of its parent's lines, with new times and no mark where they end.
-
-The copy is taken to last that long, and then until the first pause, since no model answers as fast as Codex copies.
-"""
 
 
 @attrs.define(repr=False)
 class _Response:
     items: Items
     size: int
-    model: str
+    settings: Settings
     started_at: float
-    is_own: bool
-    """False for a copy of the parent thread's."""
+    origin: Origin | Literal["copy"]
+    prompt: Items
+    """The last one before it, unless that is the parent thread's."""
+    quota: dict[str, Readings]
     output: list[Item] = attrs.field(factory=list)
     takes_output: bool = True
     id: str = ""
     usage: Usage | None = None
-    quota: QuotaUsed = attrs.field(factory=dict)
     ended_at: float = 0.0
     aborted: bool = False
     executions: list[bytes] = attrs.field(factory=list)
@@ -66,7 +70,15 @@ class TurnBuilder:
     _session: dict[str, Any] | None = None
     _thread: Thread = attrs.field(factory=Thread)
     _number: int = 0
-    _model: str = ""
+    _settings: Settings = attrs.field(factory=Settings)
+    _sent: Settings = attrs.field(factory=Settings)
+    """Those of the last request."""
+    _updates_effort: bool = False
+    """Whether an item tells the model of a new effort, so that the request's field stays as it was."""
+    _prompt: Items = ()
+    _quota: dict[str, Readings] = attrs.field(factory=dict)
+    """What was read as the next request began."""
+    _plan: str = ""
     _history: list[Item] = attrs.field(factory=list)
     _size: int = 0
     _stand_ins: dict[str, Item] = attrs.field(factory=dict)
@@ -76,23 +88,24 @@ class TurnBuilder:
     _line: RolloutLine = attrs.field(factory=RolloutLine)
     _asked: RolloutLine = attrs.field(factory=RolloutLine)
     """The last line before the next request."""
-    _copied_until: float = 0.0
-    _has_records: bool = False
+    _clues: CopyClues = attrs.field(factory=CopyClues)
+    _recorded: set[tuple[int, int]] = attrs.field(factory=set)
+    """The input and output of each `token_usage_record`, which a `token_count` then repeats."""
     _total: object = None
     _has_lost: bool = False
 
     def take(self, line: RolloutLine) -> CapturedTurn | None:
         """Take in a line, and return the turn that it shows to be over, if any. An unknown type changes nothing."""
         self._line, self._ready, payload = line, None, bytes(line.payload)
-        if self._copied_until and line.at < self._copied_until:
-            self._copied_until = max(self._copied_until, line.at + _BETWEEN_COPIED_LINES)
+        self._clues.take_line(line)
         match line.type:
             case "response_item":
                 self._item(Item(payload))
             case "session_meta":
                 self._start(jsontext.peek(payload))
             case "turn_context":
-                self._model = as_text(jsontext.peek(payload).get("model")) or self._model
+                self._settings = self._settings.with_context(written := jsontext.peek(payload))
+                self._clues.take_prompt(written.get("turn_id"))
             case "token_usage_record":
                 self._record(jsontext.peek(payload))
             case "compacted":
@@ -117,18 +130,17 @@ class TurnBuilder:
     def next_file(self) -> None:
         """Go on to the file that continues this one, and keep the history."""
         self._close()
-        self._session, self._copied_until = None, 0.0
+        self._session, self._prompt = None, ()
 
     def _start(self, session: dict[str, Any]) -> None:
         if self._session is None:
             self._session, self._asked = session, self._line
             if (thread := one_line(as_text(session.get("id")))) != self._thread.id:
                 self._thread, self._number = Thread(thread), 0
-            starts_copy = bool(session.get("forked_from_id")) and not session.get("history_base")
-        else:
-            starts_copy = session.get("id") != self._session.get("id") and not self._number
-        if starts_copy and self._line.at:
-            self._copied_until = self._line.at + _COPYING_SECONDS
+            self._clues = CopyClues.of(session, self._line.at)
+            self._settings = attrs.evolve(self._settings, folder=as_text(session.get("cwd")))
+        elif session.get("id") != self._session.get("id") and not (self._number or self._open):
+            self._clues.take_other_start(as_text(session.get("id")))
 
     def _item(self, item: Item) -> None:
         if not item.type or item.type in _NOT_SENT:
@@ -138,6 +150,9 @@ class TurnBuilder:
             response.output.append(item)
         else:
             self._asked = self._line
+            self._updates_effort |= item.type == "configuration_update"
+            if self._clues.parent and is_typed(item):
+                self._prompt = (item,)
             if self._open:
                 self._open.takes_output = False
         if item.type in _ABORTABLE:
@@ -151,18 +166,21 @@ class TurnBuilder:
         self._size += len(item.raw)
 
     def _record(self, record: dict[str, Any]) -> None:
-        self._has_records = True
-        response = self._count(as_object(record.get("usage")))
+        usage, response = _usage(record.get("usage")), self._open
+        self._recorded.add((usage.input, usage.output))
+        if not (response and response.usage == usage and not response.id):
+            response = self._count(usage)
         response.takes_output = False
         response.id = as_text(record.get("response_id"))
-        if response.output:  # a change of model first compacts with the old one, though the record names the new
-            response.model = as_text(record.get("model")) or response.model
+        # A change of model first compacts with the old one, though the record names the new.
+        if response.output and (model := as_text(record.get("model"))):
+            response.settings = attrs.evolve(response.settings, model=model)
         if thread := record.get("thread_id"):
-            response.is_own = thread == self._thread.id
+            response.origin = "own" if thread == self._thread.id else "copy"
 
-    def _count(self, usage: dict[str, Any]) -> _Response:
+    def _count(self, usage: Usage) -> _Response:
         response = self._open if self._open and not (self._open.usage or self._open.aborted) else self._begin()
-        response.usage = Usage(*(int(number(usage.get(key)) or 0) for key in _COUNTS))
+        response.usage = usage
         response.takes_output &= not response.output
         response.ended_at = self._line.at
         return response
@@ -170,9 +188,12 @@ class TurnBuilder:
     def _event(self, event: dict[str, Any]) -> None:
         match event.get("type"):
             case "token_count":
-                self._token_count(as_object(event.get("info")), _quota(as_object(event.get("rate_limits"))))
+                self._token_count(as_object(event.get("info")), as_object(event.get("rate_limits")))
+            case "thread_settings_applied":
+                self._settings = self._settings.with_applied(as_object(event.get("thread_settings")))
             case "task_started":
                 self._asked = self._line
+                self._clues.take_prompt(event.get("turn_id"))
             case "turn_aborted" if self._open:
                 self._open.aborted, self._open.takes_output = True, False
             case "thread_rolled_back":
@@ -180,14 +201,21 @@ class TurnBuilder:
                 if undone := prompts[::-1][: int(number(event.get("num_turns")) or 0)]:
                     self._replace(self._history[: undone[-1]])
 
-    def _token_count(self, info: dict[str, Any], quota: QuotaUsed) -> None:
-        total, last = info.get("total_token_usage"), as_object(info.get("last_token_usage"))
+    def _token_count(self, info: dict[str, Any], limits: dict[str, Any]) -> None:
+        total, response = info.get("total_token_usage"), self._open
         is_repeat, self._total = total in (None, self._total), total or self._total
-        if not (self._has_records or is_repeat) and last.get("input_tokens"):
-            self._count(last)
-        # A repeat may have the quota of the next request's start, which can be days later.
-        if self._open and not (is_repeat and (self._open.quota or self._open.aborted)):
-            self._open.quota = self._open.quota | quota
+        if not is_repeat and (last := _usage(info.get("last_token_usage"))).input:
+            is_waiting = response and not (response.usage or response.aborted)
+            if is_waiting or (last.input, last.output) not in self._recorded:  # an older version may have resumed
+                response = self._count(last)
+        quota = context.quota_in(limits, self._line.at)
+        self._plan = one_line(as_text(limits.get("plan_type")), 40) or self._plan
+        if response and not (is_repeat and (response.usage or response.aborted)):
+            response.quota |= quota
+            return
+        self._quota |= quota  # a repeat may come as the next request starts, which can be days later
+        if response and response.usage and self._asked.at <= response.ended_at:
+            response.quota = quota | response.quota
 
     def _compacted(self, compacted: dict[str, Any]) -> None:
         if listed := as_list(compacted.get("replacement_history")):
@@ -201,16 +229,19 @@ class TurnBuilder:
 
     def _replace(self, history: list[Item]) -> None:
         self._history, self._size = history, size_of(tuple(history))
+        self._updates_effort = any(item.type == "configuration_update" for item in history)
         if self._open:
             self._open.takes_output = False
 
     def _begin(self) -> _Response:
         self._close()
-        own_from = number((self._session or {}).get("subagent_history_start_ordinal"))
-        is_own = self._line.ordinal >= own_from if own_from else self._line.at >= self._copied_until
+        if self._updates_effort and self._sent.model == self._settings.model:
+            self._settings = attrs.evolve(self._settings, effort=self._sent.effort)
+        self._sent, origin = self._settings, self._clues.origin(self._line)
         at = self._asked.at or self._session_start()
         items = tuple(self._with_stand_ins() if self._stand_ins else self._history)
-        self._open = _Response(items, size_of(items) if self._stand_ins else self._size, self._model, at, is_own)
+        size = size_of(items) if self._stand_ins else self._size
+        self._open, self._quota = _Response(items, size, self._sent, at, origin, self._prompt, self._quota), {}
         return self._open
 
     def _with_stand_ins(self) -> Iterator[Item]:
@@ -224,23 +255,30 @@ class TurnBuilder:
 
     def _close(self) -> None:
         response, self._open = self._open, None
+        if response is None:
+            return
+        if response.origin == "copy":
+            self._prompt = () if self._prompt is response.prompt else self._prompt
         # Without counts it is still streaming, or it broke off. Only the oldest versions never wrote any.
-        if response and response.is_own and (response.usage or response.aborted or not self._is_counted()):
+        elif response.usage or response.aborted or not self._is_counted():
             self._number += 1
-            self._ready = self._turn(response)
+            self._ready = self._turn(response, response.origin)
 
     def _is_counted(self) -> bool:
-        return self._has_records or self._total is not None or self._line.ordinal > 0
+        return bool(self._recorded) or self._total is not None or self._line.ordinal > 0
 
-    def _turn(self, response: _Response) -> CapturedTurn:
-        items, session = response.items, self._session or {}
-        if not self._thread.name:
-            self._thread = _thread_of(self._thread.id, session, items)
+    def _turn(self, response: _Response, origin: Origin) -> CapturedTurn:
+        items, settings, session, thread = response.items, response.settings, self._session or {}, self._thread
+        if not thread.name:
+            parent = self._clues.parent
+            thread = context.thread_of(thread.id, session, parent, response.prompt if parent else items)
+            self._thread = thread if origin == "own" else self._thread
         meta = TurnMetadata(
             kind="turn",
             number=self._number,
             thread=self._thread.id,
-            model=one_line(response.model),
+            model=one_line(settings.model),
+            tier=settings.tier,
             target=Route().target,
             complete=self.complete and not (self._has_lost and any(item is LOST for item in items)),
             items=len(items),
@@ -250,8 +288,8 @@ class TurnBuilder:
             delivered_items=len(response.output),
             usage=response.usage,
             seconds=max(0.0, response.ended_at - response.started_at) if response.id else None,
-        ).in_thread(self._thread)
-        fields = {"model": response.model}
+        ).in_thread(thread)
+        fields = settings.fields
         prompt = as_text(as_object(session.get("base_instructions")).get("text"))
         if prompt and not any(b'"model.base_instructions"' in item.raw for item in items[:2]):
             fields["instructions"] = prompt
@@ -263,30 +301,17 @@ class TurnBuilder:
             body=SplitBody(head, items, b"]}", b",", response.size),
             status=200,
             response_body=tuple(response.output),
-            noted_quota=response.quota,
+            noted_quota=tuple(reading for limit in response.quota.values() for reading in limit),
             from_rollout=True,
+            origin=origin,
+            folder=settings.folder,
+            repository=context.repository_of(session, settings.folder),
+            login=context.login_of(session),
+            plan=self._plan,
             executions=tuple(response.executions),
             later_outputs=tuple(response.later_outputs),
         )
 
 
-def _thread_of(thread: str, session: dict[str, Any], items: Items) -> Thread:
-    """Describe a rollout's thread as the proxy would, from what the request's metadata would have said."""
-    role = as_object(session.get("source")).get("subagent")
-    spawn = as_object(as_object(role).get("thread_spawn"))
-    facts = {
-        "thread_source": session.get("thread_source"),
-        "parent_thread_id": session.get("parent_thread_id") or spawn.get("parent_thread_id"),
-        "forked_from_thread_id": session.get("forked_from_id"),
-        "agent_name": session.get("agent_path"),
-        "subagent_kind": as_text(role) or as_object(role).get("other"),
-    }
-    return Thread.of(Request(headers={"thread-id": thread, TURN_METADATA: jsontext.dumps(facts).decode()}, items=items))
-
-
-def _quota(limits: dict[str, Any]) -> QuotaUsed:
-    windows = {}
-    for window in map(as_object, (limits.get("primary"), limits.get("secondary"))):
-        if (used := number(window.get("used_percent"))) is not None:
-            windows[Window(used, int(number(window.get("window_minutes")) or 0)).label] = used
-    return {one_line(as_text(limits.get("limit_id"))) or GENERAL: windows} if windows else {}
+def _usage(written: object) -> Usage:
+    return Usage(*(int(number(as_object(written).get(key)) or 0) for key in _COUNTS))

@@ -45,6 +45,7 @@ function inspect(turn, tab) {
     fact("In", turn.usage && whole(turn.input)),
     fact("Cached", turn.usage && whole(turn.cached)),
     fact("Out", turn.usage && whole(turn.output)),
+    fact("Tier", turn.tier),
     fact("At API prices", turn.cost && `$${turn.cost.toFixed(4)}`),
     fact("Model", turn.model),
     fact("Account", turn.tried?.join(" → ") ?? turn.account),

@@ -1,6 +1,5 @@
 // The data, with its indexes turned into links. report/contents.py writes it, and leaves out whatever is empty.
 
-const SMALL_MISS = 1024; // tokens. Some models lose that in most turns, and marks for those would bury the rest.
 const data = JSON.parse(document.getElementById("data").textContent);
 const { actions, items, texts, turns } = data;
 const conversations = data.by.thread;
@@ -145,7 +144,7 @@ const growthOf = (turn) => (turn.input && turn.before?.input ? turn.input - turn
 function markOf(turn) {
   if (turn.moved) return "move";
   if (turn.compacted) return "compaction";
-  if (turn.miss && (turn.miss.cause !== "unknown" || turn.miss.lost > SMALL_MISS)) return "miss";
+  if (turn.miss) return "miss";
   if (turn.error || turn.findings) return "fault";
 }
 

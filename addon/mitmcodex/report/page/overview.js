@@ -1,13 +1,14 @@
 // The totals, the rankings and the thread tree: the figures of `mitmcodex usage`.
 
-const RANKINGS = { "tool output": "Commands", tools: "Tools", instructions: "Instructions" };
+const RANKINGS = { "tool output": "Commands", output: "Output", tools: "Tools", instructions: "Instructions" };
+const CARRIED = { reasoning: "earlier reasoning", assistant: "earlier answers" };
 const NO_COUNTS = "No tokens were counted.";
-const GROUPINGS = { thread: "Conversation", account: "Account", model: "Model", day: "Day" };
+const GROUPINGS = { thread: "Conversation", project: "Project", account: "Account", model: "Model", day: "Day", week: "Week", month: "Month" };
 
 function costOf(row) {
-  if (row.cost === 0 && !row.input && !row.output) return "–";
-  if (row.cost != null) return dollars(row.cost);
-  return row.priced_cost ? `${dollars(row.priced_cost)} + ?` : "unknown";
+  if (!row.input && !row.output) return "–";
+  if (row.cost == null) return "unknown";
+  return dollars(row.cost) + (row.unpriced_models?.length ? " + ?" : "");
 }
 
 const hitRateOf = (row) => (row.hit_rate == null ? "–" : percent(row.hit_rate));
@@ -24,7 +25,7 @@ function tiles(row) {
     tile("Tokens in", brief(row.input), whole(row.input)),
     tile("Cache hits", hitRateOf(row), `${whole(row.cached)} cached`),
     tile("Tokens out", brief(row.output), row.reasoning ? `${whole(row.reasoning)} reasoning` : whole(row.output)),
-    tile("At API prices", costOf(row), row.cost == null ? `no price for ${row.unpriced_models.join(", ")}` : "not your bill"),
+    tile("At API prices", costOf(row), row.unpriced_models.length ? `no price for ${row.unpriced_models.join(", ")}` : "not your bill"),
     quota,
   );
 }
@@ -47,19 +48,30 @@ function ranking(rows, empty) {
   return rows.length ? h("ol.ranking", null, rows.map(line)) : h("p.faint", null, empty);
 }
 
-function costliest({ shares, costliest: found }) {
-  const total = Object.values(shares).reduce((sum, tokens) => sum + tokens, 0);
+function costliest({ shares, costs, output, cost: total, costliest: found }) {
+  const tokens = { ...shares, output };
+  const weights = total ? costs : shares;
+  const sum = Object.values(weights).reduce((soFar, weight) => soFar + weight, 0);
   const kinds = () =>
-    Object.entries(shares).map(([name, tokens]) => ({ name, value: brief(tokens), share: tokens / total, note: `${percent(tokens / total)} of the input` }));
+    Object.entries(weights).map(([name, weight]) => ({
+      name: CARRIED[name] ?? name,
+      value: total ? dollars(weight) : brief(weight),
+      share: weight / sum,
+      note: `${percent(weight / sum)} · ${brief(tokens[name])} tokens`,
+    }));
   const things = (kind) =>
     found.filter((row) => row.kind === kind).map((row, _, [first]) => ({
-      href: `${turns[row.index].link}/${kind === "tool output" ? `name=${encoded(row.name)}` : "saw"}`,
+      href: turns[row.index].link + ({ "tool output": `/name=${encoded(row.largest)}`, output: "" }[kind] ?? "/saw"),
       name: kind === "tool output" ? h("code", null, row.name) : row.name,
-      value: `${row.estimated ? "~" : ""}${brief(row.tokens)}`,
-      share: row.tokens / first.tokens,
-      note: `${percent(row.tokens / total)} · ${brief(row.size)}, sent ${whole(row.turns)}×`,
+      value: row.cost == null ? "no price" : dollars(row.cost),
+      share: Math.min(1, row.cost && first.cost ? row.cost / first.cost : row.tokens / first.tokens),
+      note: [
+        row.cost && percent(row.cost / total),
+        `${row.estimated ? "~" : ""}${brief(row.tokens)} tokens`,
+        kind === "output" ? `in ${counted(row.turns, "turn")}` : `${brief(row.size)}, sent ${whole(row.turns)}×`,
+      ].filter(Boolean).join(" · "),
     }));
-  const choices = { ...Object.fromEntries(Object.entries(RANKINGS).filter(([kind]) => shares[kind])), all: "By kind" };
+  const choices = { ...Object.fromEntries(Object.entries(RANKINGS).filter(([kind]) => tokens[kind])), all: "By kind" };
   return card("What cost most", switcher(choices, (kind) => ranking(kind === "all" ? kinds() : things(kind), NO_COUNTS)));
 }
 
@@ -73,7 +85,7 @@ function misses({ misses: worst, lost, input }) {
     kind: ".lost",
     note: turnName(turns[miss.index]) + (conversations[1] ? ` · ${threadName(turns[miss.index].thread)}` : ""),
   }));
-  return card("Worst cache misses", total && h("span.faint.aside", null, `${brief(total)} tokens lost`), ranking(rows, input ? "None: the cache served all that it could." : NO_COUNTS));
+  return card("Worst cache misses", total && h("span.faint.aside", null, `${brief(total)} tokens lost`), ranking(rows, input ? "None: the cache served nearly all that it could." : NO_COUNTS));
 }
 
 function totalsBy(key) {
@@ -106,7 +118,7 @@ function overview() {
     card("Context and cache, turn by turn", h("span.faint.aside", null, "Click a bar for its cause"), chart(turnsInOrder)),
     h(".pair", null, costliest(overall), misses(overall)),
     card("Totals", switcher(GROUPINGS, totalsBy)),
-    h("p.faint", null, "A thing is paid for in each turn that carries it. ~ marks an estimate. ", data.notes.join(" ")),
+    h("p.faint", null, "A thing is paid for in each turn that carries it, and less when cached. ~ marks an estimate. ", data.notes.join(" ")),
     only && [h("h2.break", null, "The conversation"), chat(only)],
   ];
 }

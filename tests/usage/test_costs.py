@@ -88,7 +88,7 @@ def test_like_commands_share_a_row(tmp_path):
         ("CI=1 timeout 60 .venv/bin/python -m pytest -q tests/a.py 2>&1 | tail", "python -m pytest"),
         ("npm run build -- --watch", "npm run build"),
         ("python3 - <<'E'\nprint(1)\nE", "python3"),
-        ("git status; echo ---; git log -3", "git status; git log"),
+        ("git status; echo ---; git log -3", "git log; git status"),
         ("$EDITOR", "$EDITOR"),
     ],
 )

@@ -16,6 +16,7 @@ from pathlib import Path
 import attrs
 from cachetools import LRUCache
 
+from mitmcodex.conversation.prices import tier_of
 from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.conversation.turn import QUOTED_MESSAGE, Action, Phase, Turn, Verdict
 from mitmcodex.plugins import views
@@ -115,6 +116,7 @@ class ChainScreening:
             first_output=turn.first_output,
             seconds=turn.elapsed(time.time()),
             model=as_text(turn.reply.response.get("model")),
+            tier=tier_of(turn.sent, turn.reply.response),
         )
         for slot in readers:
             try:

@@ -174,6 +174,8 @@ class Response:
     seconds: float
     model: str = ""
     """The model that the response names, which may differ from the request's. Empty if it names none."""
+    tier: str = ""
+    """The service tier that it is priced at. Empty for the standard one."""
 
     @property
     def text(self) -> str:

@@ -26,7 +26,7 @@ def family_of(command: str) -> str:
     programs = [program for program in shell.read(command).programs if program.name and not program.is_piped]
     telling = [program for program in programs if program.name not in _SAY_LITTLE | _WRAPPERS]
     names = list(dict.fromkeys(map(_with_task, telling or programs[:1])))
-    return one_line("; ".join(names[:_MOST_PROGRAMS]) or command, 200)
+    return one_line("; ".join(sorted(names[:_MOST_PROGRAMS])) or command, 200)
 
 
 def _with_task(program: Program) -> str:

@@ -253,7 +253,8 @@ def test_mitmdump_prints_the_config_line_and_one_line_for_each_turn(client, prox
     client.ask("two", model="evil\x1b[2J\nmodel")
     client.ask("three")
     assert f'openai_base_url = "{proxy.base_url}"' in proxy.output
-    lines = [line.partition("] ")[2] for line in proxy.output.splitlines()[4:] if "client connect" not in line]
+    after_advice = proxy.output.partition("chatgpt_base_url")[2].splitlines()[1:]
+    lines = [line.partition("] ")[2] for line in after_advice if "client connect" not in line]
     assert len(lines) == 3
     assert lines[2].startswith(
         f"thread {client.thread} | turn 3 | gpt-5.5 | 1 new of 7 items | account (client's own) | "

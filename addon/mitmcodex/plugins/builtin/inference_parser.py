@@ -74,7 +74,7 @@ class InferenceParser(Plugin):
             cached = price.input if price.cached is None else price.cached
             total = (usage.input - usage.cached) * price.input + usage.cached * cached + usage.output * price.output
             return round(total / 1_000_000, 9)
-        cost = listed_cost(response.model or turn.model, response.started_at, usage)
+        cost = listed_cost(response.model or turn.model, response.started_at, usage, response.tier)
         return None if cost is None else round(cost, 9)
 
     def _write(self, text: str) -> None:

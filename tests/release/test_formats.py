@@ -20,6 +20,7 @@ from mitmcodex.plugins import settings
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 from mitmcodex.replay import baseline
+from mitmcodex.service import settings as service_settings
 from tests.support import mitmcodex
 
 FROZEN = Path(__file__).with_name("frozen")
@@ -33,6 +34,7 @@ FROZEN = Path(__file__).with_name("frozen")
         ("plugins-format-{}.toml", settings.VERSION),
         ("recording-format-{}.jsonl", lines.VERSION),
         ("cap-format-{}.json", history_cap.VERSION),
+        ("service-format-{}.json", service_settings.VERSION),
         ("store-format-{}.sql", store.VERSION),
     ],
 )

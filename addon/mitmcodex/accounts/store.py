@@ -2,17 +2,16 @@
 
 import contextlib
 import json
-import os
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import platformdirs
 
 from mitmcodex.accounts import migration
 from mitmcodex.accounts.account import Account, Pin
+from mitmcodex.accounts.home import state_folder
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.quota.limits import AccountState
 from mitmcodex.accounts.scope import ids_of
@@ -68,8 +67,7 @@ def lost(path: Path, how: str) -> StoreError:
 
 
 def default_path() -> Path:
-    home = os.environ.get("MITMCODEX_HOME") or platformdirs.user_data_dir("mitmcodex", appauthor=False)
-    return Path(home).expanduser().absolute() / "accounts.db"
+    return state_folder() / "accounts.db"
 
 
 class Store(contextlib.AbstractContextManager["Store", None]):

@@ -11,6 +11,9 @@ from mitmcodex.protocol.text import set_up_output
 _MODULES = {
     "demo": "demo",
     "run": "run",
+    "on": "switching",
+    "status": "status",
+    "off": "switching",
     "serve": "serve",
     "script": "serve",
     "accounts": "accounts.command",

@@ -15,8 +15,6 @@ from mitmcodex.protocol.addresses import is_loopback
 from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.routes import BASE_PATH
 
-_EXAMPLE = f'openai_base_url = "http://127.0.0.1:8080{BASE_PATH}"'
-
 
 def log_database(route: CodexRoute) -> Path:
     folder = route.environment.get("CODEX_SQLITE_HOME", "")
@@ -54,8 +52,23 @@ def check(route: CodexRoute) -> Iterator[Note]:
             yield Note("problem", f"{_named(route, 'NO_PROXY')} {effect}. Take them out of it.")
     elif not table:
         lack = "names no proxy" if config.path.exists() else "does not exist"
-        advice = f"Start Codex with `mitmcodex run -- codex`, or put this line at the top of that file: {_EXAMPLE}"
+        advice = "Run `mitmcodex on`, or start Codex with `mitmcodex run -- codex`."
         yield Note("warning", f"{config.path} {lack}, so Codex goes straight to OpenAI. {advice}")
+
+
+def check_both_urls(route: CodexRoute, has_pool: bool) -> Iterator[Note]:
+    """Yield a note if only one of the two base URLs leads to this machine. Raises `BadConfig`."""
+    base, side = route.base_url, route.side_url
+    if route.provider != "openai":
+        return
+    if base and not side and is_loopback(base.host or "") and base.path == BASE_PATH:
+        other = base.origin().with_host("127.0.0.1" if base.host == "localhost" else "localhost")
+        effect = "Codex then goes by its own login's quota, and blocks input when that is spent, whatever the pool has"
+        advice = f'Add this line below openai_base_url: chatgpt_base_url = "{other}/backend-api/"'
+        yield Note("problem" if has_pool else "warning", f"chatgpt_base_url is not set. {effect}. {advice}")
+    elif side and not base and is_loopback(side.host or ""):
+        cause = f"Only chatgpt_base_url points at {side.origin()}, so Codex's turns do not go there"
+        yield Note("warning", f"{cause}. Set openai_base_url too, or run `mitmcodex on`.")
 
 
 def _bypasses(route: CodexRoute, base: URL) -> Iterator[Note]:

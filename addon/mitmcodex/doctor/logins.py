@@ -1,5 +1,6 @@
 """Codex's own login and the pool's, as they are on disk. No token is tried or refreshed."""
 
+import contextlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,6 +27,12 @@ def check(auth_file: Path) -> Iterator[Note]:
         yield from _pool(_accounts(), own)
     except StoreError as error:
         yield Note("problem", str(error))
+
+
+def has_pool() -> bool:
+    with contextlib.suppress(StoreError):  # `check` reports it
+        return any(account.enabled for account in _accounts())
+    return False
 
 
 def _accounts() -> list[Account]:

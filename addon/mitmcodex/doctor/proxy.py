@@ -20,7 +20,7 @@ _CA_ADVICE = (
 )
 
 
-def check(base: URL | None, forward: URL | None) -> Iterator[Note]:
+def check(base: URL | None, forward: URL | None, starter: str = "mitmcodex serve") -> Iterator[Note]:
     url = base or (forward and forward.with_path(BASE_PATH))
     if url is None:
         yield Note("ok", "None is configured, so nothing was dialled.")
@@ -42,7 +42,7 @@ def check(base: URL | None, forward: URL | None) -> Iterator[Note]:
             "problem", f"{url.origin()} did not answer in {TIMEOUT} s. Check the address, and restart the proxy."
         )
     except FAILURES:
-        yield Note("problem", f"Nothing answers at {url.origin()}. Start the proxy there: `mitmcodex serve`.")
+        yield Note("problem", f"Nothing answers at {url.origin()}. Start the proxy there: `{starter}`.")
 
 
 def check_ca(base: URL | None, forward: URL | None, variables: NetworkVariables) -> Iterator[Note]:

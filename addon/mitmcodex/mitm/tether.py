@@ -1,10 +1,12 @@
-"""The proxy's end of `mitmcodex run`: it stands in for Codex on the network, and says when it is ready."""
+"""The proxy's end of `mitmcodex run` and `on`: it stands in for Codex on the network, and says when it is ready."""
 
 import logging
 import os
 import weakref
+from collections.abc import Container
 from pathlib import Path
 
+import attrs
 from mitmproxy import connection, ctx, http, tls
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.proxy import server_hooks
@@ -23,6 +25,8 @@ from mitmcodex.mitm.serve.admission import Admission
 from mitmcodex.mitm.serve.gateways import Gateway, Gateways
 from mitmcodex.mitm.ui.log import notify
 from mitmcodex.protocol.routes import Backends
+from mitmcodex.service import beside
+from mitmcodex.service.activity import Board
 from mitmcodex.upstream.network import Network
 
 logger = logging.getLogger(__name__)
@@ -34,8 +38,17 @@ class Tether:
     def __init__(self, codex: CodexAddon, admission: Admission) -> None:
         self._codex, self._admission = codex, admission
         self._tunnels: weakref.WeakSet[connection.Client] = weakref.WeakSet()
+        self._is_service = beside.IS_SERVICE in os.environ
+        self._takes_side_requests = False
+        """Whether Codex's side requests come here even with no pool."""
+        self._board: Board | None = None
 
     def running(self) -> None:
+        if self._is_service:
+            self._keep_activity()
+            for name in set_options.on_command_line():
+                if name not in ctx.options and not name.startswith("codex_"):  # nobody would read a warning
+                    logger.error(f"mitmcodex: there is no option {name}.")
         if not builtin.has_startup_errors():
             self._reach_out_as_the_command_would()
         saved_flows.open_postponed()  # `run` must not start its command if this fails
@@ -44,7 +57,7 @@ class Tether:
         settings, gateway = self._codex.settings(), self._admission.gateways.codex
         is_pooled = bool(self._codex.accounts()) and (gateway is None or gateway.is_pooled)
         ready = Ready(
-            wants_side_requests=bool(settings.playback) or is_pooled,
+            wants_side_requests=bool(settings.playback) or is_pooled or self._takes_side_requests,
             needs_token=settings.client_token is not None,
             is_replay=settings.replay is not None,
             may_keep_text=settings.keeps_history,
@@ -57,6 +70,10 @@ class Tether:
             sender.send_once(FirstTurn())
 
     error = response
+
+    def websocket_end(self, flow: http.HTTPFlow) -> None:
+        if self._board:
+            self._board.note_closed(flow.id)
 
     def http_connect(self, flow: http.HTTPFlow) -> None:
         """Mark a tunnel to a host that is not Codex's, so that it passes unread, even in a replay."""
@@ -71,21 +88,39 @@ class Tether:
         if data.context.client in self._tunnels:
             data.ignore_connection = True
 
+    def _keep_activity(self) -> None:
+        """Follow the conversations, and tell the keeper of them whenever it asks."""
+        register = self._admission.sockets.register
+        board = self._board = Board(register.threads)
+        register.watch = board.note
+
+        def answer() -> None:
+            sender.send(board.activity(each.turn for each in register.running))
+
+        sender.on_question(lambda: ctx.master.event_loop.call_soon_threadsafe(answer))
+
     def _reach_out_as_the_command_would(self) -> None:
-        """Use the command's gateways, proxies and CA. None of them can be this proxy, whose port is new."""
+        """Use the command's gateways, proxies and CA. Where it would have used the service, go where that goes."""
         urls, variables = BaseUrls.from_environment(), NetworkVariables(os.environ)
         codex_url, chosen_proxy = URL(urls.codex) if urls.codex else None, self._codex.settings().network.proxy
         if self._codex.settings().playback:  # which dials nothing
             self._admission.gateways = Gateways(codex_url=codex_url)
             return
+        behind = {} if self._is_service else beside.gateways()
+        self._takes_side_requests = self._is_service or urls.side in behind
+        inherited = beside.upstream_options(urls.codex, named := set_options.on_command_line())
+        ctx.options.update(**inherited)
         _default("codex_upstream_proxy", variables.proxy_for(ctx.options.codex_upstream))
         _default("codex_upstream_ca", variables.ca_file)
         if builtin.has_startup_errors():
             return
+        configured = self._codex.settings().backends
 
-        def gateway(url: str | None, setting: str, is_side: bool = False) -> Gateway | None:
-            configured = self._codex.settings().backends
-            if url is None or (backends := _diverted(configured, url)) == configured or not urls.is_gateway(url):
+        def gateway(given: str | None, setting: str, is_side: bool = False) -> Gateway | None:
+            url = given and behind.get(given, given)
+            if not url or (backends := _diverted(configured, url, {*named, *inherited})) == configured:
+                return None
+            if not (self._is_service or given in behind or urls.is_gateway(url)):  # `on` has settled that
                 return None
             network = Network(chosen_proxy or variables.proxy_for(url), ctx.options.codex_upstream_ca)
             # A user who has named codex_upstream has said where the pool's logins go.
@@ -95,17 +130,18 @@ class Tether:
                 notify(told + " To use the pool, give --set codex_upstream=URL." * bool(self._codex.accounts()))
             return Gateway(backends, self._codex.transport(network), is_pooled)
 
-        self._admission.gateways = Gateways(
-            codex=(codex := gateway(urls.codex, "Codex's openai_base_url")),
-            side=gateway(urls.side, "Codex's chatgpt_base_url", is_side=True) if self._codex.accounts() else None,
-            sdk=codex if urls.sdk == urls.codex else gateway(urls.sdk, "OPENAI_BASE_URL"),
-            codex_url=codex_url,
-        )
+        codex, side = gateway(urls.codex, "Codex's openai_base_url"), None
+        if self._takes_side_requests or self._codex.accounts():
+            side = gateway(urls.side, "Codex's chatgpt_base_url", is_side=True)
+        if self._takes_side_requests and codex and not codex.is_pooled:  # the pool's quota is not what Codex spends
+            side = side or Gateway(configured, self._codex.transport(self._codex.settings().network), is_pooled=False)
+            side = attrs.evolve(side, is_pooled=False)
+        sdk = codex if urls.sdk == urls.codex else gateway(urls.sdk, "OPENAI_BASE_URL")
+        self._admission.gateways = Gateways(codex, side, sdk, codex_url)
 
 
-def _diverted(configured: Backends, gateway: str) -> Backends:
-    """Put a gateway in the place of each upstream that this run's own command line does not name."""
-    named = set_options.on_command_line()
+def _diverted(configured: Backends, gateway: str, named: Container[str]) -> Backends:
+    """Put a gateway in the place of each upstream that the user has not named with `--set`."""
     return Backends(
         configured.chatgpt if "codex_upstream" in named else gateway,
         configured.api if "codex_api_upstream" in named else gateway,

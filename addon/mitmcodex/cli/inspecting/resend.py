@@ -15,6 +15,7 @@ from mitmcodex.cli import output, reading
 from mitmcodex.cli.inspecting import editor, show
 from mitmcodex.display import answers, news, pages
 from mitmcodex.display.form import BadForm, Form, with_setting
+from mitmcodex.launch import set_options
 from mitmcodex.launch.gateways import BaseUrls
 from mitmcodex.launch.route import BadConfig, CodexRoute
 from mitmcodex.mitm import addon
@@ -26,6 +27,7 @@ from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.items import TOOL_LISTS
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import decode_saved, printable
+from mitmcodex.service import beside
 
 _LEFT_OUT = "This turn has no tools. A cassette leaves them out, with Codex's base prompt, so the model now sees less."
 _GUARDED = "A guard took text out of this thread when it ran. That text is left out now too."
@@ -67,6 +69,7 @@ def resend(
             first = attrs.evolve(first, meta=meta, body=guarded)
     except Failure as failure:
         raise _refused(failure) from None
+    settings = [*_upstreams_of_the_service(settings), *settings]
     if first.from_rollout and not (any_upstream or any(each.startswith("codex_upstream=") for each in settings)):
         _refuse_if_codex_goes_elsewhere()
     if not (first.request.model or models):
@@ -99,11 +102,22 @@ def resend(
     raise SystemExit(int(any(turn.meta.error_message or turn.meta.error_code for turn in again)))
 
 
+def _upstreams_of_the_service(settings: Sequence[str]) -> list[str]:
+    """Return the `--set` values that send a request where Codex's own go, while `mitmcodex on` has them."""
+    with contextlib.suppress(BadConfig):
+        found = beside.upstream_options(str(CodexRoute().base_url), set_options.by_name(settings))
+        return [f"{name}={value}" for name, value in found.items()]
+    return []
+
+
 def _refuse_if_codex_goes_elsewhere() -> None:
     """Refuse a rollout that may never have been shown to OpenAI. It does not say where its turns went."""
     try:
         urls = BaseUrls.of(route := CodexRoute(), is_codex=True)
-        other = urls.codex if urls.codex and urls.is_gateway(urls.codex) else route.provider
+        if urls.codex in (behind := beside.gateways()):
+            other = behind[urls.codex] or route.provider
+        else:
+            other = urls.codex if urls.codex and urls.is_gateway(urls.codex) else route.provider
     except BadConfig as error:
         raise output.BadInput(f"nothing was sent: {error} Or give --any-upstream.") from None
     if other != "openai":

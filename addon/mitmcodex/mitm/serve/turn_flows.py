@@ -195,7 +195,7 @@ class TurnFlow:
             hooks.forget_kill(flow)
             self.register.running.discard(self)
             if self.register.watch:
-                self.register.watch(turn)
+                asyncio.get_running_loop().call_soon(self.register.watch, turn)
         await written(write)
 
     def cut_short(self) -> None:

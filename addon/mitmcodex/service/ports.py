@@ -1,6 +1,7 @@
 """Find the service's two ports."""
 
 import contextlib
+import itertools
 import os
 import socket
 import time
@@ -31,7 +32,7 @@ def come_free(port: int) -> bool:
 def choose() -> int:
     """Return the first of two free ports. A state folder tends to get the same, so an open Codex finds it again."""
     start = zlib.crc32(os.fsencode(files.folder())) % len(_PORTS)
-    for port in (*_PORTS[start:], *_PORTS[:start]):
+    for port in itertools.chain(_PORTS[start:], _PORTS[:start]):
         if are_free(port):
             return port
     raise ServiceError(f"Cannot listen on {HOST}, at any port from {_PORTS.start} to {_PORTS.stop}.")

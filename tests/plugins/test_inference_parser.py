@@ -2,7 +2,9 @@ import json
 import threading
 
 from mitmcodex.conversation import prices as price_table
+from mitmcodex.testing import ScriptedClient
 from tests.plugins.support import call, configured, run, stream_of, user
+from tests.plugins.threads import Thread, tool
 from tests.usage import written
 
 
@@ -30,6 +32,21 @@ async def test_a_turn_costs_what_usage_says_and_is_priced_off_the_event_loop(tmp
     same = written.turn(1, 1000, 400, out=50, at=started - written.NOON, model="an-alias", answered_by="gpt-5.5")
     [total] = written.figures(written.recording(tmp_path / "run.jsonl", same))
     assert json.loads((tmp_path / "turns.jsonl").read_text(encoding="ascii"))["cost"] == total["cost"] > 0
+
+
+async def test_a_line_names_its_prompt_and_each_action_is_logged_once(tmp_path):
+    prices = "prices = {'gpt-5.5' = {input = 2, output = 10}}"
+    main = Thread(configured(tmp_path, f"[budget]\nturns = 1\n[inference-parser]\nfile = 'log'\n{prices}")).type()
+    await main.does("ls")
+    assert await main.does()
+    await main.type().ask()
+    child = main.spawn("child")
+    child.items[:0] = [spawn := tool("spawn_agent"), ScriptedClient.tool_output(spawn, "aborted")]
+    await child.ask()
+    first, denied, second, of_child = lines = list(map(json.loads, (tmp_path / "log").read_bytes().splitlines()))
+    assert first["prompt"] == denied["prompt"] != second["prompt"] == of_child["prompt"]
+    assert [[action["exit_code"] for action in line["actions"]] for line in lines] == [[], [0], [], []]
+    assert "would pass turns = 1" in denied["verdicts"][0]["reason"] and of_child["parent_thread"] == "main"
 
 
 async def test_a_file_that_cannot_be_written_does_not_deny(tmp_path):

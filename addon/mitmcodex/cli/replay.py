@@ -23,6 +23,7 @@ from mitmcodex.replay import junit
 from mitmcodex.replay.baseline import Baseline
 from mitmcodex.replay.judging import Case, Replay
 from mitmcodex.replay.junit import Suite
+from mitmcodex.replay.savings import Savings
 
 
 @click.command()
@@ -45,10 +46,13 @@ def replay(
         check_output(junit_file, JUNIT, [*files, *places])
     for place in places if update else ():
         check_output(place, BASELINE, files)
+    baselines, savings = [place if baseline or update or place.exists() else None for place in places], Savings()
     suites = [
-        asyncio.run(_replay_file(file, settings, place if baseline or update or place.exists() else None, update))
-        for file, place in zip(files, places, strict=True)
+        asyncio.run(_replay_file(file, settings, place, update, savings))
+        for file, place in zip(files, baselines, strict=True)
     ]
+    if savings.changed_turns:
+        click.echo(savings.summary())
     if junit_file:
         with saving(junit_file, JUNIT, private=any(map(is_private, files))) as file:
             file.write(junit.report(suites))
@@ -56,13 +60,15 @@ def replay(
     raise SystemExit(2 if any(suite.error for suite in suites) else int(differs))
 
 
-async def _replay_file(path: Path, settings: Sequence[str], baseline: Path | None, update: bool) -> Suite:
+async def _replay_file(
+    path: Path, settings: Sequence[str], baseline: Path | None, update: bool, savings: Savings
+) -> Suite:
     suite = Suite(printable(str(path)))
     plugins = _plugins(settings)  # new ones, so that no file's result leans on another
     async with contextlib.aclosing(plugins):
         try:
             accepted = Baseline.load(baseline) if baseline and not update else None
-            run = Replay(plugins, accepted, Baseline() if update else None)
+            run = Replay(plugins, accepted, Baseline() if update else None, savings)
             with reading.records_in(path, whole=update) as capture:  # a baseline must lack no turn
                 async for case in run.cases(capture):
                     suite.cases.append(case)
@@ -112,9 +118,9 @@ def _plugins(settings: Sequence[str]) -> Chain:
     specs = set_options.by_name(settings)
     for name in specs.keys() - PLUGIN_NAMES:
         raise click.UsageError(f"--set takes {', '.join(PLUGIN_NAMES)}; not {printable(name)}.")
-    names, configs, urls = ([_value(spec) for spec in specs.get(name, ())] for name in PLUGIN_NAMES)
+    names, configs, urls, budget = ([_value(spec) for spec in specs.get(name, ())] for name in PLUGIN_NAMES)
     config = Path(configs[-1]).expanduser() if configs else None
     try:
-        return load_chain(comma_separated(names), config, urls[-1] if urls else None, replaying=True)
+        return load_chain(comma_separated(names), config, urls[-1] if urls else None, budget=budget, replaying=True)
     except PluginConfigError as error:
         raise BadInput(str(error)) from None

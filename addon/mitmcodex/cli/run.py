@@ -23,10 +23,30 @@ _TOKEN_NOTICE = (
 )
 
 
+def _checked_budgets(context: click.Context, parameter: click.Parameter, budgets: tuple[str, ...]) -> tuple[str, ...]:
+    for budget in budgets:
+        from mitmcodex.plugins import PluginError  # slow, and most runs have no budget
+        from mitmcodex.plugins.builtin import bounds
+
+        try:
+            bounds.typed(budget)
+        except PluginError as error:
+            raise click.BadParameter(str(error)) from None
+    return budgets
+
+
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-w", "--write", metavar="FILE", help="Keep a flow file here. +FILE appends.")
 @click.option("--record", metavar="FILE", help="Keep a recording here. +FILE appends.")
 @click.option("--account", "accounts", multiple=True, metavar="NAME", help="Let only this account serve. Repeatable.")
+@click.option(
+    "--budget",
+    "budgets",
+    multiple=True,
+    metavar="AMOUNT",
+    callback=_checked_budgets,
+    help="Stop a prompt at this many tokens (2M) or dollars ('$5'). Repeatable.",
+)
 @click.option("--set", "options", multiple=True, metavar="OPTION=VALUE", help="An option for the proxy.")
 @click.option("-s", "--script", "scripts", multiple=True, metavar="FILE", help="Another mitmproxy addon.")
 @click.option("--log", type=UserPath(dir_okay=False, path_type=Path), help="Where the proxy's output goes.")
@@ -35,6 +55,7 @@ def run(
     record: str | None,
     write: str | None,
     accounts: tuple[str, ...],
+    budgets: tuple[str, ...],
     options: tuple[str, ...],
     scripts: tuple[str, ...],
     log: Path | None,
@@ -54,6 +75,7 @@ def run(
     base_urls = BaseUrls.of(route, is_codex=codex is not None)
     arguments = [f"--set={option}" for option in options] + [f"--scripts={script}" for script in scripts]
     arguments += [f"--set=codex_accounts={account}" for account in accounts]
+    arguments += [f"--set=codex_budget={budget}" for budget in budgets]
     if record is not None:
         arguments.append(f"--set=codex_record={record}")
     notices = _Notices()

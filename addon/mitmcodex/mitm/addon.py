@@ -164,7 +164,11 @@ class CodexAddon:
         https = Https(transport, settings.backends, settings.limits, settings.timeout, settings.reconnect)
         if reloads_plugins:
             self._plugins = load_chain(
-                settings.plugins, settings.plugin_config, settings.opa_url, pool_secrets=self._pool_secrets
+                settings.plugins,
+                settings.plugin_config,
+                settings.opa_url,
+                budget=settings.budget,
+                pool_secrets=self._pool_secrets,
             )
             self._opened.push_async_callback(self._plugins.aclose)
         deck = self._playback.follow(settings.replay, settings.timeout)

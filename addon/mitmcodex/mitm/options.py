@@ -55,6 +55,7 @@ _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "codex_plugins": (Sequence[str], [], "Plugins to run, in order: built-in names, module:Class, or .py files."),
     "codex_plugin_config": (Optional[str], None, "A TOML file with a table of settings for each plugin to run."),
     "codex_opa_url": (Optional[str], None, "The full data URL of an OPA rule or package. Turns the opa plugin on."),
+    "codex_budget": (Sequence[str], [], "The most that one prompt may use: tokens as 2M, or dollars as $5."),
     "codex_replay": (
         Optional[str],
         None,
@@ -67,7 +68,7 @@ _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "codex_replay_wait": (int, 10, "Seconds to wait for the client to steer or stop where it did in the recording."),
 }
 NAMES = frozenset(_OPTIONS)
-PLUGIN_NAMES = ("codex_plugins", "codex_plugin_config", "codex_opa_url")
+PLUGIN_NAMES = ("codex_plugins", "codex_plugin_config", "codex_opa_url", "codex_budget")
 _OFF_WHEN_ABSENT = {"codex_client_token": "a token", "codex_plugin_config": "a file", "codex_replay": "a capture"}
 
 
@@ -104,6 +105,7 @@ class Settings:
     plugins: Sequence[str]
     plugin_config: Path | None
     opa_url: str | None = attrs.field(repr=False)
+    budget: Sequence[str]
     replay: PlaybackSettings | None
 
     @property
@@ -150,6 +152,7 @@ class Settings:
             plugins=comma_separated(options.codex_plugins),
             plugin_config=options.codex_plugin_config and Path(options.codex_plugin_config).expanduser(),
             opa_url=options.codex_opa_url,
+            budget=tuple(options.codex_budget),
             replay=replay,
         )
 

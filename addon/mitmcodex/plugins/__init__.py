@@ -12,22 +12,27 @@ from mitmcodex.actions.action import Action
 from mitmcodex.actions.programs import Program
 from mitmcodex.conversation.editing import edit_text
 from mitmcodex.conversation.reply import Usage
-from mitmcodex.conversation.turn import Verdict
-from mitmcodex.plugins.api import Deny, Plugin, Rewrite, Skip
+from mitmcodex.conversation.turn import Attempt, Verdict
+from mitmcodex.plugins.api import Deny, Plugin, PluginError, Rewrite, Skip
+from mitmcodex.plugins.progress import without_timings
 from mitmcodex.plugins.trial import Trial, try_plugin
-from mitmcodex.plugins.views import Message, Response, Tool, ToolCall, ToolOutput
+from mitmcodex.plugins.views import Message, Price, Response, Ruling, Tool, ToolCall, ToolOutput
 from mitmcodex.plugins.views import TurnView as Turn
 from mitmcodex.protocol.items import Item
 
 __all__ = [
     "Action",
+    "Attempt",
     "Deny",
     "Item",
     "Message",
     "Plugin",
+    "PluginError",
+    "Price",
     "Program",
     "Response",
     "Rewrite",
+    "Ruling",
     "Skip",
     "Tool",
     "ToolCall",
@@ -38,4 +43,5 @@ __all__ = [
     "Verdict",
     "edit_text",
     "try_plugin",
+    "without_timings",
 ]

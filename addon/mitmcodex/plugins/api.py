@@ -12,7 +12,7 @@ from mitmcodex.protocol.items import Item
 type Mode = Literal["enforce", "observe", "off"]
 type Returns[T] = T | Awaitable[T | None] | None
 
-HOOKS = ("on_item", "on_request", "on_tool_call", "on_response")
+HOOKS = ("on_item", "on_request", "on_tool_call", "on_response", "on_audit")
 
 
 @attrs.frozen
@@ -20,6 +20,10 @@ class Deny:
     """End the turn. The user reads `reason` in Codex."""
 
     reason: str = attrs.field(converter=str)
+    advice: str = attrs.field(default="", converter=str, kw_only=True)
+    """How the user carries on, in place of the usual advice to go back."""
+    rule: str = attrs.field(default="", converter=str, kw_only=True)
+    """What stands for the reason in an audit trail that holds no conversation text. It must quote none."""
 
 
 @attrs.frozen
@@ -41,7 +45,7 @@ class Rewrite:
 
 
 class PluginError(Exception):
-    """A failure that a built-in plugin has put into words for the user."""
+    """A failure that a plugin has put into words for the user."""
 
 
 class Plugin:
@@ -81,6 +85,13 @@ class Plugin:
 
     def on_response(self, turn: TurnView, response: Response) -> Returns[None]:
         """Called when the turn has ended, however it did."""
+        return None
+
+    def on_audit(self, turn: TurnView, response: Response) -> Returns[None]:
+        """Called last, with every verdict, and with only the text that the guards left, whatever the plugins' order.
+
+        It also hears of a request to a sibling route, such as a web search, that a plugin denied.
+        """
         return None
 
     def on_record(self, turn: TurnView) -> Returns[Rewrite]:

@@ -5,57 +5,58 @@ held from its first call until all are judged. A plugin that breaks or runs late
 """
 
 import contextlib
-import itertools
 import logging
-import re
-import time
 import traceback
+import uuid
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 import attrs
 from cachetools import LRUCache
 
-from mitmcodex.conversation.prices import tier_of
-from mitmcodex.conversation.reply import AssembledReply
-from mitmcodex.conversation.turn import QUOTED_MESSAGE, Action, Phase, Turn, Verdict
-from mitmcodex.plugins import views
+from mitmcodex.channel import sender
+from mitmcodex.channel.events import Notice
+from mitmcodex.conversation.turn import ANSWERED, Action, Phase, Turn, Verdict
+from mitmcodex.plugins import reporting, views
 from mitmcodex.plugins.api import Deny, PluginError, Rewrite, Skip
 from mitmcodex.plugins.concealing import Concealment
 from mitmcodex.plugins.holding import Hold, calls_in
-from mitmcodex.plugins.isolation import describe, in_task
+from mitmcodex.plugins.isolation import describe, in_task, shortened
+from mitmcodex.plugins.prompts import Place, PromptBook
 from mitmcodex.plugins.slot import Slot, combined, encoded_fields, replacement_of
+from mitmcodex.plugins.way_back import way_back
+from mitmcodex.plugins.wording import fixed_words
 from mitmcodex.protocol import errors, events, routes
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.headers import ROUTING_HINT
-from mitmcodex.protocol.items import first_unanswered, is_typed, typed_text
-from mitmcodex.protocol.jsontext import as_text
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
 
 logger = logging.getLogger(__name__)
 
 _ACTIONS: dict[type, Action] = {type(None): "allow", Rewrite: "rewrite", Deny: "deny", Skip: "skip"}
-_GO_BACK = (
-    "Codex keeps this in the thread and would send it again. To carry on, go back to before it "
-    "(press Esc twice, then Enter), or start a new thread with /new."
-)
-_GO_FURTHER_BACK = (
-    "Codex keeps what was denied in the thread, and sends it again with each new message. To carry on, go back {count} "
-    "messages (press Esc twice, Left {presses}, then Enter), or start a new thread with /new."
-)
 _THREADS = 4096
-_PLAIN_WORD = re.compile(r"[^\W\d_]{1,14}[,.:;?!]?").fullmatch
 _PARTIAL = "it needs the whole conversation, and this request holds only a part"
 _SEND_ALL = "Send the whole input, without previous_response_id or conversation."
 _UNSEEN_CALLS = "it judges tool calls, and cannot read those of chat completions"
 
 
+@attrs.define(eq=False, repr=False)
+class _Memory:
+    """What a chain keeps from one turn to the next."""
+
+    passed: LRUCache[str, int] = attrs.field(factory=lambda: LRUCache(_THREADS))
+    """For each thread, the hash of the last item that the plugins let through."""
+    prompts: PromptBook = attrs.field(factory=PromptBook)
+    warned: LRUCache[tuple[str, str], bool] = attrs.field(factory=lambda: LRUCache(_THREADS))
+    """The plugins and prompts whose observed denial the user has been told of."""
+
+
 class ChainScreening:
-    def __init__(
-        self, turn: Turn, slots: tuple[Slot, ...], passed: LRUCache[str, int], concealment: Concealment | None
-    ) -> None:
-        self.turn, self.slots, self._passed, self._concealment = turn, slots, passed, concealment
+    def __init__(self, turn: Turn, slots: tuple[Slot, ...], memory: _Memory, concealment: Concealment | None) -> None:
+        self.turn, self.slots, self._memory, self._concealment = turn, slots, memory, concealment
+        self._id, self._place = (uuid.uuid4().hex, memory.prompts.place(turn)) if slots else ("", Place())
+        self._rulings: list[views.Ruling] = []
         self.holds_events = any(slot.enforces for slot in self._using("on_tool_call"))
         # As the plugins left it. An addon may edit `turn.sent` later, and even give it credentials for a detour.
         self._screened, self._new_from = turn.sent, turn.new_from
@@ -73,7 +74,7 @@ class ChainScreening:
             if "on_tool_call" in slot.hooks and self._may_call_unseen():
                 self._decide(slot, "request", Deny(_UNSEEN_CALLS), "Use the Responses API.")
         if self.slots and not self.turn.resent and (request := self.turn.request).route.is_turn and request.items:
-            self._passed[request.thread] = hash(request.items[-1].raw)
+            self._memory.passed[request.thread] = hash(request.items[-1].raw)
         if self._concealment:
             await self._concealment.study_request(self.turn, is_passed=not self.turn.prewarm)
 
@@ -81,6 +82,8 @@ class ChainScreening:
         if self._concealment:
             await self._concealment.study_request(self.turn, is_passed=False)
             await self._concealment.study_reply(self.turn)
+        if self.turn.request.route.is_turn or self.turn.outcome == "denied":
+            await self._audit()
 
     async def events(self, batch: list[Event]) -> list[Event]:
         passing, terminal = self._hold.take(batch), self.turn.reply.terminal
@@ -103,27 +106,30 @@ class ChainScreening:
 
     async def ended(self) -> None:
         turn, readers = self.turn, self._using("on_response")
+        self._memory.prompts.note_reply(turn, self._place)
         if self._reported or not readers:
             return
         self._reported = True
-        response = views.Response(
-            id=turn.reply.id,
-            outcome=turn.outcome,
-            items=tuple(AssembledReply.of(turn.reply.received).items),
-            usage=turn.reply.usage,
-            account=turn.account,
-            started_at=turn.started_at,
-            first_output=turn.first_output,
-            seconds=turn.elapsed(time.time()),
-            model=as_text(turn.reply.response.get("model")),
-            tier=tier_of(turn.sent, turn.reply.response),
-        )
+        response = reporting.response_of(turn, self._rulings)
         for slot in readers:
             try:
                 async with self._attempt(slot, "response"), slot.guarded():
                     await slot.call("on_response", self._view(self._screened, self._new_from), response)
             except errors.Denied as denial:  # the others still hear of the turn
                 self._denial, response = denial.with_traceback(None), attrs.evolve(response, outcome="denied")
+
+    async def _audit(self) -> None:
+        if not (auditors := self._using("on_audit")):
+            return
+        request, new_from, response = await reporting.as_guarded(self.turn, self._rulings, self._concealment)
+        view = self._view(request, new_from)
+        for slot in auditors:
+            try:
+                async with self._attempt(slot, "response"), slot.guarded():
+                    await slot.call("on_audit", view, response)
+            except errors.Denied as denial:
+                if self.turn.outcome in ANSWERED:
+                    self.turn.fail(denial)
 
     async def _screen_request(self, slot: Slot) -> None:
         results: list[Deny | Rewrite | Skip | None] = []
@@ -156,20 +162,20 @@ class ChainScreening:
         view = self._view(self._screened, self._new_from)
         for call in calls_in(self.turn.reply):
             for slot in judges:
-                async with self._attempt(slot, "tool_call"):
+                async with self._attempt(slot, "tool_call", call.call_id):
                     async with slot.guarded():
                         result = await slot.call("on_tool_call", view, call)
                     advice = "No tool call of this response was run. To carry on, tell Codex what to do instead."
-                    self._decide(slot, "tool_call", result, advice, tool=call.name)
+                    self._decide(slot, "tool_call", result, advice, call)
 
     @contextlib.asynccontextmanager
-    async def _attempt(self, slot: Slot, phase: Phase) -> AsyncIterator[None]:
+    async def _attempt(self, slot: Slot, phase: Phase, call_id: str = "") -> AsyncIterator[None]:
         """Turn a plugin's failure into an error verdict and, if it enforces, a denial."""
         try:
             yield
         except PluginError as error:
             reason = describe(error)
-            self.turn.note_verdict(Verdict(slot.name, phase, "error", reason, slot.enforces))
+            self._note(Verdict(slot.name, phase, "error", reason, slot.enforces), "", call_id)
             logger.warning(f"mitmcodex: the plugin {slot.name} failed{_where(error.__cause__)}: {reason}")
             advice = 'Try again, or mend the plugin, or give it mode = "observe".'
             self._deny(slot, "failed, so this turn was denied", reason, advice)
@@ -182,34 +188,54 @@ class ChainScreening:
         return [slot for slot in self.slots if hook in slot.hooks and (self.turn.complete or not slot.needs_history)]
 
     def _view(self, request: Request, new_from: int) -> views.TurnView:
-        return views.TurnView(request, new_from, self.turn.incremental, self.turn.complete)
+        return views.TurnView(request, new_from, self.turn.incremental, self.turn.complete, self._id, self._place)
 
     def _decide(
-        self, slot: Slot, phase: Phase, result: Deny | Rewrite | Skip | None, advice: str = "", tool: str = ""
+        self,
+        slot: Slot,
+        phase: Phase,
+        result: Deny | Rewrite | Skip | None,
+        advice: str = "",
+        call: views.ToolCall | None = None,
     ) -> None:
         """Record a plugin's verdict, and act on a denial. Without `advice`, that tells the user how to go back."""
-        reason = one_line(": ".join(filter(None, [tool, result.reason if result else ""])))
-        self.turn.note_verdict(Verdict(slot.name, phase, _ACTIONS[type(result)], reason, slot.enforces))
+        tool, call_id = (call.name, call.call_id) if call else ("", "")
+        reason = shortened(": ".join(filter(None, [tool, result.reason if result else ""])))
+        rule = _rule_of(slot, result) if result and (not slot.enforces or self._using("on_audit")) else ""
+        self._note(Verdict(slot.name, phase, _ACTIONS[type(result)], reason, slot.enforces), rule, call_id)
         if isinstance(result, Deny):
             deed = f"denied a call to {one_line(tool, 60)}" if phase == "tool_call" else "denied this request"
-            self._deny(slot, deed, result.reason, advice or _way_back(self.turn.request, self._passed))
+            advice = one_line(result.advice) or advice or way_back(self.turn.request, self._memory.passed)
+            self._deny(slot, deed, result.reason, advice)
+            self._warn_once(slot, rule)
+
+    def _note(self, verdict: Verdict, rule: str, call_id: str) -> None:
+        self.turn.note_verdict(verdict)
+        self._rulings.append(views.Ruling(**attrs.asdict(verdict), rule=rule, call_id=call_id))
+
+    def _warn_once(self, slot: Slot, rule: str) -> None:
+        """Warn of a prompt's first denial that is only observed. The guards have yet to run, so it quotes nothing."""
+        if (key := (slot.name, self._place.prompt)) not in self._memory.warned:
+            self._memory.warned[key] = True
+            text = f"the plugin {slot.name} only observes, and would have denied a turn: {rule or 'see its verdict'}."
+            logger.warning(f"mitmcodex: {text}")
+            sender.send(Notice(text, is_warning=True))
 
     def _deny(self, slot: Slot, deed: str, reason: str, advice: str) -> None:
         if slot.enforces:
-            why = one_line(reason).rstrip(".") or "it gave no reason"
+            why = shortened(reason).rstrip(".") or "it gave no reason"
             raise errors.Denied(f"mitmcodex: the plugin {slot.name} {deed}: {why}. {advice}")
 
 
 @attrs.frozen
 class Chain:
     slots: tuple[Slot, ...] = ()
-    _passed: LRUCache[str, int] = attrs.field(factory=lambda: LRUCache(_THREADS), eq=False)
-    """For each thread, the hash of the last item that the plugins let through."""
+    _memory: _Memory = attrs.field(factory=_Memory, eq=False)
 
     @property
     def enforces(self) -> bool:
         """Whether any plugin may stop or change a request or a tool call."""
-        return any(slot.enforces and slot.hooks - {"on_response"} for slot in self.slots)
+        return any(slot.enforces and slot.hooks - {"on_response", "on_audit"} for slot in self.slots)
 
     @property
     def guards(self) -> list[Slot]:
@@ -218,8 +244,8 @@ class Chain:
     def screen(self, turn: Turn) -> ChainScreening:
         slots, concealment = self.slots if turn.request.route.carries_text else (), None
         if slots and (guards := self.guards):
-            turn.cover_with(concealment := Concealment(guards, self._passed.get(turn.request.thread)))
-        return ChainScreening(turn, () if turn.prewarm else slots, self._passed, concealment)
+            turn.cover_with(concealment := Concealment(guards, self._memory.passed.get(turn.request.thread)))
+        return ChainScreening(turn, () if turn.prewarm else slots, self._memory, concealment)
 
     async def aclose(self) -> None:
         for slot in self.slots:
@@ -230,24 +256,10 @@ class Chain:
                 logger.warning(f"mitmcodex: the plugin {slot.name} failed to close: {error}")
 
 
-def _way_back(request: Request, last_passed: LRUCache[str, int]) -> str:
-    """Tell the user how many messages to go back to get denied text out of the thread."""
-    if not request.route.is_turn:
-        return "Nothing was sent."
-    items, passed = request.items, last_passed.get(request.thread)
-    start = first_unanswered(items)
-    start = max([start, *(index + 1 for index in range(start, len(items)) if hash(items[index].raw) == passed)])
-    typed = [index for index, item in enumerate(items) if is_typed(item)]
-    unanswered = [index for index in typed if index >= start]
-    if any(item.is_tool_output for item in items[start:]):  # only leaving the message that led to it takes it out
-        unanswered = typed[-len(unanswered) - 1 :]
-    if len(unanswered) < 2:
-        return _GO_BACK
-    # The rest of it may be just what the plugin keeps from being shown.
-    words = " ".join(itertools.takewhile(_PLAIN_WORD, typed_text(items[unanswered[0]]).split(maxsplit=5)[:5]))
-    presses = {2: "once", 3: "twice"}.get(len(unanswered), f"{len(unanswered) - 1} times")  # a third Esc would cancel
-    advice = _GO_FURTHER_BACK.format(count=len(unanswered), presses=presses)
-    return f'{advice}{QUOTED_MESSAGE}"{words} ..."' if words else advice
+def _rule_of(slot: Slot, result: Deny | Rewrite | Skip) -> str:
+    if result.reason in (_PARTIAL, _UNSEEN_CALLS):
+        return result.reason
+    return one_line((result.rule if isinstance(result, Deny) else "") or fixed_words(type(slot.plugin), result.reason))
 
 
 def _rewritten(request: Request, new_from: int, rewrite: Rewrite) -> tuple[Request, int]:

@@ -84,9 +84,9 @@ class Concealment:
             changes = {**changes, "reply": attrs.evolve(turn.reply, received=[], items=[])}
         elif self._reply is not turn.reply:
             changes = {**changes, "reply": self._reply}
-        if not changes:
+        if not (changes or self._texts):
             return turn
-        verdicts = tuple(attrs.evolve(each, reason=self._without_values(each.reason)) for each in turn.verdicts)
+        verdicts = tuple(attrs.evolve(each, reason=self._reason(each.reason)) for each in turn.verdicts)
         kept = attrs.evolve(turn, verdicts=verdicts, failure=turn.failure and self._failure(turn.failure))
         return attrs.evolve(kept, **changes)  # type: ignore[arg-type]
 
@@ -153,6 +153,10 @@ class Concealment:
         asked = [guard for guard in self.guards if guard.has_record_hook]
         if asked:
             reword(turn.reply.received, lambda text, is_code: found.setdefault((text, is_code), text))
+            # A plugin that runs ahead of a guard may quote what that guard takes out.
+            reasons = [each.reason for each in turn.verdicts if each.action != "rewrite"]
+            reasons += [turn.failure.message] if turn.failure else []
+            found |= {(reason, False): reason for reason in reasons if reason}
         items = tuple(Item.of(_carrier(*key)) for key in found)
         for guard in asked if items else ():
             context = tuple(Item(raw) for cuts in self._cuts if cuts.guard is guard for raw in cuts.items)
@@ -169,6 +173,19 @@ class Concealment:
         else:
             reply = AssembledReply.of(stream)
             self._reply = attrs.evolve(reply, headers=turn.reply.headers, items=reply.items[: len(turn.reply.items)])
+
+    async def for_audit(self, turn: Turn, items: Items) -> Items:
+        """Pass what no request has held, such as a reply or a reason, through each guard's `on_item`.
+
+        If a guard that has only `on_request` never saw the request, any of this may quote what it would take out.
+        """
+        for guard in self.guards:
+            if guard.is_unpredictable and guard not in self.screened_by:
+                return tuple(map(withheld, items))
+            if "on_item" in guard.hooks and items:
+                cuts = await self._cuts_of(guard, turn, Request(turn.request.route, items=items), True)
+                items = tuple(next(iter(cuts.of_items((item,))), withheld(item)) for item in items)
+        return items
 
     async def _concealed(self, turn: Turn, request: Request, is_passed: bool) -> tuple[Request, list[_Cuts]]:
         found = []
@@ -232,9 +249,12 @@ class Concealment:
         return tuple(dict.fromkeys(names))
 
     def _failure(self, failure: Failure) -> Failure:
-        if (message := self._without_values(failure.message)) == failure.message:
+        if (message := self._reason(failure.message)) == failure.message:
             return failure
         return Failure(failure.status, {**failure.error, "message": message})
+
+    def _reason(self, text: str) -> str:
+        return self._without_values(self._texts.get((text, False), text))
 
     def _without_values(self, text: str) -> str:
         for value, stand_in in self._values.items():

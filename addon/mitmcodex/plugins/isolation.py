@@ -6,6 +6,7 @@ if it swallows that.
 
 import asyncio
 import concurrent.futures
+import string
 import threading
 import types
 from collections.abc import Awaitable, Callable, Generator
@@ -17,6 +18,7 @@ from mitmcodex.plugins.api import PluginError
 from mitmcodex.protocol.text import one_line
 
 MAX_STUCK_THREADS = 16
+_WORD_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
 _GRACE = 1.0
 """Seconds that a cancelled coroutine has to tidy up."""
 
@@ -101,7 +103,13 @@ def _unwrapped(outcome: _Outcome) -> object:
     return result
 
 
+def shortened(text: str, width: int = 300) -> str:
+    """Fit a text on one line without cutting a word, since a guard would not know half of a secret."""
+    line = one_line(text, width)
+    return line.rstrip(_WORD_CHARACTERS) + "..." if len(line) == width and line.endswith("...") else line
+
+
 def describe(error: BaseException) -> str:
     """Describe an error by the start of its text only, since the rest may quote the conversation."""
-    text = one_line(str(error), 300 if isinstance(error, PluginError) else 120)
+    text = shortened(str(error), 300 if isinstance(error, PluginError) else 120)
     return text if isinstance(error, PluginError) else f"{type(error).__name__}: {text}".removesuffix(": ")

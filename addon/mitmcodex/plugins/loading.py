@@ -9,12 +9,23 @@ from pathlib import Path
 
 from mitmcodex.plugins import settings
 from mitmcodex.plugins.api import Plugin, PluginError
+from mitmcodex.plugins.builtin import bounds
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.isolation import describe
 from mitmcodex.plugins.settings import PluginConfigError, Table, suggestion
 from mitmcodex.plugins.slot import Slot
 
-BUILT_IN = ("inference-parser", "tool-prune", "leak-guard", "context-trim", "intent-judge", "opa", "cpex")
+BUILT_IN = (
+    "inference-parser",
+    "tool-prune",
+    "leak-guard",
+    "context-trim",
+    "intent-judge",
+    "opa",
+    "cpex",
+    "budget",
+    "otel",
+)
 _COMMON = ("mode", "timeout", "needs_history")
 """The settings that every plugin has, which go to its `Slot`."""
 
@@ -24,11 +35,13 @@ def load_chain(
     config_file: Path | None = None,
     opa_url: str | None = None,
     *,
+    budget: Sequence[str] = (),
     replaying: bool = False,
     pool_secrets: Callable[[], Collection[str]] = tuple,
 ) -> Chain:
     """The plugins in `names`, then the others that have a table in the file, then `opa` if it has a URL.
 
+    `budget` holds bounds as a user types them. They turn that plugin on, and win over the same ones in its table.
     Only leak-guard and its subclasses get `pool_secrets`. Raises `PluginConfigError`. Close the chain with `aclose`.
     """
     tables = settings.read_tables(config_file) if config_file else {}
@@ -39,6 +52,8 @@ def load_chain(
         raise PluginConfigError(
             f"{config_file} names no plugin. Add a table such as [leak-guard], or leave the file out."
         )
+    if budget:
+        tables.setdefault("budget", {}).update(_typed_bounds(budget), mode="enforce")
     slots = []
     for name, kind in _choose(names, tables, folder).items():
         common, own = _read(name, kind, tables.get(name, {}), folder)
@@ -48,6 +63,13 @@ def load_chain(
         if (guard := sys.modules.get(_module_of("leak-guard"))) and issubclass(kind, guard.LeakGuard):
             vars(slots[-1].plugin)["pool_secrets"] = pool_secrets
     return Chain(tuple(slots))
+
+
+def _typed_bounds(texts: Sequence[str]) -> Table:
+    try:
+        return dict(map(bounds.typed, texts))
+    except PluginError as error:
+        raise PluginConfigError(f"codex_budget: {error}") from None
 
 
 def _choose(names: Sequence[str], tables: dict[str, Table], folder: Path) -> dict[str, type[Plugin]]:

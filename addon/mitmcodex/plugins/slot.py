@@ -28,6 +28,7 @@ _RESULTS: dict[str, tuple[type, ...]] = {
     "on_request": (Deny, Rewrite, Skip),
     "on_tool_call": (Deny, Skip),
     "on_response": (),
+    "on_audit": (),
     "on_record": (Rewrite,),
 }
 _REMEMBERED_BYTES = 64 * MB
@@ -64,10 +65,13 @@ class Slot:
         return type(self.plugin).on_record is not Plugin.on_record
 
     @property
+    def may_rewrite(self) -> bool:
+        return self.enforces and bool(self.hooks & {"on_item", "on_request"})
+
+    @property
     def is_guard(self) -> bool:
         """Whether it may take text out of a request that no capture should have either."""
-        may_rewrite = self.has_record_hook or bool(self.hooks & {"on_item", "on_request"})
-        return self.enforces and may_rewrite and not self.plugin.keeps_originals
+        return (self.may_rewrite or (self.enforces and self.has_record_hook)) and not self.plugin.keeps_originals
 
     @property
     def is_unpredictable(self) -> bool:

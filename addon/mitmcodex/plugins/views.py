@@ -1,19 +1,42 @@
 """What a plugin sees. Everything is read-only, and is decoded only when it is asked for."""
 
+import time
 from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Annotated, Any
 
 import attrs
+import msgspec
 
 from mitmcodex.actions import calls
 from mitmcodex.actions.action import Action
+from mitmcodex.actions.labels import OutputOwners
+from mitmcodex.conversation import prices as price_table
 from mitmcodex.conversation.reply import Usage
-from mitmcodex.conversation.turn import Outcome
-from mitmcodex.protocol.items import TOOL_LISTS, Item, is_typed, tool_name, tool_of, tools_by_call, tools_in
+from mitmcodex.conversation.request_parts import BYTES_PER_TOKEN, item_parts
+from mitmcodex.conversation.turn import Attempt, Outcome, Verdict
+from mitmcodex.plugins.progress import reported_actions
+from mitmcodex.plugins.prompts import Place, parent_of
+from mitmcodex.protocol.items import TOOL_LISTS, Item, folders_in, is_typed, tool_name, tool_of, tools_by_call, tools_in
 from mitmcodex.protocol.jsontext import as_text
 from mitmcodex.protocol.request import Request
+from mitmcodex.protocol.workspaces import project_of
+
+type _PerMillion = Annotated[float, msgspec.Meta(ge=0)]
+
+
+class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A user's own price for a model, in dollars for a million tokens."""
+
+    input: _PerMillion
+    output: _PerMillion
+    cached: _PerMillion | None = None
+    """For input that came from the prompt cache. The price of `input` if not given."""
+
+    def cost(self, usage: Usage) -> float:
+        cached = self.input if self.cached is None else self.cached
+        return ((usage.input - usage.cached) * self.input + usage.cached * cached + usage.output * self.output) / 1e6
 
 
 @attrs.frozen
@@ -71,6 +94,44 @@ class TurnView:
     """The client sent only a delta."""
     complete: bool
     """`items` is the whole conversation. From Codex, a turn always is."""
+    id: str = ""
+    """The same in each hook of one turn. A request that the client sends again is another turn."""
+    _place: Place = attrs.field(factory=Place)
+
+    @property
+    def prompt(self) -> str:
+        """An id that all turns share which work for one typed message, those of its subagents too."""
+        return self._place.prompt
+
+    @property
+    def starts_prompt(self) -> bool:
+        """Whether the user has just asked for this turn: with a message, `/goal`, `/compact` or `/review`."""
+        return self._place.starts_prompt
+
+    @property
+    def session(self) -> str:
+        """The id that a thread shares with its subagents."""
+        return self._request.session
+
+    @property
+    def parent_thread(self) -> str:
+        """For a subagent or a review, the thread that started it. Otherwise empty."""
+        return parent_of(self._request)
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """What Codex says about the turn, such as `request_kind` and `thread_source`. Empty for other clients."""
+        return MappingProxyType(self._request.turn_metadata)
+
+    @cached_property
+    def project(self) -> str:
+        """The repository's remote, or else its root, or else the folder."""
+        return project_of(self._request)
+
+    @cached_property
+    def folder(self) -> str:
+        """The folder that Codex works in. Empty if the request names none."""
+        return next(reversed(folders_in(self.items)), "")
 
     @property
     def model(self) -> str:
@@ -157,6 +218,44 @@ class TurnView:
             if item.is_tool_output
         )
 
+    @cached_property
+    def reported_actions(self) -> tuple[Action, ...]:
+        """The actions that the new tool outputs end, or show to be still `running`. A poll reports on its command."""
+        actions = reported_actions(self.items, self.new_from)
+        # A subagent inherits its parent's open calls, and Codex closes each for it with this word.
+        return tuple(action for action in actions if not (self.parent_thread and action.output == "aborted"))
+
+    def estimate_tokens(self, start: int | None = None) -> int:
+        """Estimate from their size the tokens of the items from `start` on, or of the whole request."""
+        fields = sum(len(self.fields.get(name, b"")) for name in ("instructions", "tools")) if start is None else 0
+        return (fields + sum(map(size_of, self.items[start:]))) // BYTES_PER_TOKEN
+
+    def cost(self, usage: Usage, prices: Mapping[str, Price] | None = None) -> float | None:
+        """Return the dollars that `usage` would cost with this request's model and tier, or None without a price.
+
+        The first call loads the price table, which is slow, so make it in a thread.
+        """
+        if own := (prices or {}).get(self.model):
+            return own.cost(usage)
+        return price_table.cost(self.model, time.time(), usage, price_table.tier_of(self._request, {}))
+
+
+def size_of(item: Item) -> int:
+    """Return an item's bytes, with images and sealed content counted by what they take of the model's window."""
+    if b";base64," in item.raw or b'"encrypted_content"' in item.raw or item.type == "image_generation_call":
+        return sum(part.size for part in item_parts(item, 0, OutputOwners()))
+    return len(item.raw)
+
+
+@attrs.frozen
+class Ruling(Verdict):
+    """A verdict, with what an audit trail needs to know about it."""
+
+    rule: str = ""
+    """The reason without anything that it may quote: `Deny.rule`, or else the words that the plugin's source has."""
+    call_id: str = ""
+    """The tool call that it is about, if any."""
+
 
 @attrs.frozen(kw_only=True)
 class Response:
@@ -176,6 +275,26 @@ class Response:
     """The model that the response names, which may differ from the request's. Empty if it names none."""
     tier: str = ""
     """The service tier that it is priced at. Empty for the standard one."""
+    attempts: tuple[Attempt, ...] = ()
+    """Each try at getting it. A request that was denied has none."""
+    verdicts: tuple[Ruling, ...] = ()
+    error_code: str = ""
+    error_message: str = ""
+    """What the client was told, if the turn failed or was denied. It may quote the conversation."""
+    _asked_model: str = ""
+
+    def cost(self, prices: Mapping[str, Price] | None = None) -> float | None:
+        """Return the dollars that it cost at API prices, or at `prices`. None without a price or without `usage`.
+
+        The first call loads the price table, which is slow, so make it in a thread.
+        """
+        if self.usage is None:
+            return None
+        if own := (prices or {}).get(self._asked_model):
+            return own.cost(self.usage)
+        models = filter(None, (self.model, self._asked_model))
+        costs = (price_table.cost(model, self.started_at, self.usage, self.tier) for model in models)
+        return next((cost for cost in costs if cost is not None), None)
 
     @property
     def text(self) -> str:

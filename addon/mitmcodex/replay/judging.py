@@ -18,6 +18,7 @@ from mitmcodex.protocol.text import one_line
 from mitmcodex.replay.baseline import Baseline
 from mitmcodex.replay.comparing import Result, ending_changes, notable, request_changes, request_diff
 from mitmcodex.replay.replayer import replay_turn
+from mitmcodex.replay.savings import Reckoning, Savings
 from mitmcodex.replay.steadying import Steadying
 
 _MAX_NOTES = 20
@@ -40,6 +41,7 @@ class Replay:
     baseline: Baseline | None = None
     update: Baseline | None = None
     """Collects this run's results."""
+    savings: Savings = attrs.field(factory=Savings)
     turns: int = attrs.field(default=0, init=False)
     """Without prewarms and sibling calls."""
     unproven: int = attrs.field(default=0, init=False)
@@ -53,6 +55,7 @@ class Replay:
     async def cases(self, capture: Iterable[CapturedTurn]) -> AsyncIterator[Case]:
         transcripts, steadying, count, number = Transcripts(), Steadying(), 0, 0
         accepted = self.baseline.results() if self.baseline is not None else None
+        reckoning = Reckoning(self.savings)
         for captured in capture:
             if captured.meta.kind == "sibling" and not captured.request.route.carries_text:
                 continue
@@ -63,6 +66,8 @@ class Replay:
             if captured.meta.kind == "turn" and not captured.meta.prewarm:
                 self.turns += 1
                 self.unanswered += captured.meta.outcome in ("failed", "cancelled")
+                if any(slot.may_rewrite for slot in self.plugins.slots):
+                    reckoning.take(captured, turn)
             steady = result
             if self.update is not None or (self.baseline is not None and self.baseline.is_steady):
                 original = _as_captured(captured, turn).request

@@ -7,33 +7,25 @@ import sys
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
 
 import attrs
-import msgspec
+from cachetools import LRUCache
 
-from mitmcodex.conversation.prices import cost as listed_cost
-from mitmcodex.plugins.api import Plugin, PluginError
-from mitmcodex.plugins.views import Response, TurnView
+from mitmcodex.plugins import Action, Plugin, PluginError, Price, Response, Turn
+from mitmcodex.plugins.builtin import audit_facts
 
 VERSION = 1
-
-type _PerMillion = Annotated[float, msgspec.Meta(ge=0)]
-
-
-class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    input: _PerMillion
-    output: _PerMillion
-    cached: _PerMillion | None = None
-    """For input that came from the prompt cache. The price of `input` if not given."""
+_REMEMBERED_TURNS = 4096
 
 
 class InferenceParser(Plugin):
     mode = "observe"  # a full disk is no reason to deny a turn
+    timeout = 30.0  # the price table may have to load
     runs_in_replay = False
 
-    def __init__(self, file: Path | None = None, prices: Mapping[str, Price] | None = None) -> None:
-        self._file, self._prices, self._lock = file, prices or {}, threading.Lock()
+    def __init__(self, file: Path | None = None, prices: Mapping[str, Price] | None = None, text: bool = False) -> None:
+        self._file, self._prices, self._with_text, self._lock = file, prices, text, threading.Lock()
+        self._logged: LRUCache[int, bool] = LRUCache(_REMEMBERED_TURNS)
         try:
             self._write("")
         except OSError as error:
@@ -41,13 +33,15 @@ class InferenceParser(Plugin):
                 f"cannot write to {file}: {error.strerror}. Give a file in a folder that exists."
             ) from None
 
-    def on_response(self, turn: TurnView, response: Response) -> None:
+    def on_audit(self, turn: Turn, response: Response) -> None:
         """Write the line. This is a plain `def`, so that the prices load in its thread and not on the event loop."""
         self._write(json.dumps(self._line(turn, response)) + "\n")
 
-    def _line(self, turn: TurnView, response: Response) -> dict[str, Any]:
+    def _line(self, turn: Turn, response: Response) -> audit_facts.Facts:
         started = datetime.datetime.fromtimestamp(response.started_at, datetime.UTC)
-        return {
+        cost, with_text = response.cost(self._prices), self._with_text
+        ended = [audit_facts.of_action(action, with_text) for action in self._newly_ended(turn)]
+        line = {
             "version": VERSION,
             "time": started.isoformat(timespec="milliseconds"),
             "thread": turn.thread,
@@ -60,22 +54,30 @@ class InferenceParser(Plugin):
             "items": len(turn.items),
             "new_items": len(turn.new_items),
             "tokens": attrs.asdict(response.usage) if response.usage else None,
-            "cost": self._cost(turn, response),
+            "cost": None if cost is None else round(cost, 9),
             "tool_calls": [{"id": call.call_id, "name": call.name} for call in response.tool_calls],
             "first_output_seconds": response.first_output,
             "seconds": round(response.seconds, 3),
+            "route": turn.route,
+            "prompt": turn.prompt or None,
+            "parent_thread": turn.parent_thread or None,
+            "thread_kind": audit_facts.thread_kind(turn) or None,
+            "project": turn.project or None,
+            "folder": turn.folder or None,
+            "error": audit_facts.error_of(response) or None,
+            "attempts": [audit_facts.of_attempt(attempt) for attempt in response.attempts],
+            "verdicts": [audit_facts.of_verdict(verdict, with_text) for verdict in response.verdicts],
+            "actions": ended + audit_facts.of_denied_calls(response, with_text),
         }
+        return line | {"error_message": response.error_message or None} if with_text else line
 
-    def _cost(self, turn: TurnView, response: Response) -> float | None:
-        """Price the turn as `mitmcodex usage` does, unless the user has set a price for its model."""
-        if (usage := response.usage) is None:
-            return None
-        if price := self._prices.get(turn.model):
-            cached = price.input if price.cached is None else price.cached
-            total = (usage.input - usage.cached) * price.input + usage.cached * cached + usage.output * price.output
-            return round(total / 1_000_000, 9)
-        cost = listed_cost(response.model or turn.model, response.started_at, usage, response.tier)
-        return None if cost is None else round(cost, 9)
+    def _newly_ended(self, turn: Turn) -> list[Action]:
+        """Return the ended actions that no line has yet. A request that failed or was denied brings its own again."""
+        ended = [action for action in turn.reported_actions if action.status != "running"]
+        key = hash((turn.thread, turn.new_from, *(action.call_id for action in ended)))
+        with self._lock:
+            is_logged, self._logged[key] = key in self._logged, True
+        return [] if is_logged else ended
 
     def _write(self, text: str) -> None:
         """Append to the log. The file is opened each time, so that it can be rotated."""

@@ -58,7 +58,8 @@ class Opa(Plugin):
         if decision.get("allow") is True:
             return None
         if decision.get("allow") is False or as_text(decision.get("reason")):
-            return Deny(as_text(decision.get("reason")) or "policy denied")
+            rule = as_text(decision.get("rule")) or url.path.rpartition("/v1/data/")[2]
+            return Deny(as_text(decision.get("reason")) or "policy denied", rule=rule)
         raise PluginError(f"OPA's result for {url.path} is neither a bool nor an object with a bool `allow`")
 
     def _input(self, turn: TurnView) -> dict[str, Any]:

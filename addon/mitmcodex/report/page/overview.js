@@ -43,8 +43,8 @@ function switcher(choices, draw) {
 }
 
 function ranking(rows, empty) {
-  const line = ({ href, name, note, value, share, kind }) =>
-    h("li", null, h(href ? "a" : "span", { href }, h("span.name", null, name), h("span.value", null, value), meter(share, kind), h("span.faint.name", null, note)));
+  const line = ({ href, name, note, value, share, kind, title }) =>
+    h("li", { title }, h(href ? "a" : "span", { href }, h("span.name", null, name), h("span.value", null, value), meter(share, kind), h("span.faint.name", null, note)));
   return rows.length ? h("ol.ranking", null, rows.map(line)) : h("p.faint", null, empty);
 }
 
@@ -65,11 +65,8 @@ function costliest({ shares, costs, output, cost: total, costliest: found }) {
       name: kind === "tool output" ? h("code", null, row.name) : row.name,
       value: row.cost == null ? "no price" : dollars(row.cost),
       share: Math.min(1, row.cost && first.cost ? row.cost / first.cost : row.tokens / first.tokens),
-      note: [
-        row.cost && percent(row.cost / total),
-        `${row.estimated ? "~" : ""}${brief(row.tokens)} tokens`,
-        kind === "output" ? `in ${counted(row.turns, "turn")}` : `${brief(row.size)}, sent ${whole(row.turns)}×`,
-      ].filter(Boolean).join(" · "),
+      note: `${row.cost ? `${percent(row.cost / total)} · ` : ""}${row.estimated ? "~" : ""}${brief(row.tokens)} tokens`,
+      title: kind === "output" ? `In ${counted(row.turns, "turn")}` : `Up to ${brief(row.size)} tokens, sent ${whole(row.turns)}×`,
     }));
   const choices = { ...Object.fromEntries(Object.entries(RANKINGS).filter(([kind]) => tokens[kind])), all: "By kind" };
   return card("What cost most", switcher(choices, (kind) => ranking(kind === "all" ? kinds() : things(kind), NO_COUNTS)));

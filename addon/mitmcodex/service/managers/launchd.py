@@ -9,7 +9,10 @@ from mitmcodex.service import files
 from mitmcodex.service.managers.base import STOP_SECONDS, Manager, call, import_variables, succeeds
 from mitmcodex.service.settings import Settings
 
-_DOMAIN = "gui" if sys.platform == "win32" else f"gui/{os.getuid()}"
+if sys.platform == "win32":
+    _DOMAIN = "gui"
+else:
+    _DOMAIN = f"gui/{os.getuid()}"
 
 
 class Launchd(Manager):

@@ -132,7 +132,7 @@ async def test_denials_are_traced_with_their_rules_and_no_text_leaves_by_default
     for span in collector.spans("chat")[-1], *collector.spans("codex/alpha/search"):
         [verdict] = span.events("mitmcodex.verdict")
         assert (verdict["mitmcodex.verdict.plugin"], verdict["mitmcodex.verdict.reason"]) == ("policy", "you typed …")
-        assert span.attributes["error.type"] == "denied"
+        assert (span.attributes["error.type"], span.raw.status.message) == ("denied", "policy: you typed …")
     lines = list(map(json.loads, log.splitlines()))
     assert [line["verdicts"][-1]["reason"] for line in lines[:4]] == reasons
     assert [action["status"] for line in lines for action in line["actions"]][:9] == ["denied"] * 8 + ["ok"]

@@ -106,7 +106,8 @@ class Traces:
         for attempt in response.attempts:
             span.add_event("mitmcodex.attempt", _prefixed("attempt", audit_facts.of_attempt(attempt)), _ns(started))
         self._add_verdicts(span, response.verdicts, started)
-        _mark_error(span, audit_facts.error_of(response), text(response.error_message) if self._with_text else "")
+        description = text(response.error_message) if self._with_text else _denied_by(response.verdicts)
+        _mark_error(span, audit_facts.error_of(response), description)
         span.end(_ns(started + response.seconds))
 
     def _start_calls(self, agent: _Agent, response: Response) -> None:
@@ -176,11 +177,11 @@ class Traces:
         parent, title = set_span_in_context(agent.span, Context()), f"execute_tool {facts['tool']}"
         span = self._tracer.start_span(title, parent, attributes=_given(attributes), start_time=_ns(call.asked_at))
         self._add_verdicts(span, call.verdicts, call.asked_at)
-        _mark_error(span, facts["status"] if facts["status"] in ("failed", "denied") else "")
+        _mark_error(span, facts["status"] if facts["status"] in ("failed", "denied") else "", _denied_by(call.verdicts))
         span.end(_ns(max(until, call.asked_at)))
 
     def _add_verdicts(self, span: Span, verdicts: Sequence[Ruling], at: float) -> None:
-        """Add an event for each verdict. The first denial is also in attributes, which more viewers can search."""
+        """Add an event for each verdict. One denial is also in attributes, which more viewers can search."""
         all_facts = [audit_facts.of_verdict(verdict, self._with_text) for verdict in verdicts]
         for facts in all_facts:
             span.add_event("mitmcodex.verdict", _prefixed("verdict", facts), _ns(at))
@@ -243,6 +244,12 @@ def _is_last(turn: Turn, response: Response) -> bool:
     if response.outcome == "completed":
         return not response.tool_calls and turn.metadata.get("request_kind") != "compaction"
     return response.outcome in ("denied", "cancelled")
+
+
+def _denied_by(verdicts: Sequence[Ruling]) -> str:
+    """Name the plugin and rule of an enforced denial. Viewers show this beside the error."""
+    denials = (verdict for verdict in verdicts if verdict.enforced and verdict.action in ("deny", "error"))
+    return next((f"{verdict.plugin}: {verdict.rule}".removesuffix(": ") for verdict in denials), "")
 
 
 def _mark_error(span: Span, kind: str, description: str = "") -> None:

@@ -12,7 +12,9 @@ from collections.abc import Callable
 import msgspec
 
 from mitmcodex.channel import HOST, VARIABLE
-from mitmcodex.channel.events import Activity, Draining, Event
+from mitmcodex.channel.events import Activity, Draining, Event, Notice
+
+_KEPT_NOTICES = 100
 
 _GREETING_TIMEOUT = 5
 
@@ -91,6 +93,9 @@ class Receiver:
                 self._answered.notify_all()
         else:
             self._on_event(event)
+            notices = [each for each in self.events if isinstance(each, Notice)]
+            if len(notices) >= _KEPT_NOTICES:  # the service listens for weeks
+                self.events = [each for each in self.events if each is not notices[0]]
             self.events.append(event)
             self._arrived.set()
 

@@ -119,10 +119,16 @@ def test_a_gateway_stays_the_upstream_for_codex_run_and_resend(
     env = {**codex.environment, "HOME": os.environ["HOME"]}
     done = succeed("run", "--", newest_codex, "exec", "--skip-git-repo-check", "-C", codex.cwd, "beside", env=env)
     assert (done.stdout, "responses_retry" in done.stderr) == ("You said: beside\n", False)
+    (job := codex.cwd / "job.sh").write_text(f"{newest_codex} exec --skip-git-repo-check -C {codex.cwd} job", "utf-8")
+    for mode in ("once", "none"):  # a Codex that a program starts must not slip past the replay to the service
+        replay = [f"--set=codex_replay={codex.home / 'job.jsonl'}", f"--set=codex_record_mode={mode}"]
+        assert (
+            succeed("run", *replay, "--", "sh", job, env={**env, "NO_PROXY": "127.0.0.1"}).stdout == "You said: job\n"
+        )
     resent = mitmcodex("resend", min(codex.home.glob("sessions/**/rollout-*")), 1)
     assert (resent.returncode, f"set up for {gateway.url}/v1" in resent.stderr) == (2, True)
-    assert ([turn.headers["authorization"] for turn in gateway.turns], backend.turns) == ([f"Bearer {KEY}"] * 2, [])
-    assert recorded_prompts() == ["beside", "plain"]
+    assert ([turn.headers["authorization"] for turn in gateway.turns], backend.turns) == ([f"Bearer {KEY}"] * 3, [])
+    assert recorded_prompts() == ["beside", "job", "plain"]
 
     codex.stop()
     asked = len(backend.requests + gateway.requests)

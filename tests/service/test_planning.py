@@ -94,6 +94,21 @@ def test_the_config_alone_is_enough_to_find_the_gateway_and_to_turn_off(config):
     assert CliRunner().invoke(main, ["status"]).stdout == "mitmcodex is off.\nRun `mitmcodex on`.\n"
 
 
+def test_run_and_resend_take_the_upstream_that_on_was_given():
+    settings.save(
+        known := plan(f"codex_upstream={GATEWAY}", "codex_token_url=https://token.example", "codex_pool=false")
+    )
+    assert beside.upstream_options(known.url, named=["codex_token_url"]) == {"codex_upstream": GATEWAY}
+    assert beside.upstream_options("http://127.0.0.1:8080/backend-api/codex", named=[]) == {}
+
+
+def test_a_manager_that_no_longer_answers_is_refused_before_the_proxy_is_stopped(stand_ins):
+    old = planning.plan(None, [], [], "systemd")
+    stand_ins.refuse("show-environment")
+    with pytest.raises(ServiceError, match="systemd does not answer here"):
+        planning.plan(old, ["codex_pool=false"], [], None)
+
+
 def test_another_codex_home_is_refused(monkeypatch, tmp_path):
     old = plan()
     monkeypatch.setenv("CODEX_HOME", str(tmp_path / "other"))

@@ -16,6 +16,7 @@ from mitmcodex.launch.gateways import BaseUrls
 from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.proxy import RunProxy
 from mitmcodex.launch.route import CodexRoute
+from mitmcodex.service import beside
 
 _TOKEN_NOTICE = (
     "codex_client_token is set, so Codex is served only if that token is its API key. "
@@ -93,7 +94,8 @@ def run(
             (_, *rest), variables = codex.through(port, side_port if ready.wants_side_requests else None)
             status = supervising.supervise([program, *rest], variables, proxy)
         else:
-            with other_programs.variables(proxy.url, ready, route, base_urls) as variables:
+            uses_service = base_urls.codex in beside.gateways()
+            with other_programs.variables(proxy.url, ready, route, base_urls, uses_service=uses_service) as variables:
                 _introduce(name, proxy.url, variables)
                 status = supervising.supervise([program, *rest], variables, proxy)
     finally:

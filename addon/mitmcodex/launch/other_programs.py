@@ -26,10 +26,13 @@ _CERTIFICATE = re.compile(rb"-----BEGIN (?:TRUSTED )?CERTIFICATE-----[^-]+-----E
 
 
 @contextlib.contextmanager
-def variables(url: str, ready: Ready, route: CodexRoute, base_urls: BaseUrls) -> Iterator[dict[str, str]]:
+def variables(
+    url: str, ready: Ready, route: CodexRoute, base_urls: BaseUrls, *, uses_service: bool = False
+) -> Iterator[dict[str, str]]:
     """Yield the variables to add. The user's own proxy stays in place, since our tunnels cannot pass through it.
 
-    A replay comes first even then: it must not reach the backend.
+    A replay comes first even then: it must not reach the backend. `uses_service` says that Codex's config points at
+    the proxy of `mitmcodex on`.
     """
     scheme = "http" if (base_urls.codex or "").startswith("http:") else "https"
     own = NetworkVariables(route.environment, route.system)
@@ -38,10 +41,9 @@ def variables(url: str, ready: Ready, route: CodexRoute, base_urls: BaseUrls) ->
     if route.variables.proxy(scheme) and not ready.is_replay:
         yield added
         return
-    added[f"{scheme.upper()}_PROXY"] = url
-    if not route.system.ignores_case:
-        # Codex prefers the upper case, and Python the lower, so Python's own requests go as they did.
-        added[f"{scheme}_proxy"] = own.proxy(scheme) or ""
+    added |= _for_codex(f"{scheme}_proxy", url, own.proxy(scheme) or "", route)
+    if uses_service:
+        added |= _past_the_service(url, ready, route, own)
     if ready.is_replay and route.with_variables(added).variables.proxy(scheme) != url:
         raise click.ClickException(
             f"{route.env_file} sets {scheme.upper()}_PROXY, which would take a Codex around the replay and to the live "
@@ -55,6 +57,27 @@ def variables(url: str, ready: Ready, route: CodexRoute, base_urls: BaseUrls) ->
             reason = f"Cannot write a temporary file: {error.strerror}."
             raise click.ClickException(f"{reason} Free some space, or set TMPDIR to another folder.") from None
         yield {**added, "CODEX_CA_CERTIFICATE": str(bundle)}
+
+
+def _for_codex(name: str, value: str, for_python: str, route: CodexRoute) -> dict[str, str]:
+    """Set a proxy variable. Codex prefers the upper case, and Python the lower, so Python's requests go as they did."""
+    return {name.upper(): value} | ({} if route.system.ignores_case else {name: for_python})
+
+
+def _past_the_service(url: str, ready: Ready, route: CodexRoute, own: NetworkVariables) -> dict[str, str]:
+    """Keep a Codex from going straight to the service, which NO_PROXY usually exempts, and so around this proxy."""
+    added = {}
+    if ready.is_replay or not route.variables.proxy("https"):  # for a Codex with a home of its own
+        added |= _for_codex("https_proxy", url, own.proxy("https") or "", route)
+    others = [host for host in own.exempt_hosts if not NetworkVariables({"NO_PROXY": host}).is_exempt(HOST)]
+    # An empty NO_PROXY would leave Codex the lower-case one.
+    added |= _for_codex("no_proxy", ",".join(others) or "invalid", ",".join([*own.exempt_hosts, HOST]), route)
+    if ready.is_replay and route.with_variables(added).variables.is_exempt(HOST):
+        raise click.ClickException(
+            f"{route.env_file} sets NO_PROXY, which would take a Codex around the replay and to the live backend. "
+            "Run `mitmcodex off`, or set CODEX_HOME to another folder."
+        )
+    return added
 
 
 def _certificates(path: str | None) -> bytes:

@@ -31,15 +31,14 @@ def plan(old: Settings | None, specs: Sequence[str], variables: Sequence[str], m
         raise ServiceError(f"{config} is UTF-16 or UTF-32, so Codex will not start. Save it as UTF-8.")
     users_own = config_lines.parsed(config_lines.removed(config_lines.read(config), old))
     if users_own is None:
-        raise ServiceError(
-            f"{config} would not be valid TOML without mitmcodex's lines. Mend the ones that it restores."
-        )
+        cause = "End each line in LF or CRLF, and check any line that starts with `# mitmcodex off restores`."
+        raise ServiceError(f"{config} is not valid TOML. {cause}")
     route = CodexRoute(home, user_files=(), overrides=users_own)
     _refuse_bypass(route, config)
     new = Settings(
         port=old.port if old else ports.choose(),
         python=sys.executable,
-        manager=manager or (old.manager if old and old.manager != "none" else managers.detect()),
+        manager=_manager(manager or (old.manager if old else None)),
         codex_home=str(home),
         options=old.options if old and not specs else environment.lasting(specs),
         replaced={key: users_own[key] for key in KEYS if isinstance(users_own.get(key), str)},
@@ -47,7 +46,6 @@ def plan(old: Settings | None, specs: Sequence[str], variables: Sequence[str], m
     )
     carried = {
         **(old.environment if old and not specs else {}),
-        **route.variables.all,
         **environment.carried(variables, new.option("codex_plugin_config")),
         **{name: value for name, value in route.variables.all.items() if name in route.loaded},
         "CODEX_HOME": str(home),
@@ -98,6 +96,13 @@ def _gateways(route: CodexRoute, new: Settings, old: Settings | None) -> tuple[s
         return url if url and (url in known or (not url.startswith(own) and found.is_gateway(url))) else None
 
     return gateway(found.codex), gateway(found.side)
+
+
+def _manager(chosen: ManagerName | None) -> ManagerName:
+    if chosen and not managers.named(chosen).is_available():
+        advice = "Run this in a session of your own login, or give --manager none."
+        raise ServiceError(f"The service manager {chosen} does not answer here. {advice}")
+    return chosen or managers.detect()
 
 
 def _port(settings: Settings) -> int:

@@ -22,7 +22,8 @@ type Tell = Callable[[str], None]
 _KEEPER_PATIENCE = 30
 _SILENCE = 10
 """A keeper that holds its lock and says nothing for so many seconds is killed."""
-_WRITTEN_BY_ONE = ("codex_record", "save_stream_file", "hardump")
+_WRITTEN_BY_ONE = {"codex_record": "codex_record", "save_stream_file": "save_stream_file", "hardump": "hardump="}
+"""The options whose files two proxies cannot share, each with the `--set` value that unsets it."""
 _POLL = 0.1
 
 
@@ -44,12 +45,12 @@ def turn_on(old: Settings | None, new: Settings, tell: Tell, *, restarts: bool) 
     if _pointed(new, old) != config_lines.read(new.config):
         config_lines.check_writable(new.config)
     running = control.ask("status") if old else None
-    if running and running.activity:
+    if old and running and running.activity:
         if new == old and not restarts:
             managers.named(new.manager).install(new)
             _point(new, old)
             return new, running
-        _try_out(new)
+        _try_out(new, old)
     try:
         _stop(tell)
         if old and old.manager != new.manager:
@@ -112,10 +113,11 @@ def _take_out(config: Path, old: Settings | None) -> bool:
     return True
 
 
-def _try_out(new: Settings) -> None:
+def _try_out(new: Settings, old: Settings) -> None:
     """Start and stop a proxy with the new options beside the running one, which a bad option must not disturb."""
-    options = [spec for spec in new.options if spec.partition("=")[0] not in _WRITTEN_BY_ONE]
-    options += ["codex_record", "save_stream_file", "hardump="]
+    in_use = [name for name in _WRITTEN_BY_ONE if new.option(name) in (None, old.option(name))]
+    options = [spec for spec in new.options if spec.partition("=")[0] not in in_use]
+    options += [_WRITTEN_BY_ONE[name] for name in in_use]
     trial = ServiceProxy(replace(new, port=ports.choose(), options=options))
     try:
         ready = trial.channel.wait_for(Ready, trial.process, PATIENCE)

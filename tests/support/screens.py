@@ -46,7 +46,7 @@ class Tool:
         self.base_url = f"http://127.0.0.1:{self.port}/backend-api/codex"
         self.env = {**os.environ, "MITMCODEX_HOME": str(folder / "home"), "LC_ALL": "C.UTF-8", "PYTHONUNBUFFERED": "1"}
         self.arguments = ["-s", SCRIPT, "--listen-host", "127.0.0.1", "--listen-port", str(self.port), *arguments]
-        for name, value in {"confdir": folder / "mitmproxy", **backend.options, **options}.items():
+        for name, value in {"confdir": folder / "mitmproxy", "codex_drain": 1, **backend.options, **options}.items():
             self.arguments += ["--set", f"{name}={value}"]
 
     def add_account(self, account, priority=0):

@@ -66,7 +66,7 @@ def _for_codex(name: str, value: str, for_python: str, route: CodexRoute) -> dic
 
 def _past_the_service(url: str, ready: Ready, route: CodexRoute, own: NetworkVariables) -> dict[str, str]:
     """Keep a Codex from going straight to the service, which NO_PROXY usually exempts, and so around this proxy."""
-    added = {}
+    added: dict[str, str] = {}
     if ready.is_replay or not route.variables.proxy("https"):  # for a Codex with a home of its own
         added |= _for_codex("https_proxy", url, own.proxy("https") or "", route)
     others = [host for host in own.exempt_hosts if not NetworkVariables({"NO_PROXY": host}).is_exempt(HOST)]

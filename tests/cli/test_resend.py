@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.store import Store, default_path
+from mitmcodex.captures.history import located
 from mitmcodex.cli.main import main
 from mitmcodex.testing import Codex, FakeBackend, Proxy, Reply, find_codex
 from tests.support import EXAMPLES, SCRIPT, mitmcodex, need
@@ -95,6 +96,22 @@ def editor(tmp_path, monkeypatch):
         monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
     return use
+
+
+def test_the_history_counts_a_resend_and_last_stays_what_was_asked_about(shell):
+    (history := default_path().with_name("history")).mkdir()
+    shutil.copy(shell.folder / "session.jsonl", first := history / "20200101-000000-00000001.jsonl")
+
+    def turns():
+        return sum(row["turns"] for row in json.loads(CliRunner().invoke(main, ["usage", "--json"]).stdout))
+
+    before = turns()
+    shell.resend(QUESTION, "--set=codex_history=off")
+    assert list(history.glob("*.jsonl")) == [first]
+    shell.resend(QUESTION, "--model=gpt-5.5", "--model=gpt-5.4")
+    assert (turns(), located("last")) == (before + 2, first)
+    kept = b"".join(path.read_bytes() for path in history.glob("*.jsonl"))
+    assert not any(secret.encode() in kept for account in shell.backend.accounts for secret in account.issued)
 
 
 def test_the_answers_are_side_by_side_and_no_tool_is_run(shell, tmp_path):

@@ -21,6 +21,7 @@ LAST = "last"
 
 _NAME = re.compile(r"\d{8}-\d{6}-([0-9a-f]{8})\.jsonl").fullmatch
 _ID = re.compile(r"[0-9a-f]{4,8}").fullmatch
+_RESENT = b'"resent":true'
 _HOW_TO = "`mitmcodex run` and `mitmcodex serve` keep one, unless codex_history is off"
 
 
@@ -67,7 +68,15 @@ def find(name: str) -> Path | None:
         )
     if found[1:] and name != LAST:
         raise CaptureError(f"Several ids start with {name}: {', '.join(each.id for each in found)}. Give more.")
-    return found[-1].path
+    return next((session for session in reversed(found) if not _has_only_resends(session.path)), found[-1]).path
+
+
+def _has_only_resends(path: Path) -> bool:
+    """Whether `resend` wrote the recording. `last` must still name the one that was asked about."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        turns = (line for line in file if line.startswith(b'{"turn"'))
+        return _RESENT in next(turns, b"") and all(_RESENT in line for line in turns)
+    return False
 
 
 def located(name: str | Path) -> Path:

@@ -10,6 +10,8 @@ import attrs
 import click
 
 from mitmcodex.captures.guard_notes import without_guarded_text
+from mitmcodex.captures.history import history_folder
+from mitmcodex.captures.history_writer import HistoryWriter
 from mitmcodex.captures.record import CapturedTurn, recorded_response
 from mitmcodex.cli import output, reading
 from mitmcodex.cli.inspecting import editor, show
@@ -54,7 +56,7 @@ def resend(
 ) -> None:
     """Ask turn #N again, through the plugins and the pool, and show the answers side by side.
 
-    It spends quota. No tool is run, and FILE is not changed. Exits 1 if a request was not answered.
+    It spends quota, which the history counts. No tool is run, and FILE stays as it is. Exits 1 without an answer.
     """
     if "" in (effort, *models):
         raise click.UsageError("--model and --effort need a name.")
@@ -148,11 +150,24 @@ async def _ask_each(
 ) -> list[CapturedTurn]:
     if not edited and (failure := unguarded(outbound, first.meta)):
         raise _refused(failure)
-    again = [await _ask(outbound, request, first, edited) for request in requests]
+    again = []
+    with contextlib.closing(HistoryWriter(history_folder(), _tell)) as history:
+        for request in requests:
+            again.append(turn := await _ask(outbound, request, first, edited))
+            if outbound.https and outbound.settings.keeps_history and turn.meta.attempts:
+                _keep(turn, history)
     if outbound.https and all(map(_found_no_account, again)):
         reason = again[0].meta.error_message.removeprefix("mitmcodex: ")
         raise output.BadInput(f"nothing was sent: {reason} {GET_AN_ACCOUNT}")
     return again
+
+
+def _keep(turn: CapturedTurn, history: HistoryWriter) -> None:
+    """Add a turn that was sent to the history, where `usage` finds what it cost."""
+    try:
+        history.write(turn)
+    except OSError as error:
+        _tell(f"Warning: cannot write the history in {history.folder}: {error.strerror}. `usage` will lack this turn.")
 
 
 async def _ask(outbound: Outbound, request: Request, first: CapturedTurn, edited: bool) -> CapturedTurn:

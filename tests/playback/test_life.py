@@ -19,7 +19,7 @@ def test_record_replay_miss_and_record_again(backend, me, tmp_path):
     upstreams = [f"--set={name}={url}" for name, url in backend.options.items()]
 
     def command(prompt):
-        given = *upstreams, f"--set=codex_replay={cassette}", "--set=codex_record_mode=once"
+        given = *upstreams, "--cassette", cassette, "--record-mode", "once"
         return ["run", *given, "--", find_codex(), "exec", "--skip-git-repo-check", prompt]
 
     def run(arguments, folder, account=None):
@@ -46,6 +46,7 @@ def test_record_replay_miss_and_record_again(backend, me, tmp_path):
     assert (len(backend.turns), cassette.read_text("utf-8")) == (asked, recorded)
 
     printed = next(line for line in done.stderr.splitlines() if line.startswith("mitmcodex run "))
+    assert f"--cassette {shlex.quote(str(cassette))} --record-mode new -- " in printed
     done = run(shlex.split(printed)[1:], "fourth", me)
     assert (done.returncode, f"added 2 turns to {cassette}" in done.stderr) == (0, True), done.stderr
     changed = changed_lines(recorded, cassette.read_text("utf-8"))

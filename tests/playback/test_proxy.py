@@ -78,7 +78,7 @@ def test_a_changed_prompt_or_tool_output_stops_codex_and_fails_the_run(
     codex.ask("Run cat count")
     recorder.stop()
 
-    proxy = play("--set", f"hardump={tmp_path / 'run.har'}")
+    proxy = play("--set", f"hardump={tmp_path / 'run.har'}", codex_replay_outputs="text")
     codex = logged_out(proxy)
     (codex.cwd / "count").write_text("2 passed")
     turn = codex.ask("Run cat count")
@@ -166,7 +166,7 @@ def test_a_strict_cassette_matches_real_codex_strictly(start_proxy, start_codex,
     codex.ask("Run echo hi")
     recorder.stop()
 
-    proxy = start_proxy("--listen-port", str(recorder.port), **options)
+    proxy = start_proxy("--listen-port", str(recorder.port), codex_replay=options["codex_replay"])  # it says strict
     codex.new_thread()
     assert codex.ask("Run echo hi").answer == "It printed: hi"
     codex.new_thread()
@@ -189,7 +189,7 @@ def test_a_scrubbed_cassette_gives_the_nearest_answer_and_blames_only_what_diffe
     cassette = capture.with_suffix(".jsonl")
     assert invoke("scrub", capture, cassette).exit_code == 0
 
-    proxy = play(codex_replay=cassette)
+    proxy = play(codex_replay=cassette, codex_replay_outputs="text")
     for tone in ("rude", "kind"):
         assert connect(proxy).ask("Review", instructions=f"Be {tone}.").text == tone
     assert report(connect(proxy), 41).error is None

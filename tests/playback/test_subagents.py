@@ -6,11 +6,13 @@ import threading
 
 import pytest
 
-from mitmcodex.playback import ordering
+from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.playback.matching import Matcher
 from mitmcodex.playback.recorded import recorded_turns
+from mitmcodex.playback.subagents import agent_name
 from mitmcodex.playback.upstream import Playback
 from mitmcodex.protocol.credentials import Credentials
+from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.items import Item
 from mitmcodex.protocol.request import Request
 from mitmcodex.testing import Codex, Reply
@@ -86,30 +88,48 @@ def test_neither_the_order_of_their_starts_nor_how_far_the_spawning_had_got_chan
     assert key(*early) != key(*late)
 
 
-@pytest.mark.parametrize(
-    ("then", "next_event"),
-    [([], "response.output_item.added"), ([{"role": "user", "content": "Well?"}], "response.completed"), (None, None)],
-)
-async def test_where_an_answer_comes_in_its_parents_response(then, next_event, monkeypatch):
-    """Before the parent's own if Codex asked again by itself. At once if the run has left the recording."""
-    monkeypatch.setattr(ordering, "_SETTLING", 0)
-    heard = {"type": "agent_message", "author": "/root/a", "recipient": "/root", "content": "Payload:\nThree."}
-    parent, _, child = turns = decoded(
-        by_hand(
-            {"thread": "main", "asks": "Delegate", "says": "Soon."},
-            {"thread": "main", "extends": 1, "adds": [heard, *(then or [])], "says": "Three."},
-            {"thread": "a", "parent_thread": "main", "adds": [task("a")], "says": "Three."},
-        )
+def playing(*lines):
+    """The turns of a cassette, and a function that gives the items and the ending with which a history is answered."""
+    turns = decoded(by_hand(*lines))
+    playback = Playback(Matcher(), list(recorded_turns(turns, Matcher())))
+
+    async def play(*items):
+        request = Request(headers={"thread-id": agent_name(items) or "main"}, items=items)
+        answer = await playback.respond(request, Credentials())
+        reply = AssembledReply.of([event async for batch in answer.batches for event in batch])
+        return reply.items, reply.response.get("end_turn", True)
+
+    return turns, play
+
+
+HEARD = {"type": "agent_message", "author": "/root/a", "recipient": "/root", "content": "Payload:\nThree."}
+CHILD = {"thread": "a", "parent_thread": "main", "adds": [task("a")], "says": "Three."}
+
+
+async def test_an_answer_that_overtook_its_parents_is_held_until_the_parent_has_been_made_to_wait():
+    (first, second, child), play = playing(
+        {"thread": "main", "asks": "Delegate", "says": "Soon."},
+        {"thread": "main", "extends": 1, "adds": [HEARD], "says": "Three."},
+        CHILD,
     )
-    playback, seen = Playback(Matcher(), list(recorded_turns(turns, Matcher()))), []
+    answering = asyncio.create_task(play(*child.request.items))
+    (soon,), ends_turn = await play(*first.request.items)
+    await asyncio.sleep(0)
+    assert (soon.text, ends_turn, answering.done()) == ("Soon.", False, False)
+    (wait,), _ = await play(*first.request.items, soon)
+    assert (wait.name, (await asyncio.wait_for(answering, 20))[0][0].text) == ("wait_agent", "Three.")
+    waited = wait, Item.of({"type": "function_call_output", "call_id": wait.call_id, "output": "Wait completed."})
+    assert (await play(*first.request.items, soon, *waited, Item.of(HEARD)))[0][0].text == "Three."
+    with pytest.raises(Failure, match=r"- Three.\n\+ Four."):
+        await play(*second.request.items[:-1], Item.of(HEARD | {"content": "Payload:\nFour."}))
 
-    async def play(turn):
-        async for batch in (await playback.respond(turn.request, Credentials())).batches:
-            seen.extend(event.type if turn is parent else "child" for event in batch)
 
-    async def leave():
-        assert not playback.holds(Request(items=(Item.message("user", "Something else"),)))
-
-    await asyncio.wait_for(asyncio.gather(play(child), leave() if then is None else play(parent)), 20)
-    after = seen[len(seen) - seen[::-1].index("child") :]
-    assert (seen[0], after[:1]) == (("response.created", [next_event]) if next_event else ("child", []))
+async def test_a_wait_for_a_message_that_has_come_is_passed_over_and_a_late_one_gets_no_answer():
+    (first, _), play = playing(
+        {"thread": "main", "asks": "Delegate", "output": [call("wait_agent", "w")]},
+        {"thread": "main", "extends": 1, "adds": [output("w", "Wait completed."), HEARD], "says": "Three."},
+    )
+    (answer,), _ = await play(*first.request.items, Item.of(HEARD))
+    assert answer.text == "Three."
+    late = Item.of(HEARD | {"author": "/root/b"})
+    assert await play(*first.request.items, Item.of(HEARD), answer, late) == ([], True)

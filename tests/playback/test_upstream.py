@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from mitmcodex.playback.history import History
 from mitmcodex.playback.matching import Matcher
 from mitmcodex.playback.recorded import RecordedTurn
 from mitmcodex.playback.upstream import Playback
@@ -33,9 +34,9 @@ def image(url):
 
 def turn(request, *stream, name="turn 1", **fields):
     body = sse.encode([*stream, Event.make(events.COMPLETED, response={"id": name})])
-    key = Matcher().key(request)
+    history = History.of(request, Matcher())
     fields = {"status": 200, "body": body, **fields}
-    return RecordedTurn(name=name, route=request.route, model=request.model, key=key, headers={}, **fields)
+    return RecordedTurn(name=name, route=request.route, model=request.model, history=history, headers={}, **fields)
 
 
 async def play(playback, request):

@@ -15,6 +15,11 @@ def test_recorded(codex_replay):
     with ScriptedClient(codex_replay({capture!r}).base_url) as client:
         assert client.ask("First").text == "You said: First"
 
+def test_drift(codex_replay):
+    with ScriptedClient((proxy := codex_replay("drift.jsonl")).base_url) as client:
+        assert client.create([client.tool_output(client.ask("Look").items[-1], "blue")]).text == "Seen."
+    assert [(each.action, each.recorded, each.live) for each in proxy.drift] == [("look", "red", "blue")]
+
 def test_hides_a_miss(codex_replay):
     with ScriptedClient(codex_replay({capture!r}).base_url) as client:
         client.ask("Frist")
@@ -32,11 +37,16 @@ def run_pytest(folder, *arguments):
 def test_the_fixture_serves_a_capture_and_fails_a_test_that_misses(tmp_path):
     capture = str(ROOT / "tests/captures/recorded/failover.mitm")
     (tmp_path / "test_mine.py").write_text(USERS_TESTS.format(capture=capture), encoding="utf-8")
+    call = {"type": "function_call", "name": "look", "arguments": {}, "call_id": "c"}
+    seen = {"type": "function_call_output", "call_id": "c", "output": "red"}
+    drift = by_hand({"asks": "Look", "output": [call]}, {"extends": 1, "adds": [seen], "says": "Seen."})
+    (tmp_path / "drift.jsonl").write_text(drift, "utf-8")
     done = run_pytest(tmp_path)
+    assert "1 output differed from the recording. To see them, add -v." in done.stdout
     assert done.returncode == 1
     assert "ERROR test_mine.py::test_hides_a_miss" in done.stdout
     assert "+ user: Frist" in done.stdout
-    assert "2 passed, 1 error" in done.stdout
+    assert "3 passed, 1 error" in done.stdout
 
 
 MARKED_TESTS = """

@@ -33,6 +33,8 @@ TIMINGS = re.compile(
 )
 """Each value of the wrapping that differs from run to run, after its label."""
 SCRIPT_ERROR = "Script error:\n"
+SESSION_LIST = "<command_sessions>"
+"""How the message starts in which Codex lists its commands, whenever that list changes."""
 
 
 @attrs.frozen
@@ -170,3 +172,14 @@ def _outcome(part: dict[str, object]) -> Result:
     if isinstance(code, int):
         return Result.exited(body, code)
     return Result(body, "failed" if "outcome" in part else "unknown")  # an outcome with no code is a time-out
+
+
+def sessions_listed(text: str) -> dict[str, bool]:
+    """Read Codex's list of the commands that a poll can still ask about: each id, and whether it has exited."""
+    sessions, has_exited = {}, False
+    for word in re.findall(r"running|exited|\d+", text):
+        if word.isdigit():
+            sessions[word] = has_exited
+        else:
+            has_exited = word == "exited"
+    return sessions

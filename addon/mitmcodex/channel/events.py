@@ -42,6 +42,14 @@ class Relayed(msgspec.Struct, frozen=True, tag=True):
     """False if it fell back to HTTPS."""
 
 
+class Drift(msgspec.Struct, frozen=True, tag=True):
+    """An action in a replay has ended as recorded, and printed something else. Secrets and folders are masked."""
+
+    action: str
+    recorded: str
+    live: str
+
+
 class Draining(msgspec.Struct, frozen=True, tag=True):
     """The proxy has been asked to stop, and waits for its running turns."""
 
@@ -80,4 +88,4 @@ class Activity(msgspec.Struct, frozen=True, tag=True):
     conversations: list[Conversation]
 
 
-type Event = Listening | Ready | Notice | FirstTurn | Relayed | Draining | Activity
+type Event = Listening | Ready | Notice | FirstTurn | Relayed | Drift | Draining | Activity

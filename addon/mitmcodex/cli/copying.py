@@ -11,7 +11,9 @@ from mitmcodex.captures.saving import FLOWS, RECORDING
 from mitmcodex.cli import reading
 from mitmcodex.cli.output import OUT, BadInput, saving
 from mitmcodex.mitm.files import copying
+from mitmcodex.playback import settings
 from mitmcodex.playback.cassette import Cassette
+from mitmcodex.playback.matching import Matcher
 from mitmcodex.protocol.text import counted, printable
 from mitmcodex.secrets.scrubber import Scrubber
 
@@ -57,7 +59,8 @@ def scrub(
         raise click.UsageError("IN is read more than once, so it cannot be a pipe. Save it to a file first.")
     scrubber, as_cassette = Scrubber(secrets, dict(renames)), _is_recording(target)
     with reading.records_in(source) as capture:  # damage is named at the end, once the rest is written
-        cassette = Cassette.of(capture, full=full, keeps_counts=keep_counts) if as_cassette else None
+        kept = _kept_settings(source, full) if as_cassette else None
+        cassette = Cassette.of(capture, full=full, keeps_counts=keep_counts, matcher=kept) if as_cassette else None
         outline = copying.outline_of(cassette or capture)
         if not outline:
             raise BadInput(f"Nothing was written: {source} has no turn that could be replayed.")
@@ -77,6 +80,11 @@ def scrub(
         if counts.emptied:
             click.echo(f"Bodies left empty, because they cannot be decompressed: {counts.emptied}.")
         click.echo("Only known forms are found. Read it before you commit it, with `mitmcodex show`.", err=True)
+
+
+def _kept_settings(source: Path, full: bool) -> Matcher:
+    stored = settings.stored_in(source) or Matcher()
+    return Matcher(stored.strict and full, stored.ignored, stored.outputs)
 
 
 def _is_recording(target: Path) -> bool:

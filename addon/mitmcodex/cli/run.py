@@ -18,6 +18,7 @@ from mitmcodex.launch.proxy import RunProxy
 from mitmcodex.launch.route import CodexRoute
 from mitmcodex.service import beside
 
+_CASSETTE = "codex_replay="
 _TOKEN_NOTICE = (
     "codex_client_token is set, so Codex is served only if that token is its API key. "
     "To do without it for one run, add `--set codex_client_token`, with no value."
@@ -39,6 +40,8 @@ def _checked_budgets(context: click.Context, parameter: click.Parameter, budgets
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-w", "--write", metavar="FILE", help="Keep a flow file here. +FILE appends.")
 @click.option("--record", metavar="FILE", help="Keep a recording here. +FILE appends.")
+@click.option("--cassette", metavar="FILE", help="Answer from this cassette, or any other capture.")
+@click.option("--record-mode", type=click.Choice(["none", "once", "new", "all"]), help="What the cassette records.")
 @click.option("--account", "accounts", multiple=True, metavar="NAME", help="Let only this account serve. Repeatable.")
 @click.option(
     "--budget",
@@ -55,6 +58,8 @@ def _checked_budgets(context: click.Context, parameter: click.Parameter, budgets
 def run(
     record: str | None,
     write: str | None,
+    cassette: str | None,
+    record_mode: str | None,
     accounts: tuple[str, ...],
     budgets: tuple[str, ...],
     options: tuple[str, ...],
@@ -79,6 +84,10 @@ def run(
     arguments += [f"--set=codex_budget={budget}" for budget in budgets]
     if record is not None:
         arguments.append(f"--set=codex_record={record}")
+    if cassette is not None:
+        arguments.append(f"--set={_CASSETTE}{cassette}")
+    if record_mode:
+        arguments.append(f"--set=codex_record_mode={record_mode}")
     notices = _Notices()
     environment = {**route.variables.all, **base_urls.variables, **_how_to_record(arguments, command)}
     proxy = RunProxy(arguments, write, log, environment, notices.take)
@@ -138,8 +147,14 @@ class _Notices:
 def _how_to_record(arguments: Sequence[str], command: Sequence[str]) -> dict[str, str]:
     """Return the variable with the command that a replay miss suggests, unless that is too long to read."""
     kept = [each.replace("--scripts=", "--script=", 1) for each in arguments if "=codex_record_mode=" not in each]
-    line = f"mitmcodex run {shlex.join(kept)} --set=codex_record_mode={{mode}} -- {shlex.join(command)}"
+    kept = [word for each in kept for word in _in_short(each)]
+    line = f"mitmcodex run {shlex.join(kept)} --record-mode {{mode}} -- {shlex.join(command)}"
     return {history.RECORDS_AGAIN: line} if len(line) < 2000 else {}
+
+
+def _in_short(argument: str) -> list[str]:
+    path = argument.removeprefix(f"--set={_CASSETTE}")
+    return [argument] if path == argument else ["--cassette", path]
 
 
 def _introduce(name: str, url: str, variables: Mapping[str, str]) -> None:

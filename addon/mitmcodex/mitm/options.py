@@ -63,8 +63,14 @@ _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     ),
     "codex_record_mode": (str, "none", "What codex_replay's cassette records: none, once, new or all."),
     "codex_replay_ignore": (Sequence[str], [], "Regular expressions for text that may differ from the recording."),
+    "codex_replay_outputs": (
+        Optional[str],
+        None,
+        "How much of a tool's output must be as recorded: status (the default, unless the cassette says text) or text.",
+    ),
     "codex_replay_strict": (bool, False, "Also match the model, settings, base prompt, tools, date and folder."),
     "codex_replay_speed": (Optional[str], None, "Send events this many times as fast as recorded, such as 0.5 or 10."),
+    "codex_replay_timeout": (int, 120, "Seconds to wait for a command or a subagent that had ended in the recording."),
     "codex_replay_wait": (int, 10, "Seconds to wait for the client to steer or stop where it did in the recording."),
 }
 NAMES = frozenset(_OPTIONS)
@@ -80,6 +86,7 @@ class PlaybackSettings:
     """`once` on a file that exists reads as `none`."""
     speed: float | None
     patience: int
+    limit: int
 
 
 @attrs.frozen
@@ -128,7 +135,9 @@ class Settings:
         if options.codex_drain < 0:
             raise OptionsError(f"codex_drain is {options.codex_drain}. Give a number of seconds, 0 or more.")
         if options.codex_record_mode != "none" and not options.codex_replay:
-            raise OptionsError("codex_record_mode needs a cassette. Add --set codex_replay=FILE.jsonl.")
+            raise OptionsError(
+                "codex_record_mode needs a cassette. Add --set codex_replay=FILE.jsonl, or run --cassette."
+            )
         replay = _playback() if options.codex_replay else None
         keeps_all = options.codex_keep.strip() == "all"
         return cls(
@@ -200,9 +209,12 @@ def _playback() -> PlaybackSettings:
     except re.error as error:
         reason = f"{error.pattern!r}, which is not a regular expression: {error}"
         raise OptionsError(f"codex_replay_ignore has {reason}.") from None
-    capture, patience = Path(options.codex_replay).expanduser(), _seconds("codex_replay_wait")
+    if (outputs := options.codex_replay_outputs) not in (None, "status", "text"):
+        raise OptionsError(f"codex_replay_outputs is {outputs!r}. Give status or text.")
+    capture = Path(options.codex_replay).expanduser()
+    waits = _seconds("codex_replay_wait"), _seconds("codex_replay_timeout")
     mode = "none" if options.codex_record_mode == "once" and capture.exists() else options.codex_record_mode
-    return PlaybackSettings(capture, Matcher(options.codex_replay_strict, ignored), mode, _speed(), patience)
+    return PlaybackSettings(capture, Matcher(options.codex_replay_strict, ignored, outputs), mode, _speed(), *waits)
 
 
 def _speed() -> float | None:

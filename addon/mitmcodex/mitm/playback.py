@@ -17,19 +17,24 @@ from mitmcodex.captures import history
 from mitmcodex.captures.history import located
 from mitmcodex.captures.record import CaptureError
 from mitmcodex.captures.recording import lines
+from mitmcodex.channel import sender
+from mitmcodex.channel.events import Drift
 from mitmcodex.mitm.files import flowfile
 from mitmcodex.mitm.internals.builtin import is_exiting
 from mitmcodex.mitm.options import PlaybackSettings
 from mitmcodex.mitm.ui.log import notify, say
 from mitmcodex.playback.cassette import Cassette
 from mitmcodex.playback.matching import Matcher
+from mitmcodex.playback.misses import diff_of
 from mitmcodex.playback.modes import Deck, Draft
 from mitmcodex.playback.recorded import RecordedTurn, recorded_turns
+from mitmcodex.playback.settings import combined, stored_in
 from mitmcodex.playback.upstream import Playback
 from mitmcodex.protocol.quoting import command_line
-from mitmcodex.protocol.text import printable
+from mitmcodex.protocol.text import counted, one_line, printable
 from mitmcodex.secrets.patterns import masked
 
+_NAMED = 5
 _KEPT = {"model", "stream", "text"}
 """The fields in a cassette for default matching."""
 _PRIVATE_OPTION = re.compile(r"(codex_client_token=|codex_(?:upstream_proxy|opa_url)=(?=.*[@?])).+", re.DOTALL)
@@ -61,7 +66,8 @@ class PlaybackAddon:
                 self._save()
             self.deck, self._loaded = deck, wanted
         if settings and self.deck and (playback := self.deck.playback):
-            playback.speed, playback.patience, playback.timeout = settings.speed, settings.patience, timeout
+            playback.speed, playback.timeout = settings.speed, timeout
+            playback.patience, playback.limit = settings.patience, settings.limit
         return self.deck
 
     def running(self) -> None:
@@ -77,22 +83,26 @@ class PlaybackAddon:
         if self.deck and self.deck.playback:
             for line in self.deck.playback.summary(self._misses):
                 say(line, logging.WARNING if self._misses else logging.INFO)
+            if drift := self.deck.playback.drift:
+                notify(_drift_summary(drift))
         self._save()
         if self._misses or self._has_lost_turns:
             atexit.register(_exit_with_failure)  # exiting here would stop other addons from saving their files
 
     def _open(self, settings: PlaybackSettings) -> Deck:
-        path, matcher = settings.capture, settings.matcher
-        draft = None if settings.mode == "none" else self._draft(settings)
+        path = settings.capture
+        stored = stored_in(located(path))
+        matcher = combined(stored, settings.matcher)
+        draft = None if settings.mode == "none" else self._draft(settings, matcher)
         if draft:
             if not (settings.mode == "new" and path.exists() and path.read_bytes().strip()):
                 return Deck(None, draft)
         elif path.suffix == lines.SUFFIX and not path.exists():
             raise CaptureError(f"there is no file {path}. To record it: {_command(path, 'once')}")
-        turns, damage = _readable_turns(located(path), matcher)
+        turns, damage = _readable_turns(located(path), matcher, stored is not None)
         if damage and (draft or not turns):  # or else what it lacks would be paid for again
             raise CaptureError(damage)
-        playback = Playback(matcher, turns, on_miss=self._missed)
+        playback = Playback(matcher, turns, on_miss=self._missed, on_drift=_drifted)
         if not (playback.turns or draft):
             raise CaptureError(f"{path} holds no turn that a backend answered. Record one with -w or --record.")
         if path.suffix == lines.SUFFIX:
@@ -104,10 +114,10 @@ class PlaybackAddon:
             playback.advice = damage
         return Deck(playback, draft)
 
-    def _draft(self, settings: PlaybackSettings) -> Draft:
+    def _draft(self, settings: PlaybackSettings, matcher: Matcher) -> Draft:
         """Start the cassette to record. A name set after start-up replaces no file, since it may be half typed."""
         path = settings.capture
-        draft = Draft(path, settings.mode == "new" or path in self._written, Cassette(settings.matcher.strict))
+        draft = Draft(path, settings.mode == "new" or path in self._written, Cassette(matcher.strict, matcher=matcher))
         draft.check()
         if not self._is_running:
             self._named_at_start = path, settings.mode
@@ -130,12 +140,23 @@ class PlaybackAddon:
         say(f"mitmcodex: replay miss: {message}", logging.WARNING)
 
 
-def _readable_turns(path: Path, matcher: Matcher) -> tuple[list[RecordedTurn], str]:
+def _drifted(drift: Drift) -> None:
+    sender.send(drift)
+    say(printable(f"mitmcodex: replay drift: `{drift.action}` printed something else:\n{diff_of(drift)}"))
+
+
+def _drift_summary(drift: list[Drift]) -> str:
+    names = ", ".join(f"`{one_line(each.action, 40)}`" for each in drift[:_NAMED]) + ", ..." * (len(drift) > _NAMED)
+    how = "The proxy's log has each difference, under `replay drift`. To see it under `run`, add --log FILE."
+    return f"mitmcodex replay: {counted(len(drift), 'output')} differed from the recording: {names}. {how}"
+
+
+def _readable_turns(path: Path, matcher: Matcher, has_settings: bool) -> tuple[list[RecordedTurn], str]:
     """Return the turns that can be read, and what is wrong with the file."""
     turns: list[RecordedTurn] = []
     problems: list[str] = []
     try:
-        turns.extend(recorded_turns(flowfile.read(path, warn=problems.append), matcher))
+        turns.extend(recorded_turns(flowfile.read(path, warn=problems.append), matcher, has_settings=has_settings))
     except CaptureError as error:
         problems.append(str(error))
     return turns, " ".join(problems)
@@ -148,7 +169,7 @@ def _command(path: Path, mode: str) -> str:
         if "--" in words and (ctx.options.codex_plugins or ctx.options.codex_plugin_config):
             words[words.index("--") + 1 :] = ["COMMAND"]  # its prompt may hold what a guard took out
         return masked(command_line(_PRIVATE_OPTION.sub(r"\1...", word) for word in words))
-    return f"mitmcodex run --set {command_line([f'codex_replay={path}'])} --set codex_record_mode={mode} -- COMMAND"
+    return f"mitmcodex run --cassette {command_line([str(path)])} --record-mode {mode} -- COMMAND"
 
 
 def _exit_with_failure() -> None:

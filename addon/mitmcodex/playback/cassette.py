@@ -17,11 +17,12 @@ from mitmcodex.captures.transcripts import Transcripts
 from mitmcodex.conversation.prices import tier_of
 from mitmcodex.conversation.reply import Usage, item_in
 from mitmcodex.conversation.sameness import shared_start
-from mitmcodex.playback.matching import base_prompt
+from mitmcodex.playback.matching import Matcher, base_prompt
 from mitmcodex.playback.reducing import reduced, replayed_items
 from mitmcodex.playback.stable import Renumbering, spare_items
 from mitmcodex.playback.subagents import agent_name
 from mitmcodex.playback.varying import (
+    DATES,
     IDS_OF_REQUEST,
     TODAY,
     contexts,
@@ -61,6 +62,7 @@ class Step:
     output: Items = ()
     unfinished: Items = ()
     body: bytes | None = None
+    context_tokens: int = 0
     keys: dict[str, Any] = attrs.field(factory=dict)
     """The other keys of its line."""
 
@@ -80,6 +82,8 @@ class Cassette:
     """Whether to keep what only a strict match compares."""
     keeps_counts: bool = False
     """Whether to keep what `usage` needs: each turn's token counts, tier and times."""
+    matcher: Matcher = attrs.field(factory=Matcher)
+    """The settings that it keeps."""
     _threads: dict[str, _Thread] = attrs.field(factory=lambda: defaultdict(_Thread))
     _turn_count: int = 0
     _has_models: bool = False
@@ -87,8 +91,15 @@ class Cassette:
     """One copy of each field, such as a tool list."""
 
     @classmethod
-    def of(cls, capture: Iterable[CapturedTurn], *, full: bool = False, keeps_counts: bool = False) -> Self:
-        cassette, transcripts = cls(full, keeps_counts), Transcripts()
+    def of(
+        cls,
+        capture: Iterable[CapturedTurn],
+        *,
+        full: bool = False,
+        keeps_counts: bool = False,
+        matcher: Matcher | None = None,
+    ) -> Self:
+        cassette, transcripts = cls(full, keeps_counts, matcher or Matcher()), Transcripts()
         for turn in capture:
             asked = transcripts.begin(turn).request if turn.meta.rewrites else turn.request
             if turn.meta.socket:
@@ -115,6 +126,7 @@ class Cassette:
         step = Step(number=self._turn_count, meta=facts, started_at=turn.started_at, shell=self._shell(request))
         if meta.kind == "turn":
             self._add_history(step, request, thread)
+            step.context_tokens = _context_tokens(turn)
             thread.output = step.output = self._reduced(tuple(turn.reply.items))
         else:
             step.adds, step.folders = self._reduced_history(request), distinct_folders(request.items)
@@ -135,7 +147,9 @@ class Cassette:
         items = [item for step in steps for item in step.adds]
         prompts = [TODAY.sub("", item.text) for item in items if is_prompt(item)]
         named_days = frozenset(day for day in days_in(items) if any(day in text for text in prompts))
-        stable = Renumbering(self.full, named_days, taken, spare_items(earlier, items))
+        said = (item.text for step in steps for item in step.output if item.is_tool_call)
+        used_dates = frozenset(date for text in said for date in DATES.findall(text))
+        stable = Renumbering(self.full, named_days, taken, spare_items(earlier, items), used_dates)
         telling = _telling_fields(steps)
         for number, step in enumerate(steps, first):
             name = f"t{number}"
@@ -293,14 +307,23 @@ def _counts_of(turn: CapturedTurn) -> dict[str, Any]:
 def _compacts_by_itself(request: Request) -> bool:
     if as_object(request.turn_metadata.get("compaction")).get("trigger") == "manual":
         return False
+    return is_compaction(request)
+
+
+def is_compaction(request: Request) -> bool:
     is_labelled = request.route.name == routes.COMPACT or request.turn_metadata.get("request_kind") == "compaction"
     return is_labelled or any(item.type == "compaction_trigger" for item in request.items[-1:])
+
+
+def _context_tokens(turn: CapturedTurn) -> int:
+    total, used = as_object(turn.reply.response.get("usage")).get("total_tokens"), turn.meta.usage or Usage()
+    return total if isinstance(total, int) and total > 0 else used.input + used.output
 
 
 def _keep_tokens(steps: list[Step]) -> None:
     """Keep the last token count, rounded up, since it is what makes Codex compact."""
     for step in reversed(steps):
-        if used := step.meta.usage:
-            unit = 10 ** max(0, len(str(total := used.input + used.output)) - 2)
-            step.keys["usage"] = Usage(input=-(-total // unit) * unit).as_stored()
+        if total := step.context_tokens:
+            unit = 10 ** max(0, len(str(total)) - 2)
+            step.keys["context_tokens"] = -(-total // unit) * unit
             return

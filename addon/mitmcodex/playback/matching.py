@@ -14,9 +14,9 @@ from typing import Any
 
 import attrs
 
-from mitmcodex.playback.folders import moved
 from mitmcodex.playback.reducing import reduced, replayed_items
 from mitmcodex.playback.varying import (
+    CELL,
     DATES,
     HANDLE,
     IDS_OF_REQUEST,
@@ -30,10 +30,10 @@ from mitmcodex.playback.varying import (
 from mitmcodex.protocol.items import PASSTHROUGH, Item, Source, parts_of
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text
 from mitmcodex.protocol.request import Request
-from mitmcodex.secrets.restoring import originals, restored
+from mitmcodex.secrets.restoring import originals
 
 _IDS_OF_ITEM = frozenset({"id", "call_id", "status", PASSTHROUGH})
-_OUTPUT = "tool output: "
+OUTPUT = "tool output: "
 
 
 @attrs.frozen
@@ -50,6 +50,12 @@ class MatchKey:
 class Matcher:
     strict: bool = False
     ignored: tuple[re.Pattern[str], ...] = ()
+    outputs: str | None = None
+    """`status` or `text`. None leaves it to the cassette, and else is `status`."""
+
+    @property
+    def compares_text(self) -> bool:
+        return self.strict or self.outputs == "text"
 
     def key(self, request: Request, days: tuple[str, ...] = ()) -> MatchKey:
         """Make a request's key. `days`, if set, stands in for the dates that the request was made on."""
@@ -60,6 +66,15 @@ class Matcher:
             entries += entry
             handles += found
         return MatchKey(tuple(entries), folders, tuple(handles), days)
+
+    def entries_of(self, item: Item, key: MatchKey) -> tuple[str, ...]:
+        """Return the entries that an item would have in the request with this key."""
+        return _read(self, item, False, key.folders, key.days)[0]
+
+    @lru_cache(maxsize=8192)  # noqa: B019 - a matcher is small, and lives as long as its cassette
+    def steady_output(self, text: str, folders: tuple[str, ...]) -> str:
+        """Return a tool's output with marks for all that may differ without being drift."""
+        return _without_values(self.ignoring(without_folders(text, folders, "<folder{}>")), strict=False)
 
     def _settings(self, request: Request) -> Iterator[str]:
         if request.opaque:
@@ -99,12 +114,12 @@ def background(request: Request) -> set[tuple[str, str]]:
 
 def without_open_outputs(recorded: Sequence[str], live: Sequence[str]) -> Sequence[str]:
     """Drop the live outputs of calls that have none in the cassette, so that any output matches."""
-    spare = sum(entry.startswith("call ") - entry.startswith(_OUTPUT) for entry in recorded)
+    spare = sum(entry.startswith("call ") - entry.startswith(OUTPUT) for entry in recorded)
     if spare <= 0:
         return live
     kept: list[str] = []
     for entry in live:
-        if spare and entry.startswith(_OUTPUT) and originals(recorded[len(kept) : len(kept) + 1], [entry]) is None:
+        if spare and entry.startswith(OUTPUT) and originals(recorded[len(kept) : len(kept) + 1], [entry]) is None:
             spare -= 1
         else:
             kept.append(entry)
@@ -126,11 +141,15 @@ def _read(
         text = matcher.ignoring(without_folders(text, () if strict else folders, "<folder{}>"))
         if not is_prompt:
             handles += map(handle_in, HANDLE.finditer(text))
-            text = without_run_values(text, handle=r"\g<lead><id>", timing=r"\1<varies>", date="<date>", strict=strict)
+            text = _without_values(CELL.sub(r"\1<id>", text) if label == "call wait" else text, strict)
         elif not strict:  # a date in a prompt is part of the question, unless it is the day of the run
             text = DATES.sub(hide_today, text)
         entries.append(f"{label}: {text}")
     return tuple(entries), tuple(handles)
+
+
+def _without_values(text: str, strict: bool) -> str:
+    return without_run_values(text, handle=r"\g<lead><id>", timing=r"\1<varies>", date="<date>", strict=strict)
 
 
 def _contents(item: Item, is_first: bool, strict: bool) -> Iterator[tuple[str, str, bool]]:
@@ -166,32 +185,3 @@ def _spelled(value: Any) -> str:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
-
-
-@attrs.frozen
-class Translation:
-    """Rewrites a text from the recorded run's folders, handles and fakes to the live run's."""
-
-    folders: dict[str, str]
-    handles: dict[str, str]
-    fakes: dict[str, str]
-
-    @classmethod
-    def between(cls, recorded: MatchKey, live: MatchKey) -> "Translation":
-        def changed(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
-            return {before: after for before, after in zip(old, new, strict=False) if before != after}
-
-        fakes = originals(recorded.entries, without_open_outputs(recorded.entries, live.entries)) or {}
-        return cls(changed(recorded.folders, live.folders), changed(recorded.handles, live.handles), fakes)
-
-    def __bool__(self) -> bool:
-        return bool(self.folders or self.handles or self.fakes)
-
-    def __call__(self, text: str, is_code: bool) -> str:
-        text = moved(text, self.folders, is_code)
-        text = restored(text, self.fakes)
-        return HANDLE.sub(self._live_handle, text) if self.handles else text
-
-    def _live_handle(self, match: re.Match[str]) -> str:
-        handle = handle_in(match)
-        return (match["lead"] or "") + self.handles.get(handle, handle)

@@ -7,9 +7,12 @@ import attrs
 
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.recording.shorthand import STALL
+from mitmcodex.playback.cassette import is_compaction
+from mitmcodex.playback.history import History
 from mitmcodex.playback.matching import Matcher, MatchKey
-from mitmcodex.playback.subagents import Report, final_report, reports_in
+from mitmcodex.playback.subagents import Report, final_report
 from mitmcodex.protocol.headers import Headers
+from mitmcodex.protocol.items import Item, Items
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 
@@ -19,7 +22,7 @@ class RecordedTurn:
     name: str
     route: Route
     model: str
-    key: MatchKey
+    history: History
     status: int
     headers: Headers
     body: bytes
@@ -34,25 +37,47 @@ class RecordedTurn:
     parent_thread: str = ""
     report: Report | None = None
     """A subagent's answer to its parent."""
-    heard: tuple[Report, ...] = ()
-    """The other agents' messages in its history."""
+    output: Sequence[Item] = ()
+    compacts: bool = False
+    """Whether its answer replaces the thread's history."""
+    tells_sessions: bool = True
+    """False in a cassette from before they kept Codex's lists of running commands."""
+
+    @property
+    def key(self) -> MatchKey:
+        return self.history.key
+
+    @property
+    def calls(self) -> list[Item]:
+        return [item for item in self.output if item.is_tool_call]
+
+    @property
+    def said(self) -> str:
+        """All the text of its response."""
+        return "\n".join(item.text for item in self.output)
 
 
-def recorded_turns(capture: Iterable[CapturedTurn], matcher: Matcher) -> Iterator[RecordedTurn]:
-    number = 0
+def recorded_turns(
+    capture: Iterable[CapturedTurn], matcher: Matcher, *, has_settings: bool = False
+) -> Iterator[RecordedTurn]:
+    number, known, compacted = 0, dict[Item, Item](), dict[str, Items]()
     for turn in capture:
         meta, route = turn.meta, turn.request.route
         number += meta.kind == "turn"
         stopped = meta.kind == "turn" and meta.outcome in ("interrupted", "cancelled")
         is_bare_fault = meta.outcome == "failed" and turn.request.fields.keys() <= {"model", "stream"}
         if _reached_backend(turn) and (turn.status or stopped):
+            items = tuple(known.setdefault(item, item) for item in turn.request.items)  # a flow has copies of its own
+            asked = attrs.evolve(turn.request, items=items) if route.carries_text else Request(route=route)
+            compacts = is_compaction(asked) and meta.outcome == "completed" and turn.status == 200
             yield RecordedTurn(
                 name=f"#{number}, turn {meta.number} of thread {meta.thread.removeprefix('thread-') or '-'}"
                 if route.is_turn
                 else route.name,
                 route=route,
                 model=turn.request.model,
-                key=matcher.key(turn.request) if route.carries_text else MatchKey(()),
+                history=History.of(asked, matcher, compacted.get(meta.thread, ()) if route.is_turn else ()),
+                compacts=compacts,
                 status=turn.status or 200,
                 headers=turn.response_headers,
                 body=turn.response_body,
@@ -63,8 +88,11 @@ def recorded_turns(capture: Iterable[CapturedTurn], matcher: Matcher) -> Iterato
                 thread=meta.thread,
                 parent_thread=meta.parent_thread,
                 report=final_report(turn.request.items, turn.reply.items) if meta.parent_thread else None,
-                heard=reports_in(turn.request.items),
+                output=tuple(turn.reply.items) if route.is_turn else (),
+                tells_sessions=has_settings or turn.started_at > 0,
             )
+            if compacts:
+                compacted[meta.thread] = compacted.get(meta.thread, ()) + items
 
 
 def _reached_backend(turn: CapturedTurn) -> bool:

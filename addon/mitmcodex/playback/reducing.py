@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from mitmcodex.actions.outputs import SESSION_LIST
 from mitmcodex.playback.subagents import without_spawning
 from mitmcodex.playback.varying import TODAY, as_xml, is_context
 from mitmcodex.protocol.items import ENVIRONMENT, PASSTHROUGH, Item, Source, folders_in, parts_of, text_of
@@ -47,7 +48,7 @@ def _reduce_message(item: Item, data: dict[str, Any], is_first: bool, full: bool
     for index, (source, part) in enumerate(parts_of(item, is_first=is_first)):
         label = own_labels[index] if own_labels[index:] and own_labels[index] != "unknown" else None
         label = label or _LABELS.get(source, "developer_instructions")
-        if full or source is not Source.BUILT_IN:
+        if full or source is not Source.BUILT_IN or text_of(part).startswith(SESSION_LIST):
             kept.append((source, label, part))
         elif brief := _brief_context(text_of(part)):
             kept.append((source, label, as_object(part) | {"text": brief} if isinstance(part, dict) else brief))

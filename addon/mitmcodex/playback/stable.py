@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from mitmcodex.actions.outputs import SESSION_LIST
 from mitmcodex.playback.varying import (
     HANDLE,
     TODAY,
@@ -37,6 +38,8 @@ class Renumbering:
     """The ids in the cassette that is being added to. They stay as they are."""
     spare: dict[bytes, list[Item]] = attrs.field(factory=dict)
     """From `spare_items`. An item that the model gives again takes the ids of one, and so needs no line of its own."""
+    used_dates: frozenset[str] = frozenset()
+    """Those that a call names. They stay in outputs, where they may be part of a path that the model took up."""
     _ids: dict[str, str] = attrs.field(factory=dict)
     _issued: set[str] = attrs.field(factory=set)
     _handles: dict[str, str] = attrs.field(factory=dict)
@@ -53,9 +56,11 @@ class Renumbering:
             text = without_folders(text, () if self.full else folders, _FOLDER)
             if item.type == "message" and is_context(text):
                 return TODAY.sub(lambda day: day[0] if self.full or day[1] in self.named_days else "", text)
+            if item.role == "developer" and text.startswith(SESSION_LIST):
+                return re.sub(r"\d+", lambda session: self._stand_in(session[0]), text)
             if asks or item.is_from_model:
                 return HANDLE.sub(lambda match: self._spoken(match, asks), text)
-            return without_run_values(text, handle=self._returned, timing=_no_timing, date=_no_date, strict=self.full)
+            return without_run_values(text, handle=self._returned, timing=_no_timing, date=self._date, strict=self.full)
 
         data = jsontext.map_strings(data, stable)
         own_ids = {key: data[key] for key in _IDS if isinstance(data.get(key), str)}
@@ -81,11 +86,17 @@ class Renumbering:
         return match[0] if asks else (match["lead"] or "") + stand_in
 
     def _returned(self, match: re.Match[str]) -> str:
-        if (handle := handle_in(match)) not in self._handles:
+        return (match["lead"] or "") + self._stand_in(handle_in(match))
+
+    def _stand_in(self, handle: str) -> str:
+        if handle not in self._handles:
             self._handle_count += 1
             count = self._handle_count
-            self._handles[handle] = str(1000 + count) if match["number"] else f"00000000-0000-0000-0000-{count:012}"
-        return (match["lead"] or "") + self._handles[handle]
+            self._handles[handle] = str(1000 + count) if handle.isdigit() else f"00000000-0000-0000-0000-{count:012}"
+        return self._handles[handle]
+
+    def _date(self, match: re.Match[str]) -> str:
+        return match[0] if match[0] in self.used_dates else _no_date(match)
 
 
 def spare_items(earlier: Iterable[Item], in_use: Iterable[Item]) -> dict[bytes, list[Item]]:

@@ -22,8 +22,9 @@ is_varying_header = re.compile("[-_]id$|state|metadata|trace|baggage|length|retr
 TODAY = re.compile(r"<current_date>([^<\n]+)</current_date>")
 # The model names these again in later calls, so a replayed call must get the live ones.
 HANDLE = re.compile(
-    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?P<lead>session[_ ](?:id|ID)\\?\"?:? ?)(?P<number>\d+)"
+    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?P<lead>session[_ ](?:id|ID)\\?\"?[:=]? ?)(?P<number>\d+)"
 )
+CELL = re.compile(r'(?<="cell_id":)(\s*"?)([\w-]+)')
 DATES = re.compile(
     r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z| ?[+-]\d\d:?\d\d)?)?"
     r"|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) [A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d(?: [A-Z+\d-]+){0,2} \d{4}"

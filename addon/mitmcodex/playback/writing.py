@@ -9,7 +9,9 @@ import msgspec
 
 from mitmcodex.captures.recording import lines
 from mitmcodex.captures.recording.values import content_of
+from mitmcodex.playback import settings
 from mitmcodex.playback.cassette import Cassette, Step
+from mitmcodex.playback.matching import Matcher
 from mitmcodex.playback.stable import unused
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item, Items, is_typed
@@ -29,6 +31,8 @@ def written(cassette: Cassette, scrubber: Scrubber, before: bytes = b"") -> Iter
             writer.know(_LINE.decode(text))
     ending = b"\r\n" if b"\r\n" in before else b"\n"
     yield before + ending * (not before.endswith(b"\n")) if before else lines.HEADER
+    if line := writer.settings(cassette.matcher, before):
+        yield line + ending
     ids = frozenset(found.decode() for found in re.findall(rb'"([a-z]+_t\d+(?:_\d+)?)"', before))
     for name, step in cassette.renumbered(_highest(rb'["_]t(\d{1,9})["_]', before) + 1, ids, map(Item, writer.old)):
         yield from (line + ending for line in writer.lines_of(name, step))
@@ -60,6 +64,13 @@ class _Writer:
         self._taken.add(name := str(line.item or line.value or line.turn))
         if line.json and b'"$"' not in bytes(line.json):
             self.old[bytes(line.json)] = name
+
+    def settings(self, matcher: Matcher, before: bytes) -> bytes:
+        """Return the line with the matching settings, unless the file that is added to has the same."""
+        data = self.scrubber.document(settings.encoded(matcher))
+        if before and data == settings.encoded(settings.among(before.splitlines(), "the cassette") or Matcher()):
+            return b""
+        return b'{"value":"%b","is":%b}' % (unused(settings.NAME, ".", self._taken).encode(), data)
 
     def lines_of(self, name: str, step: Step) -> list[bytes]:
         self._lines, self._number, meta = [], name.removeprefix("t"), step.meta

@@ -16,17 +16,29 @@ from mitmcodex.accounts.refresh import TOKEN_URL
 from mitmcodex.accounts.store import default_path
 from mitmcodex.captures import history
 from mitmcodex.captures.recording import lines, reader
+from mitmcodex.channel.events import Drift
+from mitmcodex.display.diff import text_diff
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.routes import Backends
+from mitmcodex.protocol.text import counted, printable
 from mitmcodex.testing.backend import Received
 from mitmcodex.testing.proxy import Proxy, ProxyError
 
 _MARKER = "codex_cassette"
+_SEE, _SIDES = " To see them, add -v.", ("recorded", "live")
+_DRIFT = pytest.StashKey[dict[str, list[Drift]]]()
 _LIVE = {"codex_upstream": Backends().chatgpt, "codex_api_upstream": Backends().api, "codex_token_url": TOKEN_URL}
 
 
 @attrs.define(eq=False, repr=False)
 class ReplayProxy(Proxy):
+    @property
+    def drift(self) -> list[Drift]:
+        """Each output so far that reads differently from the recorded one, though its action ended as recorded."""
+        if self.process.poll() is None:
+            self._channel.ask(timeout=30)  # the answer comes after every event that is under way
+        return [event for event in self._channel.events if isinstance(event, Drift)]
+
     @property
     def requests(self) -> list[Received]:
         """The turns that have ended, each with its whole history, as the backend got it or would have."""
@@ -57,6 +69,16 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{_MARKER}(name=None, **options): {text}.")
 
 
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+    by_test, write = config.stash.get(_DRIFT, {}), terminalreporter.write_line
+    if total := sum(map(len, by_test.values())):
+        is_verbose = config.get_verbosity() > 0
+        write(f"mitmcodex replay: {counted(total, 'output')} differed from the recording." + _SEE * (not is_verbose))
+        for test, drift in by_test.items() if is_verbose else ():
+            for each in drift:
+                write(printable(f"{test}: `{each.action}`\n{text_diff(each.recorded, each.live, _SIDES)}"))
+
+
 @pytest.fixture
 def codex_replay(request: pytest.FixtureRequest) -> Iterator[Callable[..., ReplayProxy]]:
     """`codex_replay(capture, **options)` starts the proxy on a capture. Point Codex at its `base_url`.
@@ -78,6 +100,8 @@ def codex_replay(request: pytest.FixtureRequest) -> Iterator[Callable[..., Repla
             return started[-1]
 
         yield start
+    if drift := [each for proxy in started for each in proxy.drift]:
+        request.config.stash.setdefault(_DRIFT, {})[request.node.nodeid] = drift
     # The proxy exits with 1 after a miss, or if it could not save its cassette.
     if failed := [proxy.output for proxy in started if proxy.process.returncode == 1]:
         pytest.fail("\n".join(failed), pytrace=False)

@@ -84,3 +84,8 @@ class TurnFacts:
     edited: bool
     context: Context | None
     """None unless the turn holds a whole conversation."""
+
+    @property
+    def is_replayed(self) -> bool:
+        """Whether Codex noted a turn that `codex_replay` answered, which it tells by counts of zero."""
+        return self.from_rollout and self.usage is not None and not (self.usage.input or self.usage.output)

@@ -58,8 +58,8 @@ class Ledger:
         self.repeats.next_file()
 
     def add(self, facts: TurnFacts) -> Entered | None:
-        """Enter a turn. Returns None for a prewarm, a turn outside the span, and one that another file had."""
-        if facts.prewarm:
+        """Enter a turn. Returns None for a prewarm, a replayed turn, one outside the span, and a repeat."""
+        if facts.prewarm or facts.is_replayed:
             return None
         is_copy, entry = self._copies.has(facts), Entry.of(self._file, facts)
         counts = not is_copy and facts.at in self.span and not self.repeats.has(facts)

@@ -95,6 +95,8 @@ class Line(msgspec.Struct):
     ending: Raw = ABSENT
     fault: str | None = None
     quota: Raw = ABSENT
+    context_tokens: int = 0
+    """How full the context is said to be after the turn, which makes Codex compact. They were not spent."""
     quota_resets: Raw = ABSENT
 
 

@@ -75,6 +75,7 @@ class Section:
         if not 0 <= line.at < lines.LATEST_TIME or not (line.status is None or 0 <= line.status < 1000):
             raise BadLine('its "at" or its "status" is out of range')
         facts = shorthand.apply_fault(line) | _facts_in(text)
+        shorthand.take_context_from_usage(line, facts)
         turn_with = functools.partial(
             CapturedTurn, detail=self.detail, started_at=line.at, method=line.method, status=line.status
         )

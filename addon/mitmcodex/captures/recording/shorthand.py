@@ -1,6 +1,7 @@
 """What a turn stands for when it lists no events, as in a cassette or a recording that was written by hand."""
 
 import difflib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -39,6 +40,14 @@ def apply_fault(line: Line) -> dict[str, Any]:
     if line.status != 200 and not line.body:
         line.body = msgspec.Raw(jsontext.dumps({"error": {"type": code, "code": code, "message": message}}))
     return {"outcome": "failed", "error_code": code, "error_message": message}
+
+
+def take_context_from_usage(line: Line, facts: dict[str, Any]) -> None:
+    """Read a line of a cassette from before `context_tokens`, which gave that figure as the turn's input."""
+    usage = as_object(facts.get("usage"))
+    is_from_cassette = not line.at and re.fullmatch(r"t\d+", str(line.turn)) and "response_id" not in facts
+    if is_from_cassette and usage.get("output") == 0 and isinstance(usage.get("input"), int):
+        line.context_tokens = facts.pop("usage")["input"]
 
 
 def check_asked(item: Item) -> None:
@@ -83,6 +92,9 @@ def _as_part(written: object) -> object:
 def stream(line: Line, meta: TurnMetadata, output: Items, unfinished: Items = (), ending: bytes = b"") -> list[Event]:
     response_id = meta.response_id or f"resp_{line.turn}"
     created, completed = plain_events(response_id, meta, ())
+    if line.context_tokens:
+        usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": line.context_tokens}
+        completed = Event.make(events.COMPLETED, response=completed.json()["response"] | {"usage": usage})
     made = [created]
     for index, item in enumerate(output):
         made += [*_progress(index, item, is_finished=True), events.item_done(index, item.raw)]

@@ -10,7 +10,7 @@ from functools import cache
 import msgspec
 
 from mitmcodex.channel import HOST, VARIABLE
-from mitmcodex.channel.events import Event
+from mitmcodex.channel.events import Activity, Event
 
 _connection: socket.socket | None = None
 _writing = threading.Lock()
@@ -53,4 +53,6 @@ def _wait_for_stop(stop: Callable[[], object]) -> None:
             while _connection and _connection.recv(1024):
                 if _answer:
                     _answer()
+                else:  # an answer also tells the starter that it has every earlier event
+                    send(Activity([]))
         stop()

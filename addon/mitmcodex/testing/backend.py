@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 import ssl
 import threading
 from collections import deque
@@ -11,7 +12,7 @@ from typing import Any, Literal, Self
 import attrs
 from aiohttp import WSMsgType, web
 
-from mitmcodex.protocol.jsontext import dumps, peek
+from mitmcodex.protocol.jsontext import as_list, dumps, peek
 from mitmcodex.testing import rules
 from mitmcodex.testing.accounts import FakeAccount
 from mitmcodex.testing.caching import PromptCache
@@ -19,6 +20,7 @@ from mitmcodex.testing.replies import Json, Reply, text_of
 from mitmcodex.testing.serving import ServerThread
 
 _RESPONSES = ("/backend-api/codex/responses", "/v1/responses")
+_INSIDE_CHARACTER_OR_BLANK_LINE = re.compile(rb"(?<=[\xc2-\xf4])|(?<=\n)(?=\n)")
 _CODEX_CLIENT = "app_EMoamEEZ73f0CkXaXp7hrann"
 _POOLED_POSTS = ("/alpha/search", "/images/generations", "/images/edits", "/responses/compact", "/trace_summarize")
 
@@ -56,6 +58,20 @@ class Received:
         return [text for item in self.items if (text := text_of(item))]
 
 
+@attrs.define(eq=False)
+class _Answer:
+    """A response on a socket. A delta may name only the latest one that began."""
+
+    seen: Received
+    id: str | None = None
+    sent_items: int = 0
+    """How many of its items are done."""
+
+    @property
+    def history(self) -> list[Json]:
+        return self.seen.items + self.seen.output
+
+
 @attrs.define(eq=False, kw_only=True)
 class FakeBackend:
     """OpenAI's backend on loopback, for a `with` block. It too leaves `output` empty in `response.completed`."""
@@ -65,6 +81,12 @@ class FakeBackend:
     binds_seals: bool = False
     """True refuses encrypted content that another account was given."""
     checks_tokens: bool = True
+    guest: FakeAccount | None = None
+    """Stands for every login that is not one of `accounts`."""
+    is_lenient: bool = False
+    """True serves Responses under any path prefix, and takes the socket's `client_metadata` keys over HTTPS too."""
+    port: int = 0
+    """0 takes a free one."""
     tls: ssl.SSLContext | None = None
     respond: Callable[[Received], Reply] = lambda request: Reply()
     """Decides each answer once the script has run out."""
@@ -84,7 +106,7 @@ class FakeBackend:
     def __enter__(self) -> Self:
         app = web.Application(client_max_size=1024**3)
         app.router.add_route("*", "/{path:.*}", self._handle)
-        self._server = ServerThread(app, self.tls)
+        self._server = ServerThread(app, self.tls, self.port)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -102,7 +124,7 @@ class FakeBackend:
     @property
     def turns(self) -> list[Received]:
         """The requests for a response, refused ones too."""
-        return [r for r in self.requests if r.method == "POST" and r.path.partition("?")[0] in _RESPONSES]
+        return [r for r in self.requests if r.method == "POST" and self._is_responses(r.path.partition("?")[0])]
 
     def account(self, name: str, **fields: Any) -> FakeAccount:
         self.accounts.append(FakeAccount(name, **fields))
@@ -116,6 +138,9 @@ class FakeBackend:
         """Hold the answers at this path. Each is decided at once, sets the result's `paused`, and awaits `resume`."""
         return self._gates.setdefault(path, Reply())
 
+    def _is_responses(self, path: str) -> bool:
+        return path.endswith("/responses") if self.is_lenient else path in _RESPONSES
+
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         raw = await request.read()
         headers = {name.lower(): value for name, value in request.headers.items()}
@@ -123,6 +148,7 @@ class FakeBackend:
         account = next((a for a in self.accounts if a.accepts(token, workspace)), None)
         if account and account.api_key != request.path.startswith("/v1/"):
             account = None
+        account = account or self.guest
         seen = Received(request.method, request.raw_path, headers, raw, peek(raw), account.name if account else None)
         self.requests.append(seen)
         if request.path in self.routes:
@@ -137,7 +163,7 @@ class FakeBackend:
             if self.websockets:
                 return await self._serve_socket(request, seen, account)
             reply = Reply(status=426)
-        elif request.method == "POST" and request.path in _RESPONSES:
+        elif request.method == "POST" and self._is_responses(request.path):
             if (reply := self._decide(seen, account)).status == 200:
                 return await self._serve_stream(request, seen, account, reply)
         else:
@@ -152,7 +178,7 @@ class FakeBackend:
     def _decide(self, seen: Received, account: FakeAccount | None) -> Reply:
         if account and account.api_key and isinstance(seen.body.get("input"), str):
             seen.body["input"] = [{"role": "user", "content": seen.body["input"]}]
-        if fault := rules.malformed(seen.body, account, over_https=seen.transport == "https"):
+        if fault := rules.malformed(seen.body, account, seen.transport == "https", self.is_lenient):
             self.rejections.append(fault)
             return Reply.error(400, fault)
         if account and (refusal := rules.over_limit(account, seen.body["model"])):
@@ -236,9 +262,16 @@ class FakeBackend:
         response_id, headers = self._start(seen, account, reply)
         response = web.StreamResponse(headers={"content-type": "text/event-stream", **headers})
         try:
+            if reply.delay:
+                await asyncio.sleep(reply.delay)
             await response.prepare(request)
             async for data in self._events(request, seen, reply, response_id):
-                await response.write(b"data: %b\n\n" % data)
+                event = b"data: %b\n\n" % data
+                *starts, rest = _INSIDE_CHARACTER_OR_BLANK_LINE.split(event, 3) if reply.splits_events else [event]
+                for chunk in starts:
+                    await response.write(chunk)
+                    await asyncio.sleep(0.01)
+                await response.write(rest)
         except (asyncio.CancelledError, ConnectionError):
             seen.hung_up.set()
         return response
@@ -250,48 +283,78 @@ class FakeBackend:
         await socket.prepare(request)
         handshake.status = 101
         self.sockets_opened += 1
-        held: dict[str, list[Json]] = {}
-        async for message in socket:
-            frame = peek(message.data.encode()) if message.type is WSMsgType.TEXT else {}
-            if frame.pop("type", None) != "response.create":
-                continue
-            seen = Received(
-                "POST", handshake.path, handshake.headers, message.data.encode(), frame, handshake.account, "socket"
-            )
-            try:
-                async for data in self._answer_frame(request, seen, account, held):
-                    await socket.send_frame(data, WSMsgType.TEXT)
-            except (asyncio.CancelledError, ConnectionError):
-                seen.hung_up.set()
-                break
+        answer = previous = _Answer(handshake)
+        sending: asyncio.Task[None] | None = None
+        try:
+            async for message in socket:
+                frame = peek(message.data.encode()) if message.type is WSMsgType.TEXT else {}
+                kind = frame.pop("type", None)
+                if kind == "response.interrupt":
+                    await _interrupt(socket, frame, answer if sending and sending.cancel() else None)
+                elif kind == "response.create":
+                    if sending:
+                        await asyncio.wait([sending])
+                    raw = message.data.encode()
+                    seen = Received("POST", handshake.path, handshake.headers, raw, frame, handshake.account, "socket")
+                    previous, answer = answer if answer.id else previous, _Answer(seen)
+                    sending = asyncio.create_task(self._answer_frame(request, socket, account, answer, previous))
+                    await asyncio.sleep(0)  # the frame is on record before the next one is read
+        finally:
+            if sending and sending.cancel():
+                answer.seen.hung_up.set()
         return socket
 
     async def _answer_frame(
-        self, request: web.Request, seen: Received, account: FakeAccount | None, held: dict[str, list[Json]]
-    ) -> AsyncIterator[bytes]:
-        frame = seen.body
+        self,
+        request: web.Request,
+        socket: web.WebSocketResponse,
+        account: FakeAccount | None,
+        answer: _Answer,
+        previous: _Answer,
+    ) -> None:
+        seen, frame = answer.seen, answer.seen.body
         parent, prewarm = frame.pop("previous_response_id", None), frame.pop("generate", None) is False
-        if parent is not None and parent not in held:
+        if parent is not None and parent != previous.id:
             reply = Reply.error(400, "Unknown previous response.", code="previous_response_not_found")
         else:
-            frame["input"] = held.get(parent, []) + frame.get("input", [])
+            frame["input"] = (previous.history if parent else []) + as_list(frame.get("input"))
             if not prewarm:
                 self.requests.append(seen)
             reply = Reply(items=[]) if prewarm else self._decide(seen, account)
         seen.status = reply.status
-        if reply.status != 200:
-            body = reply.body if isinstance(reply.body, dict) else {"detail": reply.body}
-            error = body.get("error") or {"message": body.get("detail")}
-            yield dumps({"type": "error", "status": reply.status, "error": error, "headers": reply.headers})
-            return
-        response_id, headers = self._start(seen, None if prewarm else account, reply)
-        held.clear()
-        held[response_id] = frame["input"] + seen.output
-        if account and not account.api_key and not prewarm:
-            yield dumps(rules.quota_event(headers))
-            yield dumps({"type": "response.metadata", "headers": {"x-codex-turn-state": headers["x-codex-turn-state"]}})
-        async for data in self._events(request, seen, reply, response_id):
-            yield data
+        try:
+            if reply.status != 200:
+                body = reply.body if isinstance(reply.body, dict) else {"detail": reply.body}
+                error = body.get("error") or {"message": body.get("detail")}
+                await _send(socket, {"type": "error", "status": reply.status, "error": error, "headers": reply.headers})
+                return
+            answer.id, headers = self._start(seen, None if prewarm else account, reply)
+            if reply.delay:
+                await asyncio.sleep(reply.delay)
+            if account and not account.api_key and not prewarm:
+                await _send(socket, rules.quota_event(headers))
+                state = {"x-codex-turn-state": headers["x-codex-turn-state"]}
+                await _send(socket, {"type": "response.metadata", "headers": state})
+            async for data in self._events(request, seen, reply, answer.id):
+                answer.sent_items += data.startswith(b'{"type":"response.output_item.done"')
+                await socket.send_frame(data, WSMsgType.TEXT)
+            if reply.closes_socket:
+                await asyncio.shield(socket.close())
+        except ConnectionError:
+            seen.hung_up.set()
+
+
+async def _interrupt(socket: web.WebSocketResponse, frame: Json, stopped: _Answer | None) -> None:
+    """Acknowledge an interrupt. If it stopped a response, end that one with the items that are done."""
+    await _send(socket, {"type": "response.interrupt.accepted", "response_id": frame.get("response_id")})
+    if stopped:
+        stopped.seen.output = stopped.seen.output[: stopped.sent_items]
+        response = {"id": stopped.id, "status": "incomplete", "incomplete_details": {"reason": "interrupted"}}
+        await _send(socket, {"type": "response.incomplete", "response": {**response, "output": []}})
+
+
+async def _send(socket: web.WebSocketResponse, event: Json) -> None:
+    await socket.send_frame(dumps(event), WSMsgType.TEXT)
 
 
 def upstream_options(origin: str) -> dict[str, str]:

@@ -3,12 +3,14 @@
 import contextlib
 import itertools
 import json
+import math
 import os
 import queue
 import re
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -62,6 +64,8 @@ class Codex:
     """More keys for config.toml, dotted."""
     env: Mapping[str, str] = attrs.field(factory=dict, kw_only=True)
     timeout: float = attrs.field(default=60.0, kw_only=True)
+    deadline: float = attrs.field(default=math.inf, kw_only=True)
+    """When to stop waiting for the app server, by `time.monotonic`, even if it keeps talking."""
     home: Path = attrs.field(init=False)
     thread: str | None = attrs.field(default=None, init=False)
     notifications: list[Json] = attrs.field(factory=list, init=False)
@@ -241,7 +245,7 @@ class Codex:
     def _read(self, wanted: Callable[[Json], bool]) -> Json:
         while True:
             try:
-                message = self._inbox.get(timeout=self.timeout)
+                message = self._inbox.get(timeout=max(0, min(self.timeout, self.deadline - time.monotonic())))
             except queue.Empty:
                 raise TimeoutError(f"Codex said nothing for {self.timeout:g} s. Its log:\n{self.log}") from None
             if message is None:

@@ -27,12 +27,20 @@ class Reply:
     """The exact output items."""
     streams_items: bool = True
     """False puts the items in `response.completed` alone, as a gateway might."""
+    repeats_items: bool = False
+    """True also lists the streamed items in `response.completed`, as the API does."""
     events: Sequence[Json | bytes] | None = None
     """Everything after `response.created`. Nothing is added, not even an ending."""
     status: int = 200
     body: Json | str = ""
     """With another status, the error. Text is sent as HTML."""
     headers: Mapping[str, str] = attrs.field(factory=dict)
+    delay: float = 0.0
+    """Seconds before the first byte of a 200, headers included."""
+    splits_events: bool = False
+    """True sends each event over HTTPS in several chunks, which end inside a character and inside the blank line."""
+    closes_socket: bool = False
+    """True closes a socket after the answer."""
     interval: float = 0.0
     """Seconds between events."""
     cut_after: int | None = None
@@ -82,7 +90,7 @@ class Reply:
         if self.streams_items:
             for index, item in enumerate(output):
                 yield from _item_events(index, item)
-        else:
+        if self.repeats_items or not self.streams_items:
             response["output"] = output
         yield {"type": "response.completed", "response": {**response, "status": "completed", "usage": usage}}
 

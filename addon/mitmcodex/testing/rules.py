@@ -18,17 +18,19 @@ def seal(account: FakeAccount | None, number: int) -> str:
     return f"sealed-by-{account.name if account else 'anyone'}-{number}"
 
 
-def malformed(body: Json, account: FakeAccount | None, over_https: bool) -> str | None:
+def malformed(body: Json, account: FakeAccount | None, over_https: bool, is_lenient: bool = False) -> str | None:
     """Return the backend's message for a request that no correct client sends, or None."""
     is_chatgpt = account is None or not account.api_key
     unsupported = ("type", "generate", *(_API_ONLY_FIELDS if is_chatgpt else ()))
     if field := next((name for name in unsupported if name in body), None):
         return f"Unsupported parameter: {field}"
-    if over_https and any(key.startswith(_SOCKET_ONLY_METADATA) for key in body.get("client_metadata") or {}):
+    metadata = body.get("client_metadata") or {}
+    if over_https and not is_lenient and any(key.startswith(_SOCKET_ONLY_METADATA) for key in metadata):
         return "client_metadata has a key that belongs on the socket."
     if not body.get("model"):
         return "Missing required parameter: model"
-    if is_chatgpt and (body.get("stream") is not True or body.get("store") is not False):
+    streams = body.get("stream", not over_https)  # a socket always streams
+    if is_chatgpt and (streams is not True or body.get("store") is not False):
         return "Stream must be set to true, and store to false."
     if not isinstance(body.get("input"), list) or not all(isinstance(item, dict) for item in body["input"]):
         return "Input must be a list of items."

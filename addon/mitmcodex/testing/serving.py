@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import socket
 import ssl
 import threading
 
@@ -9,11 +10,14 @@ from aiohttp import web
 
 
 class ServerThread:
-    def __init__(self, app: web.Application, tls: ssl.SSLContext | None) -> None:
-        started: concurrent.futures.Future[int] = concurrent.futures.Future()
+    def __init__(self, app: web.Application, tls: ssl.SSLContext | None, port: int = 0) -> None:
+        """Start serving. Raises `OSError` if the port is taken."""
+        self._listener = socket.create_server(("127.0.0.1", port))
+        self.port: int = self._listener.getsockname()[1]
+        started: concurrent.futures.Future[None] = concurrent.futures.Future()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(app, tls, started)), daemon=True)
         self._thread.start()
-        self.port = started.result(timeout=30)
+        started.result(timeout=30)
 
     def stop(self) -> None:
         if self._thread.is_alive():
@@ -21,12 +25,12 @@ class ServerThread:
             self._thread.join(timeout=10)
 
     async def _serve(
-        self, app: web.Application, tls: ssl.SSLContext | None, started: concurrent.futures.Future[int]
+        self, app: web.Application, tls: ssl.SSLContext | None, started: concurrent.futures.Future[None]
     ) -> None:
         self._loop, self._stopping = asyncio.get_running_loop(), asyncio.Event()
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls, backlog=1024).start()
-        started.set_result(runner.addresses[0][1])
+        await web.SockSite(runner, self._listener, ssl_context=tls, backlog=1024).start()
+        started.set_result(None)
         await self._stopping.wait()
         await runner.cleanup()

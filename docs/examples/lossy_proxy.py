@@ -1,8 +1,8 @@
-"""A WebSocket-to-HTTPS bridge for Codex with one deliberate fault, to try `mitmcodex lint` and `doctor` on.
+"""A WebSocket-to-HTTPS bridge for Codex with one deliberate fault, to try `mitmcodex check-proxy` on.
 
-    python docs/examples/lossy_proxy.py --upstream http://127.0.0.1:8080 --port 8081 --fault drop-answers
+    python docs/examples/lossy_proxy.py --upstream http://127.0.0.1:9000 --port 8081 --fault drop-answers
 
-It shares no code with mitmcodex. See docs/diagnosing.md.
+It shares no code with mitmcodex. Even with `--fault none` it is too simple to pass every check. See docs/diagnosing.md.
 """
 
 import argparse

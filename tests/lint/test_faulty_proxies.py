@@ -133,7 +133,7 @@ def test_a_healthy_stock_capture_is_clean(backend, start_codex, tmp_path, websoc
         ("drop-history", {"lost-history", "orphan-output"}),
     ],
 )
-def test_the_recipe_catches_a_lossy_proxy(backend, start_proxy, start_codex, tmp_path, fault, kinds):
+def test_a_capture_behind_a_lossy_proxy_shows_the_fault(backend, start_proxy, start_codex, tmp_path, fault, kinds):
     proxy = start_proxy("-w", tmp_path / "behind.flows", codex_pool=False)
     with lossy_proxy(proxy, fault) as lossy:
         codex = start_codex(lossy)

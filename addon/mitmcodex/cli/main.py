@@ -28,6 +28,7 @@ _MODULES = {
     "context": "inspecting.context",
     "lint": "inspecting.lint",
     "doctor": "doctor",
+    "check-proxy": "check_proxy",
     "replay": "replay",
     "scrub": "copying",
     "convert": "copying",
@@ -46,7 +47,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = getattr(importlib.import_module(f"mitmcodex.cli.{_MODULES[cmd_name]}"), cmd_name)
+        module = importlib.import_module(f"mitmcodex.cli.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
 

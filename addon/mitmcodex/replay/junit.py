@@ -40,6 +40,11 @@ def report(suites: Sequence[Suite]) -> bytes:
         if suite.error:
             test = SubElement(parent, "testcase", classname=suite.name, name="the file")
             SubElement(test, "error", message=suite.error)
+    return encode(root)
+
+
+def encode(root: Element) -> bytes:
+    """Return the document, with the characters that XML cannot hold spelled out."""
     indent(root)
     document = tostring(root, encoding="unicode", xml_declaration=True)
     return _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], document).encode() + b"\n"

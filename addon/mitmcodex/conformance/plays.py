@@ -1,0 +1,347 @@
+"""The checks that need more than a list of steps: those about timing, several threads, headers and settings."""
+
+import asyncio
+import contextlib
+import time
+
+import attrs
+
+from mitmcodex.conformance import endings, items
+from mitmcodex.conformance.endings import Ending, quote
+from mitmcodex.conformance.items import answer, user
+from mitmcodex.conformance.judging import (
+    gist,
+    input_of,
+    require_answered,
+    require_delivered,
+    require_first_try,
+    require_history,
+)
+from mitmcodex.conformance.player import LITE, LITE_KEY, Thread, Turn
+from mitmcodex.conformance.scenarios import Conversation, Step, chat, require_socket, require_streamed_text
+from mitmcodex.conformance.stage import Failed, Skipped, Stage
+from mitmcodex.protocol import events
+from mitmcodex.protocol.headers import TURN_STATE
+from mitmcodex.protocol.jsontext import as_object
+from mitmcodex.testing import Received, Reply
+from mitmcodex.testing.replies import Json
+
+_TEXT_DELTA = "response.output_text.delta"
+_ENDLESS = "and so on " * 1600  # 2,000 deltas
+_LISTING = items.shell_call("ls")
+
+
+async def first_request(stage: Stage) -> None:
+    """Send one request and no retry, since a proxy that is pointed elsewhere may spend a real account's quota."""
+    async with Thread(stage) as thread:
+        turn = await thread.turn([user("Hello.")], Reply(items=[answer("Hello to you.")]), retries=0)
+    stage.takes_sockets = thread.refusal is None
+    require_answered(turn)
+    await require_history(stage, turn, ["user"])
+    await require_delivered(stage, turn, ["assistant"])
+
+
+async def upgrade(stage: Stage) -> None:
+    async with Thread(stage) as thread:
+        thread.on_socket = True
+        await thread.connect()
+    if thread.refusal and thread.refusal.status != 426:
+        raise Failed(f"Codex should have got a socket or a 426, but it got {thread.refusal.what}.")
+
+
+async def prewarm_is_free(stage: Stage) -> None:
+    async with Thread(stage) as thread:
+        await require_socket(thread, "Codex sends no prewarm")
+        turn = await thread.turn([items.developer("Be brief.")], Reply(), prewarm=True, retries=0)
+    if turn.seen:
+        raise Failed("The model should have seen nothing of a frame with generate: false, but it was asked to answer.")
+    if turn.ending.kind != "completed":
+        raise Failed(f"A prewarm should have got response.completed, but Codex got {turn.ending.what}.")
+
+
+async def unknown_parent(stage: Stage) -> None:
+    async with Thread(stage) as thread:
+        await require_socket(thread, "no request has a parent")
+        thread.replace_history([user("My name is Ada."), answer("Hello, Ada.")])
+        thread.parent_id = f"resp_{thread.tag}"
+        turn = await chat("What is my name?", "Ada.").play(thread)
+    for seen in turn.seen:
+        if not any("Ada" in gist(item).content for item in input_of(seen)):
+            await require_history(stage, turn, ["user", "assistant"])
+    if turn.ending.kind == "stop":
+        raise Failed(f"Codex should have got previous_response_not_found, but it got {turn.ending.what}.")
+    require_answered(turn)
+
+
+async def steering(stage: Stage) -> None:
+    async with Thread(stage) as thread:
+        await require_socket(thread, "Codex cannot interrupt an answer")
+        done = [items.reasoning("A long story."), answer("I begin.", "commentary")]
+        response_ids: list[object] = []
+
+        async def interrupt(event: Json) -> None:
+            if event.get("type") == events.CREATED:
+                response_ids.append(as_object(event.get("response")).get("id"))
+            elif event.get("type") == _TEXT_DELTA and response_ids and _has_finished_a_message(thread.turns[0]):
+                frame = {"response_id": response_ids.pop(), "mode": "discard_partial_items"}
+                await thread.wire.send({"type": "response.interrupt", **frame})
+
+        reply = Reply(items=[*done, answer(_ENDLESS)], interval=0.02)
+        turn = await thread.turn([user("Tell a story.")], reply, retries=0, watcher=interrupt)
+        if turn.ending.kind != "interrupted":
+            raise Failed(f"After response.interrupt, the response should have ended. Codex got {turn.ending.what}.")
+        turn = await chat("Make it short.", "The end.").play(thread)
+    await require_history(stage, turn)
+    require_answered(turn)
+    require_first_try(turn)
+
+
+async def subagents(stage: Stage) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        parent = await stack.enter_async_context(Thread(stage))
+        require_answered(await chat("Get help.", "Asking two agents.").play(parent))
+        threads = [parent, *[await stack.enter_async_context(Thread(stage, parent=parent)) for _ in range(2)]]
+        for task in ("Start", "Finish"):
+            steps = [chat(f"{task} part {n}.", f"{task}ed part {n}.", interval=0.02) for n in range(len(threads))]
+            for turn in await asyncio.gather(*map(Step.play, steps, threads)):
+                await require_history(stage, turn)
+                require_answered(turn)
+                await require_delivered(stage, turn)
+
+
+async def hidden_reconnects(stage: Stage) -> None:
+    steps = [
+        chat("One.", "Two."),
+        Step([user("List the files.")], [items.reasoning("Listing."), _LISTING]),
+        Step([items.output(_LISTING, "a.py")], [answer("There is a.py.")]),
+        chat("Three.", "Four."),
+        chat("Five.", "Six."),
+    ]
+    async with Thread(stage) as thread:
+        await thread.connect()
+        if thread.on_socket:
+            await thread.turn([], Reply(), prewarm=True, retries=0)
+        for step in steps:
+            turn = await step.play(thread)
+            require_first_try(turn)
+            require_answered(turn)
+    if thread.wire.sockets > 1:
+        raise Failed(f"One socket should have lasted for the conversation, but Codex needed {thread.wire.sockets}.")
+
+
+async def sent_once(stage: Stage) -> None:
+    async with Thread(stage) as thread:
+        before = len(stage.backend.turns)
+        turn = await chat("Count this once.", "Counted.", interval=0.02).play(thread)
+        require_answered(turn)
+        await asyncio.sleep(0.2)
+    count = sum(stage.owner(seen) == thread.tag for seen in stage.backend.turns[before:])
+    if count > len(turn.endings):
+        raise Failed(f"The model should have been asked once, but it was asked {count} times.")
+
+
+async def one_ending(stage: Stage) -> None:
+    async with Thread(stage) as thread:
+        await require_socket(thread, "each response has a stream of its own")
+        require_answered(await chat("Say it once.", "Once.").play(thread))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0.3), contextlib.aclosing(thread.wire.frames()) as frames:
+                async for event in frames:
+                    if isinstance(event, dict) and (ending := endings.of_event(event, on_socket=True)):
+                        raise Failed(f"Nothing should have followed response.completed, but Codex got {ending.what}.")
+
+
+async def streaming(stage: Stage) -> None:
+    reply = Reply(items=[answer("word " * 60)], pause_after=30)
+
+    async def resume(event: Json) -> None:
+        if event.get("type") == _TEXT_DELTA:
+            reply.resume.set()
+
+    async with Thread(stage) as thread:
+        turn = await thread.turn([user("Take your time.")], reply, watcher=resume)
+    is_held_back = reply.paused.is_set() and not reply.resume.is_set()
+    reply.resume.set()
+    if is_held_back:
+        raise Failed("Codex should have got the start of an answer while the model was still writing, but got no text.")
+    require_answered(turn)
+    require_streamed_text(turn)
+
+
+async def client_leaves(stage: Stage) -> None:
+    async def leave(event: Json) -> Ending | None:
+        return Ending("stop", "as far as it wanted") if event.get("type") == _TEXT_DELTA else None
+
+    async with Thread(stage) as thread:
+        reply = Reply(items=[answer(_ENDLESS)], interval=0.05)
+        turn = await thread.turn([user("Go on for ever.")], reply, retries=0, watcher=leave)
+        if not any(seen.status == 200 for seen in turn.seen):
+            require_answered(turn)
+        deadline = time.monotonic() + (patience := stage.patience)
+        while not all(seen.hung_up.is_set() for seen in turn.seen):
+            if time.monotonic() > deadline:
+                stage.hangs[-1] = True
+                raise Failed(f"The model should have been stopped when Codex left, but wrote on for {patience:.3g} s.")
+            await asyncio.sleep(0.02)
+        require_answered(await chat("Something else.", "Gladly.").play(thread))
+
+
+async def backend_closes(stage: Stage) -> None:
+    async with Thread(stage) as thread:
+        turn = await chat("Before.", "Noted.", closes_socket=True).play(thread)
+        require_answered(turn)
+        if turn.seen[-1].transport != "socket":
+            raise Skipped("The proxy has no socket to the backend.")
+        await asyncio.sleep(0.1)
+        turn = await chat("After.", "Still here.").play(thread)
+    await require_history(stage, turn)
+    require_answered(turn)
+
+
+async def slow_first_byte(stage: Stage) -> None:
+    async with Thread(stage) as thread:
+        reply = Reply(items=[answer("That took a while.")], delay=stage.silence)
+        turn = await thread.turn([user("Think hard.")], reply, retries=0, extra_time=stage.silence)
+    if turn.ending.kind != "completed":
+        raise Failed(f"Codex should have got an answer that took {stage.silence:g} s, but it got {turn.ending.what}.")
+    require_answered(turn)
+
+
+async def line_separators(stage: Stage) -> None:
+    text = "a\u2028b\u2029c\x85d\x0be\r\nf data: g"
+    thread = await Conversation([chat(f"Repeat {text}", text), chat("Again.", "No.")]).play(stage)
+    require_streamed_text(thread.turns[0])
+
+
+async def split_text(stage: Stage) -> None:
+    conversation = Conversation([chat("Greet me.", "Grüße, 你好 🌍", splits_events=True), chat("Again.", "No.")])
+    thread = await conversation.play(stage)
+    if thread.turns[0].seen[-1].transport == "socket":  # only a POST's response comes in chunks
+        await _skip_unless_posts_work(stage, len(conversation.steps))
+        thread = await attrs.evolve(conversation, over_https=True).play(stage)
+    require_streamed_text(thread.turns[0])
+
+
+async def zstd_request(stage: Stage) -> None:
+    await _skip_unless_posts_work(stage, 1)
+    await Conversation([chat("Unpack this.", "Unpacked.")], over_https=True, compresses=True).play(stage)
+
+
+async def token_counts(stage: Stage) -> None:
+    async with Thread(stage) as thread:
+        turn = await chat("Count the tokens of this message.", "Done.").play(thread)
+    require_answered(turn)
+    usage = as_object(turn.events[-1].get("response")).get("usage")
+    if not as_object(usage).get("total_tokens"):
+        raise Failed(
+            f"response.completed should have had the backend's token counts, but its usage was {quote(usage)}."
+        )
+
+
+async def sealed_ids(stage: Stage) -> None:
+    first, second = await _two_requests(stage)
+    sealed = first.produced[0]
+    for item in input_of(second.seen[-1]):
+        if item.get("encrypted_content") == sealed["encrypted_content"] and item.get("id") not in (None, sealed["id"]):
+            raise Failed(f"The model should have seen its reasoning as {sealed['id']}, but it was {quote(item['id'])}.")
+
+
+async def cache_headers(stage: Stage) -> None:
+    turns = await _two_requests(stage)
+    for name in ("session-id", "thread-id"):
+        _require_steady(f"{name} header", [turn.seen[-1].headers.get(name) for turn in turns])
+
+
+async def cache_key(stage: Stage) -> None:
+    turns = await _two_requests(stage)
+    _require_steady("prompt_cache_key", [turn.seen[-1].body.get("prompt_cache_key") for turn in turns])
+
+
+async def cache_prefix(stage: Stage) -> None:
+    def prompt(seen: Received) -> list[object]:
+        instructions = [one.content for one in map(gist, input_of(seen)) if one.kind == "developer"]
+        return [seen.body.get("instructions"), seen.body.get("tools"), *instructions]
+
+    first, second = (prompt(turn.seen[-1]) for turn in await _two_requests(stage))
+    for was, now in zip(first, second, strict=False):
+        if was != now:
+            raise Failed(f"Request 2 should have begun as request 1 did, but {quote(was)} became {quote(now)}.")
+
+
+async def turn_state(stage: Stage) -> None:
+    async with Thread(stage) as thread:
+        require_answered(await Step([user("Work on it.")], [answer("Working.", "commentary")]).play(thread))
+        if not thread.turn_state:
+            raise Skipped(f"The proxy gives Codex no {TURN_STATE}, so Codex has none to send back.")
+        if not thread.turn_state.startswith("state-of-"):
+            raise Skipped(f"The proxy gives Codex an {TURN_STATE} of its own.")
+        turn = await Step([items.developer("Go on.")], [answer("Done.")]).play(thread)
+    require_answered(turn)
+    if (got := _header_or_key(turn.seen[-1], TURN_STATE, TURN_STATE)) != thread.turn_state:
+        raise Failed(f"The backend should have got its {TURN_STATE} back, but it got {quote(got)}.")
+
+
+async def settings(stage: Stage) -> None:
+    async with Thread(stage) as thread:
+        for change in ({}, {"reasoning": {"effort": "high"}, "service_tier": "priority"}):
+            thread.settings |= change
+            thread.parent_id = None  # Codex sends a full request after a change
+            turn = await chat(f"Message {len(thread.turns) + 1}.", f"Answer {len(thread.turns) + 1}.").play(thread)
+            require_answered(turn)
+            for name, value in thread.settings.items():
+                if not _holds(got := turn.seen[-1].body.get(name), value):
+                    raise Failed(f"Request {turn.number} should have had {name} {quote(value)}, but had {quote(got)}.")
+
+
+async def lite_tools(stage: Stage) -> None:
+    tools = [{"type": "namespace", "name": "functions", "description": "", "tools": [items.SCRIPT_TOOL]}]
+    async with Thread(stage) as thread:
+        thread.is_lite = True
+        del thread.settings["tools"]
+        offer = {"type": "additional_tools", "role": "developer", "tools": tools}
+        turn = await Step([offer, user("Which tools have you?")], [answer("One.")]).play(thread)
+    require_answered(turn)
+    seen = turn.seen[-1]
+    if not _holds(input_of(seen), [offer]):
+        raise Failed(f"The model should have seen the additional_tools item, but saw {quote(input_of(seen))}.")
+    if _header_or_key(seen, LITE, LITE_KEY) != "true":
+        raise Failed(f"The backend should have got {LITE}: true, but it got no such header.")
+
+
+def _has_finished_a_message(turn: Turn) -> bool:
+    return any(item.get("type") == "message" for item in turn.received)
+
+
+async def _skip_unless_posts_work(stage: Stage, count: int) -> None:
+    try:
+        await Conversation([chat(f"Question {n}.", f"Answer {n}.") for n in range(count)], over_https=True).play(stage)
+    except Failed:
+        raise Skipped("This needs POSTs, and even plain ones fail. See https-fallback.") from None
+
+
+async def _two_requests(stage: Stage) -> list[Turn]:
+    async with Thread(stage) as thread:
+        opening = Step([items.developer("Be kind."), user("One.")], [items.reasoning("Counting."), answer("Two.")])
+        for step in (opening, chat("Three.", "Four.")):
+            require_answered(await step.play(thread))
+    return thread.turns
+
+
+def _require_steady(what: str, values: list[object]) -> None:
+    """A proxy may put a value of its own in place of Codex's, if it keeps to that value."""
+    if not values[0] or values[0] != values[1]:
+        got = " and then ".join(quote(value) if value else "none" for value in values)
+        raise Failed(f"The backend should have got the same {what} with both requests, but it got {got}.")
+
+
+def _header_or_key(seen: Received, header: str, key: str) -> object:
+    return as_object(seen.body.get("client_metadata")).get(key) or seen.headers.get(header)
+
+
+def _holds(got: object, sent: object) -> bool:
+    """Whether `got` has all that was sent. It may have more."""
+    if isinstance(sent, dict):
+        return isinstance(got, dict) and all(_holds(got.get(key), value) for key, value in sent.items())
+    if isinstance(sent, list):
+        return isinstance(got, list) and all(any(_holds(one, value) for one in got) for value in sent)
+    return got == sent

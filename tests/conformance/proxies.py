@@ -39,7 +39,7 @@ class SmallProxy:
     prefix: str = "/backend-api/codex"
     retries: int = 0
     upstream: str = ""
-    requests: int = 0
+    lock: asyncio.Lock = attrs.field(factory=asyncio.Lock)
     shared: Transcript = attrs.field(factory=Transcript)
 
     @contextlib.contextmanager
@@ -59,7 +59,6 @@ class SmallProxy:
         return await asyncio.shield(self.handle(request))
 
     async def handle(self, request):
-        self.requests += 1
         url = f"{self.upstream}/{request.match_info['path']}"
         headers = {k.lower(): v for k, v in request.headers.items() if not k.lower().startswith(ONE_HOP)}
         timeout = aiohttp.ClientTimeout(sock_read=0.1 if self.fault == "impatient" else None)
@@ -151,7 +150,8 @@ class SmallProxy:
             if key in body["client_metadata"]:
                 headers[header] = body["client_metadata"].pop(key)
         try:
-            async with await self.post(session, url, headers, body) as upstream:
+            turnstile = self.lock if self.fault == "one-at-a-time" else contextlib.nullcontext()
+            async with turnstile, await self.post(session, url, headers, body) as upstream:
                 ending = await (self.stream(socket, upstream, transcript) if upstream.ok else self.refusal(upstream))
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ValueError) as cause:
             ending = error(502, "upstream_error", str(cause))

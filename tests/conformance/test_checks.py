@@ -16,8 +16,8 @@ from tests.support.stock import mitmdump
 
 NAMES = [check.name for check in CHECKS]
 SCRIPTED = [name for name in NAMES if name != "real-codex"]
-LIGHT = [name for name in SCRIPTED if not name.startswith("large-")]
-SOCKET_ONLY = {"completed-fallback", "prewarm-is-free", "prewarm-kept", "unknown-parent", "steering", "one-ending"}
+LIGHT = [name for name in SCRIPTED if name != "large-frames"]
+SOCKET_ONLY = {"completed-fallback", "prewarm", "unknown-parent", "steering", "one-ending"}
 
 
 @pytest.fixture
@@ -71,14 +71,14 @@ FAULTS = [
     ("answers-kept", {"fault": "reads-completed"}, 'Missing: assistant "Hello, Ada."'),
     ("first-request", {"down": instead_of("response.output_item.done", lambda _: [])}, "Codex should have got"),
     ("first-request", {"down": lambda _: [b"\x00"]}, "a binary frame"),
-    ("prompts-kept", {"up": without(is_earlier_prompt)}, 'Missing: user "My name is Ada."'),
+    ("prompts-kept", {"up": without(is_earlier_prompt)}, 'Missing: user "Hi."'),
     ("reasoning-kept", {"up": without(lambda item, _: item["type"] == "reasoning")}, "Missing: reasoning"),
     (
         "reasoning-kept",
         {"mode": "decline", "up": each_item(lambda item: item.pop("encrypted_content", 0))},
         "reasoning",
     ),
-    ("reasoning-ids", {"up": each_item(lambda item: item.update(id=f"x_{uuid.uuid4().hex}"))}, 'but it was "x_'),
+    ("reasoning-kept", {"up": each_item(lambda item: item.update(id=f"x_{uuid.uuid4().hex}"))}, 'but it was "x_'),
     ("tool-calls-kept", {"fault": "reads-completed"}, "has no call before it"),
     ("tool-calls-kept", {"up": without(lambda item, _: item["type"].startswith("custom"))}, "Missing: custom_tool"),
     ("items-in-order", {"up": each_item(lambda item: item.pop("phase", 0))}, "[phase: commentary]"),
@@ -86,23 +86,23 @@ FAULTS = [
     ("completed-fallback", {"fault": "no-fallback"}, 'Missing: assistant "Heron."'),
     ("answers-not-doubled", {"fault": "reads-both"}, 'Too many: assistant "Heron."'),
     ("empty-delta", {"fault": "needs-input"}, "status 400"),
-    ("prewarm-is-free", {"fault": "runs-prewarm"}, "was asked to answer"),
-    ("prewarm-kept", {"fault": "drops-prewarm"}, 'Missing: developer "You are Codex."'),
+    ("prewarm", {"fault": "runs-prewarm"}, "was asked to answer"),
+    ("prewarm", {"fault": "drops-prewarm"}, 'Missing: developer "You are Codex."'),
     ("unknown-parent", {"fault": "any-parent"}, 'Missing: user "My name is Ada."'),
     ("unknown-parent", {"down": instead_of("error", lambda _: [error(400, "oops")])}, "previous_response_not_found"),
     ("compaction", {"fault": "always-appends"}, "Too many"),
     ("compaction", {"up": without(lambda item, _: item["type"] == "compaction")}, "Missing: compaction"),
     ("subagents", {"fault": "one-transcript"}, "Too many"),
     ("settings-kept", {"up": lambda body, _: body.pop("service_tier", 0)}, 'service_tier "priority", but had null'),
-    ("lite-tools", {"up": lambda _, headers: headers.pop(LITE, 0)}, LITE),
+    ("settings-kept", {"up": lambda _, headers: headers.pop(LITE, 0)}, LITE),
     ("cache-headers", {"up": lambda _, headers: headers.pop("session-id")}, "session-id"),
-    ("cache-key", {"up": lambda body, _: body.update(prompt_cache_key=uuid.uuid4().hex)}, "prompt_cache_key"),
+    ("cache-headers", {"up": lambda body, _: body.update(prompt_cache_key=uuid.uuid4().hex)}, "prompt_cache_key"),
     ("cache-prefix", {"up": lambda body, _: body.update(instructions=f"Request {uuid.uuid4()}")}, "became"),
     ("turn-state", {"up": lambda _, headers: headers.pop(STATE, 0)}, STATE),
     ("token-counts", {"down": instead_of("response.completed", without_usage)}, "usage was null"),
     ("images-kept", {"up": each_item(drop_images)}, "data:image/png"),
-    ("large-request", {"fault": "small-frames"}, "closed socket"),
-    ("large-event", {"fault": "short-lines"}, "status 502"),
+    ("large-frames", {"fault": "small-frames"}, "closed socket"),
+    ("large-frames", {"fault": "short-lines"}, "status 502"),
     ("line-separators", {"fault": "splitlines"}, "status 502"),
     ("split-text", {"fault": "decodes-chunks"}, "\\ufffd"),
     ("streaming", {"down": instead_of("response.output_text.delta", lambda event: [event, event])}, "text deltas"),
@@ -110,7 +110,7 @@ FAULTS = [
     ("one-ending", {"down": instead_of("response.completed", lambda event: [event, error(502, "late")])}, "late"),
     ("upgrade", {"mode": "decline", "fault": "forbids"}, "HTTP 403"),
     ("https-fallback", {"fault": "no-post"}, "HTTP 400"),
-    ("zstd-request", {"fault": "no-zstd"}, "HTTP 400"),
+    ("https-fallback", {"fault": "no-zstd"}, "HTTP 400"),
     ("hidden-reconnects", {"fault": "hangs-up"}, "closed socket"),
     ("real-codex", {"fault": "reads-completed"}, "Missing: reasoning"),
     ("real-codex", {"fault": "hangs-up"}, "at most one socket"),
@@ -118,18 +118,19 @@ FAULTS = [
     ("error-message", {"down": as_502}, "status 502"),
     ("error-context-full", {"down": instead_of("response.failed", lambda _: [error(502, "x")])}, "status 502"),
     ("cut-stream", {"fault": "completes-cut"}, "it got a completed response"),
-    ("error-page", {"down": instead_of("error", lambda event: [{**event, "status": 400}])}, "status 400"),
-    ("error-retry-after", {"down": instead_of("error", lambda event: [{**event, "headers": {}}])}, "no retry-after"),
+    ("error-retried", {"down": instead_of("error", lambda event: [{**event, "status": 400}])}, "status 400"),
+    ("error-retried", {"down": instead_of("error", lambda event: [{**event, "headers": {}}])}, "no retry-after"),
     ("error-usage-limit", {"down": as_502}, "status 502"),
 ]
 # These show only when the time is up.
 HANGS = [
     ("steering", {"fault": "deaf"}),
+    ("subagents", {"fault": "one-at-a-time"}),
     ("streaming", {"fault": "buffers"}),
     ("client-leaves", {"fault": "reads-on"}),
     ("backend-closes", {"mode": "relay", "fault": "stays-open"}),
-    ("error-without-code", {"fault": "text-errors"}),
-    ("error-in-stream", {"fault": "no-status"}),
+    ("error-shape", {"fault": "text-errors"}),
+    ("error-shape", {"fault": "no-status"}),
 ]
 
 
@@ -217,7 +218,7 @@ def test_mitmcodex_and_stock_mitmdump_pass(backend, start_proxy, newest_codex, t
 
 
 def test_the_rest_still_run_after_hangs_and_wait_less(backend):
-    names = ["answers-kept", "cache-key", "token-counts", "upgrade"]
+    names = ["answers-kept", "cache-headers", "token-counts", "upgrade"]
     results = check_small(backend, SmallProxy(down=lambda _: ["<html>"]), names, timeout=1)
     assert list(those(results, "fail")) == names[:3]
     assert "in 1 s" in results["answers-kept"].message
@@ -239,7 +240,7 @@ def test_a_benched_account_makes_the_later_checks_skip(backend):
 
     with Pool(down=instead_of("error", bench)).serving(backend.url) as url:
         stage = Stage(url, backend, logins.codex_login(backend, None), timeout=30)
-        results = running.run(stage, ["error-page", "error-usage-limit"])
+        results = running.run(stage, ["error-message", "error-usage-limit"])
         assert next(results).result == "pass"
         stage.timeout = 2
         assert next(results).result == "skip"

@@ -100,7 +100,7 @@ def test_text_from_the_proxy_stays_text_and_the_key_stays_out(invoke, ports, tmp
     nasty = "\x1b[2J\x00\ud800\uffff</failure><b>&\u202e"
     proxy = SmallProxy(down=lambda _: [error(400, nasty, "Wrong key sk-my-own-key")])
     with proxy.serving(f"http://127.0.0.1:{ports[1]}") as url:
-        options = ["--only", "cache-key", "--api-key", "sk-my-own-key", "--junit", tmp_path / "out.xml"]
+        options = ["--only", "cache-headers", "--api-key", "sk-my-own-key", "--junit", tmp_path / "out.xml"]
         done = invoke(url, "--backend-port", ports[1], "--timeout", 60, *options)
     reported = ElementTree.parse(tmp_path / "out.xml").find(".//failure").text
     for text in (done.stdout, reported):

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 import attrs
 
-from mitmcodex.conformance import items, plays, real_codex
+from mitmcodex.conformance import fields, items, plays, real_codex
 from mitmcodex.conformance.endings import Ending
 from mitmcodex.conformance.items import answer, output, reasoning, user
 from mitmcodex.conformance.scenarios import Conversation, Failure, Step, chat
@@ -30,8 +30,26 @@ _LS, _PWD, _SCRIPT = items.shell_call("ls"), items.shell_call("pwd"), items.scri
 _INTRODUCTION = [chat("My name is Ada.", "Hello, Ada."), chat("Pick a bird.", "Heron."), chat("Which one?", "That.")]
 _TOOLS = ("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output")
 _FOLLOW_UP = chat("Go on.", "Going on.")
+_PLANNING = [
+    Step([user("Plan it.")], [reasoning("A plan."), answer("Planned.")]),
+    Step([user("Check it.")], [reasoning("A check."), answer("Checked.")]),
+    _FOLLOW_UP,
+]
+_LARGE = [
+    Step(lambda: [user("A long log. " * 20_000, items.image(1150))], [answer("I see.")]),
+    Step([user("Draw it.")], lambda: [items.generated_image(700)]),
+    _FOLLOW_UP,
+]
 _REFUSAL = "This prompt was flagged."
 _LIMIT_SECONDS = 2  # short, so that a pool is soon ready for another run
+
+
+def _all_of(*parts: Callable[[Stage], Awaitable[None]]) -> Callable[[Stage], Awaitable[None]]:
+    async def play(stage: Stage) -> None:
+        for part in parts:
+            await part(stage)
+
+    return play
 
 
 def _is_retried(ending: Ending) -> bool:
@@ -63,8 +81,8 @@ async def _usage_limit(stage: Stage) -> None:
     def refuse(_: Received) -> Reply | None:
         nonlocal resets_at
         resets_at = resets_at or int(time.time()) + _LIMIT_SECONDS
-        fields = {"type": USAGE_LIMIT, "plan_type": "pro", "resets_at": resets_at}
-        return Reply.error(429, "The usage limit has been reached", None, **fields) if time.time() < resets_at else None
+        error = {"type": USAGE_LIMIT, "plan_type": "pro", "resets_at": resets_at}
+        return Reply.error(429, "The usage limit has been reached", None, **error) if time.time() < resets_at else None
 
     await Failure(refuse, f"a 429 of type {USAGE_LIMIT}, with a whole number as resets_at", _shows_limit)(stage)
 
@@ -78,20 +96,19 @@ CHECKS = (
         "response.output_item.done, since the output of response.completed is empty.",
         Conversation(_INTRODUCTION, kinds=["assistant"]),
     ),
-    Check("prompts-kept", "The model forgets what the user said.", Conversation(_INTRODUCTION, kinds=["user"])),
     Check(
-        "reasoning-kept",
-        "The model loses its train of thought between steps, and works worse.",
+        "prompts-kept",
+        "The model forgets what the user said, or Codex's instructions.",
         Conversation(
-            [
-                Step([user("Plan it.")], [reasoning("A plan."), answer("Planned.")]),
-                Step([user("Check it.")], [reasoning("A check."), answer("Checked.")]),
-                _FOLLOW_UP,
-            ],
-            kinds=["reasoning"],
+            [Step([items.developer("Be kind."), user("Hi.")], [answer("Hi there.")]), *_INTRODUCTION[:2]],
+            kinds=["user", "developer"],
         ),
     ),
-    Check("reasoning-ids", "The backend cannot decrypt the model's reasoning, and refuses the turn.", plays.sealed_ids),
+    Check(
+        "reasoning-kept",
+        "The model loses its train of thought between steps, or the backend cannot decrypt it and refuses the turn.",
+        _all_of(Conversation(_PLANNING, kinds=["reasoning"]), fields.sealed_ids),
+    ),
     Check(
         "tool-calls-kept",
         "Turns fail or reconnect after a command, or the model runs it again.",
@@ -143,14 +160,12 @@ CHECKS = (
         "A turn breaks off when the model asks to go on by itself.",
         Conversation([Step([user("Work.")], [answer("Working.", "commentary")]), Step([], [answer("Done.")])]),
     ),
-    Check("prewarm-is-free", "Each new thread costs an extra request, or starts late.", plays.prewarm_is_free),
     Check(
-        "prewarm-kept",
-        "The model works without Codex's base instructions.",
-        Conversation(
-            [Step([items.developer("You are Codex.")], prewarm=True), *_INTRODUCTION[:1]],
-            kinds=["developer"],
-            needs_socket="Codex sends no prewarm",
+        "prewarm",
+        "Each new thread costs an extra request, or the model works without Codex's base instructions.",
+        _all_of(
+            plays.prewarm_is_free,
+            Conversation([Step([items.developer("You are Codex.")], prewarm=True), _FOLLOW_UP], kinds=["developer"]),
         ),
     ),
     Check(
@@ -169,28 +184,29 @@ CHECKS = (
         ),
     ),
     Check("steering", "What the user types during an answer has to wait, or loses the work so far.", plays.steering),
-    Check("subagents", "Agents that work side by side get each other's history or answers.", plays.subagents),
-    Check("settings-kept", "The chosen model, effort, speed or tools have no effect.", plays.settings),
-    Check("lite-tools", "Codex's default model has no tools.", plays.lite_tools),
-    Check("cache-headers", "The prompt cache misses, so turns are slower and use more quota.", plays.cache_headers),
-    Check("cache-key", "The prompt cache misses, so turns are slower and use more quota.", plays.cache_key),
-    Check("cache-prefix", "The prompt cache misses, so turns are slower and use more quota.", plays.cache_prefix),
-    Check("turn-state", "The steps of one turn are not routed to the same server.", plays.turn_state),
-    Check("token-counts", "The context meter is wrong, and Codex does not compact in time.", plays.token_counts),
+    Check(
+        "subagents",
+        "Agents that work side by side get each other's history or answers, or wait for each other.",
+        plays.subagents,
+    ),
+    Check(
+        "settings-kept",
+        "The chosen model, effort, speed or tools have no effect, or a change breaks the turn.",
+        _all_of(fields.settings, fields.lite_tools),
+    ),
+    Check("cache-headers", "The prompt cache misses, so turns are slower and use more quota.", fields.cache_headers),
+    Check("cache-prefix", "The prompt cache misses, so turns are slower and use more quota.", fields.cache_prefix),
+    Check("turn-state", "The steps of one turn are not routed to the same server.", fields.turn_state),
+    Check("token-counts", "The context meter is wrong, and Codex does not compact in time.", fields.token_counts),
     Check(
         "images-kept",
         "The model cannot see a pasted picture.",
         Conversation([Step([user("What is this?", items.image(8))], [answer("Noise.")]), _FOLLOW_UP]),
     ),
     Check(
-        "large-request",
-        "A screenshot or a long history breaks the thread.",
-        Conversation([Step(lambda: [user("Look.", items.image(1150))], [answer("I see.")]), _FOLLOW_UP], is_large=True),
-    ),
-    Check(
-        "large-event",
-        "A generated picture or a large patch breaks the turn.",
-        Conversation([Step([user("Draw.")], lambda: [items.generated_image(700)]), _FOLLOW_UP], is_large=True),
+        "large-frames",
+        "A screenshot, a long history or a generated picture breaks the thread.",
+        Conversation(_LARGE, is_large=True),
     ),
     Check(
         "line-separators", "An answer with U+2028 or the like in it is cut, or breaks the turn.", plays.line_separators
@@ -202,10 +218,13 @@ CHECKS = (
     Check("upgrade", "Each thread starts with seconds of reconnecting. Only a 426 is silent.", plays.upgrade),
     Check(
         "https-fallback",
-        "A thread that has fallen back to HTTPS, as any may after an outage, never works again.",
-        Conversation(_INTRODUCTION[:2], over_https=True),
+        "A thread that has fallen back to HTTPS, as any may after an outage, fails. "
+        "With a ChatGPT login, Codex compresses its POSTs with zstd.",
+        _all_of(
+            Conversation(_INTRODUCTION[:2], over_https=True),
+            Conversation([_FOLLOW_UP], over_https=True, compresses=True),
+        ),
     ),
-    Check("zstd-request", "With a ChatGPT login, no turn works over HTTPS.", plays.zstd_request),
     Check("hidden-reconnects", "Turns are slower, and Codex does not say why.", plays.hidden_reconnects),
     Check("real-codex", "Codex forgets, stalls or reconnects in an ordinary conversation.", real_codex.converse),
     Check("slow-first-byte", "Turns fail whenever the model thinks for long.", plays.slow_first_byte),
@@ -226,11 +245,6 @@ CHECKS = (
         ),
     ),
     Check(
-        "error-without-code",
-        "Codex hangs for five minutes or retries in vain, when the backend's error is a bare detail.",
-        Failure(lambda _: Reply(status=400, body={"detail": _REFUSAL}), "an error that it acts on", _is_acted_on),
-    ),
-    Check(
         "cut-stream",
         "When the connection breaks, Codex hangs for five minutes, or takes half an answer for the whole.",
         Failure(
@@ -241,28 +255,29 @@ CHECKS = (
         ),
     ),
     Check(
-        "error-in-stream",
-        "Codex ignores an error frame that has no status, and hangs for five minutes.",
-        Failure(_error_event, "an error that it acts on", _is_acted_on, is_passing=True),
-    ),
-    Check(
-        "error-page",
-        "A gateway's passing error hangs or ends the turn, where a retry would have worked.",
-        Failure(
-            lambda _: Reply(status=502, body="<html><h1>Bad gateway</h1></html>"),
-            "a 5xx or a closed connection, so that it retries",
-            _is_retried,
-            is_passing=True,
+        "error-shape",
+        "Codex hangs for five minutes. It ignores an error frame with no status, or whose error is not an object.",
+        _all_of(
+            Failure(lambda _: Reply(status=400, body={"detail": _REFUSAL}), "an error for a bare detail", _is_acted_on),
+            Failure(_error_event, "an error for the stream's error event", _is_acted_on, is_passing=True),
         ),
     ),
     Check(
-        "error-retry-after",
-        "A brief overload ends the turn, where Codex would have waited and retried.",
-        Failure(
-            lambda _: Reply.error(503, "Overloaded.", {"retry-after": "1"}, code="server_is_overloaded"),
-            "the 503 with its retry-after, or another error that it retries",
-            _is_retried,
-            is_passing=True,
+        "error-retried",
+        "A gateway's error or a brief overload ends the turn, where a retry would have worked.",
+        _all_of(
+            Failure(
+                lambda _: Reply(status=502, body="<html><h1>Bad gateway</h1></html>"),
+                "a 5xx or a closed connection, so that it retries",
+                _is_retried,
+                is_passing=True,
+            ),
+            Failure(
+                lambda _: Reply.error(503, "Overloaded.", {"retry-after": "1"}, code="server_is_overloaded"),
+                "the 503 with its retry-after, or another error that it retries",
+                _is_retried,
+                is_passing=True,
+            ),
         ),
     ),
     Check("error-usage-limit", "Codex retries or hangs, and does not say when the limit resets.", _usage_limit),

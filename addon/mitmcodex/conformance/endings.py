@@ -49,7 +49,8 @@ def of_event(event: Json, on_socket: bool) -> Ending | None:
 
 def of_http_error(status: int, headers: Mapping[str, str], body: bytes) -> Ending:
     what = f"HTTP {status} with {one_line(body[:1000].decode(errors='replace'), 200) or 'no body'}"
-    return _of_refusal(status, as_object(peek(body).get("error")), "retry-after" in headers, what)
+    may_retry = status >= 500 or "retry-after" in headers  # Codex sends a POST again after any 5xx
+    return _of_refusal(status, as_object(peek(body).get("error")), may_retry, what)
 
 
 def quote(value: object) -> str:
@@ -70,12 +71,12 @@ def _of_error_frame(frame: Json) -> Ending | None:
     return _of_refusal(status, as_object(error), may_retry, f"an error frame with status {status}: {quote(error)}")
 
 
-def _of_refusal(status: int, error: Json, has_retry_after: bool, what: str) -> Ending:
+def _of_refusal(status: int, error: Json, may_retry: bool, what: str) -> Ending:
     code = error.get("code")
     if status == 429 or (status, code) == (503, "server_is_overloaded"):
         is_spent = error.get("type") in (errors.USAGE_LIMIT, *_FINAL_CODES) or code in _FINAL_CODES
-        is_final = is_spent or not has_retry_after
-        what += "" if has_retry_after or is_spent else ", and no retry-after"
+        is_final = is_spent or not may_retry
+        what += "" if may_retry or is_spent else ", and no retry-after"
     else:
         is_final = status == 400 or (status, code) in ((403, "inference_hook_denied"), (404, "model_not_found"))
     return Ending("stop" if is_final else "retry", what, status=status, error=error)

@@ -155,6 +155,11 @@ async def test_an_output_that_only_reads_differently_is_drift_and_counts_once():
             [printed("Script error:\napply_patch verification failed", state="failed")],
             "a script that completed in the recording, and now its script failed",
         ),
+        (
+            [(script(js("serve", "r.output")), printed("Listening"), listed("running 5"))],
+            [printed("Traceback (most recent call last):")],
+            'now it prints "Traceback',
+        ),
         ([(call("lookup"), "Found it.")], ["Error: no such ticket"], 'now it prints "Error: no such ticket"'),
     ],
 )
@@ -228,6 +233,14 @@ async def test_a_needless_poll_beside_other_work_is_taken_out():
     assert await replay.next(printed(zero, zero)) == "Done."
 
 
+async def test_the_steps_of_one_script_get_time_so_that_none_overtakes_a_slow_one():
+    zero, steps = result(exit_code=0), js("make") + js("echo 'tools.exec_command({a: 1})'")
+    replay = Replay((script(steps), printed(zero, zero)))
+    assert await replay.next() == steps.replace('"});', '", yield_time_ms: 30000 /* replay */});')
+    assert await replay.next(printed(zero, zero)) == "Done."
+    assert await Replay((script(steps), printed(result(session_id=5), zero))).next() == steps
+
+
 async def test_a_wait_ends_at_the_limit_and_the_miss_names_it():
     replay = Replay((TEST, exited(0)), limit=3600)
     assert "session_id" in await replay.after(running(7))
@@ -277,6 +290,7 @@ LOG = "commit {}\nAuthor: Dev\n\n    {}\n\n"
         ("See /tmp/pytest-12/t0/a.log.", "See /tmp/pytest-7/t0/a.log.", "ls /tmp/pytest-12", "ls /tmp/pytest-7"),
         ("/tmp/tmpabcdefgh", "/tmp/tmpzyxwvuts", "ls /tmp/tmpabcdefgh", "ls /tmp/tmpzyxwvuts"),
         ("out/2027-01-01-a8f3k2", "out/2028-02-02-b7e2j1", "ls out/2027-01-01-a8f3k2", "ls out/2028-02-02-b7e2j1"),
+        ('{"text": "Filed:\\nBUG-4821"}', '{"text": "Filed:\\nBUG-5102"}', "open BUG-4821 4821", "open BUG-5102 4821"),
         ('{"port": 43211}', '{"port": 50999}', "curl :43211; seq 143211", "curl :50999; seq 143211"),
         ("/home/ann/bin/tool", "/home/ci/bin/tool", "/home/ann/bin/tool -v", "/home/ci/bin/tool -v"),
         # Live output never becomes syntax, an option or another kind of word.

@@ -16,6 +16,8 @@ from mitmcodex.captures.guard_notes import without_guarded_text
 from mitmcodex.captures.recording import lines
 from mitmcodex.conversation.redaction import WITHHELD
 from mitmcodex.mitm.files import flowfile
+from mitmcodex.playback import settings as matching
+from mitmcodex.playback.matching import Matcher
 from mitmcodex.plugins import settings
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
@@ -33,6 +35,7 @@ FROZEN = Path(__file__).with_name("frozen")
         ("format-{}.mitm.baseline.json", baseline.VERSION),
         ("plugins-format-{}.toml", settings.VERSION),
         ("recording-format-{}.jsonl", lines.VERSION),
+        ("cassette-matching-format-{}.jsonl", matching.VERSION),
         ("cap-format-{}.json", history_cap.VERSION),
         ("service-format-{}.json", service_settings.VERSION),
         ("store-format-{}.sql", store.VERSION),
@@ -40,6 +43,13 @@ FROZEN = Path(__file__).with_name("frozen")
 )
 def test_every_format_has_a_sample(sample, newest):
     assert [version for version in range(1, newest + 1) if not (FROZEN / sample.format(version)).exists()] == []
+
+
+def test_a_cassette_with_matching_settings_of_format_1_opens():
+    path = FROZEN / "cassette-matching-format-1.jsonl"
+    (turn,) = flowfile.read(path)
+    assert matching.stored_in(path) == Matcher(True, (re.compile(r"build \d+"),), "text")
+    assert (turn.meta.usage, turn.reply.response["usage"]["total_tokens"]) == (None, 24000)
 
 
 def test_a_capture_and_its_baseline_of_format_1_replay(tmp_path):

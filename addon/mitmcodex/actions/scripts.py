@@ -91,6 +91,17 @@ def command_spans(text: str) -> list[tuple[int, int]]:
     return spans
 
 
+def option_places(source: str) -> list[int]:
+    """Where one more option can be put into each `tools.exec_command({…})` of a script: after its last."""
+    root, data, places = syntax.parse("javascript", source), source.encode(errors="replace"), []
+    for node in walk(root) if root and not root.has_error else ():
+        if node.type == "call_expression" and text_of(node.child_by_field_name("function")) == "tools.exec_command":
+            for options in node.named_children[-1].named_children[:1]:
+                if options.type == "object" and (members := [m for m in options.named_children if m.type != "comment"]):
+                    places.append(len(data[: members[-1].end_byte].decode()))
+    return sorted(places)
+
+
 def _is_shell_with_script(node: "Node") -> bool:
     words = [text_of(word)[1:-1] for word in node.named_children] if node.type == "array" else []
     return script_index(words) == len(words) - 1

@@ -97,9 +97,13 @@ class Translation:
     cells: Mapping[str, str]
     ended: Mapping[str, int | None]
     """The exit code of each recorded session that a script polls, though the live one has ended."""
+    hasty: frozenset[str]
+    """The scripts whose commands get more time."""
 
     @classmethod
-    def of(cls, pairings: Sequence[Pairing], said: str, ended: Mapping[str, int | None]) -> "Translation":
+    def of(
+        cls, pairings: Sequence[Pairing], said: str, ended: Mapping[str, int | None], hasty: frozenset[str]
+    ) -> "Translation":
         """`pairings` end with the turn's own, after those of its conversation's other threads."""
 
         def changed(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
@@ -119,13 +123,14 @@ class Translation:
         )
         fakes |= found or {}
         swaps = {old: new for old, new in swaps.items() if not any(fake in old or old in fake for fake in fakes)}
-        return cls(changed(recorded.folders, live.folders), handles, fakes, swaps, cells, ended)
+        return cls(changed(recorded.folders, live.folders), handles, fakes, swaps, cells, ended, hasty)
 
     def __bool__(self) -> bool:
         return any(attrs.astuple(self, recurse=False))
 
     def __call__(self, text: str, is_code: bool) -> str:
         if is_code:
+            text = waiting.with_longest_yields(text) if text in self.hasty else text
             text = waiting.with_cells(waiting.without_polls_of(text, self.ended), self.cells)
         text = values.swapped(restored(moved(text, self.folders, is_code), self.fakes), self.values)
         return HANDLE.sub(lambda match: (match["lead"] or "") + self._live(handle_in(match)), text)

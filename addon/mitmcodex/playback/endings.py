@@ -28,16 +28,20 @@ def change_in(recorded: Job, live: Job, old_parts: list[str], new_parts: list[st
     """
     if not (recorded.is_answered and live.is_answered):
         return None
-    reads_the_same = symptoms.words_in(old_parts) == symptoms.words_in(new_parts)
     for old, new in _paired_endings(recorded, live):
-        if _differs(old, new, reads_the_same):
+        if _differs(old, new) and not (_was_unseen(old, new) and symptoms.read_alike(old_parts, new_parts)):
             return Change(_told(old), _told(new))
     old_status, new_status = recorded.script_status, live.script_status
     if old_status != new_status != "running" and (old_status, new_status) != ("running", "ok"):
         return Change(
             f"ran in a script that {_SCRIPT_ENDINGS[old_status]}", f"its script {_SCRIPT_ENDINGS[new_status]}"
         )
-    if live.is_running or recorded.is_running or old_parts == new_parts:
+    if old_parts == new_parts:
+        return None
+    if recorded.is_running and sum(run.is_printed for run in live.runs) < live.commands:  # beside a server, or as one
+        sign = symptoms.new_failure("\n".join(old_parts), "\n".join(new_parts))
+        return Change("showed no exit code", sign) if sign else None
+    if live.is_running or recorded.is_running:
         return None
     if found := symptoms.changed(live.asked.actions, old_parts, new_parts, is_blind=is_blind(recorded, live)):
         return Change("showed no exit code", found[1], found[0])
@@ -73,7 +77,7 @@ def overdue(recorded: Job, live: Job) -> list[Run]:
 def action_that_differs(recorded: Job, live: Job) -> str:
     """Name the action of a script that has ended otherwise, or return "" if that cannot be told."""
     pairs = _paired_endings(recorded, live)
-    runs = next((pair for pair in pairs if _differs(*pair, reads_the_same=False)), ())
+    runs = next((pair for pair in pairs if _differs(*pair)), ())
     step = next((run.step for run in reversed(runs) if run and run.step is not None), None)
     actions = live.asked.steps[step].actions if step is not None and step < len(live.asked.steps) else ()
     return actions[-1].text if actions else ""
@@ -103,7 +107,7 @@ def _paired_endings(recorded: Job, live: Job) -> Iterator[tuple[Run | None, Run 
         yield from zip_longest(left, extra)
 
 
-def _differs(old: Run | None, new: Run | None, reads_the_same: bool) -> bool:
+def _differs(old: Run | None, new: Run | None) -> bool:
     if new is None or new.status == "unknown":
         return bool(old and old.has_ended and old.is_printed and not old.session and not (new and new.session))
     if new.is_running:
@@ -112,8 +116,12 @@ def _differs(old: Run | None, new: Run | None, reads_the_same: bool) -> bool:
         return old.status != new.status or (
             None not in (old.exit_code, new.exit_code) and old.exit_code != new.exit_code
         )
-    is_unseen = old.status == "unknown" or old.has_exited if old else not new.is_printed
-    return new.status == "failed" and not (is_unseen and reads_the_same)
+    return new.status == "failed"
+
+
+def _was_unseen(old: Run | None, new: Run | None) -> bool:
+    """Whether a command had ended in the recording with an exit code that nobody saw."""
+    return not old.has_ended and (old.has_exited or not old.is_running) if old else bool(new and not new.is_printed)
 
 
 def _told(run: Run | None) -> str:

@@ -20,6 +20,7 @@ from mitmcodex.playback.varying import (
     DATES,
     HANDLE,
     IDS_OF_REQUEST,
+    LONGEST_YIELD,
     PROMPT_SOURCES,
     days_in,
     distinct_folders,
@@ -162,7 +163,7 @@ def _contents(item: Item, is_first: bool, strict: bool) -> Iterator[tuple[str, s
     elif item.is_tool_output and "output" in data:
         yield "tool output", "".join(map(_text_of, as_list(data["output"]) or [data["output"]])), False
     elif item.is_tool_call:
-        yield f"call {item.name or item.type}", item.text, False
+        yield f"call {item.name or item.type}", item.text.replace(LONGEST_YIELD, ""), False
     elif item.type == "tool_search_output" and not strict:
         yield "tool output", "(a list of tools)", False
     elif item.type != "reasoning":

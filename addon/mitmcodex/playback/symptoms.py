@@ -6,6 +6,7 @@ and so may all the words of a program that only shows things.
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from mitmcodex.actions.action import Action
 from mitmcodex.playback.values import WORD, may_vary
@@ -22,7 +23,7 @@ _COMPLAINTS = (
     r": (?:command not found|not found|No such file or directory|Permission denied)$|Segmentation fault",
 )
 """Another locale may word these otherwise, so it means nothing when one is gone."""
-_SIGNS = {re.compile(pattern, re.MULTILINE): pattern in _VERDICTS for pattern in (*_VERDICTS, *_COMPLAINTS)}
+_SIGNS = {re.compile(pattern): pattern in _VERDICTS for pattern in (*_VERDICTS, *_COMPLAINTS)}
 _VIEWERS = re.compile(
     r"(?:ls|tree|find|fd|stat|du|df|wc|cat|nl|head|tail|sed|awk|cut|sort|uniq|tr|grep|rg|echo|printf|pwd|cd|date|env"
     r"|printenv|locale|id|whoami|hostname|uname|uptime|ps|which|mktemp|sleep|true"
@@ -55,11 +56,22 @@ def changed(
     return None
 
 
-def words_in(parts: Sequence[str]) -> set[str]:
+def new_failure(old: str, new: str) -> str:
+    """Say how an output tells of a failure that the recorded one does not, or return ""."""
+    counts = ((_found(sign, old), _found(sign, new)) for sign in _SIGNS)
+    return next((f'it prints "{after[-1]}"' for before, after in counts if len(after) > len(before)), "")
+
+
+def read_alike(old: Sequence[str], new: Sequence[str]) -> bool:
+    return _words("\n".join(old)) == _words("\n".join(new))
+
+
+def _words(text: str) -> set[str]:
     """Return the words of an output, less those that look like values."""
-    return {word for part in parts for word in WORD.findall(_COLOUR.sub("", part)) if _is_fixed(word)}
+    return set(filter(_is_fixed, set(WORD.findall(_COLOUR.sub("", text)))))
 
 
+@lru_cache(maxsize=2048)  # every turn repeats the outputs before it
 def _judged(action: Action, old: str, new: str) -> str:
     old, new = _COLOUR.sub("", old), _COLOUR.sub("", new)
     if sign := _new_sign(old, new):
@@ -71,25 +83,28 @@ def _judged(action: Action, old: str, new: str) -> str:
         return ""
     if says and not said:
         return f'it prints "{one_line(says[-1], 120)}", where it printed nothing'
-    last = next((line for line in reversed(said) if words_in([line])), "")
-    if last and not any(words_in([last]) <= words_in([line]) for line in says):
+    last = next((line for line in reversed(said) if _words(line)), "")
+    if last and not any(_words(last) <= _words(line) for line in says):
         return f'it no longer prints "{one_line(last, 120)}"'
     return ""
 
 
 def _new_sign(old: str, new: str) -> str:
-    old, new = ("\n".join(line[:_LONGEST_LINE] for line in text.splitlines()) for text in (old, new))
-    for sign, is_verdict in _SIGNS.items():
-        before, after = (list(sign.finditer(text)) for text in (old, new))
-        if len(after) > len(before):
-            return f'it prints "{_line_at(after[-1])}"'
-        if is_verdict and before and not after:
-            return f'it no longer prints "{_line_at(before[-1])}"'
-    return ""
+    return new_failure(old, new) or _failure_gone(old, new)
+
+
+def _failure_gone(old: str, new: str) -> str:
+    gone = (_found(sign, old) for sign, is_verdict in _SIGNS.items() if is_verdict and not _found(sign, new))
+    return next((f'it no longer prints "{lines[-1]}"' for lines in gone if lines), "")
+
+
+@lru_cache(maxsize=8192)
+def _found(sign: re.Pattern[str], text: str) -> list[str]:
+    return [one_line(line, 120) for line in text.splitlines() if sign.search(line[:_LONGEST_LINE])]
 
 
 def _success_gone(old: str, new: str) -> str:
-    gone = words_in([old]) - words_in([new])
+    gone = _words(old) - _words(new)
     word = min(gone & {"ok", "OK", "passed", "PASS", "passing", "success", "Success"}, default="")
     return f'it no longer prints "{word}"' if word else ""
 
@@ -106,8 +121,3 @@ def _is_warning(line: str) -> bool:
 
 def _is_fixed(word: str) -> bool:
     return not may_vary(word) and any(map(str.isalpha, word))
-
-
-def _line_at(sign: re.Match[str]) -> str:
-    start = sign.string.rfind("\n", 0, sign.end()) + 1
-    return one_line(sign.string[start:].partition("\n")[0], 120)

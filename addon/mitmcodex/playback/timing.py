@@ -1,6 +1,7 @@
 """Pass over the recorded polls that the live run does not need, and add the waits that it does need."""
 
 import functools
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -16,6 +17,8 @@ from mitmcodex.secrets.patterns import masked
 
 _LONGEST_POLL, _SHORTEST_POLL = 30.0, 5.0
 """Seconds. Codex waits no less than the shortest, whatever a poll asks for."""
+_LISTS_SESSIONS = 177
+"""The first minor version of Codex that is known to tell the model which commands still run."""
 _MOST_POLLS = 200
 """For one thing. Only a client that answers a poll without waiting gets that far."""
 
@@ -79,7 +82,7 @@ def waits(fit: Fit) -> Iterator[list[Wait]]:
             yield [Wait((new.call.call_id, "output"), functools.partial(_ask_about, new), is_brief=True)]
     if unheard := turn.history.unheard(live):
         author = subagents.author(unheard[0])
-        subject = author, len(live.mail.get(author, ()))
+        subject = unheard[0], len(live.mail.get(author, ()))
         complaint = f"the subagent {author} had reported by now in the recording"
         call = functools.partial(waiting.wait_for_subagent, live.request.items)
         yield [Wait(subject, call, complaint, is_for_mail=True)]
@@ -109,6 +112,23 @@ def ended_sessions(fit: Fit) -> dict[str, int | None]:
     lives = {run.session: fit.pairing.runs.get(run) for run in polled}
     ended = {session: run for session, run in lives.items() if not (run and run.is_running)}
     return {session: run.exit_code if run else None for session, run in ended.items()}
+
+
+def hasty_scripts(fit: Fit, following: RecordedTurn | None) -> frozenset[str]:
+    """Return the turn's scripts whose commands had all ended, and which would not let playback wait for a slow one.
+
+    Such a script goes on to its next step, or hides the command from a Codex that does not list the running ones.
+    """
+    version = re.fullmatch(r"0\.(\d{1,4})\..*", fit.pairing.live.request.headers.get("version", ""))
+    is_unlisted, call_ids = version and int(version[1]) < _LISTS_SESSIONS, {call.call_id for call in fit.turn.calls}
+    jobs = [job for job in following.history.jobs if job.call.call_id in call_ids] if following else []
+    ended = (job for job in jobs if job.asked.script and job.commands and job.is_answered and not job.is_running)
+    return frozenset(job.call.text for job in ended if job.asked.steps[1:] or (is_unlisted and _hides_session(job)))
+
+
+def _hides_session(job: Job) -> bool:
+    script = job.asked.script
+    return endings.is_blind(job) or bool(script and (script.code_labels or script.code_keys))
 
 
 def lead_ups(fits: Sequence[Fit], following: dict[RecordedTurn, RecordedTurn]) -> dict[Fit, list[Fit]]:

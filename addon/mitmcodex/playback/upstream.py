@@ -96,7 +96,8 @@ class Playback:
         stream = waiting.with_ending(waiting.without_items(sse.decode(turn.body), choice.dropped), _unspent)
         if choice.asks_again:
             stream = waiting.with_ending(stream, lambda response: response | {"end_turn": False})
-        if translation := Translation.of(fit.pairings, turn.said, timing.ended_sessions(fit)):
+        hasty = timing.hasty_scripts(fit, self._chooser.finder.following.get(turn))
+        if translation := Translation.of(fit.pairings, turn.said, timing.ended_sessions(fit), hasty):
             stream = reword(stream, translation)
         return Answer(turn.headers, self._play(choice, stream))
 
@@ -141,7 +142,7 @@ class Playback:
         """Let the subagent answer that Codex is about to wait for."""
         if message := choice.awaited:
             live, author = choice.fit.pairing.live, subagents.author(message)
-            self._ordering.release(message, (live.request.thread, author, len(live.mail.get(author, ()))))
+            self._ordering.release(message, (live.request.thread, message, len(live.mail.get(author, ()))))
 
     async def _play(self, choice: Choice, stream: list[Event]) -> AsyncGenerator[list[Event]]:
         started, turn = time.monotonic(), choice.fit.turn

@@ -24,6 +24,8 @@ _BEFORE_NUMBER = re.compile(r"(?:[\w\]]:|\b(?:port|pid|id|process|job)\W{1,4}|_(
 _SETTING = re.compile(r"""(?:_ms|_tokens|session_id|cell_id)\\?["']?\s*:\s*"?$""").search
 _JOINTS = re.compile(r"([./_-])")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_LINE_END = re.compile(r"\r?\n|\\{1,4}n")
+"""Also one in the JSON that a tool returns."""
 _MAX_LINES, _SHORT_HASHES = 2000, range(7, 17)
 
 
@@ -37,7 +39,7 @@ def may_vary(word: str) -> bool:
 @lru_cache(maxsize=2048)  # every turn repeats the outputs before it
 def changed_values(recorded: str, live: str) -> frozenset[tuple[str, str]]:
     """Pair each value in a recorded output with the one that the live output has in its place."""
-    old_lines, new_lines = (_COLOUR.sub("", text).splitlines()[:_MAX_LINES] for text in (recorded, live))
+    old_lines, new_lines = (_LINE_END.split(_COLOUR.sub("", text).rstrip())[:_MAX_LINES] for text in (recorded, live))
     pairs = set[tuple[str, str]]()
     for old, new in _aligned([WORD.split(line) for line in old_lines], [WORD.split(line) for line in new_lines]):
         for place in range(1, len(old), 2):
@@ -143,7 +145,8 @@ def _pairs_in(old: str, new: str, is_named: bool) -> Iterator[tuple[str, str]]:
     elif old_pieces[1::2] == new_pieces[1::2]:
         differing = [(one, other) for one, other in zip(old_pieces, new_pieces, strict=True) if one != other]
         pieces = [pair for one, other in differing for pair in _pairs_in(one, other, False)]
-        if pieces or (old.startswith("/") and old.rpartition("/")[2] == new.rpartition("/")[2]):
+        is_numbered = any(any(_pairs_in(one, other, True)) for one, other in differing)  # as in BUG-4821
+        if is_numbered or (old.startswith("/") and old.rpartition("/")[2] == new.rpartition("/")[2]):
             yield from ((old, new), *pieces, *zip(_UUID.findall(old), _UUID.findall(new), strict=False))
     elif old.startswith("/") and old.rpartition("/")[2] == new.rpartition("/")[2]:  # a program that lies elsewhere
         yield old, new

@@ -24,6 +24,8 @@ TODAY = re.compile(r"<current_date>([^<\n]+)</current_date>")
 HANDLE = re.compile(
     r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?P<lead>session[_ ](?:id|ID)\\?\"?[:=]? ?)(?P<number>\d+)"
 )
+LONGEST_YIELD = ", yield_time_ms: 30000 /* replay */"
+"""What playback adds to a command in a script, where no wait after the script could make up for its being slow."""
 CELL = re.compile(r'(?<="cell_id":)(\s*"?)([\w-]+)')
 DATES = re.compile(
     r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z| ?[+-]\d\d:?\d\d)?)?"

@@ -4,12 +4,14 @@ import json
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from mitmcodex.actions.calls import SCRIPT_TOOL
+from mitmcodex.actions.scripts import option_places
 from mitmcodex.playback.jobs import NO_SESSION, Job
 from mitmcodex.playback.subagents import WAIT
-from mitmcodex.playback.varying import CELL
+from mitmcodex.playback.varying import CELL, LONGEST_YIELD
 from mitmcodex.protocol import events, jsontext
 from mitmcodex.protocol.events import Event
 from mitmcodex.protocol.items import Item
@@ -83,6 +85,12 @@ def without_polls_of(script: str, ended: Mapping[str, int | None]) -> str:
         return _STAND_IN.format(json.dumps(ended[poll[2]])) + poll[1] + NO_SESSION if poll[2] in ended else poll[0]
 
     return _POLL_OF.sub(stand_in, script) if ended else script
+
+
+def with_longest_yields(script: str) -> str:
+    """Have each command of a script wait for its end for as long as Codex lets it."""
+    cuts = [0, *option_places(script), len(script)]
+    return LONGEST_YIELD.join(script[start:end] for start, end in pairwise(cuts))
 
 
 def as_recorded(item: Item) -> Item:

@@ -163,7 +163,7 @@ def _knock(wanted: Settings) -> None:
 
     for url in (URL(wanted.url), URL(wanted.url).with_port(wanted.port + 1)):
         try:
-            status, message = knocking.knock(url)
+            status, message = knocking.knock(url, timeout=PATIENCE)  # it is ready, so at worst the machine is slow
         except knocking.FAILURES as error:
             raise ServiceError(
                 f"The proxy does not answer at {url.origin()}: {error}. See {files.log_path()}."

@@ -48,6 +48,8 @@ def test_a_pattern_stands_for_all_its_files(home, command):
         (r"C:\Users\me\日本.jsonl", r"C:\Users\me\日本.jsonl"),
         (r"C:\Users\Jo O'Neil\a.jsonl", '''"C:\\Users\\Jo O'Neil\\a.jsonl"'''),
         ("a,b&c", '"a,b&c"'),
+        ("-a.b", '"-a.b"'),
+        ("--set=a.b", "--set=a.b"),
         ("", '""'),
         ("it's $HOME", "'it''s $HOME'"),
         ('say "hi"', """'say "hi"'"""),

@@ -3,12 +3,13 @@
 import contextlib
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import psutil
 import pytest
 
-from mitmcodex.service import health, managers
+from mitmcodex.service import control, health, locks, managers
 from mitmcodex.testing import ScriptedClient
 from tests.platforms.wine import is_wine
 from tests.support import eventually, mitmcodex
@@ -33,3 +34,20 @@ def test_the_service_restarts_and_stops_without_signals(backend, me, tmp_path, m
     assert (config.read_bytes(), managers.named("windows").is_installed()) == (before, False)
     assert health.look().state == "off"
     assert "ended with status 0" in (tmp_path / "100% state/logs/service.log").read_text(encoding="utf-8")
+
+
+def test_the_login_entry_brings_the_service_back(backend, me, tmp_path, cleanup):
+    import winreg
+
+    options = [f"--set={name}={value}" for name, value in {**backend.options, "confdir": tmp_path / "conf"}.items()]
+    cleanup.callback(mitmcodex, "off")
+    assert mitmcodex("on", *options).returncode == 0
+    for process in (psutil.Process(control.address().pid), psutil.Process(health.look().report.pid)):
+        process.kill()  # as a power cut does
+    eventually(lambda: not locks.is_keeper_alive())
+    with winreg.OpenKey(winreg.HKEY_CURRENT_USER, r"Software\Microsoft\Windows\CurrentVersion\Run") as key:
+        started = subprocess.Popen(winreg.QueryValueEx(key, managers.named("windows").name)[0])
+    eventually(lambda: health.look().state == "on", 120)
+    with ScriptedClient(health.look().settings.url, me.headers) as client:
+        assert client.ask("Hello").text == "You said: Hello"
+    assert (mitmcodex("off").returncode, started.wait(60)) == (0, 0)

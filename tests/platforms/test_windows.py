@@ -123,4 +123,5 @@ def test_an_editor_that_is_a_batch_file_opens(tmp_path, monkeypatch):
 
 def test_a_command_that_usage_suggests_has_no_quotes_of_sh():
     capture = ROOT / "tests/captures/recorded/compaction.mitm"
-    assert f"mitmcodex diff {capture} " in invoke("usage", capture).stdout
+    total = json.loads(invoke("usage", "--json", capture).stdout)[-1]
+    assert total["costliest"][0]["command"].replace('"', "").startswith(f"mitmcodex show {capture} ")

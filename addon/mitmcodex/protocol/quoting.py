@@ -5,7 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterable
 
-_PLAIN = re.compile(r"[\w+=:./\\-]+")
+_PLAIN = re.compile(r"(?!-[^-].*[.:])[\w+=:./\\-]+")  # PowerShell splits `-a.b` and `-a:b` in two
 _ACTIVE_IN_DOUBLE_QUOTES = re.compile(r'[$`"%!\n\u201c-\u201e]|\\\Z')
 
 

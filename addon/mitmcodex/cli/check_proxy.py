@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import textwrap
+import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -93,6 +94,8 @@ def check_proxy(
             raise BadInput(str(error)) from None
         stage = Stage(str(address).rstrip("/"), backend, logins.codex_login(backend, api_key), model, timeout, silence)
         results = _run(stage, only, process, shows=not as_json)
+        if not process:  # the proxy runs on, and a pool must be ready for the next run
+            time.sleep(max(0, stage.limit_resets_at - time.time()))
     if as_json:
         print_json([{"name": one.name, "result": one.result, "message": one.message} for one in results])
     if junit_file:

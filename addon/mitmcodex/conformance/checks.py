@@ -76,11 +76,8 @@ def _error_event(seen: Received) -> Reply:
 
 
 async def _usage_limit(stage: Stage) -> None:
-    resets_at = 0
-
     def refuse(_: Received) -> Reply | None:
-        nonlocal resets_at
-        resets_at = resets_at or int(time.time()) + _LIMIT_SECONDS
+        resets_at = stage.limit_resets_at = stage.limit_resets_at or int(time.time()) + _LIMIT_SECONDS
         error = {"type": USAGE_LIMIT, "plan_type": "pro", "resets_at": resets_at}
         return Reply.error(429, "The usage limit has been reached", None, **error) if time.time() < resets_at else None
 

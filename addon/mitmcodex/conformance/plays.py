@@ -205,6 +205,8 @@ async def backend_closes(stage: Stage) -> None:
 
 
 async def slow_first_byte(stage: Stage) -> None:
+    async with Thread(stage) as thread:  # spares the wait if even a quick answer does not come
+        require_answered(await chat("Quickly.", "At once.").play(thread))
     async with Thread(stage) as thread:
         reply = Reply(items=[answer("That took a while.")], delay=stage.silence)
         turn = await thread.turn([user("Think hard.")], reply, retries=0, extra_time=stage.silence)

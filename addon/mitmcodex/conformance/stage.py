@@ -35,6 +35,8 @@ class Stage:
     """False once the proxy has refused an upgrade."""
     was_upset: bool = False
     """Whether the backend has failed a request on purpose, for which a pool may bench its account."""
+    limit_resets_at: int = 0
+    """When the usage limit ends that the backend has reported, in Unix seconds."""
     hangs: list[bool] = attrs.field(factory=lambda: [False])
     """For each check, whether it ran out of time. The last is the running one."""
     damaged_kinds: set[str] | None = None
@@ -51,7 +53,9 @@ class Stage:
         """How long to wait for the proxy. It shrinks after two hangs, so that a proxy that always hangs ends soon."""
         if sum(self.hangs) < 2:
             return self.timeout
-        return self.timeout / (10 if self.hangs[-2] else 3)
+        if not self.hangs[-2]:
+            return self.timeout / 3
+        return self.timeout / (10 if sum(self.hangs) < 6 else 25)
 
     def new_tag(self) -> str:
         self._latest_tag = f"chk{secrets.token_hex(4)}"

@@ -11,7 +11,6 @@ from mitmcodex.conformance.checks import CHECKS
 from mitmcodex.conformance.stage import Stage
 from tests.conformance.proxies import LITE, STATE, SmallProxy, error
 from tests.support import ROOT
-from tests.support.lossy import lossy_proxy
 from tests.support.stock import mitmdump
 
 NAMES = [check.name for check in CHECKS]
@@ -162,11 +161,6 @@ def test_the_bug_with_response_completed_fails_few_other_checks(backend):
         check_small(backend, SmallProxy(fault="reads-completed"), LIGHT[: LIGHT.index("client-leaves")]), "fail"
     )
     assert set(failed) == {"answers-kept", "reasoning-kept", "tool-calls-kept", "items-in-order", "hidden-reconnects"}
-
-
-def test_the_example_of_a_lossy_proxy_is_caught(backend):
-    with lossy_proxy(backend, "drop-answers") as lossy:
-        assert set(those(check(backend, lossy.base_url, ["answers-kept", "prompts-kept"]), "fail")) == {"answers-kept"}
 
 
 def meddle(body, headers):

@@ -159,8 +159,9 @@ async def test_a_cycle_is_stopped_and_named(budgeted):
     assert "a cycle of 3 actions ran 3 times in a row with the same result: `make`, then `git" in await thread.does()
 
 
-def script(*commands):
-    lines = [f"text((await tools.exec_command({{cmd: {json.dumps(each)}}})).output);" for each in commands]
+def script(*commands, pause=None):
+    lines = [f"await new Promise(done => setTimeout(done, {pause}));"] if pause else []
+    lines += [f"text((await tools.exec_command({{cmd: {json.dumps(each)}}})).output);" for each in commands]
     return {"type": "custom_tool_call", "call_id": command("")["call_id"], "name": "exec", "input": "\n".join(lines)}
 
 
@@ -184,8 +185,10 @@ def poll(output="", code=None):
         lambda number: [poll() if number else ("make", printed("", None)), ("tail -1 log", None)],
         lambda number: [("sleep 30 && gh run view", None)],
         lambda number: [(tool("wait_agent", "collaboration"), "timed out"), (tool("list_agents"), "running")],
+        lambda number: [(script("gh run view", pause=["30_000", "30 * 1000"][number // 3]), script_output("queued"))],
+        lambda number: [("sleep 60", printed("", None))],
     ],
-    ids=["progress", "edits", "a script", "polls", "looks between polls", "sleep", "wait_agent"],
+    ids=["progress", "edits", "a script", "polls", "looks between polls", "sleep", "wait_agent", "timer", "long sleep"],
 )
 async def test_progress_and_waiting_are_no_repeats(budgeted, steps):
     thread = budgeted("repeats = 3")
@@ -199,8 +202,10 @@ async def test_progress_and_waiting_are_no_repeats(budgeted, steps):
         lambda: [(script("ls", "pwd"), script_output("same"))],
         lambda: [("sleep 0.1; ls", None)],
         lambda: [(tool("view_image", path="a.png"), "unable to locate image")],
+        lambda: [("npm run dev", printed("listening", None))],
+        lambda: [(script("ls", pause=100), script_output("same"))],
     ],
-    ids=["a slow command", "a script", "a short sleep", "a tool"],
+    ids=["a slow command", "a script", "a short sleep", "a tool", "a command that never ends", "a short timer"],
 )
 async def test_any_kind_of_action_can_repeat(budgeted, steps):
     thread = budgeted("repeats = 3")

@@ -125,7 +125,7 @@ async def test_denials_are_traced_with_their_rules_and_no_text_leaves_by_default
     )
     log = (tmp_path / "log").read_bytes()
     assert b"zebra" not in b"".join([*collector.bodies, log]).lower()
-    reasons = ["no network for …, sorry", "sudo is not allowed", "…", "…"]
+    reasons = ["no network for …, sorry", "sudo is not allowed", "…", "ValueError"]
     denied = [span.attributes for span in collector.spans("execute_tool") if span.attributes.get("error.type")]
     assert [each["mitmcodex.action.status"] for each in denied] == ["denied"] * 8
     assert [each["mitmcodex.denial.reason"] for each in denied if "mitmcodex.denial.plugin" in each] == reasons
@@ -137,6 +137,22 @@ async def test_denials_are_traced_with_their_rules_and_no_text_leaves_by_default
     assert [line["verdicts"][-1]["reason"] for line in lines[:4]] == reasons
     assert [action["status"] for line in lines for action in line["actions"]][:9] == ["denied"] * 8 + ["ok"]
     assert (lines[-1]["route"], lines[-1]["error"]) == ("codex/alpha/search", "denied")
+
+
+@pytest.mark.parametrize(
+    ("table", "reason"),
+    [
+        ("[leak-guard]\naction = 'deny'", "a message holds 1 secret ("),
+        ("[leak-guard]", "redacted 1 secret ("),
+        ("[opa]\nurl = '{}/v1/data/codex/allow'", "answered 401"),
+    ],
+)
+async def test_a_built_in_reason_that_quotes_nothing_is_traced_whole(collector, tmp_path, backend, table, reason):
+    thread = Thread(configured(tmp_path, f"[otel]\n{PRICES}\n{table.format(backend.url)}"))
+    await thread.type(f"Use {KEY}").ask()
+    await thread.chain.aclose()
+    [verdict] = collector.spans("chat")[0].events("mitmcodex.verdict")
+    assert reason in verdict["mitmcodex.verdict.reason"] and KEY.encode() not in b"".join(collector.bodies)
 
 
 @pytest.mark.parametrize("is_first", [True, False])

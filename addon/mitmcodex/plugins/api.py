@@ -42,10 +42,16 @@ class Rewrite:
     """By index in `turn.items`, what takes an item's place: one item, several, or `[]`. They are new if it was."""
     fields: Mapping[str, object] = attrs.field(factory=dict, kw_only=True)
     """Top-level fields to set. `None` removes one, and `bytes` stand for encoded JSON."""
+    rule: str = attrs.field(default="", converter=str, kw_only=True)
+    """As for `Deny`."""
 
 
 class PluginError(Exception):
-    """A failure that a plugin has put into words for the user."""
+    """A failure that a plugin has put into words for the user. `rule` is as for `Deny`."""
+
+    def __init__(self, *args: object, rule: str = "") -> None:
+        super().__init__(*args)
+        self.rule = rule
 
 
 class Plugin:

@@ -175,7 +175,8 @@ class ChainScreening:
             yield
         except PluginError as error:
             reason = describe(error)
-            self._note(Verdict(slot.name, phase, "error", reason, slot.enforces), "", call_id)
+            rule = one_line(error.rule or fixed_words(type(slot.plugin), str(error)))
+            self._note(Verdict(slot.name, phase, "error", reason, slot.enforces), rule, call_id)
             logger.warning(f"mitmcodex: the plugin {slot.name} failed{_where(error.__cause__)}: {reason}")
             advice = 'Try again, or mend the plugin, or give it mode = "observe".'
             self._deny(slot, "failed, so this turn was denied", reason, advice)
@@ -259,7 +260,8 @@ class Chain:
 def _rule_of(slot: Slot, result: Deny | Rewrite | Skip) -> str:
     if result.reason in (_PARTIAL, _UNSEEN_CALLS):
         return result.reason
-    return one_line((result.rule if isinstance(result, Deny) else "") or fixed_words(type(slot.plugin), result.reason))
+    given = "" if isinstance(result, Skip) else result.rule
+    return one_line(given or fixed_words(type(slot.plugin), result.reason))
 
 
 def _rewritten(request: Request, new_from: int, rewrite: Rewrite) -> tuple[Request, int]:

@@ -92,9 +92,10 @@ class Slot:
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
             if not limit.expired():
-                raise PluginError(describe(error)) from error
+                raise PluginError(describe(error), rule=type(error).__name__) from error
         if limit.expired() or time.monotonic() > deadline:  # a coroutine that blocks cannot be stopped, only refused
-            raise PluginError(f"no answer within {self.timeout:g} s")
+            late = f"no answer within {self.timeout:g} s"
+            raise PluginError(late, rule=late)
 
     async def call(self, hook: str, *arguments: object) -> Any:
         method = getattr(self.plugin, hook)
@@ -126,7 +127,8 @@ def combined(results: Results[Item | Deny]) -> Deny | Rewrite | None:
         if isinstance(result, Deny):
             return result
         replaced[index] = result
-    return Rewrite(f"changed {counted(len(replaced), 'item')}", items=replaced) if replaced else None
+    reason = f"changed {counted(len(replaced), 'item')}"
+    return Rewrite(reason, items=replaced, rule=reason) if replaced else None
 
 
 def _check_hooks(plugin: Plugin) -> None:

@@ -26,7 +26,7 @@ def fixed_words(kind: type, reason: str) -> str:
     """Return the words of a reason that its plugin's source spells out, or "" if it has none."""
     fitting = (template for template in _templates(kind) if _fits(template, reason))
     best = max(fitting, key=lambda template: sum(map(len, template)), default=())
-    return _FILLED_IN.join(best) if any(part.strip() for part in best) else ""
+    return _FILLED_IN.join(best) if any(map(str.isalpha, "".join(best))) else ""
 
 
 @functools.lru_cache(maxsize=64)

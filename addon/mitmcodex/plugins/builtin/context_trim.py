@@ -54,7 +54,8 @@ class ContextTrim(Plugin):
         if not trimmed:
             return None
         saved = sum(len(items[index].raw) - len(item.raw) for index, item in trimmed.items())
-        return Rewrite(f"saved {saved} bytes by shortening {counted(len(trimmed), 'tool output')}", items=trimmed)
+        reason = f"saved {saved} bytes by shortening {counted(len(trimmed), 'tool output')}"
+        return Rewrite(reason, items=trimmed, rule=reason)
 
     async def _study(self, item: Item) -> _Output | None:
         if not item.is_tool_output or not _is_all_text(item):

@@ -56,10 +56,10 @@ class LeakGuard(Plugin):
         if turn.upload:
             kinds: list[str] = []
             self._scanner.redact(turn.upload.decode("latin-1"), kinds)
-            return Deny(f"the upload holds {_described(kinds)}, and cannot be redacted") if kinds else None
+            return _denial(f"the upload holds {_described(kinds)}, and cannot be redacted") if kinds else None
         rewrite, kinds = await self._redaction(turn)
         if rewrite and self._denies:
-            return Deny(
+            return _denial(
                 f"{_place(turn.items[min(rewrite.items)]) if rewrite.items else 'it'} holds {_described(kinds)}"
             )
         return rewrite
@@ -78,7 +78,8 @@ class LeakGuard(Plugin):
         items = {index: found.redacted for index, found in in_items}
         await self._redact_repeats(turn, [*((0, found) for _, found in in_fields), *in_items], items, kinds)
         changed = jsontext.members(in_fields[0][1].redacted.raw) if in_fields else {}
-        return Rewrite(f"redacted {_described(kinds)}", items=items, fields=changed), kinds
+        reason = f"redacted {_described(kinds)}"
+        return Rewrite(reason, items=items, fields=changed, rule=reason), kinds
 
     async def _redact_repeats(
         self, turn: TurnView, findings: list[tuple[int, _Found]], items: dict[int, Item], kinds: list[str]
@@ -152,6 +153,10 @@ def _compile(name: str, pattern: str) -> re.Pattern[str]:
         return re.compile(pattern)
     except re.error as error:
         raise PluginError(f"the pattern {name} is not a regular expression: {error}.") from None
+
+
+def _denial(reason: str) -> Deny:
+    return Deny(reason, rule=reason)  # it names only kinds of secret, so an audit trail may have all of it
 
 
 def _described(kinds: list[str]) -> str:

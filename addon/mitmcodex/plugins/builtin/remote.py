@@ -28,9 +28,11 @@ class Remote:
             except (httpx.RemoteProtocolError, httpx.ReadError):  # it closed a connection that was idle
                 response = await self._client.post(url, content=body)
         except httpx.HTTPError as error:
-            raise PluginError(f"{who} cannot be reached ({type(error).__name__})") from None
+            fault = f"{who} cannot be reached ({type(error).__name__})"
+            raise PluginError(fault, rule=fault) from None
         if response.status_code != 200:
-            raise PluginError(f"{who} answered {response.status_code}")
+            fault = f"{who} answered {response.status_code}"
+            raise PluginError(fault, rule=fault)
         return jsontext.peek(response.content)
 
     async def aclose(self) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import threading
+from urllib.parse import urlsplit
 
 import attrs
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -62,7 +63,7 @@ def collecting():
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
-            assert self.path == "/v1/traces"
+            assert urlsplit(self.path).path == "/v1/traces"  # as a proxy, it gets the whole URL
             collector.bodies.append(self.rfile.read(int(self.headers["content-length"])))
             collector.headers.append(self.headers)
             collector.answering.wait()

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from mitmcodex.plugins import builtin
-from mitmcodex.plugins.builtin import otel
+from mitmcodex.plugins.builtin import otel, otel_export
 from mitmcodex.plugins.settings import PluginConfigError
 from mitmcodex.testing import Reply
 from tests.plugins.collector import collecting
@@ -207,13 +207,59 @@ async def test_the_headers_go_to_the_collector_and_to_no_log_or_proxy(
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("HEADERS", "Authorization: hunter2"), ("PROTOCOL", "grpc"), ("ENDPOINT", "hunter2@localhost:1")],
+    [
+        ("OTEL_EXPORTER_OTLP_HEADERS", "Authorization: hunter2"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "hunter2@localhost:1"),
+        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "http://localhost:hunter2"),
+        ("OTEL_EXPORTER_OTLP_CERTIFICATE", "hunter2.pem"),
+        ("OTEL_TRACES_EXPORTER", "zipkin"),
+    ],
 )
 def test_a_variable_that_would_lose_every_span_stops_start_up(collector, tmp_path, monkeypatch, caplog, name, value):
-    monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{name}", value)
-    with pytest.raises(PluginConfigError, match=f"OTEL_EXPORTER_OTLP_{name}") as raised:
+    monkeypatch.setenv(name, value)
+    with pytest.raises(PluginConfigError, match=name) as raised:
         configured(tmp_path, "[otel]")
     assert "hunter2" not in str(raised.value) + caplog.text
+
+
+@pytest.mark.parametrize(("name", "value"), [("OTEL_SDK_DISABLED", "TRUE"), ("OTEL_TRACES_EXPORTER", "none")])
+async def test_switched_off_it_says_so_and_refuses_no_other_variable(
+    collector, tmp_path, monkeypatch, caplog, name, value
+):
+    monkeypatch.setenv(name, value)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+    thread = Thread(configured(tmp_path, f"[otel]\n{PRICES}")).type()
+    await thread.does()
+    await thread.ask()
+    await thread.chain.aclose()
+    [warning] = caplog.messages
+    assert name in warning and not collector.bodies
+
+
+async def test_spans_go_through_the_proxy_of_the_setting(collector, tmp_path, monkeypatch, backend):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"{backend.url}/v1/traces")
+    thread = Thread(configured(tmp_path, f"[otel]\n{PRICES}\nproxy = '{collector.url}'")).type()
+    await thread.ask()
+    await thread.chain.aclose()
+    assert collector.spans("chat") and backend.url.endswith(collector.headers[0]["host"]) and not backend.requests
+
+
+@pytest.mark.parametrize(
+    ("host", "variable", "setting", "is_used"),
+    [
+        ("traces.example", "http://proxy.example:3128", None, True),
+        ("traces.example", "http://proxy.example:3128", "", False),
+        ("inside.example", "http://proxy.example:3128", None, False),
+        ("127.0.0.1", "http://proxy.example:3128", None, False),
+        ("traces.example", "127.0.0.1:8080", None, False),
+        ("traces.example", "http://localhost:8080", None, False),
+    ],
+)
+def test_a_companys_proxy_is_chosen_and_one_that_may_be_mitmcodex_is_not(monkeypatch, host, variable, setting, is_used):
+    monkeypatch.setenv("https_proxy", variable)
+    monkeypatch.setenv("no_proxy", "inside.example")
+    assert otel_export.proxy_for(f"https://{host}:4318", setting) == (variable if is_used else None)
 
 
 def test_without_the_extra_it_says_what_to_install(collector, tmp_path, monkeypatch):

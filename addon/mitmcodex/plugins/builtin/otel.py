@@ -14,14 +14,14 @@ class Otel(Plugin):
     timeout = 30.0  # the price table may have to load
     runs_in_replay = False
 
-    def __init__(self, text: bool = False, prices: Mapping[str, Price] | None = None) -> None:
+    def __init__(self, text: bool = False, prices: Mapping[str, Price] | None = None, proxy: str | None = None) -> None:
         try:
             from mitmcodex.plugins.builtin import otel_export, otel_spans
         except ImportError:
             raise PluginError(
                 "the OpenTelemetry SDK is not installed. In mitmcodex's folder, run: pip install '.[otel]'."
             ) from None
-        self._provider = otel_export.provider()
+        self._provider = otel_export.provider(proxy)
         self._traces = otel_spans.Traces(self._provider.get_tracer("mitmcodex"), text, prices)
         self._lock = threading.Lock()
 

@@ -49,6 +49,8 @@ class Rewrite:
 class PluginError(Exception):
     """A failure that a plugin has put into words for the user. `rule` is as for `Deny`."""
 
+    rule = ""  # for a subclass with an `__init__` of its own
+
     def __init__(self, *args: object, rule: str = "") -> None:
         super().__init__(*args)
         self.rule = rule

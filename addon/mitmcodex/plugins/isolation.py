@@ -99,8 +99,13 @@ def _until(is_dropped: asyncio.Event, work: Awaitable[object]) -> Generator[Any,
 def _unwrapped(outcome: _Outcome) -> object:
     result, error = outcome
     if error:
-        raise PluginError(describe(error)) from error
+        raise failure_of(error) from error
     return result
+
+
+def failure_of(error: BaseException) -> PluginError:
+    """Put whatever a plugin raised into words. Of a crash, an audit trail without text gets only the type."""
+    return PluginError(describe(error), rule=error.rule if isinstance(error, PluginError) else type(error).__name__)
 
 
 def shortened(text: str, width: int = 300) -> str:

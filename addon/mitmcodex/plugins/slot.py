@@ -14,7 +14,7 @@ from cachetools import LRUCache
 
 from mitmcodex.conversation.sameness import canonical
 from mitmcodex.plugins.api import HOOKS, Deny, Mode, Plugin, PluginError, Rewrite, Skip
-from mitmcodex.plugins.isolation import Threads, describe, in_task
+from mitmcodex.plugins.isolation import Threads, failure_of, in_task
 from mitmcodex.plugins.memo import Memo, Results
 from mitmcodex.plugins.settings import suggestion
 from mitmcodex.plugins.views import TurnView
@@ -92,7 +92,7 @@ class Slot:
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
             if not limit.expired():
-                raise PluginError(describe(error), rule=type(error).__name__) from error
+                raise failure_of(error) from error
         if limit.expired() or time.monotonic() > deadline:  # a coroutine that blocks cannot be stopped, only refused
             late = f"no answer within {self.timeout:g} s"
             raise PluginError(late, rule=late)

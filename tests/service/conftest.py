@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mitmcodex.service import control, switching
+from mitmcodex.service import stopping
 from tests.support import mitmcodex
 
 STAND_IN = """#!{python} -S
@@ -56,8 +56,8 @@ def stand_ins(private_state, tmp_path, monkeypatch):
     monkeypatch.setenv("MITMCODEX_HOME", str(tmp_path / 'it\'s 100% "state"'))
     monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
     yield StandIns(tmp_path / "stand-ins")
-    if control.address():
-        switching._stop(print)
+    if stopping.keepers():
+        stopping.stop(print)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ same under every manager, and under none.
 
 import contextlib
 import logging
+import math
 import os
 import queue
 import signal
@@ -38,13 +39,14 @@ class Keeper:
         self._changes: queue.SimpleQueue[None] = queue.SimpleQueue()  # unlike an Event, safe in a signal handler
 
     def run(self) -> None:
-        pause = 0.0
+        pause, wanted = 0.0, None
         while not self._is_stopping:
             started = time.monotonic()
             try:
-                if (wanted := settings.load()) is None:
+                if (wanted := settings.load() or _if_still_used(wanted)) is None:
                     return
-                self._keep(on_free_ports(wanted))
+                files.make_folders()
+                self._keep(wanted := on_free_ports(wanted))
             except (ServiceError, OSError) as error:
                 self._failure = str(error)
                 log.error(self._failure.partition("\n")[0])
@@ -91,11 +93,17 @@ class Keeper:
     def _wake(self) -> None:
         self._changes.put(None)
 
-    def _wait(self, is_done: Callable[[], bool], seconds: float | None = None) -> None:
-        deadline = None if seconds is None else time.monotonic() + seconds
-        with contextlib.suppress(queue.Empty):
-            while not (self._is_stopping or is_done()):
-                self._changes.get(timeout=deadline and max(0, deadline - time.monotonic()))
+    def _wait(self, is_done: Callable[[], bool], seconds: float = math.inf) -> None:
+        """Wait in steps of a second, since a signal that another thread catches does not wake this one."""
+        deadline = time.monotonic() + seconds
+        while not (self._is_stopping or is_done()) and (left := deadline - time.monotonic()) > 0:
+            with contextlib.suppress(queue.Empty):
+                self._changes.get(timeout=min(left, 1))
+
+
+def _if_still_used(last: Settings | None) -> Settings | None:
+    """Return the last settings while Codex points at them. Their file goes when the state folder is deleted."""
+    return last if last and config_lines.ours(config_lines.read(last.config), last.port) else None
 
 
 def on_free_ports(wanted: Settings) -> Settings:

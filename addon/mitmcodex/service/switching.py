@@ -2,26 +2,21 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
 from filelock import Timeout
 from msgspec.structs import replace
 
 from mitmcodex.channel.events import Ready
 from mitmcodex.launch.home import codex_home
-from mitmcodex.service import ServiceError, config_lines, control, files, locks, managers, ports, settings
+from mitmcodex.service import ServiceError, config_lines, control, files, locks, managers, ports, settings, stopping
 from mitmcodex.service.control import Report
 from mitmcodex.service.proxy import PATIENCE, ServiceProxy
 from mitmcodex.service.settings import KEYS, Settings
-
-type Tell = Callable[[str], None]
-"""Gets a line of progress."""
+from mitmcodex.service.stopping import Tell
 
 _KEEPER_PATIENCE = 30
-_SILENCE = 10
-"""A keeper that holds its lock and says nothing for so many seconds is killed."""
 _WRITTEN_BY_ONE = {"codex_record": "codex_record", "save_stream_file": "save_stream_file", "hardump": "hardump="}
 """The options whose files two proxies cannot share, each with the `--set` value that unsets it."""
 _POLL = 0.1
@@ -52,7 +47,7 @@ def turn_on(old: Settings | None, new: Settings, tell: Tell, *, restarts: bool) 
             return new, running
         _try_out(new, old)
     try:
-        _stop(tell)
+        stopping.stop(tell)
         if old and old.manager != new.manager:
             managers.named(old.manager).uninstall()
         new = _on_free_ports(new)
@@ -71,9 +66,9 @@ def turn_off(tell: Tell) -> Path | None:
     except ServiceError:
         old, is_unreadable = None, True
     config = old.config if old else codex_home() / "config.toml"
-    was_on = _take_out(config, old) or old or is_unreadable or locks.is_keeper_alive()
+    was_on = _take_out(config, old) or old or is_unreadable or locks.is_keeper_alive() or stopping.keepers()
     if was_on:
-        _stop(tell)
+        stopping.stop(tell)
         managers.named(old.manager if old else managers.detect()).uninstall()
         settings.path().unlink(missing_ok=True)
     return config if was_on else None
@@ -180,35 +175,9 @@ def _refuse_unasked_token(wanted: Settings, needs_token: bool) -> None:
         )
 
 
-def _stop(tell: Tell) -> None:
-    """Have the keeper stop, and wait until it has. It gives the proxy a bounded time."""
-    started = heard = time.monotonic()
-    has_told = False
-    while locks.is_keeper_alive():
-        if control.ask("stop"):
-            heard = time.monotonic()
-        elif time.monotonic() - heard > _SILENCE:
-            _kill_keeper()
-            heard = time.monotonic()
-        if not has_told and time.monotonic() - started > 2:
-            has_told = True
-            tell("Waiting for the running turns to finish ...")
-        time.sleep(_POLL)
-    control.forget()
-
-
-def _kill_keeper() -> None:
-    """Kill a keeper that does not answer. Its proxy then stops by itself, as its channel has closed."""
-    with contextlib.suppress(psutil.Error):
-        if (address := control.address()) and "mitmcodex.service.keeper" in psutil.Process(address.pid).cmdline():
-            psutil.Process(address.pid).kill()
-            return
-    raise ServiceError("The service does not answer. End the process mitmcodex.service.keeper, and try again.")
-
-
 def _undo(old: Settings | None, new: Settings, tell: Tell) -> None:
     """Bring the old service back. If there was none, or it does not start either, Codex does without a proxy."""
-    _stop(tell)
+    stopping.stop(tell)
     managers.named(new.manager).uninstall()
     if old is None:
         _take_out(new.config, new)
@@ -219,7 +188,7 @@ def _undo(old: Settings | None, new: Settings, tell: Tell) -> None:
         _start(again)
         _point(again, old)
     except (ServiceError, OSError):
-        _stop(tell)
+        stopping.stop(tell)
         managers.named(old.manager).uninstall()
         settings.save(old)  # so that a plain `mitmcodex on` has the options
         if _take_out(old.config, old):

@@ -9,6 +9,7 @@ from mitmcodex.accounts.home import default_state_folder, state_folder
 from mitmcodex.service import ServiceError, files
 from mitmcodex.service.settings import Settings
 
+KEEPER = "mitmcodex.service.keeper"
 STOP_SECONDS = 90
 """How long a manager lets the keeper stop in order."""
 
@@ -48,7 +49,7 @@ class Manager:
         """Undo as much of `install` as there is. Raises `ServiceError` or `OSError`."""
 
     def command(self, settings: Settings) -> list[str]:
-        return [settings.python, "-P", "-m", "mitmcodex.service.keeper", str(state_folder())]
+        return [settings.python, "-P", "-m", KEEPER, str(state_folder())]
 
 
 def import_variables(settings: Settings) -> dict[str, str]:

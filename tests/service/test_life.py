@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,18 +11,21 @@ from pathlib import Path
 
 import psutil
 import pytest
+from click.testing import CliRunner
 
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.store import Store, default_path
 from mitmcodex.captures import history
+from mitmcodex.cli.main import main
 from mitmcodex.mitm.files import flowfile
-from mitmcodex.service import control, files, health, locks, managers, settings
+from mitmcodex.service import control, files, health, locks, managers, settings, stopping
 from mitmcodex.testing import Codex, FakeBackend, Reply, ScriptedClient
 from tests.support import EXAMPLES, eventually, mitmcodex
 from tests.support.screens import CodexScreen
 
 KEY, SECRET = "company-gateway-key", "hunter2"
+TOKEN = "ghp_" + "aB3dE9xQ7mZ2" * 3
 
 
 @pytest.fixture
@@ -176,7 +180,7 @@ def test_detached_it_outlasts_mistakes_crashes_and_a_taken_port(
     psutil.Process(first.pid).kill()
     eventually(lambda: health.look().state == "on" and health.look().report.restarts == 1, 60)
     ask("two")
-    succeed("on", record, "--set=codex_history=off")
+    succeed("on", "--set=codex_history=off")
     ask("private")
     assert config.read_bytes() == pointed
 
@@ -198,6 +202,40 @@ def test_detached_it_outlasts_mistakes_crashes_and_a_taken_port(
     assert len([turn for turn in flowfile.read(tmp_path / "all.jsonl") if turn.is_whole]) == 4
     log = files.log_path().read_text(encoding="utf-8")
     assert ('"two"' in log, "private" in log, "Traceback" in log) == (True, False, False)
+
+
+def test_its_guards_hold_beside_it_and_off_finds_it_frozen_and_without_its_files(
+    backend, me, newest_codex, upstreams, pooled, succeed, cleanup, monkeypatch
+):
+    codex = cleanup.enter_context(Codex(f"{backend.url}/backend-api/codex", backend, me))
+    monkeypatch.setenv("CODEX_HOME", str(codex.home))
+    before = (config := codex.home / "config.toml").read_bytes()
+    options = {**backend.options, "codex_plugins": "leak-guard"}
+    succeed("on", "--manager=none", *(f"--set={name}={value}" for name, value in options.items()))
+    command = [newest_codex, "exec", "--skip-git-repo-check", "-C", codex.cwd, f"use {TOKEN}"]
+    done = succeed("run", "--", *command, env={**codex.environment, "HOME": os.environ["HOME"]})
+    assert (done.stdout, "responses_retry" in done.stderr) == ("You said: use [REDACTED:github-token]\n", False)
+    asked = len(backend.turns)
+    resent = CliRunner().invoke(main, ["resend", "last", "2", "--edit"], env={"VISUAL": f"sed -i s/^use/{TOKEN}/"})
+    assert (resent.exit_code, len(backend.turns)) == (0, asked + 1), resent.output
+    assert backend.turns[-1].texts[-1] == "[REDACTED:github-token] [REDACTED:github-token]"
+
+    (keeper,), url = stopping.keepers(), settings.load().url
+    shutil.rmtree(files.folder().parent)
+    (crashed,) = keeper.children()
+    crashed.kill()
+    proxy = eventually(lambda: next((each for each in keeper.children() if each != crashed), None), 60)
+    eventually(lambda: ports_in_use(proxy) == 2, 60)
+    with ScriptedClient(url, me.headers) as client:
+        assert client.ask(TOKEN).text == "You said: [REDACTED:github-token]"
+    for process in (keeper, proxy):
+        process.suspend()
+    assert CliRunner().invoke(main, ["off"]).exit_code == 0
+    assert (config.read_bytes(), stopping.keepers(), proxy.is_running()) == (before, [], False)
+
+
+def ports_in_use(process):
+    return sum(each.status == psutil.CONN_LISTEN for each in process.net_connections())
 
 
 def listener(port):

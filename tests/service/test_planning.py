@@ -1,5 +1,6 @@
 """What `on` takes along, and what it refuses before it changes anything. No proxy starts here."""
 
+import json
 import shutil
 
 import pytest
@@ -14,8 +15,8 @@ from tests.support import ROOT
 GATEWAY = "https://gateway.example/v1"
 
 
-def plan(*specs, old=None, variables=()):
-    return planning.plan(old, specs, variables, "none")
+def plan(*specs, old=None, variables=(), unset=()):
+    return planning.plan(old, specs, variables, "none", unset)
 
 
 def test_paths_become_absolute_and_captures_append(tmp_path, monkeypatch):
@@ -45,7 +46,19 @@ def test_only_the_variables_that_the_proxy_needs_are_stored(config, tmp_path, mo
     }
     monkeypatch.delenv("OPA_KEY")
     assert plan(old=first) == first
-    assert "OPA_KEY" not in plan("codex_pool=false", old=first).environment
+    assert plan("codex_pool=false", old=first).environment == first.environment
+    assert "OPA_KEY" not in plan(old=first, unset=["OPA_KEY"]).environment
+
+
+def test_on_again_changes_only_the_options_that_it_names():
+    old = plan("codex_plugins=leak-guard", "codex_accounts=a", "codex_accounts=b", "codex_drain=5")
+    assert plan("codex_plugins=leak-guard", old=old) == old
+    assert plan("codex_history=off", "codex_accounts=c", old=old, unset=["codex_drain"]).options == [
+        "codex_plugins=leak-guard",
+        "codex_accounts=c",
+        "codex_history=off",
+    ]
+    assert plan("codex_pool=false", old=old).option_names == ["codex_plugins", "codex_drain", "codex_pool"]
 
 
 @pytest.mark.parametrize(
@@ -60,6 +73,8 @@ def test_only_the_variables_that_the_proxy_needs_are_stored(config, tmp_path, mo
         (b"", ["--set=listen_host=0.0.0.0"], {}, "sets listen_host itself"),
         (b"", ["--set=listen_port=http"], {}, "Give a port"),
         (b"", ["--env=KEY=secret"], {}, "and KEY is not one"),
+        (b"", ["--unset=codex_pool"], {}, "no option or variable codex_pool"),
+        (b"", ["--unset=KEY=secret"], {}, "with no value"),
         (b"# read-only", [], {}, "is read-only"),
         (b"# mine", ["--manager=systemd"], {}, "`systemctl --user restart` failed: The stand-in refuses."),
     ],
@@ -94,12 +109,15 @@ def test_the_config_alone_is_enough_to_find_the_gateway_and_to_turn_off(config):
     assert CliRunner().invoke(main, ["status"]).stdout == "mitmcodex is off.\nRun `mitmcodex on`.\n"
 
 
-def test_run_and_resend_take_the_upstream_that_on_was_given():
-    settings.save(
-        known := plan(f"codex_upstream={GATEWAY}", "codex_token_url=https://token.example", "codex_pool=false")
-    )
-    assert beside.upstream_options(known.url, named=["codex_token_url"]) == {"codex_upstream": GATEWAY}
-    assert beside.upstream_options("http://127.0.0.1:8080/backend-api/codex", named=[]) == {}
+def test_watch_prints_a_line_of_json_for_each_look_until_ctrl_c(config, monkeypatch):
+    def meanwhile(seconds):
+        if config.exists():
+            raise KeyboardInterrupt
+        config.write_text(config_lines.added("", 23456), encoding="utf-8")
+
+    monkeypatch.setattr("mitmcodex.cli.status.time.sleep", meanwhile)
+    done = CliRunner().invoke(main, ["status", "--watch", "--json"])
+    assert (done.exit_code, [json.loads(line)["state"] for line in done.stdout.splitlines()]) == (1, ["off", "down"])
 
 
 def test_a_manager_that_no_longer_answers_is_refused_before_the_proxy_is_stopped(stand_ins):

@@ -10,13 +10,13 @@ import click
 from mitmcodex.captures import history
 from mitmcodex.channel.events import Event, FirstTurn, Notice
 from mitmcodex.cli.paths import UserPath
-from mitmcodex.launch import daemon, other_programs, supervising
+from mitmcodex.launch import daemon, other_programs, set_options, supervising
 from mitmcodex.launch.codex import CodexCommand, refuse_shell_script
 from mitmcodex.launch.gateways import BaseUrls
 from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.proxy import RunProxy
 from mitmcodex.launch.route import CodexRoute
-from mitmcodex.service import beside
+from mitmcodex.service import beside, inheriting
 
 _CASSETTE = "codex_replay="
 _TOKEN_NOTICE = (
@@ -89,7 +89,12 @@ def run(
     if record_mode:
         arguments.append(f"--set=codex_record_mode={record_mode}")
     notices = _Notices()
+    own = set_options.by_name(each.removeprefix("--set=").removeprefix("--") for each in arguments)
+    inherited = inheriting.at(base_urls.codex, own, with_scripts=True)
+    if inherited.notice:
+        click.echo(inherited.notice, err=True)
     environment = {**route.variables.all, **base_urls.variables, **_how_to_record(arguments, command)}
+    environment |= inherited.for_launcher
     proxy = RunProxy(arguments, write, log, environment, notices.take)
     try:
         ready = proxy.wait_until_ready()

@@ -5,8 +5,9 @@ import sys
 import click
 
 from mitmcodex.captures import history
-from mitmcodex.launch import supervising
+from mitmcodex.launch import set_options, supervising
 from mitmcodex.launch.tools import PATH, Tool, with_addon
+from mitmcodex.service import inheriting
 
 _TOOLS: dict[str, Tool] = {"console": "mitmproxy", "web": "mitmweb"}
 _ONLY_PRINT = {"--help", "--options", "--commands", "--version"}
@@ -34,7 +35,11 @@ def serve(context: click.Context, ui: str | None, arguments: tuple[str, ...]) ->
         return
     if ui == "console" and not sys.stdout.isatty() and _ONLY_PRINT.isdisjoint(arguments):
         raise click.ClickException("--ui console needs a terminal. Leave it out for a log, or use --ui web.")
-    supervising.become([*with_addon(_TOOLS[ui] if ui else "mitmdump"), *arguments], {history.WANTED: "1"})
+    inherited = inheriting.for_codex(set_options.on_command_line(arguments)) if ui else inheriting.Inherited()
+    if inherited.notice:  # a viewer can resend a turn
+        click.echo(inherited.notice, err=True)
+    variables = {**inherited.for_launcher, history.WANTED: "1"}
+    supervising.become([*with_addon(_TOOLS[ui] if ui else "mitmdump"), *arguments], variables)
 
 
 @click.command()

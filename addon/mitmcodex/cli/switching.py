@@ -6,7 +6,7 @@ from typing import get_args
 
 import click
 
-from mitmcodex.launch import daemon
+from mitmcodex.launch import daemon, set_options
 from mitmcodex.protocol.text import printable
 from mitmcodex.service import files, planning, settings, switching
 from mitmcodex.service.settings import ManagerName
@@ -24,23 +24,30 @@ _COMES_BACK = {
 @click.command()
 @click.option("--set", "options", multiple=True, metavar="OPTION=VALUE", help="An option for the proxy.")
 @click.option("--env", "variables", multiple=True, metavar="NAME", help="Give the proxy this variable too.")
+@click.option("--unset", multiple=True, metavar="NAME", help="Forget an option or a variable of an earlier `on`.")
 @click.option("--manager", type=click.Choice(get_args(ManagerName.__value__)), help="The default is the platform's.")
 @click.option("--restart", is_flag=True, help="Restart even if nothing changes, as after an upgrade.")
-def on(options: tuple[str, ...], variables: tuple[str, ...], manager: ManagerName | None, restart: bool) -> None:
+def on(
+    options: tuple[str, ...],
+    variables: tuple[str, ...],
+    unset: tuple[str, ...],
+    manager: ManagerName | None,
+    restart: bool,
+) -> None:
     """Keep a proxy running, and point Codex's config.toml at it.
 
-    Run it again with --set to replace all the options, or without to keep them. `mitmcodex off` undoes it.
+    Run it again to change the options that you name. The others stay. `mitmcodex off` undoes it.
     """
     with switching.alone():
         old = settings.load()
-        wanted = planning.plan(old, options, variables, manager)
+        wanted = planning.plan(old, options, variables, manager, unset)
         new, report = switching.turn_on(old, wanted, _tell, restarts=restart)
     click.echo(printable(f"mitmcodex is on at {new.url}, and {new.config} points there."))
     click.echo(_COMES_BACK[new.manager])
     if old and (dropped := [name for name in old.option_names if name not in new.option_names]):
         _tell(printable(f"No longer set: {', '.join(dropped)}."))
-    if old and new.options and not options:
-        _tell(printable(f"It keeps its options: {', '.join(new.option_names)}."))
+    if kept := [name for name in new.option_names if name not in set_options.by_name(options)]:
+        _tell(printable(f"It keeps its options: {', '.join(kept)}. --unset NAME drops one."))
     for notice in report.notices:
         _tell("Warning: " * notice.is_warning + notice.text)
     if report.needs_token:

@@ -21,11 +21,12 @@ from mitmcodex.doctor import Note
 from mitmcodex.doctor.logs import cause_of
 from mitmcodex.launch.proxy import RunProxy
 from mitmcodex.launch.route import CodexRoute
-from mitmcodex.launch.set_options import by_name
+from mitmcodex.launch.set_options import by_name, hand_over
 from mitmcodex.protocol import errors, events
 from mitmcodex.protocol.headers import TURN_METADATA
 from mitmcodex.protocol.jsontext import as_list, as_object, as_text, peek
 from mitmcodex.protocol.quota import number
+from mitmcodex.service import inheriting
 from mitmcodex.testing.client import Exchange, HandshakeRefused, ScriptedClient
 
 TRANSPORTS = ("bridge", "relay", "decline")
@@ -40,6 +41,8 @@ NOTICE = f"This spends a little of your pool's quota: {_TURNS * len(TRANSPORTS)}
 _DEFAULTS = ("codex_reconnect=5", f"codex_timeout={_PATIENCE}", "codex_history=off")
 # Whatever config.yaml says, the backend answers, the pool pays, and these turns go into no capture of the user's.
 _FIXED = ("codex_pool=true", "codex_replay", "codex_record_mode=none", "codex_client_token", "codex_record", "hardump=")
+_OF_THE_SERVICE = ("codex_accounts", "codex_upstream", "codex_api_upstream", "codex_token_url")
+"""While `mitmcodex on` has options that start so, they say who pays here too, and where the logins go."""
 
 
 @attrs.define
@@ -118,7 +121,8 @@ def advice(best: TransportTrial | None) -> Note:
 def _proxy(options: Sequence[str], transport: str) -> Iterator[RunProxy]:
     settings = by_name(_DEFAULTS) | by_name(options) | by_name([*_FIXED, f"codex_websockets={transport}"])
     arguments = [f"--set={spec}" for specs in settings.values() for spec in specs]
-    proxy = RunProxy(arguments, "", None, CodexRoute().variables.all)
+    inherited = [spec for spec in inheriting.for_codex(settings).specs if spec.startswith(_OF_THE_SERVICE)]
+    proxy = RunProxy(arguments, "", None, {**CodexRoute().variables.all, **hand_over(inherited)})
     try:
         if not proxy.wait_until_ready().wants_side_requests:
             raise click.ClickException("--live needs an account in the pool. Add one with `mitmcodex accounts add`.")

@@ -108,8 +108,7 @@ class Tether:
             return
         behind = {} if self._is_service else beside.gateways()
         self._takes_side_requests = self._is_service or urls.side in behind
-        inherited = beside.upstream_options(urls.codex, named := set_options.on_command_line())
-        ctx.options.update(**inherited)
+        named = set_options.on_command_line()
         _default("codex_upstream_proxy", variables.proxy_for(ctx.options.codex_upstream))
         _default("codex_upstream_ca", variables.ca_file)
         if builtin.has_startup_errors():
@@ -118,7 +117,7 @@ class Tether:
 
         def gateway(given: str | None, setting: str, is_side: bool = False) -> Gateway | None:
             url = given and behind.get(given, given)
-            if not url or (backends := _diverted(configured, url, {*named, *inherited})) == configured:
+            if not url or (backends := _diverted(configured, url, named)) == configured:
                 return None
             if not (self._is_service or given in behind or urls.is_gateway(url)):  # `on` has settled that
                 return None

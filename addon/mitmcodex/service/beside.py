@@ -1,7 +1,6 @@
 """Where the service sends requests. `run` and `resend` go straight there, so that no turn passes two proxies."""
 
 import contextlib
-from collections.abc import Container
 
 from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.route import unless_openai
@@ -10,8 +9,6 @@ from mitmcodex.service.settings import KEYS
 
 IS_SERVICE = "MITMCODEX_IS_SERVICE"
 """This variable is set in the service's own proxy."""
-
-_UPSTREAM_OPTIONS = ("codex_upstream", "codex_api_upstream", "codex_token_url")
 
 
 def gateways() -> dict[str, str | None]:
@@ -31,13 +28,6 @@ def gateways() -> dict[str, str | None]:
         gateway = unless_openai(key, before.get(key))
         behind[_spelt(url)] = str(gateway / "codex" if key == KEYS[1] else gateway) if gateway else None
     return behind
-
-
-def upstream_options(base_url: str | None, named: Container[str]) -> dict[str, str]:
-    """Return the upstreams that `on --set` gave, if this base URL is the service's. Those in `named` are left out."""
-    if not ((known := _settings()) and known.url == base_url):
-        return {}
-    return {name: value for name in _UPSTREAM_OPTIONS if name not in named and (value := known.option(name))}
 
 
 def _settings() -> settings.Settings | None:

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from mitmcodex.service import ServiceError
 
-_CARRIED = re.compile(
-    r"(HTTPS?|ALL|NO)_PROXY|CODEX_CA_CERTIFICATE|SSL_CERT_(FILE|DIR)|OTEL_.*|PYTHONPATH|TZ", re.IGNORECASE
-)
+_NETWORK = re.compile(r"(HTTPS?|ALL|NO)_PROXY|CODEX_CA_CERTIFICATE|SSL_CERT_(FILE|DIR)", re.IGNORECASE)
+_CARRIED = re.compile(rf"{_NETWORK.pattern}|OTEL_.*|PYTHONPATH|TZ", re.IGNORECASE)
 _PATH_VARIABLES = re.compile(r"CODEX_CA_CERTIFICATE|SSL_CERT_(FILE|DIR)|PYTHONPATH|OTEL_.*_(CERTIFICATE|CLIENT_KEY)")
 _NAMED_IN_CONFIG = re.compile(r"""_env["']?\s*=\s*["'](\w+)["']""")
 _APPENDED = ("codex_record", "save_stream_file")
@@ -25,6 +24,10 @@ _OWN_OPTIONS = ("mode", "listen_host", "rfile", "server")
 def is_carried(name: str) -> bool:
     """Whether a variable is always taken along. The service manager's value of such a one does not count."""
     return bool(_CARRIED.fullmatch(name))
+
+
+def is_of_network(name: str) -> bool:
+    return bool(_NETWORK.fullmatch(name))
 
 
 def carried(named: Iterable[str], plugin_config: str | None) -> dict[str, str]:

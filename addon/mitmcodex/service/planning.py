@@ -9,17 +9,23 @@ from msgspec.structs import replace
 
 from mitmcodex.accounts.home import state_folder
 from mitmcodex.channel import HOST
-from mitmcodex.launch import daemon
+from mitmcodex.launch import daemon, set_options
 from mitmcodex.launch.gateways import BaseUrls
 from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.route import CodexRoute
 from mitmcodex.protocol.jsontext import as_object, as_text
-from mitmcodex.service import ServiceError, config_lines, environment, managers, ports
+from mitmcodex.service import ServiceError, config_lines, environment, inheriting, managers, ports
 from mitmcodex.service.settings import KEYS, ManagerName, Settings
 
 
-def plan(old: Settings | None, specs: Sequence[str], variables: Sequence[str], manager: ManagerName | None) -> Settings:
-    """Return the settings to run with. Without `specs`, the old options stay. Raises `ClickException`."""
+def plan(
+    old: Settings | None,
+    specs: Sequence[str],
+    variables: Sequence[str],
+    manager: ManagerName | None,
+    unset: Sequence[str] = (),
+) -> Settings:
+    """Return the settings to run with. Old options and variables stay unless named. Raises `ClickException`."""
     home = codex_home().absolute()
     if old and Path(old.codex_home).resolve() != home.resolve():
         raise ServiceError(
@@ -40,17 +46,17 @@ def plan(old: Settings | None, specs: Sequence[str], variables: Sequence[str], m
         python=sys.executable,
         manager=_manager(manager or (old.manager if old else None)),
         codex_home=str(home),
-        options=old.options if old and not specs else environment.lasting(specs),
+        options=_options(old, specs, unset),
         replaced={key: users_own[key] for key in KEYS if isinstance(users_own.get(key), str)},
         made_config=old.made_config if old else not config.exists(),
     )
     carried = {
-        **(old.environment if old and not specs else {}),
+        **(old.environment if old else {}),
         **environment.carried(variables, new.option("codex_plugin_config")),
         **{name: value for name, value in route.variables.all.items() if name in route.loaded},
-        "CODEX_HOME": str(home),
-        "MITMCODEX_HOME": str(state_folder()),
     }
+    carried = {name: value for name, value in carried.items() if name not in unset}
+    carried |= {"CODEX_HOME": str(home), "MITMCODEX_HOME": str(state_folder())}
     gateway, side_gateway = _gateways(route, new, old)
     return replace(new, port=_port(new), environment=carried, gateway=gateway, side_gateway=side_gateway)
 
@@ -63,6 +69,22 @@ def bypassing_profiles(home: Path) -> Iterator[str]:
     for name, values in profiles.items():
         if KEYS[0] in as_object(values) or as_object(values).get("model_provider", "openai") != "openai":
             yield name
+
+
+def _options(old: Settings | None, specs: Sequence[str], unset: Sequence[str]) -> list[str]:
+    """Put the new `--set` values over the old ones. An option that is given again keeps its place."""
+    known = [*old.option_names, *old.environment] if old else []
+    if any("=" in name for name in unset):
+        raise ServiceError("--unset takes a name, with no value.")
+    if unknown := [name for name in unset if name not in known]:
+        raise ServiceError(
+            f"The service has no option or variable {unknown[0]} to unset. `status --json` lists its options."
+        )
+    given, merged = set_options.by_name(environment.lasting(specs)), {}
+    for name, earlier in set_options.by_name(old.options if old else ()).items():
+        if name in given or not (name in unset or inheriting.is_overruled(name, given)):
+            merged[name] = earlier
+    return [spec for group in (merged | given).values() for spec in group]
 
 
 def _refuse_bypass(route: CodexRoute, config: Path) -> None:

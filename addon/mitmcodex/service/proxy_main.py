@@ -8,6 +8,7 @@ import msgspec
 
 from mitmcodex.captures import history
 from mitmcodex.channel import HOST
+from mitmcodex.launch import set_options
 from mitmcodex.launch.gateways import BaseUrls
 from mitmcodex.launch.tools import TETHER, with_addon
 from mitmcodex.service.beside import IS_SERVICE
@@ -20,7 +21,7 @@ def main() -> None:
     os.environ.update({**gateways.variables, history.WANTED: "1", IS_SERVICE: "1"})
     command = with_addon("mitmdump")
     launcher, *arguments = command[command.index("-m") + 1 :]
-    arguments += [f"--{spec}" if spec.startswith("scripts=") else f"--set={spec}" for spec in settings.options]
+    arguments += set_options.as_arguments(settings.options)
     arguments += ["-s", str(TETHER), "--set=rfile"]
     arguments += [f"--mode=regular@{HOST}:{port}" for port in (settings.port, settings.port + 1)]
     sys.argv = [launcher, *arguments]

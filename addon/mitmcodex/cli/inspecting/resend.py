@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -29,7 +30,7 @@ from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.items import TOOL_LISTS
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import decode_saved, printable
-from mitmcodex.service import beside
+from mitmcodex.service import beside, inheriting
 
 _LEFT_OUT = "This turn has no tools. A cassette leaves them out, with Codex's base prompt, so the model now sees less."
 _GUARDED = "A guard took text out of this thread when it ran. That text is left out now too."
@@ -71,7 +72,7 @@ def resend(
             first = attrs.evolve(first, meta=meta, body=guarded)
     except Failure as failure:
         raise _refused(failure) from None
-    settings = [*_upstreams_of_the_service(settings), *settings]
+    settings = _with_those_of_the_service(settings)
     if first.from_rollout and not (any_upstream or any(each.startswith("codex_upstream=") for each in settings)):
         _refuse_if_codex_goes_elsewhere()
     if not (first.request.model or models):
@@ -104,12 +105,15 @@ def resend(
     raise SystemExit(int(any(turn.meta.error_message or turn.meta.error_code for turn in again)))
 
 
-def _upstreams_of_the_service(settings: Sequence[str]) -> list[str]:
-    """Return the `--set` values that send a request where Codex's own go, while `mitmcodex on` has them."""
-    with contextlib.suppress(BadConfig):
-        found = beside.upstream_options(str(CodexRoute().base_url), set_options.by_name(settings))
-        return [f"{name}={value}" for name, value in found.items()]
-    return []
+def _with_those_of_the_service(settings: Sequence[str]) -> list[str]:
+    """Return the `--set` values that treat a request as Codex's own are treated, and set the plugins' variables."""
+    inherited = inheriting.for_codex(set_options.by_name(settings))
+    if inherited.notice:
+        _tell(inherited.notice)
+    os.environ.update(inherited.variables)
+    if found := inherited.variables.get("PYTHONPATH"):  # Python has read that variable already
+        sys.path += found.split(os.pathsep)
+    return [*inherited.specs, *settings]
 
 
 def _refuse_if_codex_goes_elsewhere() -> None:

@@ -14,7 +14,7 @@ from mitmproxy.tools import main
 
 from mitmcodex.channel import HOST
 from mitmcodex.launch import set_options
-from mitmcodex.launch.tools import TETHER
+from mitmcodex.launch.tools import PATH, TETHER
 from mitmcodex.mitm.internals import config, saved_flows
 
 
@@ -35,6 +35,8 @@ class _Output(io.FileIO):
 
 if __name__ == "__main__":
     del sys.argv[0]
+    after_addon = sys.argv.index(str(PATH)) + 1
+    sys.argv[after_addon:after_addon] = set_options.take_over()
     if str(TETHER) in sys.argv:
         pipe = io.BufferedWriter(_Output(sys.stdout.fileno(), "w", closefd=False))
         sys.stdout = sys.stderr = io.TextIOWrapper(pipe, "utf-8", "backslashreplace", line_buffering=True)

@@ -32,9 +32,11 @@ def test_a_run_is_there_afterwards(backend, me, tmp_path):
     [session] = json.loads(mitmcodex("sessions", "--json").stdout)
     assert (session["folder"], session["first_prompt"], session["turns"]) == ("/srv/shop", "Fix the till", 2)
     assert session["usage"]["input"] == sum(turn["usage"]["input"] for turn in json.loads(listed)) > 0
-    assert session["id"] in mitmcodex("sessions").stdout
-    assert f"mitmcodex show {session['id']} 2" in mitmcodex("sessions", "--grep", 'say "café"').stdout
-    assert "Fix the till" in mitmcodex("show", session["id"][:4], 1).stdout
+    short = session["id"][-8:]
+    assert short in mitmcodex("sessions").stdout
+    assert done.stderr.endswith(f"Conversation {short}. To see what was done: mitmcodex actions {short}\n")
+    assert f"mitmcodex show {short} 2" in mitmcodex("sessions", "--grep", 'say "café"').stdout
+    assert "Fix the till" in mitmcodex("show", session["path"].removesuffix(".jsonl")[-8:-4], 1).stdout
 
 
 @pytest.fixture
@@ -47,16 +49,16 @@ def test_a_text_is_found_where_it_first_appeared_though_a_session_is_damaged(two
     (history_folder() / "20260101-000000-ffffffff.jsonl").write_text("Not a recording.", "utf-8")
     done = mitmcodex("sessions", "--json", "--grep", "Process exited with code 0")
     [found] = json.loads(done.stdout)
-    assert (found["id"], found["match"]["n"], found["match"]["turn"]) == ("abcd0001", 3, 2)
+    assert (found["path"][-14:], found["match"]["n"], found["match"]["turn"]) == ("abcd0001.jsonl", 3, 2)
     assert "ffffffff.jsonl" in done.stderr
-    assert json.loads(mitmcodex("sessions", "--json").stdout)[1]["accounts"] == ["personal", "work"]
+    assert ["personal", "work"] in [row["accounts"] for row in json.loads(mitmcodex("sessions", "--json").stdout)]
     assert mitmcodex("sessions", "--grep", "in no session").returncode == 1
 
 
 def test_a_name_that_is_not_one_session_says_so(two_sessions, tmp_path, monkeypatch):
     assert "Several ids start with abcd: abcd0001, abcd0002" in mitmcodex("lint", "abcd").stderr
     assert "no file, and nothing in the history, has that name" in mitmcodex("lint", "abce").stderr
-    assert "Turns checked: 2." in mitmcodex("lint", "last").stdout
+    assert "Turns checked: 2." in mitmcodex("lint", "abcd0002").stdout
     monkeypatch.chdir(tmp_path)
     shutil.copy(RECORDED / "tool-loop.mitm", "last")
     assert "Turns checked: 3." in mitmcodex("lint", "last").stdout

@@ -232,9 +232,9 @@ def test_a_damaged_file_gives_what_it_has_and_hides_no_other(tmp_path):
     assert "missing: No such file" in done.stderr
 
 
-def test_an_empty_history_points_to_codexs_own_record(tmp_path):
+def test_with_no_turn_it_says_where_it_looked(tmp_path):
     (tmp_path / "codex-home" / "sessions").mkdir(parents=True)
-    assert f"mitmcodex usage {tmp_path}/codex-home/sessions" in run("usage").stderr
+    assert f"Codex's rollouts, under {tmp_path}/codex-home" in run("usage").stderr
     assert not (tmp_path / "mitmcodex-home").exists()
 
 

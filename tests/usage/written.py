@@ -30,7 +30,7 @@ def recording(path, *lines):
 def run(*arguments, status=0):
     """In this process, so that the price table is loaded once."""
     done = CliRunner().invoke(main, list(map(str, arguments)), prog_name="mitmcodex", catch_exceptions=False)
-    assert done.exit_code == status, done.output
+    assert status in (None, done.exit_code), done.output
     return done
 
 

@@ -10,6 +10,11 @@ import attrs
 from mitmcodex.actions.patches import FileChange, Need, as_added, changes_in_diff
 
 PATCHERS = frozenset({"apply_patch", "applypatch"})
+CHANGERS = (
+    r"(?:apply_?patch|patch|rm|unlink|rmdir|tee|sponge|touch|truncate|dd|mv|cp|ln|install|rsync|curl|wget|apply|checkout"
+    r"|restore)\b|-delete|-[0-9a-zA-Z]{0,4}i|--in-place|-[a-zA-Z]*o|--output"
+)
+"""A pattern for a word that each command has for which `changes_by` finds a change."""
 _TAKE_VALUES = {
     "cp": "-t -S --target-directory",
     "git": "-C -c --git-dir --work-tree --namespace --config-env --attr-source",

@@ -1,13 +1,13 @@
 """The folder of recordings that `run` and `serve` keep by themselves. Each proxy writes its own."""
 
 import contextlib
+import os
 import re
 from pathlib import Path
 
 import attrs
 
-from mitmcodex.captures.record import CaptureError
-from mitmcodex.protocol.text import printable
+from mitmcodex.accounts.home import state_folder
 
 WANTED = "MITMCODEX_KEEPS_HISTORY"
 """`run` and `serve` set this variable for their proxy. A bare mitmdump writes nothing unasked."""
@@ -20,9 +20,8 @@ RECORDS_AGAIN = "MITMCODEX_RECORD_COMMAND"
 LAST = "last"
 
 _NAME = re.compile(r"\d{8}-\d{6}-([0-9a-f]{8})\.jsonl").fullmatch
-_ID = re.compile(r"[0-9a-f]{4,8}").fullmatch
-_RESENT = b'"resent":true'
-_HOW_TO = "`mitmcodex run` and `mitmcodex serve` keep one, unless codex_history is off"
+_MAY_BE_ID = re.compile(r"[\w:@+-]{1,300}").fullmatch
+HOW_TO = "`mitmcodex run` and `mitmcodex serve` keep one, unless codex_history is off"
 
 
 @attrs.frozen
@@ -34,14 +33,12 @@ class Session:
 
 
 def history_folder() -> Path:
-    from mitmcodex.accounts.store import default_path  # slow to import, and most commands get a path
-
-    return default_path().with_name("history")
+    return state_folder() / "history"
 
 
-def is_session(path: Path) -> bool:
+def is_session(name: str) -> bool:
     """Whether the file is named as a recording of the history is, in whichever folder."""
-    return bool(_NAME(path.name))
+    return bool(_NAME(name))
 
 
 def sessions(folder: Path) -> list[Session]:
@@ -54,31 +51,6 @@ def sessions(folder: Path) -> list[Session]:
     return sorted(found, key=lambda session: (session.changed_at, session.path))
 
 
-def find(name: str) -> Path | None:
-    """Find the recording that `last` or the start of an id stands for. None for a path, or if a file has that name."""
-    if not (name == LAST or _ID(name)) or Path(name).is_file():
-        return None
-    folder = history_folder()
-    found = [session for session in sessions(folder) if name == LAST or session.id.startswith(name)]
-    if not found and name == LAST:
-        raise CaptureError(printable(f"There is no recording in {folder}. {_HOW_TO}."))
-    if not found:
-        raise CaptureError(
-            f"Cannot read {name}: no file, and nothing in the history, has that name. See `mitmcodex sessions`."
-        )
-    if found[1:] and name != LAST:
-        raise CaptureError(f"Several ids start with {name}: {', '.join(each.id for each in found)}. Give more.")
-    return next((session for session in reversed(found) if not _has_only_resends(session.path)), found[-1]).path
-
-
-def _has_only_resends(path: Path) -> bool:
-    """Whether `resend` wrote the recording. `last` must still name the one that was asked about."""
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        turns = (line for line in file if line.startswith(b'{"turn"'))
-        return _RESENT in next(turns, b"") and all(_RESENT in line for line in turns)
-    return False
-
-
-def located(name: str | Path) -> Path:
-    """Return the capture that a path, `last` or an id in the history names. Raises `CaptureError`."""
-    return find(str(name)) or Path(name).expanduser()
+def may_be_id(name: str) -> bool:
+    """Whether an argument may be `last` or an id. A file or a folder of that name comes first."""
+    return bool(_MAY_BE_ID(name)) and not (os.path.isfile(name) if name == LAST else os.path.exists(name))  # noqa: PTH110, PTH113

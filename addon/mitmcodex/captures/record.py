@@ -62,6 +62,8 @@ class CapturedTurn:
     login: str = ""
     plan: str = ""
     """These four are a rollout's notes. The login is a digest."""
+    bases: tuple[str, ...] = ()
+    """The ids of the rollouts that its own continues."""
     executions: tuple[bytes, ...] = ()
     """A rollout's notes on the commands and patches that ended before the next turn, still encoded."""
     later_outputs: Items = ()

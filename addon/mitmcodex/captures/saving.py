@@ -19,6 +19,7 @@ from mitmcodex.captures import history, sources
 from mitmcodex.captures.locking import try_lock
 from mitmcodex.captures.recording import lines
 from mitmcodex.captures.rollouts import files as rollouts
+from mitmcodex.captures.selection import Selection
 
 PRIVATE = 0o600
 EXPORT_MARK = b"<!-- Exported by mitmcodex -->\n"
@@ -64,7 +65,7 @@ def check(path: Path, kind: Kind, others: Iterable[Path] = (), *, append: bool =
     if not path.exists():
         return
     target, head = path.resolve(), sources.head_of(path, unpacks=not append)
-    if history.is_session(target) or history.is_session(path):
+    if history.is_session(target.name) or history.is_session(path.name):
         raise Refused("it is a part of the history. Give another name")
     if rollouts.is_rollout(head) or (target.match(rollouts.NAMES) and not head):
         raise Refused("it is one of Codex's rollouts. Give another name")
@@ -142,7 +143,7 @@ def is_same(one: Path, other: Path) -> bool:
 
 def is_private(path: Path) -> bool:
     """Whether only its owner may read the file."""
-    return path.is_file() and not path.stat().st_mode & 0o044
+    return isinstance(path, Selection) or (path.is_file() and not path.stat().st_mode & 0o044)
 
 
 def _move_into_place(draft: Path, target: Path) -> None:

@@ -13,7 +13,7 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import IO, BinaryIO, Literal, cast
 
@@ -22,6 +22,7 @@ from mitmcodex.captures.metadata import Unreadable
 from mitmcodex.captures.record import CapturedTurn, CaptureError, Detail
 from mitmcodex.captures.recording import reader
 from mitmcodex.captures.rollouts import files as rollouts
+from mitmcodex.captures.selection import Selection
 from mitmcodex.protocol.compression import zstd
 from mitmcodex.protocol.limits import MB
 from mitmcodex.protocol.text import as_utf8, printable, size_text, without_bom
@@ -53,6 +54,10 @@ class NoTurns(CaptureError):
     """The file is sound, and nothing has happened in it yet."""
 
 
+class SystemFailed(CaptureError):
+    """The fault is not in the file's bytes, so another try may go better."""
+
+
 def read(
     path: Path,
     flows: TurnSource,
@@ -60,13 +65,16 @@ def read(
     *,
     detail: Detail = "wire",
     warn: Warn = lambda message: None,
-) -> Iterator[CapturedTurn]:
+) -> Generator[CapturedTurn]:
     """Yield the turns of a capture. Raises `CaptureError` after what could be read, and for a file with no turn.
 
     `flows` reads flow files, and is passed in as it needs mitmproxy. What `detail` does not need may be left out.
     A folder stands for the rollouts in it. `warn` is told of an end that is cut short, which is no error, and of the
     damage so far if the caller stops early.
     """
+    if isinstance(path, Selection):
+        yield from path.read(functools.partial(read, flows=flows, detail=detail, warn=warn), progress)
+        return
     if path.is_dir():
         yield from _read_folder(path, flows, progress, warn)
         return
@@ -75,7 +83,7 @@ def read(
         "recording": functools.partial(reader.read, detail=detail),
         "rollout": functools.partial(rollouts.read, path=path, opened=opened),
     }
-    turns, damage, reason = 0, Damage(), ""
+    turns, damage, reason, failure = 0, Damage(), "", CaptureError
     try:
         with opened(path) as file:
             for record in sources[found := _format(file)](file, progress, damage):
@@ -86,11 +94,11 @@ def read(
             warn(printable(f"{path} is damaged in {damage.faults}."))
         raise
     except OSError as error:
-        reason = error.strerror or str(error)
+        reason, failure = error.strerror or str(error), SystemFailed
     except Unreadable as error:
         reason = str(error)
     if reason := ", and ".join(filter(None, [damage.faults, reason])):
-        raise CaptureError(printable(f"Cannot read {path}: {reason}.{damage.salvage(turns)}"))
+        raise failure(printable(f"Cannot read {path}: {reason}.{damage.salvage(turns)}"))
     cut = f"it is cut short, or still being written, in {damage.cut}" if damage.cut else ""
     if not turns:
         advice = "The model has not answered yet" if found == "rollout" else "Check that Codex goes through the proxy"
@@ -129,6 +137,14 @@ def head_of(path: Path, *, unpacks: bool) -> bytes:
     """The file's first bytes, or none if they cannot be unpacked. Raises `OSError`."""
     with path.open("rb") as file, contextlib.suppress(*_BAD_PACKING):
         return without_bom(((_decoder(file) if unpacks else None) or file).read(_HEAD))
+    return b""
+
+
+def first_lines(path: Path) -> bytes:
+    """The file's first few lines, or none if they cannot be unpacked. Raises `OSError`."""
+    with path.open("rb") as file, contextlib.suppress(*_BAD_PACKING):
+        plain = _decoder(file) or file
+        return b"".join([plain.readline(MB) for _ in range(_FIRST_LINES)])
     return b""
 
 

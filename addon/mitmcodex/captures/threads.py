@@ -94,6 +94,14 @@ class ThreadBook:
             self._early_titles[asking.name] = title
 
 
+def lineage(thread: str, threads: Mapping[str, Thread]) -> list[str]:
+    """Return a thread and those that it counts under, up to its conversation. A fork counts under none."""
+    passed = [thread]
+    while (known := threads.get(passed[-1])) and known.kind not in (MAIN, FORK) and known.parent not in ("", *passed):
+        passed.append(known.parent)
+    return passed
+
+
 def title_in(output: Sequence[Item]) -> str:
     answers = (jsontext.peek(item.text.encode(errors="replace")) for item in output if item.role == "assistant")
     return excerpt(as_text(next(answers, {}).get("title")), _NAME_WIDTH)

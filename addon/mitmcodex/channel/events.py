@@ -35,6 +35,12 @@ class FirstTurn(msgspec.Struct, frozen=True, tag=True):
     """A client's first turn, other than a prewarm, has ended."""
 
 
+class Conversed(msgspec.Struct, frozen=True, tag=True):
+    """A conversation's first turn through this proxy has ended."""
+
+    id: str
+
+
 class Relayed(msgspec.Struct, frozen=True, tag=True):
     """A turn went out under `codex_websockets=relay`. Each value is sent once."""
 
@@ -88,4 +94,4 @@ class Activity(msgspec.Struct, frozen=True, tag=True):
     conversations: list[Conversation]
 
 
-type Event = Listening | Ready | Notice | FirstTurn | Relayed | Drift | Draining | Activity
+type Event = Listening | Ready | Notice | FirstTurn | Conversed | Relayed | Drift | Draining | Activity

@@ -10,6 +10,7 @@ from mitmcodex.actions.labels import commands_in
 from mitmcodex.actions.outputs import body_of
 from mitmcodex.captures import saving
 from mitmcodex.captures.record import CapturedTurn
+from mitmcodex.catalog.listing import Listed
 from mitmcodex.cli import output, report
 from mitmcodex.cli.gathering import Gathered
 from mitmcodex.cli.output import OUT
@@ -58,7 +59,7 @@ def demo(client: str, write: Path | None, page: Path | None) -> None:
             with output.saving(write, saving.FLOWS, private=True) as file:
                 file.write(capture.read_bytes())
         page = page or Path(tempfile.mkdtemp(prefix="mitmcodex-report-"), "demo.html")
-        report.write(Gathered({capture: (write or capture).name}, [capture]), page)
+        report.write(Gathered([Listed.of(str(capture), (write or capture).name, capture)]), page)
     for claim, holds in checks.items():
         click.echo(f"{'ok    ' if holds else 'FAILED'} {claim}")
     click.echo(f"\nIts report, for a browser: {page.resolve().as_uri()}")

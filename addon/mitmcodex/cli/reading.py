@@ -15,25 +15,35 @@ from mitmcodex.captures.damage import Damage
 from mitmcodex.captures.naming import named
 from mitmcodex.captures.record import CapturedTurn, CaptureError, Detail
 from mitmcodex.captures.rollouts.files import LIMITS as ROLLOUT_LIMITS
+from mitmcodex.captures.selection import Selection
 from mitmcodex.cli.output import BadInput, console
 from mitmcodex.cli.paths import UserPath, matches
-from mitmcodex.protocol.text import one_line
+from mitmcodex.protocol.limits import MB
+from mitmcodex.protocol.text import one_line, size_text
 
 
 class _Capture(UserPath):
-    """An argument that is a path, `last`, or the id of a recording in the history. The reader checks the path."""
+    """An argument that is a path, `last`, or the id of a conversation or a recording. The reader checks the path."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         name, *others = matches(str(value))
         if others:
             self.fail(one_line(f"{value} matches {len(others) + 1} files. Give one of them.", 500), param, ctx)
+        if not history.may_be_id(name):
+            return super().convert(name, param, ctx)
+        from mitmcodex.catalog.finding import located  # slow to import
+
         try:
-            return history.find(name) or super().convert(name, param, ctx)
+            return located(name, flows, meter, CATALOG_WAIT)
         except CaptureError as error:
             raise BadInput(str(error)) from None
 
 
 FILE = _Capture(path_type=Path, readable=False)
+CATALOG_WAIT = 2.0
+"""Seconds that a command waits for another to finish writing."""
+_LONG_READ = 4 * MB
+_VERY_LONG_READ = 100 * MB
 NUMBER = click.IntRange(min=1)
 
 
@@ -50,6 +60,12 @@ def warn_once(message: str) -> None:
         click.echo(f"Warning: {message}", err=True)
 
 
+def flows(file: BinaryIO, progress: sources.Progress, damage: Damage) -> Iterator[CapturedTurn]:
+    from mitmcodex.mitm.files import flowfile
+
+    return flowfile.records(file, progress, damage)
+
+
 def read(
     path: Path,
     progress: sources.Progress = lambda done, size: None,
@@ -58,12 +74,6 @@ def read(
     warn: Callable[[str], None] = warn_once,
 ) -> Iterator[CapturedTurn]:
     """Read a capture. Raises `CaptureError`, and tells `warn` of a cut end."""
-
-    def flows(file: BinaryIO, progress: sources.Progress, damage: Damage) -> Iterator[CapturedTurn]:
-        from mitmcodex.mitm.files import flowfile
-
-        return flowfile.records(file, progress, damage)
-
     return sources.read(path, flows, progress, detail=detail, warn=warn)
 
 
@@ -150,15 +160,23 @@ def _printing_afterwards() -> Iterator[None]:
             sys.stdout.flush()
 
 
+def meter(size: int) -> contextlib.AbstractContextManager[sources.Progress]:
+    """Show the progress of a long read: as a bar in a terminal, and else in one line."""
+    if size >= _VERY_LONG_READ and not sys.stderr.isatty():
+        click.echo(f"Reading {size_text(size)}...", err=True)
+    return progress_bar(Path("Reading")) if size >= _LONG_READ else contextlib.nullcontext(lambda done, size: None)
+
+
 @contextlib.contextmanager
 def progress_bar(path: Path) -> Iterator[sources.Progress]:
     if not sys.stderr.isatty():
         yield lambda done, size: None
         return
-    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+    from rich.progress import BarColumn, DownloadColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
     name = TextColumn("{task.description}", markup=False)
-    columns = name, BarColumn(), DownloadColumn(binary_units=True), TimeRemainingColumn()
+    amount = MofNCompleteColumn() if isinstance(path, Selection) else DownloadColumn(binary_units=True)
+    columns = name, BarColumn(), amount, TimeRemainingColumn()
     bar = Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False)
     task = bar.add_task(one_line(path.name, 40), total=None)
     with bar:

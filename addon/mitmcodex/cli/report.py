@@ -39,7 +39,7 @@ def report(
 ) -> None:
     """Write one HTML page with the totals, a chart and every conversation. It opens offline.
 
-    FILE is as for `usage`. Without one, it reads the history.
+    FILE is as for `usage`. Without one, it reads the history and all of Codex's rollouts.
     """
     if not all(secrets):
         raise click.UsageError("--secret needs a text to look for, and one is empty.")
@@ -62,21 +62,23 @@ def report(
 
 def write(gathered: Gathered, target: Path, span: Span = _ALWAYS, scrubber: Scrubber | None = None) -> Contents:
     """Write the report, unless there is no turn, and return its contents."""
-    output.check_output(target, saving.REPORT, gathered.names)
+    sources = [file.source for file in gathered.files]
+    output.check_output(target, saving.REPORT, sources)
+    files = gathered.in_order(span.since)
     if scrubber:
-        for _, turns in gathered.each(span.since):
+        for _, turns in gathered.each(files):
             scrubbing.study(turns, scrubber)
     contents = Contents(Ledger(span), ItemTable(keeps_images=not scrubber))
     try:
-        for path, turns in gathered.each(span.since):
-            name = Path(gathered.names[path]).name
+        for listed, turns in gathered.each(files):
+            name = Path(listed.name).name
             contents.take(*((scrubber.text(name), scrubbing.scrubbed(turns, scrubber)) if scrubber else (name, turns)))
     except PageTooLarge as error:
-        raise output.BadInput(f"{error}. Name fewer files, or give --since.") from None
-    faults = [f"{Path(gathered.names[path]).name} {fault}." for path, fault in gathered.faults.items()]
+        raise output.BadInput(f"{error}. Name one conversation or fewer files, or give --since.") from None
+    faults = [f"{Path(name).name} {fault}." for name, fault in gathered.faults.items()]
     facts = {"scrubbed": bool(scrubber), "damage": list(map(scrubber.text, faults)) if scrubber else faults}
     if contents.turns:
-        with output.saving(target, saving.REPORT, gathered.names, private=not scrubber) as file:
+        with output.saving(target, saving.REPORT, sources, private=not scrubber) as file:
             file.write(html.page(contents.data() | facts))
     return contents
 

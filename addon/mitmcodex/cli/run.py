@@ -2,13 +2,13 @@
 
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import click
 
 from mitmcodex.captures import history
-from mitmcodex.channel.events import Event, FirstTurn, Notice
+from mitmcodex.channel.events import Conversed, Event, FirstTurn, Notice
 from mitmcodex.cli.paths import UserPath
 from mitmcodex.launch import daemon, other_programs, set_options, supervising
 from mitmcodex.launch.codex import CodexCommand, refuse_shell_script
@@ -16,6 +16,7 @@ from mitmcodex.launch.gateways import BaseUrls
 from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.proxy import RunProxy
 from mitmcodex.launch.route import CodexRoute
+from mitmcodex.protocol.text import printable
 from mitmcodex.service import beside, inheriting
 
 _CASSETTE = "codex_replay="
@@ -121,6 +122,9 @@ def run(
         click.echo(f"The proxy ended with status {proxy_status}. {proxy.last_words()}".rstrip(), err=True)
     if (daemon.environment(codex_home()) or {}).get("HTTPS_PROXY") == proxy.url:
         click.echo(f"Warning: Codex's daemon has kept this proxy, which has ended. {daemon.STOP}.", err=True)
+    is_in_history = ready.may_keep_text and not ready.is_replay
+    if is_in_history or (codex and "--ephemeral" not in command):  # or else no file has them
+        _name_conversations(proxy.channel.events)
     if not (status or proxy_status or FirstTurn() in proxy.channel.events):
         advice = "" if codex else f" {other_programs.RECIPE}"
         if ready.is_replay:
@@ -147,6 +151,12 @@ class _Notices:
         for notice in [notice for notice, is_printed in self._is_printed.items() if not is_printed]:
             self._is_printed[notice] = True
             click.echo(f"Warning: {notice.text}" if notice.is_warning else notice.text, err=True)
+
+
+def _name_conversations(events: Iterable[Event]) -> None:
+    if ids := [printable(event.id[-8:]) for event in events if isinstance(event, Conversed)]:
+        named = f"Conversation{'s' * (len(ids) > 1)} {', '.join(ids)}"
+        click.echo(f"{named}. To see what was done: mitmcodex actions {ids[-1]}", err=True)
 
 
 def _how_to_record(arguments: Sequence[str], command: Sequence[str]) -> dict[str, str]:

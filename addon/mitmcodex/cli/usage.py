@@ -1,4 +1,3 @@
-import gc
 import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -6,19 +5,17 @@ from pathlib import Path
 import click
 
 from mitmcodex.cli import output
-from mitmcodex.cli.gathering import Gathered, files_argument, since_option, span_of, until_option
+from mitmcodex.cli.gathering import Gathered, catalog_of, files_argument, since_option, span_of, until_option
 from mitmcodex.conversation.request_parts import INSTRUCTIONS, TOOL_OUTPUT, TOOLS
 from mitmcodex.display.news import short_thread
+from mitmcodex.display.sessions import dollars
 from mitmcodex.protocol.text import counted, one_line, printable
-from mitmcodex.usage.entry import Entry
+from mitmcodex.usage.entry import Spot
 from mitmcodex.usage.facts import UNKNOWN
-from mitmcodex.usage.learning import Learner
-from mitmcodex.usage.ledger import Ledger
+from mitmcodex.usage.tally import Sums, Tally
 from mitmcodex.usage.totals import KEYS, Row, Totals, quota_texts
 from mitmcodex.usage.weights import OUTPUT
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-"""Nearly all that a turn leaves behind stays, and collecting at Python's own pace takes a tenth of the time."""
 _WIDE, _FIGURES = 140, 52
 """Columns: of a terminal that has room for the whole table, and of the figures in a narrower one."""
 _COLUMNS = f"{'cost':>10} {'share':>5} {'tokens':>13}"
@@ -43,33 +40,29 @@ def usage(files: Sequence[Path], since: float, until: float, by: str | None, top
     """Say where the tokens went: totals, the costliest things, and cache misses.
 
     FILE is a capture, an id that `sessions` lists, or a folder such as ~/.codex/sessions.
-    Without one, it reads the history.
+    Without one, it reads the history and all of Codex's rollouts.
     """
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    gathered, ledger = Gathered.of(files), Ledger(span_of(since, until))
-    for path, turns in gathered.each(since, detail="items"):
-        ledger.start_file(gathered.names[path])
-        for learnt in Learner().take(turns):
-            ledger.add(learnt.facts)
-    ledger.close()
-    totals = Totals(ledger)
+    gathered, span = Gathered.of(files), span_of(since, until)
+    with catalog_of(gathered.files) as catalog:
+        gathered.take_notes(found := catalog.since(since))
+        totals = Totals(catalog.tallies(found, span, Sums if by and as_json else Tally))
     if as_json:
-        output.print_json_list(totals.by(by) if by else [totals.overall(top, _place)] * bool(ledger.entries))
-    elif ledger.entries:
+        output.print_json_list(totals.by(by) if by else [totals.overall(top, _place)] * bool(totals.batches))
+    elif totals.batches:
         overall = totals.overall(top, _place)
         _print_totals(by, totals.by(by) if by else [], overall)
         if by != "thread":
-            _print_conversations(totals.by("thread"), overall, top)
+            _print_conversations(*totals.conversations(top), overall)
         _print_costs(overall)
         if overall["input"]:
             _print_misses(overall)
     for note in totals.notes():
         click.echo(note, err=True)
-    gathered.end(bool(ledger.entries), ledger.span)
+    gathered.end(bool(totals.batches), span)
 
 
-def _place(entry: Entry) -> Row:
-    return {"file": entry.file, "n": entry.facts.number, "thread": entry.facts.thread, "turn": entry.facts.turn}
+def _place(spot: Spot) -> Row:
+    return {"file": spot.file, "n": spot.n, "thread": spot.thread, "turn": spot.turn}
 
 
 def _print_totals(by: str | None, rows: Sequence[Row], overall: Row) -> None:
@@ -107,7 +100,7 @@ def _thread(row: Row, is_apart: bool = False) -> str:
 
 
 def _cells(row: Row) -> Iterable[str]:
-    cost = _dollars(row["cost"]) if row["input"] or row["output"] else "-"
+    cost = dollars(row["cost"]) if row["input"] or row["output"] else "-"
     cost += " + unknown" * bool(row["unpriced_models"] and row["cost"] is not None)
     quota = (one_line(f"{account}: {rises}".removeprefix(f"{UNKNOWN}: ")) for account, rises in quota_texts(row))
     rate = "-" if row["hit_rate"] is None else f"{row['hit_rate']:.0%}"
@@ -115,21 +108,17 @@ def _cells(row: Row) -> Iterable[str]:
     return *counts[:3], rate, counts[3], cost, "\n".join(quota)
 
 
-def _dollars(cost: float | None) -> str:
-    return "unknown" if cost is None else "<$0.01" if 0 < cost < 0.01 else f"${cost:,.2f}"
-
-
 def _share(cost: float | None, overall: Row) -> str:
     """Return the columns `cost` and `share`."""
     share = f"{cost / overall['cost']:.0%}" if cost is not None and overall["cost"] else "-"
-    return f"{_dollars(cost):>10} {share:>5}"
+    return f"{dollars(cost):>10} {share:>5}"
 
 
-def _print_conversations(rows: Sequence[Row], overall: Row, top: int) -> None:
-    if not (rows[1:] and top and overall["input"]):
+def _print_conversations(rows: Sequence[Row], count: int, overall: Row) -> None:
+    if not (count > 1 and rows and overall["input"]):
         return
-    click.secho(f"\nConversations: {len(rows):,}\n{_COLUMNS} {'cached':>8} {'turns':>6}", bold=True)
-    for row in rows[:top]:
+    click.secho(f"\nConversations: {count:,}\n{_COLUMNS} {'cached':>8} {'turns':>6}", bold=True)
+    for row in rows:
         figures = f"{_share(row['cost'], overall)} {row['input']:>13,} {row['hit_rate'] or 0:8.0%}"
         click.echo(f"{figures} {row['turns']:>6,}  {_thread(row)}")
 
@@ -163,5 +152,5 @@ def _print_misses(overall: Row) -> None:
     if count > len(overall["misses"]):
         click.echo("  " + ", ".join(f"{cause}: {lost:,}" for cause, lost in overall["lost"].items()))
     for miss in overall["misses"]:
-        figures = f"{_dollars(miss['cost']):>10} {miss['lost']:>9,}"
+        figures = f"{dollars(miss['cost']):>10} {miss['lost']:>9,}"
         click.echo(printable(f"{figures}  {miss['cause']}: {miss['detail']}\n{'':22}{miss['command']}"))

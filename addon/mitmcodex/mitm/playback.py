@@ -14,7 +14,6 @@ from mitmproxy.exceptions import OptionsError
 from mitmproxy.proxy import server_hooks
 
 from mitmcodex.captures import history
-from mitmcodex.captures.history import located
 from mitmcodex.captures.record import CaptureError
 from mitmcodex.captures.recording import lines
 from mitmcodex.channel import sender
@@ -91,7 +90,7 @@ class PlaybackAddon:
 
     def _open(self, settings: PlaybackSettings) -> Deck:
         path = settings.capture
-        stored = stored_in(located(path))
+        stored = stored_in(source := flowfile.located(path))
         matcher = combined(stored, settings.matcher)
         draft = None if settings.mode == "none" else self._draft(settings, matcher)
         if draft:
@@ -99,7 +98,7 @@ class PlaybackAddon:
                 return Deck(None, draft)
         elif path.suffix == lines.SUFFIX and not path.exists():
             raise CaptureError(f"there is no file {path}. To record it: {_command(path, 'once')}")
-        turns, damage = _readable_turns(located(path), matcher, stored is not None)
+        turns, damage = _readable_turns(source, matcher, stored is not None)
         if damage and (draft or not turns):  # or else what it lacks would be paid for again
             raise CaptureError(damage)
         playback = Playback(matcher, turns, on_miss=self._missed, on_drift=_drifted)

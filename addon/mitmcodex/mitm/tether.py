@@ -13,8 +13,9 @@ from mitmproxy.proxy import server_hooks
 from yarl import URL
 
 from mitmcodex.captures import metadata
+from mitmcodex.captures.threads import FORK, MAIN
 from mitmcodex.channel import sender
-from mitmcodex.channel.events import FirstTurn, Ready
+from mitmcodex.channel.events import Conversed, FirstTurn, Ready
 from mitmcodex.launch import set_options
 from mitmcodex.launch.gateways import BaseUrls
 from mitmcodex.launch.variables import NetworkVariables
@@ -66,8 +67,11 @@ class Tether:
         sender.send(ready)
 
     def response(self, flow: http.HTTPFlow) -> None:
-        if flow_kind(flow) == "turn" and not flow.metadata[metadata.KEY].get("prewarm"):
+        if flow_kind(flow) == "turn" and not (facts := flow.metadata[metadata.KEY]).get("prewarm"):
             sender.send_once(FirstTurn())
+            thread = facts.get("thread") or facts.get("socket")
+            if thread and not self._is_service and facts.get("thread_kind", "") in ("", MAIN, FORK):
+                sender.send_once(Conversed(thread))
 
     error = response
 

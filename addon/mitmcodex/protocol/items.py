@@ -130,7 +130,7 @@ class Item:
         """What a person would read: a message's text, a call's arguments, a tool's output, a summary."""
         data = self.json()
         if is_unknown_output(self):
-            return "\n".join(_strings(data.get("output")))
+            return "\n".join(strings_in(data.get("output")))
         if not self.is_tool_call:
             return "\n".join(text for key in ("summary", "content", "output") for text in content_texts(data.get(key)))
         arguments = next((data[key] for key in ("arguments", "input", "action", "operation") if key in data), "")
@@ -245,8 +245,8 @@ def tools_in(listed: object, namespace: str = "") -> Iterator[tuple[str, dict[st
             yield namespace, definition
 
 
-def _strings(value: object) -> Iterator[str]:
-    """Every text in an output whose shape is unknown."""
+def strings_in(value: object) -> Iterator[str]:
+    """Every text in a value whose shape is unknown, without what is sealed or an image."""
     pending = [value]
     while pending:
         if isinstance(value := pending.pop(), dict):

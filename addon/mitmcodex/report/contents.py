@@ -22,7 +22,7 @@ from mitmcodex.protocol.text import one_line, size_text
 from mitmcodex.report.deeds import DeedTable
 from mitmcodex.report.items import ItemTable, plain, runs
 from mitmcodex.report.period import LEFT_OUT, Period
-from mitmcodex.usage.entry import Entry
+from mitmcodex.usage.entry import Spot
 from mitmcodex.usage.facts import UNKNOWN
 from mitmcodex.usage.learning import Learner, Learnt
 from mitmcodex.usage.ledger import Entered, Ledger
@@ -56,7 +56,7 @@ class Contents:
     turns: list[Row] = attrs.field(factory=list)
     _deeds: DeedTable = attrs.Factory(lambda self: DeedTable(self.table), takes_self=True)
     _files: list[str] = attrs.field(factory=list)
-    _indexes: dict[Entry, int] = attrs.field(factory=dict)
+    _indexes: dict[Spot, int] = attrs.field(factory=dict)
     _previous: LRUCache[str, _Previous] = attrs.field(factory=lambda: LRUCache(_THREADS))
     _period: Period = attrs.field(factory=Period)
     _prompts: dict[str, str] = attrs.field(factory=dict)
@@ -92,11 +92,11 @@ class Contents:
             raise PageTooLarge
 
     def data(self) -> Row:
-        self.ledger.close()
-        threads, older = self.ledger.threads, self._period.older_threads
+        tally = self.ledger.close()
+        threads, older = tally.threads, self._period.older_threads
         for key in older & threads.keys():  # a name is the first prompt, or a title made from it
             threads[key] = attrs.evolve(threads[key], name=self._prompts.get(key, ""))
-        totals = Totals(self.ledger)
+        totals = Totals([tally])
         overall = totals.overall(_TOP, self._place)
         for row in overall["costliest"] if older else ():
             if row["kind"] == TOOL_OUTPUT and row["largest"] not in self._shown_names:
@@ -114,12 +114,12 @@ class Contents:
             "texts": list(self.table.texts),
         }
 
-    def _place(self, entry: Entry) -> Row:
-        return {"index": self._indexes[entry]}
+    def _place(self, spot: Spot) -> Row:
+        return {"index": self._indexes[spot]}
 
     def _add(self, learnt: Learnt, entered: Entered) -> Row:
         turn, facts, meta, entry, step = learnt.turn, learnt.facts, learnt.turn.meta, entered.entry, entered.step
-        self._indexes[entry] = len(self.turns)
+        self._indexes[entry.spot] = len(self.turns)
         tried = [f"{each.account or 'own login'}: {each.status} {each.code}".strip() for each in meta.attempts]
         row = {
             "file": len(self._files) - 1,

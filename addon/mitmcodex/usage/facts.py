@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-import attrs
+import msgspec
 
 from mitmcodex.captures.readings import Readings
 from mitmcodex.captures.record import Origin
@@ -25,8 +25,7 @@ class Piece(NamedTuple):
     measured: bool
 
 
-@attrs.frozen
-class Context:
+class Context(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """A whole request, as a change to the last one of its thread in the file."""
 
     kept: int
@@ -51,8 +50,7 @@ class Context:
     """Whether the backend searched the web for it."""
 
 
-@attrs.frozen(kw_only=True)
-class TurnFacts:
+class TurnFacts(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     number: int
     """The turn's number in its capture."""
     turn: int
@@ -70,6 +68,7 @@ class TurnFacts:
     from_rollout: bool
     origin: Origin
     prewarm: bool
+    resent: bool
     model: str
     priced_as: str
     """The model that answered."""
@@ -82,6 +81,8 @@ class TurnFacts:
     has_moved: bool
     rewritten_by: tuple[str, ...]
     edited: bool
+    changed: tuple[str, ...] = ()
+    """The files that its calls changed. That shows only later, so `Learner` leaves it to the catalog."""
     context: Context | None
     """None unless the turn holds a whole conversation."""
 

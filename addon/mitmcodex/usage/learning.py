@@ -38,12 +38,14 @@ class Learnt(NamedTuple):
 
 @attrs.define(repr=False)
 class Learner:
-    """Follows the threads of one file. To read on in a file that grew, give the same learner the new turns."""
+    """Follows the threads of one file."""
 
     _number: int = 0
     _book: ThreadBook = attrs.field(factory=ThreadBook)
     _windows: Windows = attrs.field(factory=Windows)
     _contexts: dict[str, Context] = attrs.field(factory=dict)
+    _in_rollouts: set[str] = attrs.field(factory=set)
+    """The threads whose last turn came from a rollout. A conversation may have turns of both kinds."""
     _environments: dict[str, tuple[str, Items]] = attrs.field(factory=dict)
     """Each thread's folder, and the item that names it."""
 
@@ -75,6 +77,7 @@ class Learner:
             from_rollout=turn.from_rollout,
             origin=turn.origin,
             prewarm=meta.prewarm,
+            resent=turn.resent,
             model=meta.model or UNKNOWN,
             priced_as=meta.answered_by or meta.model or UNKNOWN,
             tier=meta.tier or tier_name(request.get("service_tier")),
@@ -91,6 +94,9 @@ class Learner:
         return Learnt(turn, facts, window)
 
     def _follow(self, thread: str, turn: CapturedTurn, request: Request) -> tuple[TokenEstimator, Context]:
+        if turn.from_rollout != (thread in self._in_rollouts):  # what a rollout lacks would look like an edit
+            self._in_rollouts ^= {thread}
+            self._windows.pop(thread, None)
         before = self._contexts.get(thread) if thread in self._windows else None
         window, kept = self._windows.take(turn, request)
         is_continued, items = can_be_previous(turn), request.items

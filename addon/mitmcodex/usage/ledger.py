@@ -4,12 +4,12 @@ import math
 
 import attrs
 
-from mitmcodex.captures.threads import FORK, MAIN, Thread, ThreadBook
-from mitmcodex.usage import quota
+from mitmcodex.captures.threads import Thread, ThreadBook
 from mitmcodex.usage.entry import Entry
 from mitmcodex.usage.facts import Context, TurnFacts
 from mitmcodex.usage.misses import CacheWatch, Miss, Step
 from mitmcodex.usage.repeats import ForkCopies, Repeats
+from mitmcodex.usage.tally import Tally, batches_of
 from mitmcodex.usage.weights import Carried, Weights
 
 
@@ -42,8 +42,9 @@ class Ledger:
     weights: Weights = attrs.field(factory=Weights)
     repeats: Repeats = attrs.field(factory=Repeats)
     threads: dict[str, Thread] = attrs.field(factory=dict)
-    rises: dict[Entry, list[quota.Rise]] = attrs.field(factory=dict)
-    """Filled by `close`."""
+    twins: dict[Entry, Entry] = attrs.field(factory=dict)
+    """For a captured turn, the same response in a rollout."""
+    _changed: dict[str, dict[str, None]] = attrs.field(factory=dict)
     _file: str = ""
     _earlier: list[Entry] = attrs.field(factory=list)
     """Those before the span that tell how full a quota was."""
@@ -62,7 +63,13 @@ class Ledger:
         if facts.prewarm or facts.is_replayed:
             return None
         is_copy, entry = self._copies.has(facts), Entry.of(self._file, facts)
-        counts = not is_copy and facts.at in self.span and not self.repeats.has(facts)
+        counts = not is_copy and facts.at in self.span
+        if counts and facts.changed:
+            self._changed.setdefault(facts.thread, {}).update(dict.fromkeys(facts.changed))
+        if counts and (first := self.repeats.first_of(entry)):
+            counts = False
+            if facts.from_rollout and not first.facts.from_rollout:
+                first.learn_from(self.twins.setdefault(first, entry))
         step = Step()
         if facts.context:
             self._weigh(facts.thread, facts.context, entry if counts and entry.usage else None)
@@ -78,22 +85,19 @@ class Ledger:
         self.weights.add_output(entry)
         return Entered(entry, step)
 
-    def close(self) -> None:
+    def close(self) -> Tally:
         self._release()
         # A title request may have ended before the first turn of the thread that it is for.
         self.threads = {key: self._book.add(self._book.get(key) or thread) for key, thread in self.threads.items()}
-        self._share_projects()
-        quota.tell_logins_apart(read := [*self._earlier, *self.entries])
-        self.rises = quota.rises_in(read)
-
-    def conversation_of(self, thread: str) -> str:
-        """Return the thread that a subagent, review, side chat or title request counts under."""
-        passed = {thread}
-        while (known := self.threads.get(thread)) and known.kind not in (MAIN, FORK) and known.parent:
-            if known.parent in passed:
-                break
-            passed.add(thread := known.parent)
-        return thread
+        return Tally(
+            batches_of(self.entries),
+            batches_of(self._earlier),
+            self.threads,
+            {thread: list(files) for thread, files in self._changed.items()},
+            self.repeats.count,
+            self.weights.all,
+            [miss.as_loss() for miss in self.misses],
+        )
 
     def _name(self, facts: TurnFacts) -> None:
         thread = self._book.add(facts.described)
@@ -112,15 +116,3 @@ class Ledger:
     def _release(self) -> None:
         while self._carried:
             self._carried.popitem()[1].release()
-
-    def _share_projects(self) -> None:
-        """Give a turn that names only its folder that folder's repository, and one with neither its conversation's."""
-        facts = (entry.facts for entry in self.entries)
-        wider = {each.folder: each.project for each in facts if each.folder and each.project != each.folder}
-        by_thread: dict[str, str] = {}
-        for entry in self.entries:
-            if entry.project:
-                entry.project = by_thread[entry.facts.thread] = wider.get(entry.project, entry.project)
-        for entry in self.entries:
-            if not entry.project and entry.facts.thread:
-                entry.project = by_thread.get(self.conversation_of(entry.facts.thread), "")

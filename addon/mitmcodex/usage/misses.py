@@ -7,6 +7,7 @@ import attrs
 from mitmcodex.conversation.caching import CACHE_STEP
 from mitmcodex.usage.entry import Entry
 from mitmcodex.usage.facts import UNKNOWN, Context, TurnFacts
+from mitmcodex.usage.tally import Loss
 
 type Cause = Literal[
     "account move",
@@ -42,10 +43,9 @@ class Miss:
         rates, usage = self.entry.rates, self.entry.usage
         return self.lost * (rates.of_uncached(usage) - rates.cached) if rates and usage else None
 
-    @property
-    def command(self) -> str:
-        is_beside = self.before.file == self.entry.file
-        return self.entry.command("diff", self.before.facts.number) if is_beside else self.entry.command("show")
+    def as_loss(self) -> Loss:
+        spot, before = self.entry.spot, self.before.spot
+        return Loss(self.cause, self.detail, self.lost, self.cost, spot, before.n if before.file == spot.file else 0)
 
 
 @attrs.frozen
@@ -86,8 +86,7 @@ class CacheWatch:
         if self._has_new_prompt or not self._before:
             self._prompt_input, self._has_reasoned = 0 if context.searched else usage.input, False
         self._has_reasoned |= bool(usage.reasoning)
-        self._before, self._broke_at, self._has_new_prompt = (entry, attrs.evolve(context, added=())), "", False
-        self._last = facts, self._before[1]
+        self._before, self._broke_at, self._has_new_prompt = (entry, context), "", False
         return Step(miss, compacted, moved)
 
     def _miss(self, before: Entry, old: Context, entry: Entry, new: Context) -> Miss | None:

@@ -1,27 +1,24 @@
 """How far each turn raised its login's quota windows. A window is known by its reset time."""
 
 import bisect
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from operator import attrgetter
 
 import attrs
 
 from mitmcodex.captures.readings import Reading
 from mitmcodex.protocol.quota import GENERAL
-from mitmcodex.usage.entry import Entry
 from mitmcodex.usage.facts import OWN_LOGIN, UNKNOWN
+from mitmcodex.usage.tally import Batch
 
 _SAME_RESET = 300.0
 """Seconds. The backend reckons a window's reset time anew for each response."""
 _JITTER = 2.0
 """Answers that overlap report a quota out of order. Where no reset time is known, a larger drop is a reset."""
+_RESET_AT = attrgetter("reset_at")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400}
-
-
-class Rise(NamedTuple):
-    window: str
-    points: float
 
 
 @attrs.define(eq=False)
@@ -39,75 +36,78 @@ class _Windows:
     known: list[_Window] = attrs.field(factory=list)
     _latest: _Window | None = None
 
-    def take(self, reading: Reading, at: float) -> tuple[_Window, float]:
+    def take(self, reading: Reading, at: float, last_at: float) -> tuple[_Window, float]:
         """Return a reading's window, and how far that rose."""
         window = self._find(reading, at)
         if window is None:
             window = _Window(reading.reset_at, reading.used, at, at)
-            bisect.insort(self.known, window, key=lambda each: each.reset_at)
+            bisect.insort(self.known, window, key=_RESET_AT)
         rise = max(0.0, reading.used - window.highest)
-        window.highest, window.last_read, self._latest = window.highest + rise, at, window
+        window.highest, window.last_read, self._latest = window.highest + rise, max(window.last_read, last_at), window
         return window, rise
 
     def _find(self, reading: Reading, at: float) -> _Window | None:
         latest = self._latest
         if reading.reset_at:
-            place = bisect.bisect_left(self.known, reading.reset_at - _SAME_RESET, key=lambda each: each.reset_at)
+            place = bisect.bisect_left(self.known, reading.reset_at - _SAME_RESET, key=_RESET_AT)
             if place < len(self.known) and self.known[place].reset_at <= reading.reset_at + _SAME_RESET:
                 return self.known[place]
             return None
-        is_over = not latest or reading.used < latest.highest - _JITTER or at - latest.last_read > _length(reading)
-        return None if is_over else latest
+        if not latest or reading.used < latest.highest - _JITTER or at - latest.last_read > _length(reading.window):
+            return None
+        return latest
 
 
-def rises_in(entries: Sequence[Entry]) -> dict[Entry, list[Rise]]:
-    """Map each entry to how far its windows had risen since the reading before. A window's first reading is no rise."""
-    rises = defaultdict(list)
-    for entry, reading, _, points in _followed(entries):
+def note_rises(batches: Sequence[Batch]) -> None:
+    """Give each batch how far its windows had risen since the reading before. A window's first reading is no rise."""
+    for batch, reading, _, points in _followed(batches):
         name = reading.window if reading.limit == GENERAL else f"{reading.limit} {reading.window}"
-        rises[entry].append(Rise(name, points))
-    return dict(rises)
+        batch.rises += ((name, points),)
 
 
-def tell_logins_apart(entries: Sequence[Entry]) -> None:
+def tell_logins_apart(batches: Sequence[Batch]) -> None:
     """Give each login that no account names an `account` of its own, if there are several."""
-    unnamed = [entry for entry in entries if entry.account in (UNKNOWN, OWN_LOGIN)]
-    has_logins = len({entry.facts.login for entry in unnamed} - {""}) > 1
-    has_plans = len({entry.facts.plan for entry in unnamed} - {""}) > 1
-    for entry in unnamed:
-        login, plan = entry.facts.login, entry.facts.plan
+    unnamed = [batch for batch in batches if batch.account in (UNKNOWN, OWN_LOGIN)]
+    has_logins = len({batch.login for batch in unnamed} - {""}) > 1
+    has_plans = len({batch.plan for batch in unnamed} - {""}) > 1
+    for batch in unnamed if has_logins or has_plans else ():
+        login, plan = batch.login, batch.plan
         if marks := [f"login {login}"] * bool(has_logins and login) + [f"{plan} plan"] * bool(has_plans and plan):
-            entry.account = f"({', '.join(marks)})"
+            batch.account = f"({', '.join(marks)})"
     _part_by_overlap(unnamed)
 
 
-def _part_by_overlap(entries: Sequence[Entry]) -> None:
+def _part_by_overlap(batches: Sequence[Batch]) -> None:
     """One login has one window of a length at a time. So where two are read by turns, there are two logins."""
-    longest: dict[Entry, tuple[Reading, _Window]] = {}
-    for entry, reading, window, _ in _followed(entries):
-        is_longer = entry not in longest or _length(reading) > _length(longest[entry][0])
-        if reading.limit == GENERAL and entry.facts.at < reading.reset_at and is_longer:
-            longest[entry] = reading, window
+    longest: list[tuple[Batch, str, _Window]] = []
+    for batch, reading, window, _ in _followed(batches):
+        if reading.limit == GENERAL and batch.at < reading.reset_at:
+            if not longest or longest[-1][0] is not batch:
+                longest.append((batch, reading.window, window))
+            elif _length(reading.window) > _length(longest[-1][1]):
+                longest[-1] = batch, reading.window, window
     last_windows: dict[tuple[str, str], list[_Window]] = defaultdict(list)
     places: dict[_Window, int] = {}
-    for entry, (reading, window) in longest.items():
+    for batch, label, window in longest:
         if window not in places:
-            logins = last_windows[entry.account, reading.window]
+            logins = last_windows[batch.account, label]
             is_free = [min(last.last_read, last.reset_at) <= window.first_read + _SAME_RESET for last in logins]
             place = places[window] = [*is_free, True].index(True)
             logins[place : place + 1] = [window]
         if places[window]:
-            entry.account = f"{entry.account.removesuffix(')')} {places[window] + 1})"
+            batch.account = f"{batch.account.removesuffix(')')} {places[window] + 1})"
 
 
-def _followed(entries: Sequence[Entry]) -> Iterator[tuple[Entry, Reading, _Window, float]]:
+def _followed(batches: Sequence[Batch]) -> Iterator[tuple[Batch, Reading, _Window, float]]:
     windows: dict[tuple[str, str, str], _Windows] = defaultdict(_Windows)
-    for entry in sorted(entries, key=lambda entry: entry.facts.at):
-        for reading in entry.facts.quota:
-            yield entry, reading, *windows[entry.account, reading.limit, reading.window].take(reading, entry.facts.at)
+    for batch in sorted(batches, key=attrgetter("at")):
+        for reading in batch.quota:
+            window, rise = windows[batch.account, reading.limit, reading.window].take(reading, batch.at, batch.last_at)
+            yield batch, reading, window, rise
 
 
-def _length(reading: Reading) -> float:
+@functools.cache
+def _length(window: str) -> float:
     """Return a window's length in seconds. One of no known length never runs out."""
-    count, unit = reading.window[:-1], reading.window[-1:]
+    count, unit = window[:-1], window[-1:]
     return float(count) * _SECONDS[unit] if count.isdecimal() and unit in _SECONDS else float("inf")

@@ -5,6 +5,7 @@ from operator import attrgetter
 
 import attrs
 
+from mitmcodex.usage.entry import Entry
 from mitmcodex.usage.facts import TurnFacts
 
 _COUNTS = attrgetter("input", "cached", "output", "reasoning")
@@ -18,31 +19,32 @@ class Repeats:
 
     count: int = 0
     _file: int = 0
-    _copies: set[tuple[object, ...]] = attrs.field(factory=set)
-    _first_file: dict[tuple[object, ...], int] = attrs.field(factory=dict)
-    _uncounted: dict[str, list[float]] = attrs.field(factory=dict)
-    """When each thread's captured turns without counts began. After Esc, a rollout has only its clock to match."""
+    _copies: dict[tuple[object, ...], Entry] = attrs.field(factory=dict)
+    _firsts: dict[tuple[object, ...], tuple[int, Entry]] = attrs.field(factory=dict)
+    """Each with its file."""
+    _uncounted: dict[str, list[Entry]] = attrs.field(factory=dict)
+    """Each thread's captured turns without counts. After Esc, a rollout has only its clock to match."""
 
     def next_file(self) -> None:
         self._file += 1
 
-    def has(self, facts: TurnFacts) -> bool:
-        """Whether an earlier turn was the same response. This one is remembered."""
+    def first_of(self, entry: Entry) -> Entry | None:
+        """Return the earlier turn that was the same response, if any. This one is remembered."""
+        facts = entry.facts
         response_id, counts = facts.response_id, (facts.thread, facts.usage and _COUNTS(facts.usage))
-        copy = (*counts, facts.at, facts.turn, response_id)
-        found = bool(facts.at) and copy in self._copies
-        self._copies.add(copy)
+        found = self._copies.setdefault((counts, facts.at, facts.turn, response_id), entry) if facts.at else entry
         if facts.usage:
-            by_counts = self._first_file.setdefault(counts, self._file)
-            by_id = self._first_file.setdefault((*counts, response_id), self._file)
-            first = by_id if response_id else by_counts if facts.from_rollout else self._file
-            found |= first != self._file
+            own = self._file, entry
+            by_counts, by_id = self._firsts.setdefault(counts, own), self._firsts.setdefault((counts, response_id), own)
+            file, first = by_id if response_id else by_counts if facts.from_rollout else own
+            found = found if file == self._file else first
         elif facts.from_rollout:
-            found |= any(abs(at - facts.at) < _SAME_START for at in self._uncounted.get(facts.thread, ()))
+            earlier = self._uncounted.get(facts.thread, ())
+            found = next((each for each in earlier if abs(each.facts.at - facts.at) < _SAME_START), found)
         else:
-            self._uncounted.setdefault(facts.thread, []).append(facts.at)
-        self.count += found
-        return found
+            self._uncounted.setdefault(facts.thread, []).append(entry)
+        self.count += found is not entry
+        return None if found is entry else found
 
 
 @attrs.define(repr=False)

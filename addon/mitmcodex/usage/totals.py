@@ -1,116 +1,153 @@
 """The figures as plain data, which `usage` prints and the report draws."""
 
 import heapq
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Any
 
-import attrs
-
 from mitmcodex.captures.rollouts.files import LIMITS
-from mitmcodex.captures.threads import Thread
-from mitmcodex.conversation.reply import Usage
+from mitmcodex.captures.threads import Thread, lineage
 from mitmcodex.protocol.text import counted
-from mitmcodex.usage.entry import Entry
+from mitmcodex.usage import quota
+from mitmcodex.usage.entry import Spot
 from mitmcodex.usage.facts import UNKNOWN
-from mitmcodex.usage.ledger import Ledger
-from mitmcodex.usage.misses import Miss
-from mitmcodex.usage.weights import Weight
+from mitmcodex.usage.tally import Batch, Loss, Sums, Tally
+from mitmcodex.usage.weights import Weight, Weights
 
 type Row = dict[str, Any]
-type Place = Callable[[Entry], Row]
+type Place = Callable[[Spot], Row]
 """Says where a turn can be seen."""
 
+_COUNTS = {name: attrgetter(name) for name in ("turns", "input", "cached", "output", "reasoning", "cache_write")}
 
-def _calendar(form: str) -> Callable[[Entry], str]:
-    return lambda entry: (
-        datetime.fromtimestamp(at, UTC).astimezone().strftime(form) if (at := entry.facts.at) else UNKNOWN
-    )
+
+def _calendar(form: str) -> Callable[[Batch], str]:
+    return lambda batch: time.strftime(form, time.localtime(batch.at)) if batch.at else UNKNOWN
 
 
 _PERIODS = {"day": _calendar("%Y-%m-%d"), "week": _calendar("%G-W%V"), "month": _calendar("%Y-%m")}
-KEYS: dict[str, Callable[[Entry], str]] = {
+KEYS: dict[str, Callable[[Batch], str]] = {
     **_PERIODS,
-    "project": lambda entry: entry.project or UNKNOWN,
-    "account": lambda entry: entry.account,
-    "model": lambda entry: entry.facts.model,
-    "thread": lambda entry: entry.facts.thread,
+    "project": lambda batch: batch.project or UNKNOWN,
+    "account": attrgetter("account"),
+    "model": attrgetter("model"),
+    "thread": attrgetter("thread"),
 }
 
 
 class Totals:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    """Puts tallies together, and works out what depends on them all: projects, logins and quota."""
+
+    def __init__(self, tallies: Iterable[Sums]) -> None:
+        self.batches: list[Batch] = []
+        self.threads: dict[str, Thread] = {}
+        self._weights, self._losses, self._repeats = Weights(), list[Loss](), 0
+        earlier: list[Batch] = []
+        for tally in tallies:
+            self.batches += tally.batches
+            earlier += tally.earlier
+            self.threads |= tally.threads
+            self._repeats += tally.repeats
+            if isinstance(tally, Tally):
+                self._weights.merge(tally.weights)
+                self._losses += tally.losses
+        share_projects(self.batches, self.threads)
+        quota.tell_logins_apart(read := earlier + self.batches)
+        quota.note_rises(read)
 
     def overall(self, top: int, place: Place) -> Row:
-        ledger = self._ledger
         lost: Counter[str] = Counter()
-        for miss in ledger.misses:
-            lost[miss.cause] += miss.lost
-        return self._sum("total", ledger.entries) | {
-            "shares": ledger.weights.tokens_by_group(),
-            "costs": ledger.weights.costs_by_group(),
-            "costliest": [_weight(each, place) for each in ledger.weights.costliest(top)],
-            "miss_count": len(ledger.misses),
+        for loss in self._losses:
+            lost[loss.cause] += loss.lost
+        return sum_of("total", self.batches) | {
+            "shares": self._weights.tokens_by_group(),
+            "costs": self._weights.costs_by_group(),
+            "costliest": [_weight(each, place) for each in self._weights.costliest(top)],
+            "miss_count": len(self._losses),
             "lost": dict(lost.most_common()),
-            "misses": [_miss(miss, place) for miss in heapq.nlargest(top, ledger.misses, key=lambda miss: miss.lost)],
+            "misses": [_miss(loss, place) for loss in heapq.nlargest(top, self._losses, key=attrgetter("lost"))],
         }
 
     def by(self, key: str) -> list[Row]:
         """Total the turns by `key`. Periods are in order, and the rest have the costliest first."""
-        entries = self._ledger.entries
         if key == "thread":
-            groups = _grouped(entries, lambda entry: self._ledger.conversation_of(entry.facts.thread))
-            rows = [self._conversation(name, group) for name, group in groups.items()]
-        else:
-            rows = [self._sum(name, group) for name, group in _grouped(entries, KEYS[key]).items()]
+            return self.conversations()[0]
+        rows = [sum_of(name, group) for name, group in _grouped(self.batches, KEYS[key]).items()]
         if key in _PERIODS:
             return sorted(rows, key=lambda row: row["key"])
         return sorted(rows, key=lambda row: (-row["priced_cost"], -row["input"] - row["output"]))
 
+    def conversations(self, top: int | None = None) -> tuple[list[Row], int]:
+        """Return the totals of the `top` costliest conversations, and how many there are in all."""
+        groups = by_conversation(self.batches, self.threads)
+        ranked = sorted(groups, key=lambda key: _rank(groups[key]), reverse=True)
+        return [self._conversation(key, groups[key]) for key in ranked[:top]], len(groups)
+
     def notes(self) -> list[str]:
         """Say what the figures leave out."""
-        ledger, notes = self._ledger, []
-        if uncounted := sum(not entry.usage for entry in ledger.entries):
+        notes = []
+        if uncounted := sum(batch.turns for batch in self.batches if not batch.is_counted):
             reasons = "failed, was interrupted, or is from a cassette or a very old rollout"
             notes.append(f"No tokens were counted for {counted(uncounted, 'turn')}. Such a turn {reasons}.")
-        if ledger.repeats.count:
-            notes.append(f"Counted once, though they are in two files: {counted(ledger.repeats.count, 'turn')}.")
-        return notes + [LIMITS] * any(entry.facts.from_rollout for entry in ledger.entries)
+        if self._repeats:
+            notes.append(f"Counted once, though they are in two files: {counted(self._repeats, 'turn')}.")
+        return notes + [LIMITS] * any(batch.from_rollout for batch in self.batches)
 
-    def _conversation(self, key: str, entries: Sequence[Entry]) -> Row:
-        apart = {name: self._thread(name, group) for name, group in _grouped(entries, KEYS["thread"]).items()}
-        return (apart[key] if apart.keys() == {key} else self._thread(key, entries)) | {"threads": list(apart.values())}
+    def _conversation(self, key: str, batches: Sequence[Batch]) -> Row:
+        apart = {name: self._thread(name, group) for name, group in _grouped(batches, KEYS["thread"]).items()}
+        return (apart[key] if apart.keys() == {key} else self._thread(key, batches)) | {"threads": list(apart.values())}
 
-    def _thread(self, key: str, entries: Sequence[Entry]) -> Row:
-        thread = self._ledger.threads.get(key) or Thread()
-        return self._sum(key, entries) | {"name": thread.name, "kind": thread.kind, "parent": thread.parent or None}
+    def _thread(self, key: str, batches: Sequence[Batch]) -> Row:
+        thread = self.threads.get(key) or Thread()
+        return sum_of(key, batches) | {"name": thread.name, "kind": thread.kind, "parent": thread.parent or None}
 
-    def _sum(self, key: str, entries: Sequence[Entry]) -> Row:
-        used = [entry.usage for entry in entries if entry.usage]
-        tokens = {name: sum(map(attrgetter(name), used)) for name in attrs.fields_dict(Usage)}
-        unpriced = sorted({entry.facts.priced_as for entry in entries if entry.usage and not entry.rates})
-        costs = [cost for entry in entries if (cost := entry.cost) is not None]
-        priced = round(sum(costs, 0.0), 9)
-        quota: dict[str, dict[str, float]] = {}
-        for entry in entries:
-            for window, rise in self._ledger.rises.get(entry, ()):
-                windows = quota.setdefault(entry.account, {})
-                if rise or window not in windows:
-                    windows[window] = round(windows.get(window, 0.0) + rise, 3)
-        return {
-            "key": key,
-            "turns": len(entries),
-            **tokens,
-            "hit_rate": tokens["cached"] / tokens["input"] if tokens["input"] else None,
-            "cost": priced if costs else None,
-            "priced_cost": priced,
-            "unpriced_models": unpriced,
-            "unpriced_turns": len(entries) - len(costs),
-            "quota": quota,
-        }
+
+def by_conversation(batches: Iterable[Batch], threads: dict[str, Thread]) -> dict[str, list[Batch]]:
+    groups: dict[str, list[Batch]] = {}
+    for thread, own in _grouped(batches, KEYS["thread"]).items():
+        groups.setdefault(lineage(thread, threads)[-1], []).extend(own)
+    return groups
+
+
+def share_projects(batches: Sequence[Batch], threads: dict[str, Thread]) -> None:
+    """Give a turn that names only its folder that folder's repository, and one with neither its conversation's."""
+    wider = {batch.folder: batch.project for batch in batches if batch.folder and batch.project != batch.folder}
+    by_thread: dict[str, str] = {}
+    for batch in batches:
+        if batch.project:
+            batch.project = by_thread[batch.thread] = wider.get(batch.project, batch.project)
+    for batch in batches:
+        if not batch.project and batch.thread:
+            batch.project = by_thread.get(lineage(batch.thread, threads)[-1], "")
+
+
+def sum_of(key: str, batches: Sequence[Batch]) -> Row:
+    counts = {name: sum(map(count_in, batches)) for name, count_in in _COUNTS.items()}
+    unpriced = [batch for batch in batches if batch.cost is None]
+    priced = round(sum([batch.cost or 0.0 for batch in batches], 0.0), 9)
+    used: dict[str, dict[str, float]] = {}
+    for batch in batches:
+        for window, rise in batch.rises:
+            windows = used.setdefault(batch.account, {})
+            if rise or window not in windows:
+                windows[window] = round(windows.get(window, 0.0) + rise, 3)
+    return {
+        "key": key,
+        **counts,
+        "hit_rate": counts["cached"] / counts["input"] if counts["input"] else None,
+        "cost": priced if len(unpriced) < len(batches) else None,
+        "priced_cost": priced,
+        "unpriced_models": sorted({batch.priced_as for batch in unpriced if batch.is_counted}),
+        "unpriced_turns": sum(batch.turns for batch in unpriced),
+        "quota": used,
+    }
+
+
+def _rank(batches: Sequence[Batch]) -> tuple[float, int]:
+    cost = sum([batch.cost or 0.0 for batch in batches])
+    return round(cost, 9), sum([batch.input + batch.output for batch in batches])
 
 
 def quota_texts(row: Row) -> Iterator[tuple[str, str]]:
@@ -119,10 +156,10 @@ def quota_texts(row: Row) -> Iterator[tuple[str, str]]:
         yield account, ", ".join(f"{rise:g}% of {window}" for window, rise in windows.items() if rise) or "0%"
 
 
-def _grouped(entries: Iterable[Entry], key: Callable[[Entry], str]) -> dict[str, list[Entry]]:
-    groups: dict[str, list[Entry]] = {}
-    for entry in entries:
-        groups.setdefault(key(entry), []).append(entry)
+def _grouped(batches: Iterable[Batch], key: Callable[[Batch], str]) -> dict[str, list[Batch]]:
+    groups: dict[str, list[Batch]] = {}
+    for batch in batches:
+        groups.setdefault(key(batch), []).append(batch)
     return groups
 
 
@@ -136,14 +173,14 @@ def _weight(weight: Weight, place: Place) -> Row:
         "size": weight.size,
         "turns": weight.turns,
         "estimated": not weight.measured,
-        "command": weight.entry.command("show"),
-        **place(weight.entry),
+        "command": weight.spot.command("show"),
+        **place(weight.spot),
     }
 
 
-def _miss(miss: Miss, place: Place) -> Row:
+def _miss(miss: Loss, place: Place) -> Row:
     found = {"cause": miss.cause, "detail": miss.detail, "lost": miss.lost, "cost": _rounded(miss.cost)}
-    return found | {"command": miss.command, **place(miss.entry)}
+    return found | {"command": miss.command, **place(miss.spot)}
 
 
 def _rounded(cost: float | None) -> float | None:

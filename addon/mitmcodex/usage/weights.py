@@ -5,13 +5,14 @@ The cache serves the start of a request, so a turn's uncached tokens are its las
 
 import heapq
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
+import msgspec
 
 from mitmcodex.conversation.prices import Rates
 from mitmcodex.conversation.request_parts import INSTRUCTIONS, TOOL_OUTPUT, TOOLS
-from mitmcodex.usage.entry import Entry
+from mitmcodex.usage.entry import Entry, Spot
 from mitmcodex.usage.facts import Piece
 
 OUTPUT = "output"
@@ -20,15 +21,14 @@ _TYPICAL = Rates(fresh=2e-6, cached=2e-7, cache_write=2e-6, output=14e-6)
 """They place a model with no price in the ranking, and are never shown."""
 
 
-@attrs.define
-class Weight:
+class Weight(msgspec.Struct, array_like=True, gc=False):
     """All outputs of like commands, or one tool's definition, one block of instructions, or one kind of output."""
 
     group: str
     family: str
     largest: str
     """The name of the largest of them."""
-    entry: Entry
+    spot: Spot
     """Where that first shows."""
     size: int = -1
     is_mixed: bool = False
@@ -50,13 +50,33 @@ class Weight:
 class Weights:
     _found: dict[tuple[str, str], Weight] = attrs.field(factory=dict)
 
+    @property
+    def all(self) -> list[Weight]:
+        return list(self._found.values())
+
+    def merge(self, others: Iterable[Weight]) -> None:
+        """Add the weights of other turns. They are not copied, and may change."""
+        for other in others:
+            weight = self._found.setdefault((other.group, other.family), other)
+            if weight is other:
+                continue
+            weight.is_mixed = weight.is_mixed or other.is_mixed or other.largest != weight.largest
+            if other.size > weight.size:
+                weight.size, weight.largest, weight.spot = other.size, other.largest, other.spot
+            weight.turns += other.turns
+            weight.tokens += other.tokens
+            weight.rank += other.rank
+            weight.measured &= other.measured
+            if other.cost is not None:
+                weight.cost = (weight.cost or 0.0) + other.cost
+
     def add(self, piece: Piece, turns: int, dollars: float, first: Entry) -> None:
         """Add what a piece cost in some turns, which all have a price if the first has."""
         key = piece.group, piece.family or piece.name
-        weight = self._found.get(key) or self._found.setdefault(key, Weight(*key, piece.name, first))
+        weight = self._found.get(key) or self._found.setdefault(key, Weight(*key, piece.name, first.spot))
         weight.is_mixed |= piece.name != weight.largest
         if piece.tokens > weight.size:
-            weight.size, weight.largest, weight.entry = piece.tokens, piece.name, first
+            weight.size, weight.largest, weight.spot = piece.tokens, piece.name, first.spot
         weight.turns += turns
         weight.tokens += piece.tokens * turns
         weight.rank += dollars

@@ -1,5 +1,7 @@
 """Rollouts on the disk: how to know one, where they are, and their lines."""
 
+import fnmatch
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -29,31 +31,35 @@ _SORTED = rb'"payload"\s*:\s*\{\s*"'
 _BARE = rb'"id"\s*:\s*"[^"]*"\s*,\s*"timestamp"\s*:\s*"[^"]*"\s*,\s*"instructions"'
 is_rollout = re.compile(rb"\s*\{[^{\n]*?(%b|%b|%b)" % (_ENVELOPE, _SORTED, _BARE)).match
 NAMES = "rollout-*.jsonl*"
-_TREES = ("sessions", "archived_sessions")
+is_named_so = re.compile(fnmatch.translate(NAMES)).match
+TREES = ("sessions", "archived_sessions")
 _IS_ID = re.compile(r"[\w-]{1,100}").fullmatch
 _MOST_BASES = 200
 _LINE_START = b'{"timestamp":"'
 _LEAVES_HISTORY_ALONE = re.compile(rb'[^{]*\{[^{]*"type"\s*:\s*"(?!response_item|compacted)\w+"').match
 _FIRST_TIME = re.compile(rb'"timestamp"\s*:\s*"([\w:.+-]+)"').search
-_PARENT = re.compile(rb'"(?:forked_from_id|parent_thread_id)"\s*:\s*"([\w-]+)"').search
 _THREAD_IN_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").search
 
 
 def under(folder: Path) -> list[Path]:
     """List the rollouts under a folder, the oldest first. An empty file, which Codex has just made, is left out."""
-    found = (path for path in folder.rglob(NAMES) if path.is_file() and path.stat().st_size)
-    return sorted(found, key=lambda path: path.name)
+    return [path for path in map(Path, named_under(folder)) if path.is_file() and path.stat().st_size]
 
 
-def thread_in(path: Path) -> str:
+def named_under(folder: Path) -> list[str]:
+    """List all that is named as a rollout. The paths are strings, since there may be many thousands."""
+    found = [(name, parent) for parent, _, names in os.walk(folder) for name in names if is_named_so(name)]
+    return [f"{parent}{os.sep}{name}" for name, parent in sorted(found)]
+
+
+def thread_in(path: str | Path) -> str:
     """Return the thread's id in a rollout's name, or ""."""
-    return found[0] if (found := _THREAD_IN_NAME(path.name)) else ""
+    return found[0] if (found := _THREAD_IN_NAME(str(path).rpartition(os.sep)[2])) else ""
 
 
-def start_in(head: bytes) -> tuple[str, str]:
-    """Return when a rollout began, as text that sorts, and its parent thread if it has one, from its first bytes."""
-    began, parent = _FIRST_TIME(head), _PARENT(head.partition(b"\n")[0])
-    return began[1].decode() if began else "", parent[1].decode() if parent else ""
+def began_in(head: bytes) -> str:
+    """Return when a rollout began, as text that sorts, from its first bytes."""
+    return began[1].decode() if (began := _FIRST_TIME(head)) else ""
 
 
 def read(
@@ -105,7 +111,8 @@ def _read_base(first: RolloutLine, visited: list[Path], opened: Opener, builder:
     base = as_object(jsontext.peek(bytes(first.payload)).get("history_base"))
     if not base:
         return
-    found = _find(as_text(base.get("thread_id")), visited[-1])
+    found = _find(rollout_id := as_text(base.get("thread_id")), visited[-1])
+    builder.bases += (rollout_id,) if _IS_ID(rollout_id) else ()
     if found is None or found in visited or len(visited) > _MOST_BASES:
         builder.complete = False
         return
@@ -124,6 +131,6 @@ def _find(rollout_id: str, beside: Path) -> Path | None:
     if not _IS_ID(rollout_id):
         return None
     name = f"rollout-*{rollout_id}.jsonl*"
-    homes = [folder.parent for folder in beside.parents if folder.name in _TREES][:1]
-    places = [beside.parent.glob(name), *((home / tree).rglob(name) for home in homes for tree in _TREES)]
+    homes = [folder.parent for folder in beside.parents if folder.name in TREES][:1]
+    places = [beside.parent.glob(name), *((home / tree).rglob(name) for home in homes for tree in TREES)]
     return next((path for place in places for path in place), None)

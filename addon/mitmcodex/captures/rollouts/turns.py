@@ -67,6 +67,7 @@ class _Response:
 class TurnBuilder:
     complete: bool = True
     """False while the history lacks its start, which is in a file that is gone."""
+    bases: tuple[str, ...] = ()
     _session: dict[str, Any] | None = None
     _thread: Thread = attrs.field(factory=Thread)
     _number: int = 0
@@ -308,6 +309,7 @@ class TurnBuilder:
             repository=context.repository_of(session, settings.folder),
             login=context.login_of(session),
             plan=self._plan,
+            bases=self.bases,
             executions=tuple(response.executions),
             later_outputs=tuple(response.later_outputs),
         )

@@ -17,7 +17,7 @@ from mitmcodex.playback.comparing import RunDiff
 
 _HELD_TURNS = 4
 _IS_NUMBER = re.compile(r"[+-]?(\d{1,7}|\d{9,})").fullmatch
-"""Eight digits are the id of a recording in the history."""
+"""Eight digits are an id."""
 
 
 @click.command()

@@ -1,82 +1,88 @@
-"""`mitmcodex sessions`: what is in the history."""
+"""`mitmcodex sessions`: every conversation, from the history and from Codex's rollouts."""
 
-from collections.abc import Iterator
-from datetime import datetime
+import contextlib
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import click
 
-from mitmcodex.captures import history, sources
-from mitmcodex.captures.history import Session
-from mitmcodex.captures.record import CapturedTurn, CaptureError, Detail
-from mitmcodex.cli import output, reading
-from mitmcodex.display import sessions as summaries
-from mitmcodex.protocol.text import one_line, printable
+from mitmcodex.captures.record import CaptureError
+from mitmcodex.catalog import finding, listing
+from mitmcodex.catalog.catalog import Catalog
+from mitmcodex.catalog.conversations import Conversation, conversations_in, of_project
+from mitmcodex.cli import gathering, output, reading
+from mitmcodex.display import sessions as lines
+from mitmcodex.protocol.text import printable
+
+_PIPE_WIDTH = 200
 
 
 @click.command()
-@click.option("--grep", "text", metavar="TEXT", help="Only recordings with TEXT, and the first turn that has it.")
-@click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each recording.")
-def sessions(text: str | None, as_json: bool) -> None:
-    """List the history: the recordings that run and serve keep, the newest last.
+@click.option("--since", metavar="WHEN", callback=gathering.moment, help="Only those active from then on, such as 7d.")
+@click.option("--until", metavar="WHEN", callback=gathering.moment, help="Only those active up to then.")
+@click.option("--project", metavar="NAME", help="Only those in this repository or folder.")
+@click.option("--file", "path", metavar="PATH", help="Only those that changed this file, or one in this folder.")
+@click.option("--grep", "text", metavar="TEXT", help="Only those with TEXT, in any case, and the lines that have it.")
+@click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each conversation.")
+def sessions(
+    since: float, until: float, project: str | None, path: str | None, text: str | None, as_json: bool
+) -> None:
+    """List the conversations in the history and in Codex's own rollouts, the latest last.
 
     Wherever a command takes FILE, it also takes one of these ids, or `last`. With --grep, the exit status is 1 if
     TEXT is in none.
     """
-    if text == "":
-        raise click.UsageError("--grep needs a text to look for, and it is empty.")
-    folder = history.history_folder()
-    listed = [summary for session in history.sessions(folder) if (summary := _summary(session, text))]
+    for option, value in {"--grep": text, "--project": project, "--file": path}.items():
+        if value == "":
+            raise click.UsageError(f"{option} needs a text to look for, and it is empty.")
+    span = gathering.span_of(since, until)
+    with gathering.catalog_of(listing.own_files()) as catalog:
+        found = every = conversations_in(catalog)
+        for _, notes in catalog.notes(catalog.files):  # damage is only a warning, so that it does not hide the others
+            if message := notes.warning if notes.is_empty else notes.problem or notes.warning:
+                reading.warn_once(message)
+        found = of_project(found, project) if project else found
+        found = [each for each in found if each.was_active(span) and (not path or each.has_changed(path))]
+        rows = _matching(catalog, found, text) if text else (each.row() for each in found)
+        count = _print(rows, as_json, has_matches=bool(text))
+    if not (count or as_json):
+        which = " with that text" if text else " that fits" if every else ""
+        click.echo(printable(f"There is no conversation{which} in {gathering.own_places()}."), err=True)
+    raise SystemExit(1 if text and not count else 0)
+
+
+def _matching(catalog: Catalog, conversations: Sequence[Conversation], text: str) -> Iterator[dict[str, Any]]:
+    from mitmcodex.catalog.searching import Search  # a listing needs none of what it loads
+
+    search, may_have = Search(text), dict[str, bool]()
+    for conversation in conversations:
+        may_have |= {file.path: search.may_be_in(file) for file in conversation.files if file.path not in may_have}
+        if any(may_have[file.path] for file in conversation.files):
+            hits: list[dict[str, Any]] = []
+            chosen = finding.selection(catalog, conversation.family, conversation.id)
+            with contextlib.suppress(CaptureError):  # it has been named
+                hits += search.hits(reading.read(chosen))
+            if hits:
+                yield conversation.row() | {"match": hits[0], "matches": hits}
+
+
+def _print(rows: Iterable[dict[str, Any]], as_json: bool, *, has_matches: bool) -> int:
+    """Print the rows, and return how many there were."""
+    count = 0
+
+    def counting() -> Iterator[dict[str, Any]]:
+        nonlocal count
+        for row in rows:
+            count += 1
+            yield row
+
     if as_json:
-        output.print_json_list(listed)
-    elif listed:
-        (_print_matches if text else _print_sessions)(listed)
-    else:
-        click.echo(printable(f"There is no recording{' with that text' if text else ''} in {folder}."), err=True)
-    raise SystemExit(1 if text and not listed else 0)
-
-
-def _summary(session: Session, text: str | None) -> dict[str, Any] | None:
-    """Summarise one recording. Damage is only a warning, so that it does not hide the others."""
-    problems: list[CaptureError] = []
-
-    def turns(detail: Detail = "wire") -> Iterator[CapturedTurn]:
-        try:
-            yield from (turn for turn in reading.read(session.path, detail=detail) if turn.meta.kind == "turn")
-        except sources.NoTurns:  # its proxy is writing the first, or was killed then
-            return
-        except CaptureError as error:
-            problems.append(error)
-
-    summary = None
-    match = {"match": summaries.first_match(turns(), text)} if text else {}
-    if all(match.values()) and (totals := summaries.totals(turns("facts"))):
-        place = {"id": session.id, "path": str(session.path), "bytes": session.size}
-        summary = place | summaries.opening(turns()) | totals | match
-    if problems:
-        click.echo(f"Warning: {problems[0]}", err=True)
-    return summary
-
-
-def _print_sessions(listed: list[dict[str, Any]]) -> None:
-    table = output.table("id", "started", "folder", "turns", "in", "out", "accounts", "first prompt")
-    table.columns[0].no_wrap = table.columns[1].no_wrap = True
-    for summary in listed:
-        counts = (f"{count:,}" for count in (summary["turns"], summary["usage"]["input"], summary["usage"]["output"]))
-        accounts, prompt = one_line(", ".join(summary["accounts"]), 40), one_line(summary["first_prompt"], 60)
-        table.add_row(
-            summary["id"], _when(summary), one_line(summary["folder"] or "-", 80), *counts, accounts or "-", prompt
-        )
-    output.console().print(table)
-
-
-def _print_matches(listed: list[dict[str, Any]]) -> None:
-    for summary in listed:
-        match = summary["match"]
-        click.echo(f"{summary['id']}  {_when(match)}  #{match['n']}, turn {match['turn']}: {match['where']}")
-        click.echo(f"    {match['text']}")
-        click.echo(f"    mitmcodex show {summary['id']} {match['n']}")
-
-
-def _when(summary: dict[str, Any]) -> str:
-    return f"{datetime.fromisoformat(summary['started_at']).astimezone():%Y-%m-%d %H:%M}"
+        output.print_json_list(counting())
+    elif has_matches:
+        for row in counting():
+            click.echo("\n".join(lines.matches(row)))
+    elif table := lines.table(counting(), shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_WIDTH):
+        click.echo("\n".join(table))
+    return count

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import attrs
 from mitmproxy import http, version
 
-from mitmcodex.captures import metadata, sources, stock
+from mitmcodex.captures import history, metadata, sources, stock
 from mitmcodex.captures.damage import Damage
 from mitmcodex.captures.metadata import TurnMetadata, Unreadable
 from mitmcodex.captures.record import CapturedTurn
@@ -35,6 +35,15 @@ def read(
 ) -> Iterator[CapturedTurn]:
     """Read a capture of any format. This is for code that has mitmproxy loaded already."""
     return sources.read(path, records, progress, warn=warn)
+
+
+def located(name: str | Path) -> Path:
+    """Return the capture that a path, `last` or an id names. Raises `CaptureError`."""
+    if not history.may_be_id(str(name)):
+        return Path(name).expanduser()
+    from mitmcodex.catalog import finding  # most proxies never need it
+
+    return finding.located(name, records)
 
 
 def records(file: BinaryIO, progress: Progress, damage: Damage | None = None) -> Iterator[CapturedTurn]:

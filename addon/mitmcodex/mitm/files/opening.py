@@ -13,8 +13,8 @@ from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
 
 from mitmcodex.captures import sources
-from mitmcodex.captures.history import located
 from mitmcodex.captures.record import CaptureError
+from mitmcodex.captures.selection import Selection
 from mitmcodex.display.endings import with_endings
 from mitmcodex.mitm.files import flowfile
 from mitmcodex.mitm.files.export import flow_of
@@ -52,7 +52,9 @@ class Opening:
     def _named(self, name: str) -> Iterator[http.HTTPFlow] | None:
         """Return the flows of the capture with this name, or None for a file that is mitmproxy's to read."""
         try:
-            path = located(name)
+            path = flowfile.located(name)
+            if isinstance(path, Selection):
+                return self._flows(path)
             return self._flows(path) if sources.format_of(path) and not _is_plain_flow_file(path) else None
         except CaptureError as error:
             say(f"mitmcodex: {error}", logging.ERROR)

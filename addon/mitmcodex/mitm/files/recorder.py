@@ -17,10 +17,10 @@ from mitmproxy.exceptions import OptionsError
 
 from mitmcodex.captures import history, saving
 from mitmcodex.captures.bodies import SplitBody
-from mitmcodex.captures.history import history_folder, located
+from mitmcodex.captures.history import history_folder
 from mitmcodex.captures.history_writer import HistoryWriter
 from mitmcodex.captures.metadata import TurnMetadata, Unreadable
-from mitmcodex.captures.record import CapturedTurn, CaptureError, recorded_events
+from mitmcodex.captures.record import CapturedTurn, recorded_events
 from mitmcodex.captures.recording.appending import RecordingFile
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.mitm.flows import forwardable
@@ -192,9 +192,9 @@ def _files_in_use() -> dict[str, Path]:
     }
     files = {}
     for option, name in names.items():
-        with contextlib.suppress(RuntimeError, CaptureError):  # no such user, or no such id in the history
-            if name:
-                files[option] = Path(name).expanduser() if option in ("codex_record", "-w") else located(name)
+        with contextlib.suppress(RuntimeError):  # no such user
+            if name:  # an id stays as it is, since no output replaces the history or a rollout
+                files[option] = Path(name).expanduser()
     return files
 
 

@@ -1,0 +1,170 @@
+"""`sessions`, and a conversation's id in place of a file."""
+
+import gzip
+import json
+import re
+from datetime import UTC, datetime
+
+import pytest
+
+from mitmcodex.protocol.compression import zstd
+from tests.catalog.places import in_history, keep, listed, patch, turns
+from tests.usage.rollout_writer import MONDAY, Rollout, limits
+from tests.usage.written import NOON, figures, run, said, turn
+
+DONE = "Process exited with code 0\nOutput:\n"
+
+
+def place(folder):
+    return said("user", f"<environment_context><cwd>{folder}</cwd></environment_context>")
+
+
+@pytest.fixture
+def two_serves():
+    """Two proxies in turn, each with the same two conversations, and a subagent of the first."""
+    helper = {"thread": "helper-0000cccc", "thread_kind": "subagent", "parent_thread": "shop-0000aaaa"}
+    in_history(
+        "11110001",
+        turn(1, 100, thread="shop-0000aaaa", adds=[place("/work/shop"), said("user", "Fix the till")]),
+        turn(2, 200, at=10, thread="blog-0000bbbb", adds=[place("/work/blog"), said("user", "Write about otters")]),
+        turn(3, 300, at=20, thread_name="counter", **helper),
+    )
+    in_history(
+        "11110002",
+        turn(4, 400, at=90_000, thread="blog-0000bbbb", adds=[place("/work/blog"), said("user", "More otters")]),
+        turn(5, 500, at=90_010, thread="shop-0000aaaa", adds=[place("/work/shop"), said("user", "Count the coins")]),
+    )
+
+
+def inputs(name):
+    return [each["usage"]["input"] for each in turns(name)]
+
+
+def test_each_conversation_is_one_row_and_one_capture_across_files(two_serves):
+    rows = [(row["id"], row["project"], row["title"], row["turns"], row["usage"]["input"]) for row in listed()]
+    assert rows == [
+        ("blog-0000bbbb", "/work/blog", "Write about otters", 2, 600),
+        ("shop-0000aaaa", "/work/shop", "Fix the till", 3, 900),
+    ]
+    assert inputs("shop-0000aaaa") == inputs("0000aaaa") == inputs("last") == [100, 300, 500]
+    assert (inputs("0000cccc"), inputs("0000bbbb"), inputs("11110002")) == ([300], [200, 400], [400, 500])
+    assert figures("0000aaaa")[0]["cost"] == listed()[1]["cost"] > 0
+    for printed in set(re.findall(r"\b0000\w{4}\b", run("usage", "--by", "thread").stdout)):
+        assert turns(printed)
+
+
+def test_what_is_shared_of_one_conversation_has_nothing_of_another(two_serves, tmp_path):
+    run("report", "0000aaaa", "-o", tmp_path / "page.html")
+    run("convert", "0000aaaa", tmp_path / "copy.jsonl")
+    run("scrub", "0000aaaa", tmp_path / "cassette.jsonl")
+    copies = [(tmp_path / name).read_text("utf-8") for name in ("copy.jsonl", "cassette.jsonl")]
+    for text in ((tmp_path / "page.html").read_text("utf-8"), *copies):
+        assert "Count the coins" in text
+        assert not re.search("otters|blog|bbbb", text)
+
+
+def test_filters_choose_conversations(two_serves, tmp_path, monkeypatch):
+    def chosen(*arguments):
+        return [row["id"][:4] for row in listed(*arguments)]
+
+    def moment(seconds):
+        return datetime.fromtimestamp(NOON + seconds, UTC).isoformat()
+
+    assert (chosen("--since", moment(90_005)), chosen("--until", moment(5))) == (["shop"], ["shop"])
+    assert chosen("--since", moment(100), "--until", moment(200)) == []
+    assert (chosen("--project", "Blog"), chosen("--project", "/work"), chosen("--project", "log")) == (
+        ["blog"],
+        ["blog", "shop"],
+        [],
+    )
+    keep(here := Rollout(cwd=str(tmp_path)).ask().answer(100))
+    monkeypatch.chdir(tmp_path)
+    assert chosen("--project", ".") == [here.id[:4]]
+    assert "that fits" in run("sessions", "--project", "nowhere").stderr
+    assert "--file needs a text" in run("sessions", "--file", "", status=2).stderr
+
+
+def test_the_files_that_changed_are_those_of_actions():
+    rollout = Rollout().ask().run(patch("src/cart.py"), 100, prints=DONE).run("cat notes.md 2>&1", 200, prints=DONE)
+    rollout.run(patch("src/refused.py"), 300, prints="apply_patch verification failed: no")
+    rollout.run("cd docs\nrm old.md; sed -i s/a/b/ /etc/hosts; echo hi > log.txt", 400, prints=DONE).answer(500)
+    keep(rollout)
+    [row] = listed()
+    assert row["files"] == ["src/cart.py", "docs/old.md", "/etc/hosts", "docs/log.txt"]
+    changes = json.loads(run("actions", "--changes", "--json", row["id"]).stdout)
+    assert row["files"] == [path for action in changes for path in action["files"]]
+    found = [len(listed("--file", path)) for path in ("cart.py", "/work/shop/src", "art.py", "refused.py", "notes.md")]
+    assert found == [1, 1, 0, 0, 0]
+
+
+def test_archived_and_compressed_rollouts_and_a_fork_are_each_listed_once():
+    parent = Rollout().ask("First").answer(1000).ask("Second").answer(2000)
+    fork = Rollout(MONDAY + 600, forked_from_id=parent.id).copy(parent, 0.001).ask("Other way").answer(3000)
+    packed = keep(parent, "archived_sessions")
+    packed.with_suffix(".jsonl.zst").write_bytes(zstd.compress(packed.read_bytes()))
+    packed.with_suffix(".jsonl.gz").write_bytes(gzip.compress(packed.read_bytes()))
+    packed.unlink()
+    keep(fork)
+    assert (inputs(fork.id[-8:]), inputs(parent.id.upper())) == ([3000], [1000, 2000])
+    assert [(row["title"], row["kind"], row["turns"]) for row in listed()] == [
+        ("First", "main", 2),
+        ("Other way", "fork", 1),
+    ]
+    assert len(listed("--grep", "second")) == 2
+
+
+def test_a_response_in_the_history_and_a_rollout_counts_once_and_each_adds_what_it_knows():
+    rollout = Rollout(git={"repository_url": "git@example.com:us/shop.git"}).ask("Tidy").answer(1000)
+    script = {
+        "type": "custom_tool_call",
+        "call_id": "c",
+        "name": "exec",
+        "input": 'await tools.exec_command({cmd:"make"})',
+    }
+    rollout.ask("Build").answer(2000, item=script, quota=limits(7, MONDAY + 900))
+    rollout.event("exec_command_end", call_id="inner", command=["bash", "-lc", "make"], exit_code=3)
+    keep(rollout.ask("Later, with no proxy").answer(3000))
+    asked = [place("/work/shop"), said("user", "Build")]
+    in_history(
+        "22220001", turn(1, 2000, at=MONDAY + 13 - NOON, thread=rollout.id, out=100, adds=asked, output=[script])
+    )
+    [row] = listed()
+    assert (row["turns"], row["accounts"], row["project"], len(row["paths"])) == (3, ["a"], "example.com/us/shop", 2)
+    assert inputs(rollout.id) == [1000, 2000, 3000]
+    assert [(each["text"], each["exit_code"]) for each in json.loads(run("actions", "--json", "last").stdout)] == [
+        ("make", 3)
+    ]
+    assert [miss["cause"] for miss in figures(rollout.id)[0]["misses"]] == []
+
+
+def test_an_ambiguous_id_names_each_that_it_could_be():
+    in_history("33330001", turn(1, 100, thread="one-12345678"), turn(2, 200, thread="two-12345678"))
+    in_history("12345678", turn(3, 300, thread="three"))
+    error = run("turns", "12345678", status=2).stderr
+    assert all(name in error for name in ("one-12345678", '"ask 2"', "20260601-000000-12345678.jsonl"))
+    assert (inputs("two-12345678"), inputs("three")) == ([200], [300])
+
+
+def test_requests_with_no_thread_have_an_id_of_their_own():
+    in_history("44440001", turn(1, 100, thread=""), turn(2, 200, at=5))
+    in_history("44440002", turn(3, 300, at=9, thread=""))
+    assert [inputs(row["id"][-8:]) for row in listed()] == [[100], [200], [300]]
+
+
+def test_a_title_request_that_ended_first_joins_its_own_conversation():
+    answer = said("assistant", '{"title":"Till repair"}')
+    title = {"thread": "title-1", "thread_kind": "title request", "thread_name": "ask 2", "output": [answer]}
+    in_history("55550001", turn(1, 50, **title), turn(2, 100, at=1))
+    in_history("55550002", turn(2, 200, at=500, thread="again"))
+    assert [(row["id"], row["title"], row["turns"]) for row in listed()] == [
+        ("t", "Till repair", 2),
+        ("again", "ask 2", 1),
+    ]
+
+
+def test_the_proxy_opens_and_replays_a_conversation(two_serves, start_proxy, connect, backend):
+    in_history("11110003", turn(6, 600, at=99_000, thread="solo-0000dddd", output=[said("assistant", "From before")]))
+    proxy = start_proxy("-r", "0000bbbb", "--set=keepserving", "--flow-detail=3", codex_replay="0000dddd")
+    assert connect(proxy).ask("ask 6").text == "From before"
+    proxy.stop()
+    assert ("More otters" in proxy.output, "till" in proxy.output, backend.turns) == (True, False, [])

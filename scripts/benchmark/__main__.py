@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from benchmark import codex_lb, compare, features, recordings, scale, targets, uplink, usage
+from benchmark import codex_lb, compare, conversations, features, recordings, scale, targets, uplink, usage
 from benchmark.setting import Setting
 
 _COMPARED = (compare.small, compare.events, compare.memory, compare.delta)
@@ -34,10 +34,10 @@ _GROUPS = {
     "scale": _SCALE,
     "features": _FEATURES,
     "recordings": _RECORDINGS,
-    "reports": (usage.usage, usage.report),
+    "reports": (conversations.conversations, usage.usage, usage.report),
 }
 _WORKLOADS = {workload.__name__.replace("_", "-"): workload for group in _GROUPS.values() for workload in group}
-_TARGETS = ("direct", "mitmdump", "mitmcodex", "codex-lb")
+_TARGETS = ("direct", "mitmdump", "mitmcodex", "codex-lb", "ccusage")
 _LISTING = "\b\n" + "\n".join(f"{name:17}{workload.__doc__}" for name, workload in _WORKLOADS.items())
 
 
@@ -73,7 +73,7 @@ def main(
                 "mitmcodex": targets.mitmcodex(backend, *arguments),
                 "codex-lb": codex_lb.codex_lb(backend),
             }
-            started = [stack.enter_context(starters[name]) for name in _TARGETS if name in chosen]
+            started = [stack.enter_context(starters[name]) for name in _TARGETS if name in chosen and name in starters]
             for workload in workloads:
                 click.secho(f"\n{workload.__doc__}", bold=True)
                 asyncio.run(workload(Setting(backend, started, length, arguments, wanted)))

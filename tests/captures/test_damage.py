@@ -52,7 +52,7 @@ def test_a_damaged_line_is_named_by_every_command_and_the_later_turns_are_read(s
         assert [each.reply.items[0].text for each in read(tmp_path / name)][-2:] == ["answer 4", "answer 5"]
     shown = run("show", session, turns)
     assert ("answer 5" in shown.stdout, f"line {number}: " in shown.stderr) == (True, True)
-    assert "abcd0001" in run("sessions", "--grep", "answer 5").stdout
+    assert "abcd0001.jsonl" in run("sessions", "--json", "--grep", "answer 5").stdout
 
 
 def test_a_cut_end_is_named_and_is_no_error(session, tmp_path):

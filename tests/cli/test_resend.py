@@ -12,8 +12,8 @@ from click.testing import CliRunner
 from mitmcodex.accounts.account import Account
 from mitmcodex.accounts.login import Login
 from mitmcodex.accounts.store import Store, default_path
-from mitmcodex.captures.history import located
 from mitmcodex.cli.main import main
+from mitmcodex.mitm.files.flowfile import located
 from mitmcodex.testing import Codex, FakeBackend, Proxy, Reply, find_codex
 from tests.support import EXAMPLES, SCRIPT, mitmcodex, need
 
@@ -109,7 +109,7 @@ def test_the_history_counts_a_resend_and_last_stays_what_was_asked_about(shell):
     shell.resend(QUESTION, "--set=codex_history=off")
     assert list(history.glob("*.jsonl")) == [first]
     shell.resend(QUESTION, "--model=gpt-5.5", "--model=gpt-5.4")
-    assert (turns(), located("last")) == (before + 2, first)
+    assert (turns(), located("last").steps[0].turn.path) == (before + 2, first)
     kept = b"".join(path.read_bytes() for path in history.glob("*.jsonl"))
     assert not any(secret.encode() in kept for account in shell.backend.accounts for secret in account.issued)
 

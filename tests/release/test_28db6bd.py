@@ -44,9 +44,10 @@ def test_the_history_is_listed_and_shown():
     [kept] = FROZEN.glob("28db6bd-history-*")
     history_folder().mkdir(parents=True)
     shutil.copy(kept, history_folder() / kept.name.removeprefix("28db6bd-history-"))
-    [listed] = json.loads(mitmcodex("sessions", "--json").stdout)
-    assert (listed["id"], listed["first_prompt"]) == (kept.stem[-8:], "Run echo hello")
-    assert mitmcodex("show", "last", 3).stdout.startswith("== #3, turn 2 ")
+    listed = json.loads(mitmcodex("sessions", "--json").stdout)
+    assert [row["first_prompt"] for row in listed] == ["Run echo hello", "Over HTTPS"]
+    for name in (kept.stem[-8:], listed[0]["id"]):
+        assert mitmcodex("show", name, 3).stdout.startswith("== #3, turn 2 ")
 
 
 def test_the_cassette_answers_its_conversation(start_proxy, connect, backend):

@@ -57,6 +57,11 @@ def test_the_workloads_that_lean_on_other_parts_run():
     assert done.stdout.count("─\n") == 8
 
 
+def test_the_conversations_workload_gets_the_totals_that_it_wrote():
+    done = bench("conversations", "-t", "mitmcodex")
+    assert (done.returncode, "sessions --grep, no match" in done.stdout) == (0, True), done.stderr
+
+
 def test_a_target_that_refuses_turns_gets_no_figure():
     done = bench("delta", "-t", "mitmcodex", "--set", "codex_max_body=10k")
     assert done.returncode == 1

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from mitmcodex.captures import scrubbing
 from mitmcodex.conversation.reply import AssembledReply
 from mitmcodex.playback.cassette import Cassette
 from mitmcodex.playback.matching import Matcher
@@ -80,7 +81,8 @@ class Replay:
     """Plays Codex's part against a cassette, which has gone through the writer."""
 
     def __init__(self, *steps, lines=None, **options):
-        data = b"".join(written(Cassette.of(decoded(by_hand(*lines or conversation(*steps)))), Scrubber()))
+        scrubbing.study(turns := decoded(by_hand(*lines or conversation(*steps))), scrubber := Scrubber())
+        data = b"".join(written(Cassette.of(turns), scrubber))
         self.playback = Playback(
             Matcher(), list(recorded_turns(decoded(data), Matcher(), has_settings=True)), **options
         )
@@ -343,3 +345,12 @@ async def test_a_running_command_and_a_value_outlast_a_compaction(is_slower):
                 await go_on()
         else:
             assert json.loads(await go_on()) == {"cmd": "curl :50999", "yield_time_ms": 12345}
+
+
+@pytest.mark.parametrize(("live", "is_carried"), [("n3wPassw0rd", True), ("n3w;reboot#1", False)])
+async def test_a_live_secret_takes_its_fakes_place_in_a_command_only_if_it_is_plain(live, is_carried):
+    steps = (call(cmd="env"), exited(0, "DB_PASS=0ldPassw0rd")), (call(cmd="login 0ldPassw0rd"), exited(0))
+    replay = Replay(lines=conversation(*steps, says="It is 0ldPassw0rd"))
+    command = json.loads(await replay.after(exited(0, f"CI=1\nDB_PASS={live}")))["cmd"]
+    assert command == f"login {live if is_carried else 'scrubbed-1-secret'}"
+    assert await replay.next(exited(0)) == f"It is {live}"

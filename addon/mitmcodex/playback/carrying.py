@@ -10,7 +10,7 @@ from mitmcodex.playback import endings, values, waiting
 from mitmcodex.playback.folders import moved
 from mitmcodex.playback.history import History
 from mitmcodex.playback.jobs import Job, Run
-from mitmcodex.playback.matching import without_open_outputs
+from mitmcodex.playback.matching import Matcher, without_open_outputs
 from mitmcodex.playback.varying import HANDLE, handle_in, without_folders
 from mitmcodex.secrets.restoring import originals, restored
 
@@ -48,7 +48,8 @@ class Pairing:
 
     @cached_property
     def fakes(self) -> dict[str, str]:
-        differing = (values.changed_fakes(old, new) for old, new in self._outputs if old != new)
+        steady = Matcher().steady_output  # a cassette has stand-ins for the dates and ids around them
+        differing = (values.changed_fakes(steady(old, ()), steady(new, ())) for old, new in self._outputs if old != new)
         return {fake: original for found in differing for fake, original in found.items()}
 
     @cached_property
@@ -93,6 +94,8 @@ class Translation:
     folders: Mapping[str, str]
     handles: Mapping[str, str]
     fakes: Mapping[str, str]
+    fakes_in_code: Mapping[str, str]
+    """Those that stand for a plain word, or for a part of a prompt."""
     values: Mapping[str, str]
     cells: Mapping[str, str]
     ended: Mapping[str, int | None]
@@ -121,9 +124,11 @@ class Translation:
         found = originals(recorded.entries, lives) or originals(
             unswapped(recorded.entries, pairings), unswapped(lives, pairings)
         )
-        fakes |= found or {}
+        fakes |= {fake: original for fake, original in (found or {}).items() if fake != original}
         swaps = {old: new for old, new in swaps.items() if not any(fake in old or old in fake for fake in fakes)}
-        return cls(changed(recorded.folders, live.folders), handles, fakes, swaps, cells, ended, hasty)
+        typed = "\n".join(live.prompts)
+        safe = {fake: text for fake, text in fakes.items() if values.is_plain_secret(text) or text in typed}
+        return cls(changed(recorded.folders, live.folders), handles, fakes, safe, swaps, cells, ended, hasty)
 
     def __bool__(self) -> bool:
         return any(attrs.astuple(self, recurse=False))
@@ -132,7 +137,9 @@ class Translation:
         if is_code:
             text = waiting.with_longest_yields(text) if text in self.hasty else text
             text = waiting.with_cells(waiting.without_polls_of(text, self.ended), self.cells)
-        text = values.swapped(restored(moved(text, self.folders, is_code), self.fakes), self.values)
+        text = values.swapped(
+            restored(moved(text, self.folders, is_code), self.fakes_in_code if is_code else self.fakes), self.values
+        )
         return HANDLE.sub(lambda match: (match["lead"] or "") + self._live(handle_in(match)), text)
 
     def _live(self, handle: str) -> str:

@@ -22,8 +22,6 @@ from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import Route
 from mitmcodex.secrets.restoring import originals
 
-_PROMPTS = ("user: ", "developer: ", "system: ")
-
 
 @attrs.frozen(eq=False, repr=False)
 class Outcome:
@@ -111,7 +109,7 @@ class Finder:
         candidates = self._index.get(_route_key(live.request.route), {}).get(live.outline, [])
         fits = [Fit(turn, self.pairings(turn, live), self) for turn in candidates]
         fits = [fit for fit in fits if self._has_same_key(fit)]
-        exact = [fit for fit in fits if _prompts(fit.turn.key) == _prompts(live.key)]
+        exact = [fit for fit in fits if fit.turn.key.prompts == live.key.prompts]
         if self.matcher.compares_text:
             exact = [fit for fit in exact if fit.turn.key.entries == live.key.entries]
         return [fit for fit in exact or fits if self.other_mail(fit) is None]
@@ -158,7 +156,7 @@ class Finder:
             if originals(recorded.entries, entries) is not None:
                 return True
             if live.jobs or fit.pairings[1:]:
-                if originals(_prompts(recorded), _prompts(key)) is not None:
+                if originals(recorded.prompts, key.prompts) is not None:
                     sides = (unswapped(side, fit.pairings) for side in (recorded.entries, entries))
                     if originals(*sides) is not None:
                         return True
@@ -188,10 +186,6 @@ def _least(fits: list[Fit], distances: dict[Fit, int]) -> list[Fit]:
 
 def _word_pairs(text: str) -> set[tuple[str, str]]:
     return set(pairwise(["", *text.split(), ""]))
-
-
-def _prompts(key: MatchKey) -> list[str]:
-    return [entry for entry in key.entries if entry.startswith(_PROMPTS)]
 
 
 def _conversation(request: Request) -> str:

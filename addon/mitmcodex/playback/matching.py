@@ -46,6 +46,10 @@ class MatchKey:
     handles: tuple[str, ...] = ()
     days: tuple[str, ...] = ()
 
+    @property
+    def prompts(self) -> list[str]:
+        return [entry for entry in self.entries if entry.startswith(("user: ", "developer: ", "system: "))]
+
 
 @attrs.frozen(cache_hash=True)
 class Matcher:

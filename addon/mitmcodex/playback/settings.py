@@ -47,8 +47,10 @@ def among(lines: Iterable[bytes], name: str) -> Matcher | None:
     found = None
     for number, line in enumerate(lines, 1):
         if NAME.encode() in line and not line.startswith((b'{"item"', b'{"turn"')) and _IS_LINE(without_bom(line)):
+            if not (fields := jsontext.peek(without_bom(line))):  # the reader of the turns names a line that is no JSON
+                continue
             try:
-                found = _decoded(jsontext.peek(without_bom(line)).get("is"))
+                found = _decoded(fields.get("is"))
             except (ValueError, msgspec.ValidationError, re.error) as error:
                 reason = f"its matching settings cannot be used: {one_line(str(error), 200)}"
                 raise CaptureError(printable(f"{name}, line {number}: {reason}.")) from None

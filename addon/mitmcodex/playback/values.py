@@ -7,6 +7,7 @@ reads as syntax.
 
 import difflib
 import re
+import string
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
@@ -26,6 +27,7 @@ _JOINTS = re.compile(r"([./_-])")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LINE_END = re.compile(r"\r?\n|\\{1,4}n")
 """Also one in the JSON that a tool returns."""
+_IN_FAKES = f"{string.ascii_letters}{string.digits}_.+@-"
 _MAX_LINES, _SHORT_HASHES = 2000, range(7, 17)
 
 
@@ -54,13 +56,20 @@ def changed_values(recorded: str, live: str) -> frozenset[tuple[str, str]]:
 
 @lru_cache(maxsize=2048)
 def changed_fakes(recorded: str, live: str) -> Mapping[str, str]:
-    """Map each fake in a scrubbed output to what the live output has in its place, if that is a plain word."""
+    """Map each fake in a scrubbed output to what the live output has in its place."""
     if (found := originals([recorded], [live])) is None:
-        found, live_lines = {}, live.splitlines()[:200]
-        for line in [line for line in recorded.splitlines() if FAKE_MARK in line.lower()][:20]:
-            fitting = [each for other in live_lines if (each := originals([line], [other]))]
+        found, live_lines = {}, live.splitlines()[:_MAX_LINES]
+        for line in [line for line in recorded.splitlines() if FAKE_MARK in line.lower()][:200]:
+            start = line[: line.lower().index(FAKE_MARK)].rstrip(_IN_FAKES)
+            alike = [other for other in live_lines if other.startswith(start)][:20]
+            fitting = [each for other in alike if (each := originals([line], [other]))]
             found |= fitting[0] if fitting and fitting.count(fitting[0]) == len(fitting) else {}
-    return {fake: original for fake, original in found.items() if _PLAIN_SECRET(original)}
+    return found
+
+
+def is_plain_secret(text: str) -> bool:
+    """Whether what a fake stood for may go into a command. An email or a token has more signs than a value."""
+    return bool(_PLAIN_SECRET(text))
 
 
 def swapped(text: str, swaps: Mapping[str, str]) -> str:

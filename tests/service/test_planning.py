@@ -149,7 +149,7 @@ def test_settings_of_format_1_are_read_and_a_python_that_has_gone_is_named():
     shutil.copy(ROOT / "tests/release/frozen/service-format-1.json", settings.path())
     known = settings.load()
     assert (known.port, known.option("codex_plugins"), known.gateway) == (23456, "leak-guard", GATEWAY)
-    says = "The service's Python, /home/me/old/bin/python, has gone."
+    says = "The service's Python, /workspace/home/old/bin/python, has gone."
     assert f"{says}\nRun `mitmcodex on`." in CliRunner().invoke(main, ["status"]).stdout
     done = CliRunner().invoke(main, ["doctor", "--codex-home", known.codex_home])
     assert (done.exit_code, f"service   {says} Run `mitmcodex on`." in done.stdout) == (1, True)

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +33,17 @@ def test_file_arguments_take_a_tilde_and_wildcards(home):
     assert "no*.jsonl" in invoke("turns", "no*.jsonl").stderr
     assert invoke("convert", "~/a.jsonl", "~/b.jsonl").exit_code == 0
     assert (home / "b.jsonl").exists()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [("~/t[a].jsonl", "t[a].jsonl"), ("t[a]*", "t[a].jsonl"), ("p[1]/*.jsonl", "x.jsonl"), ("t[ab].jsonl", "ta.jsonl")],
+)
+def test_brackets_are_a_part_of_a_name_before_they_are_a_set(home, pattern, name):
+    (home / "p[1]").mkdir()
+    for each in ("t[a].jsonl", "ta.jsonl", "p[1]/x.jsonl"):
+        (home / each).touch()
+    assert [Path(found).name for found in paths.matches(pattern)] == [name]
 
 
 @pytest.mark.parametrize("command", ["replay", "usage"])

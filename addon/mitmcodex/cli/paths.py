@@ -6,7 +6,6 @@ click would do that to every argument, prompts and secrets included, and main.py
 import glob
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
@@ -30,7 +29,14 @@ class Files(click.Argument):
 
 
 def matches(pattern: str) -> list[str]:
-    """Return the files that a pattern names. Without any, it stands for itself."""
-    if SHELL_EXPANDS or Path(pattern).exists():
+    """Return the files that a pattern names. Without any, it stands for itself.
+
+    Brackets are first taken as a part of a name, as in the cassette `test_a[1].jsonl`, and only then as a set.
+    """
+    if SHELL_EXPANDS:
         return [pattern]
-    return sorted(glob.glob(os.path.expanduser(pattern), recursive=True)) or [pattern]  # noqa: PTH111, PTH207
+    whole = os.path.expanduser(pattern)  # noqa: PTH111
+    for reading in (whole.replace("[", "[[]"), whole):
+        if found := glob.glob(reading, recursive=True):  # noqa: PTH207
+            return sorted(found)
+    return [pattern]

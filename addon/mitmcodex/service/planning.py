@@ -99,6 +99,9 @@ def _refuse_bypass(route: CodexRoute, config: Path) -> None:
             f"and give its base_url as {KEYS[0]} there. Or point that provider at `mitmcodex serve`."
         )
     effect = "so Codex would hand its login to that proxy in the clear"
+    if route.system.proxies and attrs.evolve(route, environment={}).variables.would_proxy_loopback(HOST):
+        reason = "The editor extension and the desktop app do not have your shell's variables."
+        raise ServiceError(f"A system proxy is set, {effect}. Add {HOST} to NO_PROXY in {route.env_file}. {reason}")
     if route.variables.would_proxy_loopback(HOST):
         place = route.env_file if "NO_PROXY" in map(str.upper, route.loaded) else f"your shell, or in {route.env_file}"
         cause = f"{route.variables.proxy_variable('http') or 'A system proxy'} is set"

@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import os
 import re
 import signal
 import textwrap
@@ -83,7 +82,7 @@ def check_proxy(
         try:
             backend = stack.enter_context(logins.open_backend(backend_port))
         except OSError as error:
-            reason = os.strerror(error.errno) if error.errno else error
+            reason = str(error.strerror or error).partition(" (while")[0].rstrip(".")  # os.strerror lacks Winsock's
             raise BadInput(f"Cannot listen on port {backend_port}: {reason}. Choose another --backend-port.") from None
         _write_logins(login_files)
         try:

@@ -1,5 +1,7 @@
 """A proxy in the system's settings, and variable names that ignore case. The system's facts are passed in."""
 
+from functools import partial
+
 import click
 import pytest
 
@@ -11,6 +13,7 @@ from mitmcodex.launch.gateways import BaseUrls
 from mitmcodex.launch.route import CodexRoute
 from mitmcodex.launch.system import System
 from mitmcodex.launch.variables import NetworkVariables
+from mitmcodex.service import planning
 
 OURS, THEIRS = "http://127.0.0.1:1", "http://127.0.0.1:9"
 WINDOWS = System(ignores_case=True, has_proxy_settings=True)
@@ -30,6 +33,21 @@ def variables_for_another_program(route, tmp_path, is_replay):
 )
 def test_codex_always_reaches_loopback_directly_and_keeps_the_bypass_list(system, exempt):
     assert CodexCommand(["codex"], [], system).through(1, None)[1] == {"NO_PROXY": exempt}
+
+
+@pytest.mark.parametrize("name", ["codex.CMD", "codex.bat", "codex.exe"])
+def test_codex_is_known_by_each_of_windows_endings(name):
+    assert CodexCommand.find([name, "exec"]).arguments == ["exec"]
+
+
+def test_on_does_not_count_on_the_shell_to_keep_the_desktop_app_from_the_system_proxy(tmp_path, monkeypatch):
+    monkeypatch.setattr(planning, "CodexRoute", partial(CodexRoute, system=COMPANY))
+    for name, value in {"CODEX_HOME": tmp_path, "MITMCODEX_HOME": tmp_path / "state", "NO_PROXY": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, str(value))
+    with pytest.raises(click.ClickException, match=r"A system proxy is set.*\.env"):
+        planning.plan(None, [], [], "none")
+    (tmp_path / ".env").write_text("NO_PROXY=127.0.0.1", encoding="utf-8")
+    assert planning.plan(None, [], [], "none").codex_home == str(tmp_path)
 
 
 def test_a_no_proxy_that_wins_over_ours_is_refused_only_if_there_is_a_proxy():

@@ -4,10 +4,13 @@ import contextlib
 import json
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
 from mitmcodex.cli.inspecting import editor
+from mitmcodex.launch.batch_files import without_shell
+from mitmcodex.launch.supervising import locate
 from mitmcodex.launch.system import this_system
 from mitmcodex.launch.variables import NetworkVariables
 from mitmcodex.testing import Reply, ScriptedClient
@@ -72,6 +75,25 @@ def test_npms_codex_gets_its_prompt_as_typed_and_the_system_proxy_gets_no_login(
     seen = json.loads(done.stdout)
     assert (seen["status"], seen["arguments"][-len(prompts) :]) == (200, prompts)
     assert seen["variables"]["NO_PROXY"] == "corp.test,127.0.0.1"
+
+
+def test_a_program_in_the_working_folder_is_not_taken_for_the_installed_one(tmp_path, monkeypatch):
+    shims.install(npm := tmp_path / "npm")
+    (npm / "codex").touch()  # npm's script for sh
+    (project := tmp_path / "project").mkdir()
+    for path in (
+        npm / "code.cmd",
+        tmp_path / "node.exe",
+        project / "codex.bat",
+        project / "node.exe",
+        project / "code.js",
+    ):
+        path.touch()
+    monkeypatch.chdir(project)
+    monkeypatch.setenv("PATH", f";{npm};{tmp_path}")
+    assert [*map(Path, without_shell([locate("codex")]))] == [tmp_path / "node.exe", npm / shims.SCRIPT]
+    assert Path(editor.windows_command("code --wait")[0]) == npm / "code.cmd"
+    assert Path(locate(r".\codex")).resolve() == project / "codex.bat"
 
 
 def test_the_registrys_proxy_is_the_way_out():

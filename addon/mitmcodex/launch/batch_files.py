@@ -7,12 +7,13 @@ So node is started directly.
 
 import contextlib
 import re
-import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
+
+from mitmcodex.launch.programs import which
 
 _SPECIAL = re.compile(r"[%&|<>^!()\r\n]")
 _FOLDER = r"%(?:~dp0|dp0%)\\?"
@@ -71,5 +72,5 @@ def _started_by(shim: Path) -> list[str] | None:
     target = str(shim.parent.joinpath(*launch["target"].split("\\")))
     if not launch["node"]:
         return [target]
-    node = shutil.which(str(shim.absolute().with_name("node.exe"))) or shutil.which("node.exe")
+    node = which(str(shim.absolute().with_name("node.exe"))) or which("node.exe")
     return [node, target] if node else None

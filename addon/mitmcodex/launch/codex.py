@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import re
-import shutil
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,24 +14,25 @@ import click
 
 from mitmcodex.channel import HOST
 from mitmcodex.launch.home import codex_home
+from mitmcodex.launch.programs import which
 from mitmcodex.launch.route import CodexRoute
 from mitmcodex.launch.system import System, this_system
 from mitmcodex.protocol.routes import BASE_PATH
 
 # `codex`, `codex.cmd`, `npx @openai/codex@latest`, or a release's `codex-x86_64-…`.
-_CODEX = re.compile(r"codex(@.*|\.(exe|cmd|js)|-(x86_64|aarch64)-.*)?", re.IGNORECASE)
+_CODEX = re.compile(r"codex(@.*|\.(exe|cmd|bat|js)|-(x86_64|aarch64)-.*)?", re.IGNORECASE)
 _ELSEWHERE = ("--oss", "--remote", "--cloud")
 
 
 def find_codex() -> Path | None:
     """Return the Codex that MITMCODEX_CODEX names, else that of `openai-codex-cli-bin`, else the one on PATH."""
     if named := os.environ.get("MITMCODEX_CODEX"):
-        return Path(shutil.which(named) or named).absolute()  # it may be started in another folder
+        return Path(which(named) or named).absolute()  # it may be started in another folder
     with contextlib.suppress(ImportError, FileNotFoundError):
         from codex_cli_bin import bundled_codex_path
 
         return Path(bundled_codex_path())
-    found = shutil.which("codex")
+    found = which("codex")
     return Path(found) if found else None
 
 
@@ -144,6 +144,6 @@ def refuse_shell_script(command: Sequence[str]) -> None:
 
 def _is_argument(word: str) -> bool:
     """Whether a word only ends like Codex's name, as `CODEX_HOME=/srv/codex` or the folder `tests/codex` do."""
-    if shutil.which(word):
+    if which(word):
         return False
     return "=" in word or " " in word or (Path(word).name != word and Path(word).is_dir())

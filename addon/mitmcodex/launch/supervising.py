@@ -1,7 +1,6 @@
 """Run a program in the foreground as a shell would: find it, pass signals on, and give its exit status."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import click
 
 from mitmcodex.launch.batch_files import without_shell
 from mitmcodex.launch.codex import find_codex
+from mitmcodex.launch.programs import which
 from mitmcodex.launch.proxy import RunProxy
 
 
@@ -27,7 +27,7 @@ class NotFound(click.ClickException):
 
 def locate(name: str) -> str:
     """Return the path of a program. `which` also finds Windows' codex.cmd."""
-    if found := shutil.which(name):
+    if found := which(name):
         return found
     if Path(name).name != name and Path(name).exists():
         return name  # starting it will say what is wrong with it

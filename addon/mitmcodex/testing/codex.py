@@ -227,7 +227,7 @@ class Codex:
 
     def _launch(self) -> None:
         with (self._root / "log").open("ab") as log:
-            command = [self._binary(), "app-server"]
+            command = without_shell([self._binary(), "app-server"])
             process = self._process = subprocess.Popen(
                 command, cwd=self.cwd, env=self.environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log
             )

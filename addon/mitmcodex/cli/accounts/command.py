@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shutil
 import sys
 import time
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from mitmcodex.accounts.status import status_of
 from mitmcodex.accounts.store import StoreError
 from mitmcodex.cli.accounts.status import explain, list_accounts, real_folder, settings_text
 from mitmcodex.launch.codex import find_codex
+from mitmcodex.launch.programs import which
 from mitmcodex.protocol.text import decode_saved, printable
 
 
@@ -85,7 +85,7 @@ def _settings_options[F: Callable[..., None]](command: F) -> F:
 @click.argument("codex_arguments", nargs=-1, type=click.UNPROCESSED)
 def login(name: str, device_auth: bool, codex_arguments: tuple[str, ...], **settings: Any) -> None:
     """Log in with Codex's own login, for the pool alone. Your Codex stays signed in as it is."""
-    codex = shutil.which("codex") or find_codex()
+    codex = which("codex") or find_codex()
     if codex is None:
         raise click.ClickException("Logging in needs Codex, which is not on PATH. Install it, or use `accounts add`.")
     arguments = [*codex_arguments, *["--device-auth"] * device_auth]

@@ -2,10 +2,11 @@
 
 import os
 import shlex
-import shutil
 import sys
 
 import click
+
+from mitmcodex.launch.programs import which
 
 
 def edit(filename: str) -> None:
@@ -17,5 +18,5 @@ def edit(filename: str) -> None:
 
 def windows_command(setting: str) -> list[str]:
     """Split an editor's command line, in which a backslash is no escape. Windows itself would not find `code.cmd`."""
-    words = [setting] if shutil.which(setting) else [word.strip("\"'") for word in shlex.split(setting, posix=False)]
-    return [shutil.which(name) or name for name in words[:1]] + words[1:]
+    words = [setting] if which(setting) else [word.strip("\"'") for word in shlex.split(setting, posix=False)]
+    return [which(name) or name for name in words[:1]] + words[1:]

@@ -1,11 +1,11 @@
 """What all service managers share, and what is done without one."""
 
 import os
-import shutil
 import subprocess
 import zlib
 
 from mitmcodex.accounts.home import default_state_folder, state_folder
+from mitmcodex.launch.programs import which
 from mitmcodex.service import ServiceError, files
 from mitmcodex.service.settings import Settings
 
@@ -61,7 +61,7 @@ def call(program: str, *arguments: str) -> None:
     """Run a service manager's command. Raises `ServiceError` with what it said."""
     shown = " ".join([program, *arguments[:2]])
     try:
-        command = [shutil.which(program) or program, *arguments]
+        command = [which(program) or program, *arguments]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=STOP_SECONDS + 10)
     except (OSError, subprocess.TimeoutExpired) as error:
         said = getattr(error, "strerror", "it did not end")

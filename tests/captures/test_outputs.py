@@ -119,6 +119,8 @@ def test_a_careful_start_opens_the_flow_file_last(kept, backend, tmp_path):
 
     status, said = mitmdump("-w", kept["in.mitm"], f"--set=codex_replay={kept['in.mitm']}")
     assert (status, "also reads or writes that file" in said) == (1, True), said
+    status, said = mitmdump("-r", tmp_path / "misspelt.jsonl")
+    assert (status, "Cannot read" in said, "Traceback" in said) == (1, True, False), said
     assert mitmdump("-r", kept["in.jsonl"], "-w", out := shutil.copy(FLOWS, tmp_path / "out.mitm"))[0] == 0
     assert [turn.body for turn in read(out)] == [turn.body for turn in read(SAMPLE)]
 

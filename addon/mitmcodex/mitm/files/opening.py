@@ -53,7 +53,7 @@ class Opening:
         """Return the flows of the capture with this name, or None for a file that is mitmproxy's to read."""
         try:
             path = flowfile.located(name)
-            if isinstance(path, Selection):
+            if isinstance(path, Selection) or not (name == "-" or path.exists()):  # the reader names what is missing
                 return self._flows(path)
             return self._flows(path) if sources.format_of(path) and not _is_plain_flow_file(path) else None
         except CaptureError as error:

@@ -38,6 +38,11 @@ class SmallProxy:
     """Returns the events, or the raw frames, to send in place of an event."""
     prefix: str = "/backend-api/codex"
     retries: int = 0
+    down_in_posts: object = None
+    """As `down`, but only for what Codex asks for in a POST."""
+    refused_upgrades: range = range(0)
+    """The numbers of the upgrades, from 0, that get a 503."""
+    upgrades: int = 0
     upstream: str = ""
     lock: asyncio.Lock = attrs.field(factory=asyncio.Lock)
     shared: Transcript = attrs.field(factory=Transcript)
@@ -72,6 +77,9 @@ class SmallProxy:
                 return web.Response(status=404)
             if self.mode == "decline":
                 return web.Response(status=403 if self.fault == "forbids" else 426)
+            self.upgrades += 1
+            if self.upgrades - 1 in self.refused_upgrades:
+                return web.Response(status=503)
             await socket.prepare(request)
             with contextlib.suppress(ConnectionError):
                 await (self.relay if self.mode == "relay" else self.bridge)(socket, session, url, headers)
@@ -80,7 +88,11 @@ class SmallProxy:
     async def pass_on(self, request, session, url, headers):
         if self.fault == "no-post" or (self.fault == "no-zstd" and "content-encoding" in request.headers):
             return web.Response(status=400, text="Cannot read that.")
+        if self.fault == "small-posts" and len(await request.read()) > 2**20:
+            return web.Response(status=413)
         async with await self.post(session, url, headers, await request.json()) as upstream:
+            if self.fault == "posts-fail-alike" and not upstream.ok:
+                return web.Response(status=500)
             kept = {
                 name: upstream.headers[name]
                 for name in ("content-type", "retry-after", STATE)
@@ -92,7 +104,7 @@ class SmallProxy:
                 if upstream.status != 200:
                     await response.write(await upstream.read())
                 async for event in self.events(upstream):
-                    for sent in self.changed(event):
+                    for sent in (self.down_in_posts or self.changed)(event):
                         await response.write(f"data: {json.dumps(sent)}\r\n\r\n".encode())
             return response
 
@@ -155,6 +167,8 @@ class SmallProxy:
                 ending = await (self.stream(socket, upstream, transcript) if upstream.ok else self.refusal(upstream))
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ValueError) as cause:
             ending = error(502, "upstream_error", str(cause))
+            if self.fault == "dies-of-cut":
+                self.down = lambda _: [b"dead"]
             if self.fault == "completes-cut":
                 ending = {"type": "response.completed", "response": {"id": transcript.id}}
         await self.send(socket, ending)

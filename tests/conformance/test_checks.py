@@ -1,16 +1,17 @@
 """Every check fails for a proxy with its fault, and none fails for a sound proxy."""
 
-import contextlib
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from mitmcodex.conformance import logins, running
 from mitmcodex.conformance.checks import CHECKS
 from mitmcodex.conformance.stage import Stage
+from mitmcodex.testing import Proxy
 from tests.conformance.proxies import LITE, STATE, SmallProxy, error
-from tests.support import ROOT
+from tests.support import ROOT, SCRIPT
 from tests.support.stock import mitmdump
 
 NAMES = [check.name for check in CHECKS]
@@ -61,6 +62,14 @@ def is_earlier_prompt(item, body):
 
 def without_usage(event):
     return [{**event, "response": {"id": event["response"]["id"]}}]
+
+
+def without_separators(event):
+    return [json.loads(json.dumps(event).replace("\\u2028", ""))]
+
+
+def without_reset_time(event):
+    return [{**event, "error": {"type": event["error"]["type"]}}]
 
 
 as_502 = instead_of("error", lambda _: [error(502, "upstream_error")])
@@ -120,6 +129,13 @@ FAULTS = [
     ("error-retried", {"down": instead_of("error", lambda event: [{**event, "status": 400}])}, "status 400"),
     ("error-retried", {"down": instead_of("error", lambda event: [{**event, "headers": {}}])}, "no retry-after"),
     ("error-usage-limit", {"down": as_502}, "status 502"),
+    ("error-usage-limit", {"down": instead_of("error", without_reset_time)}, "resets_at"),
+    ("cut-stream", {"fault": "dies-of-cut"}, "On its retry"),
+    ("large-frames", {"fault": "small-posts"}, "not in the POSTs"),
+    ("error-message", {"fault": "posts-fail-alike"}, "not in the POSTs"),
+    ("line-separators", {"down_in_posts": without_separators}, "not in the POSTs"),
+    ("steering", {"refused_upgrades": range(1, 99)}, "HTTP 503"),
+    ("subagents", {"refused_upgrades": range(2, 99)}, "HTTP 503"),
 ]
 # These show only when the time is up.
 HANGS = [
@@ -183,40 +199,62 @@ def restore_responses(frame, _):
         frame[key] = frame[key].replace("proxied_", "resp_")
 
 
-@pytest.mark.parametrize(
-    ("sound", "skipped"),
-    [
-        ({"up": meddle, "retries": 2, "prefix": "/other/prefix"}, {"backend-closes"}),
-        ({"mode": "decline"}, {*SOCKET_ONLY, "backend-closes"}),
-        ({"mode": "relay", "up": restore_responses, "down": rename_responses}, set()),
-    ],
-    ids=["bridge", "decline", "relay"],
-)
-def test_a_sound_proxy_passes(backend, sound, skipped):
-    results = check_small(backend, SmallProxy(**sound), LIGHT)
-    assert those(results, "fail") == {}
-    assert set(those(results, "skip")) == skipped
+SKIPPED = {"bridge": {"backend-closes"}, "decline": {*SOCKET_ONLY, "backend-closes"}}
 
 
-@pytest.mark.parametrize("transport", ["bridge", "relay", "decline", "stock mitmdump"])
-def test_mitmcodex_and_stock_mitmdump_pass(backend, start_proxy, newest_codex, transport):
-    with contextlib.ExitStack() as stack:
-        if transport == "stock mitmdump":
-            proxy = stack.enter_context(mitmdump("--flow-detail", "0", "--mode", f"reverse:{backend.url}"))
-        else:
-            proxy = start_proxy(codex_websockets=transport)
-        results = check(backend, proxy.base_url, NAMES if transport == "bridge" else SCRIPTED)
-    assert those(results, "fail") == {}
-    skipped = {"bridge": {"backend-closes"}, "decline": {*SOCKET_ONLY, "backend-closes"}}
-    assert set(those(results, "skip")) == skipped.get(transport, set())
+def assert_all_pass(run_checks, kinds):
+    """Check a proxy of each kind, side by side, since a run mostly waits. Each has a backend of its own."""
+
+    def with_backend(kind):
+        with logins.open_backend(0) as backend:
+            return run_checks(backend, kind)
+
+    with ThreadPoolExecutor() as pool:
+        for kind, results in zip(kinds, pool.map(with_backend, kinds), strict=True):
+            assert those(results, "fail") == {}, kind
+            assert set(those(results, "skip")) == SKIPPED.get(kind, set()), kind
+
+
+def test_sound_proxies_pass():
+    habits = {
+        "bridge": {"up": meddle, "retries": 2, "prefix": "/other/prefix"},
+        "decline": {},
+        "relay": {"up": restore_responses, "down": rename_responses},
+    }
+    assert_all_pass(lambda backend, mode: check_small(backend, SmallProxy(mode, **habits[mode]), LIGHT), habits)
+
+
+def test_mitmcodex_and_stock_mitmdump_pass(newest_codex):
+    def run_checks(backend, kind):
+        if kind == "stock mitmdump":
+            with mitmdump("--flow-detail", "0", "--mode", f"reverse:{backend.url}") as proxy:
+                return check(backend, proxy.base_url, SCRIPTED)
+        with Proxy(backend, {"codex_websockets": kind}, script=SCRIPT) as proxy:
+            results = check(backend, proxy.base_url, NAMES if kind == "bridge" else SCRIPTED)
+        assert "Traceback" not in proxy.output, proxy.output
+        assert not any(secret in proxy.output for account in backend.accounts for secret in account.issued)
+        return results
+
+    assert_all_pass(run_checks, ["bridge", "relay", "decline", "stock mitmdump"])
+
+
+def test_a_proxy_that_is_still_warming_up_gets_the_socket_checks(backend):
+    assert check_small(backend, SmallProxy(refused_upgrades=range(1)), ["prewarm"])["prewarm"].result == "pass"
 
 
 def test_the_rest_still_run_after_hangs_and_wait_less(backend):
     names = ["answers-kept", "cache-headers", "token-counts", "upgrade"]
-    results = check_small(backend, SmallProxy(down=lambda _: ["<html>"]), names, timeout=1)
-    assert list(those(results, "fail")) == names[:3]
-    assert "in 1 s" in results["answers-kept"].message
-    assert "0.1 s" in results["token-counts"].message
+    proxy = SmallProxy()
+    with proxy.serving(backend.url) as url:
+        stage = Stage(url, backend, logins.codex_login(backend, None), timeout=30)
+        results = running.run(stage, ["first-request", *names])
+        assert next(results).result == "pass"
+        stage.timeout, proxy.down = 0.2, lambda _: ["<html>"]
+        first, _, third = (next(results).message for _ in range(3))
+        stage.timeout = 300
+        assert next(results).result == "pass"
+    assert ("in 0.2 s" in first, "--only" in first) == (True, False)
+    assert ("in 0.02 s" in third, "--only token-counts" in third) == (True, True)
 
 
 def test_a_benched_account_makes_the_later_checks_skip(backend):

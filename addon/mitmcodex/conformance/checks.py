@@ -11,7 +11,7 @@ import attrs
 from mitmcodex.conformance import fields, items, plays, real_codex
 from mitmcodex.conformance.endings import Ending
 from mitmcodex.conformance.items import answer, output, reasoning, user
-from mitmcodex.conformance.scenarios import Conversation, Failure, Step, chat
+from mitmcodex.conformance.scenarios import Conversation, Failure, Play, Step, chat, in_posts_too
 from mitmcodex.conformance.stage import Stage
 from mitmcodex.protocol.errors import USAGE_LIMIT
 from mitmcodex.testing import Received, Reply
@@ -44,7 +44,7 @@ _REFUSAL = "This prompt was flagged."
 _LIMIT_SECONDS = 2  # short, so that a pool is soon ready for another run
 
 
-def _all_of(*parts: Callable[[Stage], Awaitable[None]]) -> Callable[[Stage], Awaitable[None]]:
+def _all_of(*parts: Play) -> Play:
     async def play(stage: Stage) -> None:
         for part in parts:
             await part(stage)
@@ -66,7 +66,7 @@ def _shows_refusal(ending: Ending) -> bool:
 
 def _shows_limit(ending: Ending) -> bool:
     is_limit = (ending.status, ending.error.get("type")) == (429, USAGE_LIMIT)
-    return is_limit and isinstance(ending.error.get("resets_at"), int | None)
+    return is_limit and isinstance(ending.error.get("resets_at"), int)
 
 
 def _error_event(seen: Received) -> Reply:
@@ -189,9 +189,13 @@ CHECKS = (
     Check(
         "settings-kept",
         "The chosen model, effort, speed or tools have no effect, or a change breaks the turn.",
-        _all_of(fields.settings, fields.lite_tools),
+        in_posts_too(_all_of(fields.settings, fields.lite_tools)),
     ),
-    Check("cache-headers", "The prompt cache misses, so turns are slower and use more quota.", fields.cache_headers),
+    Check(
+        "cache-headers",
+        "The prompt cache misses, so turns are slower and use more quota.",
+        in_posts_too(fields.cache_headers),
+    ),
     Check("cache-prefix", "The prompt cache misses, so turns are slower and use more quota.", fields.cache_prefix),
     Check("turn-state", "The steps of one turn are not routed to the same server.", fields.turn_state),
     Check("token-counts", "The context meter is wrong, and Codex does not compact in time.", fields.token_counts),
@@ -203,12 +207,18 @@ CHECKS = (
     Check(
         "large-frames",
         "A screenshot, a long history or a generated picture breaks the thread.",
-        Conversation(_LARGE, is_large=True),
+        in_posts_too(Conversation(_LARGE, is_large=True)),
     ),
     Check(
-        "line-separators", "An answer with U+2028 or the like in it is cut, or breaks the turn.", plays.line_separators
+        "line-separators",
+        "An answer with U+2028 or the like in it is cut, or breaks the turn.",
+        in_posts_too(plays.line_separators),
     ),
-    Check("split-text", "Letters beyond ASCII come out garbled now and then, or events go missing.", plays.split_text),
+    Check(
+        "split-text",
+        "Letters beyond ASCII come out garbled now and then, or events go missing.",
+        in_posts_too(plays.split_text),
+    ),
     Check("streaming", "Nothing shows until the answer is whole, or it shows wrongly.", plays.streaming),
     Check("sent-once", "Each turn uses its quota more than once.", plays.sent_once),
     Check("one-ending", "The next turn ends at once, with no answer or with an old error.", plays.one_ending),
@@ -218,7 +228,7 @@ CHECKS = (
         "A thread that has fallen back to HTTPS, as any may after an outage, fails. "
         "With a ChatGPT login, Codex compresses its POSTs with zstd.",
         _all_of(
-            Conversation(_INTRODUCTION[:2], over_https=True),
+            Conversation(_PLANNING[:2], over_https=True),
             Conversation([_FOLLOW_UP], over_https=True, compresses=True),
         ),
     ),
@@ -230,7 +240,11 @@ CHECKS = (
     Check(
         "error-message",
         "Codex hangs for five minutes or retries in vain, and the user never reads the reason.",
-        Failure(lambda _: Reply.error(400, _REFUSAL, code="invalid_prompt"), "a 400 with its message", _shows_refusal),
+        in_posts_too(
+            Failure(
+                lambda _: Reply.error(400, _REFUSAL, code="invalid_prompt"), "a 400 with its message", _shows_refusal
+            )
+        ),
     ),
     Check(
         "error-context-full",
@@ -244,11 +258,13 @@ CHECKS = (
     Check(
         "cut-stream",
         "When the connection breaks, Codex hangs for five minutes, or takes half an answer for the whole.",
-        Failure(
-            lambda _: Reply(text="This answer breaks off. " * 4, cut_after=8),
-            "a 5xx or a closed connection, so that it retries",
-            _is_retried,
-            is_passing=True,
+        in_posts_too(
+            Failure(
+                lambda _: Reply(text="This answer breaks off. " * 4, cut_after=8),
+                "a 5xx or a closed connection, so that it retries",
+                _is_retried,
+                is_passing=True,
+            )
         ),
     ),
     Check(

@@ -53,6 +53,18 @@ def of_http_error(status: int, headers: Mapping[str, str], body: bytes) -> Endin
     return _of_refusal(status, as_object(peek(body).get("error")), may_retry, what)
 
 
+def ignored(event: Json) -> str:
+    """Describe the last event of a response that never ended."""
+    if not event:
+        return "The last event was not a JSON object"
+    if event.get("type") == events.ERROR:
+        return (
+            f"The last event was {quote(event)}. Codex ignores an error event unless it comes on a socket, "
+            'with a number as "status", an object as "error", and text or null as its "code"'
+        )
+    return f"The last event was {quote(event)}"
+
+
 def quote(value: object) -> str:
     return one_line(dumps(value).decode(), 200)
 
@@ -76,7 +88,7 @@ def _of_refusal(status: int, error: Json, may_retry: bool, what: str) -> Ending:
     if status == 429 or (status, code) == (503, "server_is_overloaded"):
         is_spent = error.get("type") in (errors.USAGE_LIMIT, *_FINAL_CODES) or code in _FINAL_CODES
         is_final = is_spent or not may_retry
-        what += "" if may_retry or is_spent else ", and no retry-after"
+        what += "" if may_retry or is_spent else ', and no retry-after in its "headers"'
     else:
         is_final = status == 400 or (status, code) in ((403, "inference_hook_denied"), (404, "model_not_found"))
     return Ending("stop" if is_final else "retry", what, status=status, error=error)

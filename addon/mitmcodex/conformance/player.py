@@ -161,9 +161,7 @@ class Thread:
             async with asyncio.timeout(limit):
                 turn.endings.append(await self._exchange(turn, prewarm, watcher))
         except TimeoutError:
-            last = f"The last event was {endings.quote(turn.events[-1])}" if turn.events else "No event came"
-            if turn.events and not turn.events[-1]:
-                last = "The last event was not a JSON object"
+            last = endings.ignored(turn.events[-1]) if turn.events else "No event came"
             turn.endings.append(self._hang(f"no ending that it acts on in {limit:.3g} s. {last}"))
 
     async def _exchange(self, turn: Turn, prewarm: bool, watcher: Watcher | None) -> Ending:

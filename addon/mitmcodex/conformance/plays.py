@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import time
 
-import attrs
-
 from mitmcodex.conformance import endings, items
 from mitmcodex.conformance.endings import Ending
 from mitmcodex.conformance.items import answer, user
@@ -18,7 +16,15 @@ from mitmcodex.conformance.judging import (
     require_history,
 )
 from mitmcodex.conformance.player import Thread, Turn
-from mitmcodex.conformance.scenarios import Conversation, Step, chat, require_socket, require_streamed_text
+from mitmcodex.conformance.scenarios import (
+    Conversation,
+    Step,
+    chat,
+    require_clean_upgrade,
+    require_socket,
+    require_streamed_text,
+    takes_posts,
+)
 from mitmcodex.conformance.stage import Failed, Skipped, Stage
 from mitmcodex.protocol import events
 from mitmcodex.protocol.jsontext import as_object
@@ -31,9 +37,16 @@ _LISTING = items.shell_call("ls")
 
 
 async def first_request(stage: Stage) -> None:
-    """Send one request and no retry, since a proxy that is pointed elsewhere may spend a real account's quota."""
+    """Send one request and no retry, since a proxy that is pointed elsewhere may spend a real account's quota.
+
+    The proxy may still be warming up. So it gets more time, and a second upgrade before the socket is given up.
+    """
     async with Thread(stage) as thread:
-        turn = await thread.turn([user("Hello.")], Reply(items=[answer("Hello to you.")]), retries=0)
+        reply = Reply(items=[answer("Hello to you.")])
+        turn = await thread.turn([user("Hello.")], reply, retries=0, extra_time=stage.timeout)
+    if turn.seen and thread.refusal:
+        async with Thread(stage) as thread:
+            await thread.connect()
     stage.takes_sockets = thread.refusal is None
     require_answered(turn)
     await require_history(stage, turn, ["user"])
@@ -44,8 +57,7 @@ async def upgrade(stage: Stage) -> None:
     async with Thread(stage) as thread:
         thread.on_socket = True
         await thread.connect()
-    if thread.refusal and thread.refusal.status != 426:
-        raise Failed(f"Codex should have got a socket or a 426, but it got {thread.refusal.what}.")
+    require_clean_upgrade(thread)
 
 
 async def prewarm_is_free(stage: Stage) -> None:
@@ -113,6 +125,8 @@ async def subagents(stage: Stage) -> None:
                 await require_history(stage, turn)
                 require_answered(turn)
                 await require_delivered(stage, turn)
+        for agent in agents:
+            require_clean_upgrade(agent)
 
 
 async def hidden_reconnects(stage: Stage) -> None:
@@ -131,6 +145,7 @@ async def hidden_reconnects(stage: Stage) -> None:
             turn = await step.play(thread)
             require_first_try(turn)
             require_answered(turn)
+    require_clean_upgrade(thread)
     if thread.wire.sockets > 1:
         raise Failed(f"One socket should have lasted for the conversation, but Codex needed {thread.wire.sockets}.")
 
@@ -224,18 +239,10 @@ async def line_separators(stage: Stage) -> None:
 async def split_text(stage: Stage) -> None:
     conversation = Conversation([chat("Greet me.", "Grüße, 你好 🌍", splits_events=True), chat("Again.", "No.")])
     thread = await conversation.play(stage)
-    if thread.turns[0].seen[-1].transport == "socket":  # only a POST's response comes in chunks
-        await _skip_unless_posts_work(stage)
-        thread = await attrs.evolve(conversation, over_https=True).play(stage)
+    if thread.turns[0].seen[-1].transport == "socket" and not await takes_posts(stage):
+        raise Skipped("Only a POST's response comes in chunks, and even plain POSTs fail. See https-fallback.")
     require_streamed_text(thread.turns[0])
 
 
 def _has_finished_a_message(turn: Turn) -> bool:
     return any(item.get("type") == "message" for item in turn.received)
-
-
-async def _skip_unless_posts_work(stage: Stage) -> None:
-    try:
-        await Conversation([chat("One.", "Two."), chat("Three.", "Four.")], over_https=True).play(stage)
-    except Failed:
-        raise Skipped("This needs POSTs, and even plain ones fail. See https-fallback.") from None

@@ -20,7 +20,7 @@ def converse(stage: Stage) -> None:
         raise Skipped("Codex is not installed. Put it on PATH, or name it in MITMCODEX_CODEX.")
     if url.scheme != "http" or not is_loopback(url.host or ""):
         raise Skipped("Real Codex is run only against an http URL on loopback.")
-    before, limit = len(stage.backend.turns), 4 * stage.patience
+    before, limit = len(stage.backend.turns), stage.timeout + 3 * stage.patience
     codex = Codex(
         stage.url,
         stage.backend,

@@ -65,6 +65,7 @@ def junit(results: Sequence[Result]) -> bytes:
 def _run(stage: Stage, check: Check) -> Result:
     start = time.monotonic()
     stage.hangs.append(False)
+    is_hurried = stage.patience < stage.timeout
     try:
         if inspect.iscoroutine(playing := check.play(stage)):
             asyncio.run(playing)
@@ -72,7 +73,9 @@ def _run(stage: Stage, check: Check) -> Result:
     except Skipped as reason:
         result = Result(check.name, "skip", str(reason))
     except Failed as fault:
-        result = Result(check.name, "fail", f"{fault}\nHow a user would notice: {check.symptom}")
+        doubt = f" The wait was cut short after earlier hangs, so confirm this with --only {check.name}."
+        message = f"{fault}{doubt if is_hurried and stage.hangs[-1] else ''}\nHow a user would notice: {check.symptom}"
+        result = Result(check.name, "fail", message)
     except Exception as error:  # a proxy can send anything, and the other checks must still run
         result = Result(check.name, "fail", f"The check broke off on what it got: {one_line(repr(error))}")
     message = printable(result.message.replace(stage.login.access_token, "[Codex's login]"))

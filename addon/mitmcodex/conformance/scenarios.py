@@ -2,18 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from mitmcodex.conformance import items
 from mitmcodex.conformance.endings import Ending
-from mitmcodex.conformance.judging import require_answered, require_delivered, require_first_try, require_history
+from mitmcodex.conformance.judging import require_answered, require_delivered, require_history
 from mitmcodex.conformance.player import Thread, Turn
 from mitmcodex.conformance.stage import Failed, Skipped, Stage
 from mitmcodex.testing import Received, Reply
 from mitmcodex.testing.replies import Json, text_of
+
+type Play = Callable[[Stage], Awaitable[None]]
 
 
 @attrs.frozen
@@ -54,8 +56,6 @@ class Conversation:
     over_https: bool = False
     compresses: bool = False
     is_large: bool = False
-    allows_retry: bool = True
-    """A single retry is for `hidden-reconnects` to report, unless this check is about it."""
 
     async def __call__(self, stage: Stage) -> None:
         await self.play(stage)
@@ -75,8 +75,6 @@ class Conversation:
                     await require_delivered(stage, turn, self.kinds, self.field)
                 else:
                     thread.history = list(thread.truth)  # a retry must not be blamed for what Codex never reads
-                if not self.allows_retry:
-                    require_first_try(turn)
         return thread
 
 
@@ -114,8 +112,40 @@ class Failure:
             require_streamed_text(turn)
         elif not self.accepts(ending):
             raise Failed(f"Codex should have got {self.should}, but it got {ending.what}.")
-        elif turn.ending.kind == "hang":
-            require_answered(turn)
+        elif len(turn.endings) > 1 and not _is_refusal(turn.ending):
+            require_answered(turn)  # a proxy that died of the failure also makes Codex retry
+
+
+def in_posts_too(play: Play) -> Play:
+    """Return a check that a proxy with a socket must pass twice, since it serves POSTs with other code."""
+
+    async def play_twice(stage: Stage) -> None:
+        has_both = stage.takes_sockets and await takes_posts(stage)
+        await play(stage)
+        if not has_both:
+            return
+        stage.takes_sockets = False
+        try:
+            await play(stage)
+        except Failed as fault:
+            raise Failed(f"This works on the socket, but not in the POSTs that Codex falls back to. {fault}") from None
+        except Skipped:
+            raise Skipped("This works on the socket. The proxy then refused every request, POSTs too.") from None
+        finally:
+            stage.takes_sockets = True
+
+    return play_twice
+
+
+async def takes_posts(stage: Stage) -> bool:
+    """Whether a plain conversation works in POSTs. If it does not, `https-fallback` reports that."""
+    if stage.takes_posts is None:
+        try:
+            await Conversation([chat("One.", "Two."), chat("Three.", "Four.")], over_https=True).play(stage)
+            stage.takes_posts = True
+        except Failed:
+            stage.takes_posts = False
+    return stage.takes_posts
 
 
 def require_streamed_text(turn: Turn) -> None:
@@ -128,17 +158,23 @@ def require_streamed_text(turn: Turn) -> None:
 
 async def require_socket(thread: Thread, reason: str) -> None:
     await thread.connect()
+    require_clean_upgrade(thread)
     if not thread.on_socket:
         raise Skipped(f"The proxy takes no socket, and over HTTPS {reason}.")
 
 
+def require_clean_upgrade(thread: Thread) -> None:
+    if thread.refusal and thread.refusal.status != 426:
+        raise Failed(f"Codex should have got a socket or a 426, but it got {thread.refusal.what}.")
+
+
 async def wait_for_recovery(stage: Stage) -> None:
     """Wait until the proxy serves again, since a pool may bench an account for an earlier check's error."""
-    deadline = time.monotonic() + stage.patience / 2
+    deadline = time.monotonic() + stage.timeout / 2
     while stage.was_upset:
         async with Thread(stage) as thread:
             turn = await thread.turn([items.user("Are you back?")], Reply(items=[items.answer("Yes.")]), retries=0)
-        if turn.seen or not (turn.ending.status or turn.ending.error):
+        if turn.seen or not _is_refusal(turn.ending):
             stage.was_upset = False  # it serves, or else is broken in a way that the check will report
         elif time.monotonic() < deadline:
             await asyncio.sleep(0.5)
@@ -147,3 +183,8 @@ async def wait_for_recovery(stage: Stage) -> None:
                 f"Since an earlier check's error, the proxy refuses every request, as a pool may: Codex got "
                 f"{turn.ending.what}. Restart the proxy, and run this check alone."
             )
+
+
+def _is_refusal(ending: Ending) -> bool:
+    """Whether the proxy answered with an error, as a pool does that has benched its account."""
+    return bool(ending.status or ending.error)

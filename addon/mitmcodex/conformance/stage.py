@@ -32,7 +32,9 @@ class Stage:
     silence: float = 11.0
     """How long the backend is silent in `slow-first-byte`."""
     takes_sockets: bool = True
-    """False once the proxy has refused an upgrade."""
+    """False if the proxy refused the first upgrades, and while a check is played again in POSTs."""
+    takes_posts: bool | None = None
+    """Whether a plain conversation works in POSTs, once that has been tried."""
     was_upset: bool = False
     """Whether the backend has failed a request on purpose, for which a pool may bench its account."""
     limit_resets_at: int = 0
@@ -51,11 +53,12 @@ class Stage:
     @property
     def patience(self) -> float:
         """How long to wait for the proxy. It shrinks after two hangs, so that a proxy that always hangs ends soon."""
-        if sum(self.hangs) < 2:
+        earlier = sum(self.hangs[:-1])
+        if earlier < 2:
             return self.timeout
         if not self.hangs[-2]:
             return self.timeout / 3
-        return self.timeout / (10 if sum(self.hangs) < 6 else 25)
+        return self.timeout / (10 if earlier < 6 else 25)
 
     def new_tag(self) -> str:
         self._latest_tag = f"chk{secrets.token_hex(4)}"

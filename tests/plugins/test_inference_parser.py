@@ -21,8 +21,11 @@ async def test_each_turn_gets_a_line_and_a_priced_one_its_cost(tmp_path):
 
 
 async def test_a_turn_costs_what_usage_says_and_is_priced_off_the_event_loop(tmp_path, monkeypatch):
-    threads, look_up = [], price_table._steps
-    monkeypatch.setattr(price_table, "_steps", lambda *key: threads.append(threading.current_thread()) or look_up(*key))
+    threads, look_up = [], price_table._schedule
+    monkeypatch.setattr(price_table, "SCHEDULES", {})
+    monkeypatch.setattr(
+        price_table, "_schedule", lambda *key: threads.append(threading.current_thread()) or look_up(*key)
+    )
     chain = configured(tmp_path, "[inference-parser]\nfile = 'turns.jsonl'\ntimeout = 60")
     stream = stream_of(call(1))
     stream[-1]["response"]["model"] = "gpt-5.5"

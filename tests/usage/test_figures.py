@@ -6,7 +6,6 @@ import sys
 from datetime import UTC, datetime
 
 import pytest
-from rich.console import Console
 
 from mitmcodex.testing import FakeBackend, Reply
 from mitmcodex.testing.replies import text_of
@@ -185,7 +184,7 @@ def test_the_plain_answer_names_the_costliest_conversations(history):
 
 
 def test_a_narrow_terminal_cuts_no_number(history, monkeypatch):
-    monkeypatch.setattr("mitmcodex.cli.output.console", lambda: Console(width=80))
+    monkeypatch.setattr("mitmcodex.cli.output.width", lambda: 80)
     table = run("usage", "--by", "thread").stdout
     assert re.search(r"\ntotal +7 +13,257 +6,000 +45% +70 +\$0.04 \+ unknown\n +a: 7% of 5h", table), table
 

@@ -10,7 +10,7 @@ import attrs
 type Change = Literal["added", "modified", "deleted", "written"]
 
 BEGIN, END = "*** Begin Patch", "*** End Patch"
-_HEADER = re.compile(r"^[ \t]*\*\*\* (Add|Update|Delete) File: (.+)$", re.MULTILINE)
+_HEADER = re.compile(r"\n[ \t]*\*\*\* (Add|Update|Delete) File: (.+)")
 _DIFF_HEADER = re.compile(r"^--- (?:a/)?([^\t\n]++).*+\n\+\+\+ (?:b/)?([^\t\n]++).*+", re.MULTILINE)
 _MOVE = re.compile(r"\s*\*\*\* Move to: (.+)").match
 _CHANGES: dict[str, Change] = {"Add": "added", "Update": "modified", "Delete": "deleted"}
@@ -49,16 +49,19 @@ class FileChange:
         return f"\n{self.diff}".count("\n-")
 
     def with_paths(self, rewrite: Callable[[str], str]) -> "FileChange":
-        return attrs.evolve(self, path=rewrite(self.path), moved_to=self.moved_to and rewrite(self.moved_to))
+        moved_to = self.moved_to and rewrite(self.moved_to)
+        return FileChange(rewrite(self.path), self.change, self.diff, moved_to, self.needs)
 
 
 def changes_in(patch: str) -> list[FileChange]:
     """One change for each file's section of a patch."""
-    parts, changes = _HEADER.split(patch.replace("\r\n", "\n")), []
+    parts, changes = _HEADER.split("\n" + patch.replace("\r\n", "\n")), []
     for verb, path, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
-        lines = [line for line in body.partition(f"\n{END}")[0].strip("\n").split("\n") if not line.startswith("*** ")]
+        diff = body.partition(f"\n{END}")[0].strip("\n")
+        if "*** " in diff:
+            diff = "\n".join(line for line in diff.split("\n") if not line.startswith("*** "))
         moved_to = move[1].strip() if (move := _MOVE(body)) else ""
-        changes.append(FileChange(path.strip(), _CHANGES[verb], "\n".join(lines), moved_to))
+        changes.append(FileChange(path.strip(), _CHANGES[verb], diff, moved_to))
     return changes
 
 

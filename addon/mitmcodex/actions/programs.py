@@ -10,11 +10,12 @@ import attrs
 from mitmcodex.actions.patches import FileChange, Need, as_added, changes_in_diff
 
 PATCHERS = frozenset({"apply_patch", "applypatch"})
-CHANGERS = (
-    r"(?:apply_?patch|patch|rm|unlink|rmdir|tee|sponge|touch|truncate|dd|mv|cp|ln|install|rsync|curl|wget|apply|checkout"
-    r"|restore)\b|-delete|-[0-9a-zA-Z]{0,4}i|--in-place|-[a-zA-Z]*o|--output"
+CHANGING_WORDS = frozenset(
+    b"apply_patch applypatch patch rm unlink rmdir tee sponge touch truncate dd mv cp ln install rsync curl wget "
+    b"apply checkout restore -delete -o --output".split()
 )
-"""A pattern for a word that each command has for which `changes_by` finds a change."""
+EDITORS = frozenset({b"sed", b"gsed", b"perl"})
+"""`changes_by` finds nothing in a command that has none of those words, and none of these programs with `-i`."""
 _TAKE_VALUES = {
     "cp": "-t -S --target-directory",
     "git": "-C -c --git-dir --work-tree --namespace --config-env --attr-source",

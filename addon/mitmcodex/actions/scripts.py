@@ -178,7 +178,7 @@ class _Reader:
         kind, children = node.type, node.named_children
         may_repeat = outer.may_repeat or kind in _REPEATS or kind in _FUNCTIONS
         is_certain = outer.is_certain and not may_repeat and kind not in _MAY_SKIP
-        context = attrs.evolve(outer, is_certain=is_certain, may_repeat=may_repeat, depth=outer.depth + 1)
+        context = _Context(is_certain, may_repeat, outer.printer, outer.variable, outer.depth + 1, outer.is_in_promise)
         if kind == "call_expression" and (function := _source(node.child_by_field_name("function"))):
             if function in _PRINTERS:
                 self.prints_in_order &= not context.is_in_promise

@@ -41,12 +41,19 @@ class ShellCommand:
     is_literal: bool
 
     @property
+    def size(self) -> int:
+        """About how many bytes it holds."""
+        texts = [word for program in self.programs for word in program.words]
+        texts += [text for change in self.changes for text in (change.path, change.diff)]
+        return 500 + 60 * len(texts) + sum(map(len, texts)) + sum(len(patch) for _, patch in self.patches)
+
+    @property
     def only_patches(self) -> bool:
         names = {program.name for program in self.programs}
         return bool(self.patches) and not self.changes and names <= {*PATCHERS, *starting.SHELLS, "cd", "cat", "set"}
 
 
-@cached(LRUCache(4 * syntax.MAX_SIZE, getsizeof=lambda read: 500 + len(repr(read))), lock=Lock())
+@cached(LRUCache(4 * syntax.MAX_SIZE, getsizeof=lambda read: read.size), lock=Lock())
 def read(command: str) -> ShellCommand:
     reader = _Reader(command, allowance=3 * len(command) + 10_000)
     reader.read(command, _Place(), 0)
@@ -117,13 +124,14 @@ class _Reader:
                 name = node.child_by_field_name("name")
                 nodes = [*(name.children if name else ()), *node.children_by_field_name("argument")]
                 self._start(words_of(nodes + redirection.more_words, source), redirection, place, is_piped, depth)
-            self.changes[known:] = [attrs.evolve(each, needs=max(need, each.needs)) for each in self.changes[known:]]
+            if len(self.changes) > known:
+                self.changes[known:] = [attrs.evolve(new, needs=max(need, new.needs)) for new in self.changes[known:]]
             inner, children = attrs.evolve(place) if node.type in _OWN_FOLDER else place, []
             need = Need.BRANCH if node.type in _BRANCHES else need
             for child in node.children:
                 if child.type in ("|", "|&", "&&", "||", ";"):
                     is_piped, need = child.type in ("|", "|&"), max(need, _NEED_AFTER.get(child.type, need))
-                elif child.is_named:
+                elif child.is_named and child.child_count:  # a leaf starts nothing
                     children.append((child, inner, is_piped and node.type != "command", need))
             pending += reversed(children)
         return not pending

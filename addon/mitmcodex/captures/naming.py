@@ -21,9 +21,11 @@ def named(
     A title names only the turns that come after it. Afterwards, `book` has each thread's last name.
     """
     book = book or ThreadBook()
+    settled: tuple[object, ...] = ()  # the last turn's facts, if they needed no change
     for turn in turns:
         meta = turn.meta
-        if meta.kind != "turn":
+        facts = meta.thread, meta.thread_name, meta.thread_kind, meta.parent_thread, meta.titled
+        if meta.kind != "turn" or facts == settled:
             yield turn
             continue
         stored = meta.named_thread
@@ -33,6 +35,7 @@ def named(
             thread = book.add(thread)
         if with_titles and thread.kind == TITLE:
             book.take_title(thread, turn.reply.items)
+        settled = facts if thread == stored and stored.name and thread.kind != TITLE and turn.origin == "own" else ()
         if thread != stored:
             turn = copy.copy(turn)  # keeps what has been parsed
             vars(turn)["meta"] = meta.in_thread(thread)

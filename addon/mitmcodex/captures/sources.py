@@ -36,6 +36,7 @@ type TurnSource = Callable[[BinaryIO, Progress, Damage], Iterator[CapturedTurn]]
 
 is_flow_file = re.compile(rb"\d{1,12}:\d{1,2}:[a-z_]+;").match
 _HEAD = 4096
+_BUFFER = 64 * 1024
 _FIRST_LINES = 3
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _BAD_PACKING = (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError, UnicodeError)
@@ -157,7 +158,7 @@ def _temporary_file(stack: contextlib.ExitStack) -> BinaryIO:
 def opened(path: Path) -> Iterator[BinaryIO]:
     """Open a capture as plain, seekable bytes. Of a damaged compressed file, the block gets what could be unpacked."""
     with contextlib.ExitStack() as stack:
-        file: BinaryIO = stack.enter_context(path.open("rb"))
+        file: BinaryIO = stack.enter_context(path.open("rb", _BUFFER))
         if not file.seekable():
             copy = _temporary_file(stack)
             shutil.copyfileobj(file, copy)

@@ -17,6 +17,7 @@ from mitmcodex.catalog.families import Family, Member, families_of
 from mitmcodex.catalog.listing import Listed
 from mitmcodex.catalog.notes import Notes
 from mitmcodex.catalog.store import Store, fingerprint, key_of
+from mitmcodex.conversation import prices
 from mitmcodex.usage.facts import TurnFacts
 from mitmcodex.usage.ledger import Ledger, Span
 from mitmcodex.usage.tally import Sums, Tally
@@ -26,6 +27,7 @@ type Meter = Callable[[int], contextlib.AbstractContextManager[sources.Progress]
 
 NAME = "catalog.db"
 ALWAYS = Span()
+_SCHEDULES = key_of("prices", [])
 _READERS = (
     "actions captures captures/recording captures/rollouts catalog conversation "
     "display mitm/files protocol secrets usage"
@@ -42,6 +44,8 @@ class Catalog:
     flows: sources.TurnSource
     meter: Meter
     _store: Store
+    ranks: bool = False
+    """Whether the costliest things and the misses are wanted. A rollout takes three times as long to read for those."""
     _notes: dict[str, Notes] = attrs.field(factory=dict)
     """Those that are known to be up to date, by path."""
     _by_rollout_id: dict[str, list[Listed]] = attrs.field(factory=dict)
@@ -60,13 +64,19 @@ class Catalog:
             for other in set(store.paths()) - {file.path for file in files}:
                 if not os.path.isfile(other):  # noqa: PTH113 - Path raises for a folder that may not be read
                     store.forget(other)
+            kept = store.get(_SCHEDULES, (_code(), _prices()), dict[str, list[prices.Period]]) or {}
+            prices.SCHEDULES.update(kept | prices.SCHEDULES)
             yield cls(files, flows, meter, store)
+            if prices.SCHEDULES.keys() != kept.keys():
+                store.put(_SCHEDULES, (_code(), _prices()), prices.SCHEDULES)
 
     def known(self, file: Listed) -> Notes | None:
         """Return a file's notes, unless it would have to be read."""
         if (notes := self._notes.get(file.path)) is None and file.stamp:
             notes = self._store.get(key_of("notes", [file.path]), (_code(), file.stamp), Notes)
-            if notes is None or (notes.bases and notes.bases_stamp != self._stamp_of(notes.bases)):
+            if notes is None or (self.ranks and not notes.is_sized):
+                return None
+            if notes.bases and notes.bases_stamp != self._stamp_of(notes.bases):
                 return None
             self._notes[file.path] = notes
         return notes
@@ -85,7 +95,7 @@ class Catalog:
                 progress(before + size * part // max(1, unpacked_size), total)
 
             for file in stale:
-                self._read(file, functools.partial(advance, done, file.size))
+                self._read(file, functools.partial(advance, done, file.size), self.ranks)
                 done += file.size
         return [(file, self._notes[file.path]) for file in files]
 
@@ -100,31 +110,32 @@ class Catalog:
                 return found
             wanted |= more
 
-    def tallies[T: Sums](self, files: Iterable[tuple[Listed, Notes]], span: Span, kind: type[T]) -> Iterator[Sums]:
+    def tallies(self, files: Iterable[tuple[Listed, Notes]], span: Span) -> Iterator[Sums]:
         for family in families_of(files):
             first, last = min(each.strand.first_at for each in family), max(each.strand.last_at for each in family)
             if first in span and last in span:
-                yield self.tally(family, kind)
+                yield self.tally(family, Tally if self.ranks else Sums)
             elif last < span.since:
                 yield Sums([], [batch for batch in self.tally(family, Sums).batches if batch.quota], {}, {}, 0)
             elif first < span.until:
-                yield self.ledger(family, span).close()
+                yield self._ledger(family, span, self.ranks).close()
 
     def tally[T: Sums](self, family: Family, kind: type[T]) -> T | Tally:
         """Return a family's tally of all time. It is kept for as long as its files and the price table stay."""
         key = key_of(f"tally {family[0].key}", list(dict.fromkeys(member.file.path for member in family)))
         parts = [(each.file.name, each.file.stamp, each.notes.bases_stamp, each.key, each.parent) for each in family]
-        proof = _code(), _prices(), parts
+        is_sized = all(member.notes.is_sized for member in family)
+        proof = _code(), _prices(), parts, is_sized
         if (found := self._store.get(key, proof, kind)) is not None:
             return found
-        tally = self.ledger(family).close()
+        tally = self._ledger(family, ALWAYS, is_sized).close()
         if not any(member.file.path in self._passing for member in family):
             self._store.put(key, proof, tally)
             self._store.save_now_and_then()
         return tally
 
-    def ledger(self, family: Family, span: Span = ALWAYS) -> Ledger:
-        ledger = Ledger(span)
+    def _ledger(self, family: Family, span: Span, ranks: bool) -> Ledger:
+        ledger = Ledger(span, ranks)
         for member in family:
             ledger.start_file(member.file.name)
             for facts in self.facts(member):
@@ -137,14 +148,14 @@ class Catalog:
             found = self._passing[file.path].get(thread, [])
         else:
             kept = self._store.get(key_of(f"facts {thread}", [file.path]), _proof(file, member.notes), list[TurnFacts])
-            found = kept or self._read(file, lambda done, size: None).get(thread, [])
+            found = kept or self._read(file, lambda done, size: None, member.notes.is_sized).get(thread, [])
         if member.parent != member.strand.parent:
             for facts in found:
                 facts.described = attrs.evolve(facts.described, parent=member.parent)
         return found
 
-    def _read(self, file: Listed, progress: sources.Progress) -> dict[str, list[TurnFacts]]:
-        noted = noting.note(file, self.flows, progress)
+    def _read(self, file: Listed, progress: sources.Progress, sizes: bool) -> dict[str, list[TurnFacts]]:
+        noted = noting.note(file, self.flows, progress, sizes)
         notes = self._notes[file.path] = noted.notes
         notes.bases_stamp = self._stamp_of(notes.bases)
         self._store.forget(file.path)
@@ -166,7 +177,7 @@ class Catalog:
 
 
 def _proof(file: Listed, notes: Notes) -> object:
-    return _code(), file.stamp, notes.bases_stamp
+    return _code(), file.stamp, notes.bases_stamp, notes.is_sized
 
 
 @functools.cache

@@ -7,16 +7,17 @@ import attrs
 
 from mitmcodex.actions.action import is_absolute
 from mitmcodex.actions.executions import Execution
-from mitmcodex.actions.programs import CHANGERS
+from mitmcodex.actions.programs import CHANGING_WORDS, EDITORS
 from mitmcodex.actions.tracker import Tracker
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.items import Items
+from mitmcodex.protocol.items import Item, Items
 from mitmcodex.protocol.text import printable
 from mitmcodex.usage.facts import TurnFacts
 from mitmcodex.usage.learning import Learnt
 
-_OPENING = r"(?:(?<![\w-])|(?<=\\[nt]))"
-_MAY_CHANGE = re.compile(rf">(?!&\d| ?/dev/null)|\\u003[eE]|{_OPENING}(?:{CHANGERS})".encode(), re.DOTALL).search
+_REDIRECTS = re.compile(rb">(?<![=-]>)(?!=|&\d| ?/dev/null)").search
+_AS_WORDS = bytes(byte if chr(byte).isalpha() or byte in b"-_" else ord(" ") for byte in range(256))
+_EDITS = re.compile(rb" (?:-[a-zA-Z]{0,4}i|--in-place)").search
 _LONGEST_PATH = 1000
 
 
@@ -35,12 +36,12 @@ class ChangeWatch:
     def take(self, learnt: Learnt) -> None:
         turn, facts = learnt.turn, learnt.facts
         calls = self._open.setdefault(facts.thread, {})
-        if calls and learnt.window:
+        if calls and learnt.window and not turn.from_rollout:
             _answer(calls, learnt.window.items[learnt.window.kept_items :])
         if turn.resent or turn.meta.outcome == "denied":  # no client ran these
             return
         for item in turn.output if turn.meta.outcome == "completed" else turn.output[: turn.meta.delivered_items]:
-            if item.is_tool_call and (item.name == "apply_patch" or _MAY_CHANGE(item.raw)):
+            if item.is_tool_call and _may_change(item):
                 calls[item.call_id] = call = _Call(facts, Tracker(), item.name == "exec")
                 call.tracker.take(item)
         if calls:
@@ -55,6 +56,14 @@ class ChangeWatch:
         for calls in self._open.values():
             for call in calls.values():
                 _settle(call)
+
+
+def _may_change(call: Item) -> bool:
+    if call.name == "apply_patch" or _REDIRECTS(call.raw) or b"\\u003" in call.raw:
+        return True
+    text = call.raw.replace(b"\\n", b" ").replace(b"\\t", b" ").translate(_AS_WORDS)
+    words = set(text.split())
+    return not words.isdisjoint(CHANGING_WORDS) or bool(not words.isdisjoint(EDITORS) and _EDITS(text))
 
 
 def _answer(calls: dict[str, _Call], items: Items) -> None:

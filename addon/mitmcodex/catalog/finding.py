@@ -56,7 +56,7 @@ def located(name: str | Path, flows: sources.TurnSource, meter: Meter = no_meter
 
 def selection(catalog: Catalog, family: Family, key: str, name: str = "", *, is_whole: bool = False) -> Selection:
     """Choose the turns of a thread and of all that count under it. `is_whole` first goes up to its conversation."""
-    ledger, idle = Ledger(), set()
+    ledger, idle = Ledger(ranks=False), set()
     for member in family:
         ledger.start_file(member.file.path)
         for facts in catalog.facts(member):

@@ -42,6 +42,8 @@ class Notes(msgspec.Struct, array_like=True, gc=False):
     began: str = ""
     """For a rollout, its first time as text that sorts."""
     is_rollout: bool = False
+    is_sized: bool = True
+    """Whether its facts have what the rankings need."""
     bases: tuple[str, ...] = ()
     """The ids of the rollouts that this one continues."""
     bases_stamp: str = ""
@@ -64,7 +66,7 @@ class Noted:
     """False if the system failed to read the file, which it may not the next time."""
 
 
-def note(file: Listed, flows: sources.TurnSource, progress: sources.Progress) -> Noted:
+def note(file: Listed, flows: sources.TurnSource, progress: sources.Progress, sizes: bool) -> Noted:
     notes, is_lasting, changes = Notes(), True, ChangeWatch()
     strands: dict[str, Strand] = {}
     facts: dict[str, list[TurnFacts]] = {}
@@ -73,7 +75,7 @@ def note(file: Listed, flows: sources.TurnSource, progress: sources.Progress) ->
         notes.warning = message
 
     try:
-        for learnt in Learner().take(sources.read(file.source, flows, progress, detail="items", warn=warn)):
+        for learnt in Learner(sizes).take(sources.read(file.source, flows, progress, detail="items", warn=warn)):
             turn, thread, at = learnt.turn, learnt.facts.thread, learnt.facts.at
             facts.setdefault(thread, []).append(learnt.facts)
             _follow(strands.get(thread) or strands.setdefault(thread, Strand(thread, at, at)), turn, learnt.facts)
@@ -83,7 +85,7 @@ def note(file: Listed, flows: sources.TurnSource, progress: sources.Progress) ->
         notes.problem, notes.is_empty = str(error), isinstance(error, sources.NoTurns)
         is_lasting = not isinstance(error, sources.SystemFailed)
     changes.end()
-    notes.strands = list(strands.values())
+    notes.strands, notes.is_sized = list(strands.values()), sizes or not notes.is_rollout
     if notes.is_rollout and file.stamp:
         with contextlib.suppress(OSError):
             notes.began = rollouts.began_in(sources.head_of(file.source, unpacks=True))

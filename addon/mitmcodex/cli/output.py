@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ if TYPE_CHECKING:  # rich takes longer to import than a small recording takes to
     from rich.console import Console
     from rich.table import Table
 
+_PIPE_WIDTH = 200
 OUT = UserPath(dir_okay=False, path_type=Path)
 
 
@@ -32,7 +34,14 @@ def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else 200)
+    return Console(
+        stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else _PIPE_WIDTH
+    )
+
+
+def width() -> int:
+    """How many columns a line may have."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_WIDTH
 
 
 def table(*columns: str, show_lines: bool = False) -> "Table":

@@ -7,15 +7,16 @@ import click
 from mitmcodex.cli import output
 from mitmcodex.cli.gathering import Gathered, catalog_of, files_argument, since_option, span_of, until_option
 from mitmcodex.conversation.request_parts import INSTRUCTIONS, TOOL_OUTPUT, TOOLS
+from mitmcodex.display import columns
 from mitmcodex.display.news import short_thread
 from mitmcodex.display.sessions import dollars
 from mitmcodex.protocol.text import counted, one_line, printable
 from mitmcodex.usage.entry import Spot
 from mitmcodex.usage.facts import UNKNOWN
-from mitmcodex.usage.tally import Sums, Tally
-from mitmcodex.usage.totals import KEYS, Row, Totals, quota_texts
+from mitmcodex.usage.totals import KEYS, PERIODS, Row, Totals, quota_texts
 from mitmcodex.usage.weights import OUTPUT
 
+_TOP = 5
 _WIDE, _FIGURES = 140, 52
 """Columns: of a terminal that has room for the whole table, and of the figures in a narrower one."""
 _COLUMNS = f"{'cost':>10} {'share':>5} {'tokens':>13}"
@@ -34,28 +35,32 @@ _HEADINGS = {
 @since_option
 @until_option
 @click.option("--by", type=click.Choice(list(KEYS), case_sensitive=False), help="Give the totals for each of these.")
-@click.option("--top", default=5, show_default=True, type=click.IntRange(min=0), help="How many of each ranking.")
+@click.option("--top", type=click.IntRange(min=0), help="How many of each ranking.  [default: 5; no ranking by period]")
 @click.option("--json", "as_json", is_flag=True, help="Print a list with one object for each line of totals.")
-def usage(files: Sequence[Path], since: float, until: float, by: str | None, top: int, as_json: bool) -> None:
+def usage(files: Sequence[Path], since: float, until: float, by: str | None, top: int | None, as_json: bool) -> None:
     """Say where the tokens went: totals, the costliest things, and cache misses.
 
     FILE is a capture, an id that `sessions` lists, or a folder such as ~/.codex/sessions.
     Without one, it reads the history and all of Codex's rollouts.
     """
     gathered, span = Gathered.of(files), span_of(since, until)
+    ranks, top = not (by and as_json) and (by not in PERIODS or top is not None), _TOP if top is None else top
     with catalog_of(gathered.files) as catalog:
+        catalog.ranks = ranks
         gathered.take_notes(found := catalog.since(since))
-        totals = Totals(catalog.tallies(found, span, Sums if by and as_json else Tally))
+        totals = Totals(catalog.tallies(found, span))
     if as_json:
         output.print_json_list(totals.by(by) if by else [totals.overall(top, _place)] * bool(totals.batches))
     elif totals.batches:
         overall = totals.overall(top, _place)
         _print_totals(by, totals.by(by) if by else [], overall)
-        if by != "thread":
-            _print_conversations(*totals.conversations(top), overall)
-        _print_costs(overall)
-        if overall["input"]:
+        if ranks:
+            if by != "thread":
+                _print_conversations(*totals.conversations(top), overall)
+            _print_costs(overall)
             _print_misses(overall)
+        else:
+            click.echo("\nFor what cost most, and the cache misses, add --top 5.", err=True)
     for note in totals.notes():
         click.echo(note, err=True)
     gathered.end(bool(totals.batches), span)
@@ -67,29 +72,28 @@ def _place(spot: Spot) -> Row:
 
 def _print_totals(by: str | None, rows: Sequence[Row], overall: Row) -> None:
     """Print the table of totals. A narrow terminal gets the quota under each name, so that no figure is cut."""
-    console = output.console()
-    is_wide, room = console.width >= _WIDE, max(12, console.width - _FIGURES)
+    width = output.width()
+    is_wide, room = width >= _WIDE, max(12, width - _FIGURES)
     ending = ("hit rate", "out", "at API prices", "quota used") if is_wide else ("hit\nrate", "out", "at API\nprices")
-    table = output.table(by or "", "turns", "in", "cached", *ending)
-    table.padding = 0, int(is_wide), 0, 1
-    for column in table.columns[1:7]:
-        column.justify, column.no_wrap = "right", True
+    table: list[Sequence[str]] = [(by or "", "turns", "in", "cached", *ending)]
 
-    def add(name: str, row: Row, style: str = "") -> None:
+    def add(name: str, row: Row) -> None:
         *cells, quota = _cells(row)
         if is_wide:
-            table.add_row(name, *cells, quota or "-", style=style)
+            table.append((name, *cells, quota or "-"))
         else:
             if len(name) > room:
                 name = f"...{name[3 - room :]}" if by == "project" else f"{name[: room - 3]}..."
-            table.add_row(f"{name}\n{textwrap.indent(quota, '    ')}".rstrip(), *cells, style=style)
+            under = (part for line in quota.splitlines() for part in textwrap.wrap(line, room - 4))
+            table.append(("\n    ".join([name, *under]), *cells))
 
     for row in rows:
         add(_thread(row) if by == "thread" else one_line(row["key"], 200 if by == "project" else 60), row)
         for thread in row["threads"] if [each["key"] for each in row.get("threads", [row])] != [row["key"]] else []:
-            add(f"  {_thread(thread, is_apart=True)}", thread, "dim")
-    add("total", overall, "bold")
-    console.print(table)
+            add(f"  {_thread(thread, is_apart=True)}", thread)
+    add("total", overall)
+    heading, *body, total = columns.aligned(table, "<>>>>>><", gap=3 if is_wide else 1)
+    click.echo("\n".join([click.style(heading, bold=True), *body, click.style(total, bold=True)]))
     if overall["unpriced_models"]:
         click.echo(f"No price is known for {one_line(', '.join(overall['unpriced_models']))}.")
 
@@ -145,6 +149,8 @@ def _print_costs(overall: Row) -> None:
 
 
 def _print_misses(overall: Row) -> None:
+    if not overall["input"]:
+        return
     if not (count := overall["miss_count"]):
         click.echo("\nNo cache miss.")
         return

@@ -1,10 +1,8 @@
 """What tokens would cost at OpenAI's API prices, from the table that genai-prices ships. Nothing is fetched."""
 
 import bisect
-import functools
 from collections.abc import Mapping
-from datetime import UTC, date, datetime, time
-from decimal import Decimal
+from datetime import UTC, date, datetime, time, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mitmcodex.conversation.reply import Usage
@@ -13,7 +11,9 @@ from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, TieredPrices
+    from decimal import Decimal
+
+    from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
 _DAY = 86400
 
@@ -35,6 +35,19 @@ class Rates(NamedTuple):
     def of_all(self, usage: Usage) -> float:
         cached = min(usage.cached, usage.input)
         return (usage.input - cached) * self.of_uncached(usage) + cached * self.cached + usage.output * self.output
+
+
+class Period(NamedTuple):
+    """A model's prices at one tier, from a day on."""
+
+    start: float
+    thresholds: list[int]
+    steps: list[Rates]
+    """For a request up to each threshold, and past the last. Empty if there is no price."""
+
+
+SCHEDULES: dict[str, list[Period]] = {}
+"""Those that have been looked up, by tier and model. Whoever puts them back here need not load the table."""
 
 
 def tier_of(request: Request, response: Mapping[str, Any]) -> str:
@@ -63,26 +76,36 @@ def cost(model: str, at: float, usage: Usage, tier: str = "") -> float | None:
 
 def rates(model: str, at: float, input_tokens: int, tier: str = "") -> Rates | None:
     """Return the rates for a request of this size. Past a threshold, all of its tokens cost more."""
-    thresholds, steps = _steps(model, int(at // _DAY), tier)
-    return steps[bisect.bisect_left(thresholds, input_tokens)] if steps else None
+    schedule = SCHEDULES.get(key := f"{tier}\n{model}") or SCHEDULES.setdefault(key, _schedule(model, tier))
+    at = at if at >= _DAY else datetime.now(UTC).timestamp()
+    for start, thresholds, steps in schedule:
+        if start <= at:
+            return steps[bisect.bisect_left(thresholds, input_tokens)] if steps else None
+    return None
 
 
-@functools.cache  # the library takes longer over one request than we take over a turn
-def _steps(model: str, day: int, tier: str) -> tuple[list[int], list[Rates]]:
+def _schedule(model: str, tier: str) -> list[Period]:
+    """List the periods, the latest first. The library takes longer over one request than we take over a turn."""
     if (listed := _listed(model)) is None:
-        return [], []
-    when = datetime.fromtimestamp(day * _DAY, UTC) if day else datetime.now(UTC)
-    found = listed.get_prices(max(when, _first_listed(listed, tier)), {"service_tier": tier} if tier else None)
+        return [Period(0, [], [])]
+    conditional = [*(listed.prices if isinstance(listed.prices, list) else ()), *(listed.price_variants or ())]
+    named = (getattr(each.constraint, name, None) for each in conditional for name in ("start_date", "end_date"))
+    days = {day + timedelta(after) for day in named if isinstance(day, date) for after in (0, 1)} | {date(1970, 1, 1)}
+    starts = [datetime.combine(day, time.min, UTC) for day in sorted(days, reverse=True)]
+    first, asked = _first_listed(listed, tier), {"service_tier": tier} if tier else None
+    return [Period(start.timestamp(), *_steps(listed.get_prices(max(start, first), asked))) for start in starts]
+
+
+def _steps(found: "ModelPrice") -> tuple[list[int], list[Rates]]:
     kinds = ("input", "cache_read", "cache_write", "output")
     fresh, cached, written, output = (getattr(found, f"{kind}_mtok") for kind in kinds)
     if fresh is None or output is None:
         return [], []
     prices = fresh, fresh if cached is None else cached, fresh if written is None else written, output
-    thresholds = sorted({step.start for price in prices if not isinstance(price, Decimal) for step in price.tiers})
+    thresholds = sorted({step.start for price in prices for step in getattr(price, "tiers", ())})
     return thresholds, [Rates(*(_rate(price, above) for price in prices)) for above in (-1, *thresholds)]
 
 
-@functools.cache
 def _listed(model: str) -> "ModelInfo | None":
     import genai_prices  # slow, and --help imports this module
 
@@ -100,6 +123,8 @@ def _first_listed(model: "ModelInfo", tier: str) -> datetime:
 
 
 def _rate(price: "Decimal | TieredPrices", above: int) -> float:
+    from decimal import Decimal
+
     if not isinstance(price, Decimal):
         price = next((step.price for step in reversed(price.tiers) if step.start <= above), price.base)
     return float(price) / 1e6

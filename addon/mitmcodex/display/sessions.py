@@ -1,14 +1,15 @@
-"""Conversations as the lines of `mitmcodex sessions`. They are padded by hand: rich takes seconds over thousands."""
+"""Conversations as the lines of `mitmcodex sessions`."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
+from mitmcodex.display import columns
 from mitmcodex.protocol.quoting import command_line
 from mitmcodex.protocol.text import one_line
 
 _HEADINGS = ("id", "last active", "project", "turns", "tokens", "cost", "files", "title")
-_ALIGNMENTS = "<<<>>>>"
+_ALIGNMENTS = "<<<>>>><"
 _NARROW = 120
 _LEAST_TITLE = 16
 
@@ -16,11 +17,10 @@ _LEAST_TITLE = 16
 def table(rows: Iterable[dict[str, Any]], width: int) -> list[str]:
     """Return a line for each conversation under the headings, or none if there is no conversation."""
     cells = [_HEADINGS, *(_cells(row, is_narrow=width < _NARROW) for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)][:-1]
-    gap = " " if width < _NARROW else "  "
-    form = gap.join(f"{{:{side}{size}}}" for side, size in zip(_ALIGNMENTS, widths, strict=True))
-    room = max(_LEAST_TITLE, width - sum(widths) - len(gap) * len(widths))
-    return [f"{form.format(*each[:-1])}{gap}{one_line(each[-1], room)}".rstrip() for each in cells] * (len(cells) > 1)
+    starts = columns.aligned([(*each[:-1], "|") for each in cells], _ALIGNMENTS, gap=1 if width < _NARROW else 2)
+    room = max(_LEAST_TITLE, width - len(starts[0]) + 1)
+    lines = [f"{start[:-1]}{one_line(each[-1], room)}".rstrip() for start, each in zip(starts, cells, strict=True)]
+    return lines if cells[1:] else []
 
 
 def matches(row: dict[str, Any]) -> Iterator[str]:

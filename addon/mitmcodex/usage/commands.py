@@ -1,6 +1,5 @@
 """Which commands are alike, and so share a row of the ranking."""
 
-import functools
 import re
 
 from mitmcodex.actions import shell
@@ -20,7 +19,6 @@ _IS_TASK = re.compile(r"\w[\w./:-]{0,59}").fullmatch
 _MOST_PROGRAMS = 3
 
 
-@functools.lru_cache(4096)
 def family_of(command: str) -> str:
     """Name a command by its programs and their tasks, such as `git diff`, without options, files and filters."""
     programs = [program for program in shell.read(command).programs if program.name and not program.is_piped]

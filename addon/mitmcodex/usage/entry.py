@@ -39,7 +39,14 @@ class Entry:
         usage = facts.usage if facts.usage and (facts.usage.input or facts.usage.output) else None
         rates = prices.rates(facts.priced_as, facts.at, usage.input, facts.tier) if usage else None
         spot = Spot(file, facts.number, facts.thread, facts.turn)
-        return cls(spot, msgspec.structs.replace(facts, context=None), usage, rates, facts.project, facts.quota)
+        return cls(
+            spot,
+            msgspec.structs.replace(facts, context=None) if facts.context else facts,
+            usage,
+            rates,
+            facts.project,
+            facts.quota,
+        )
 
     @property
     def cost(self) -> float | None:

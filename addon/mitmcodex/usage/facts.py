@@ -81,10 +81,12 @@ class TurnFacts(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     has_moved: bool
     rewritten_by: tuple[str, ...]
     edited: bool
+    mark: tuple[int, int] | None
+    """For a whole turn with no counts, its items' count and the last one's digest, to find its copy in a fork."""
     changed: tuple[str, ...] = ()
     """The files that its calls changed. That shows only later, so `Learner` leaves it to the catalog."""
     context: Context | None
-    """None unless the turn holds a whole conversation."""
+    """None unless the turn holds a whole conversation, and its parts were sized."""
 
     @property
     def is_replayed(self) -> bool:

@@ -1,5 +1,6 @@
 """Learn the facts of each turn in one file. This is the only step of `usage` that reads a conversation's text."""
 
+import functools
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -40,6 +41,8 @@ class Learnt(NamedTuple):
 class Learner:
     """Follows the threads of one file."""
 
+    sizes_rollouts: bool = True
+    """Without it a rollout's facts have no `context`, which takes most of the time, and which no total needs."""
     _number: int = 0
     _book: ThreadBook = attrs.field(factory=ThreadBook)
     _windows: Windows = attrs.field(factory=Windows)
@@ -56,13 +59,17 @@ class Learner:
                 yield self._learn(turn)
 
     def _learn(self, turn: CapturedTurn) -> Learnt:
-        meta, thread, request = turn.meta, thread_of(turn.meta), request_of(turn)
-        window, context = self._follow(thread, turn, request) if turn.is_whole else (None, None)
+        meta, thread, tier = turn.meta, thread_of(turn.meta), turn.meta.tier
+        window = context = None
+        if turn.is_whole and (self.sizes_rollouts or not turn.from_rollout):
+            window, context = self._follow(thread, turn, request := request_of(turn))
         if turn.from_rollout:
             folder, project = turn.folder, turn.repository or turn.folder
         else:
             folder, environment = self._environments.get(thread, ("", ()))
+            request = request if window else request_of(turn)
             project = project_of(attrs.evolve(request, items=environment))
+            tier = tier or tier_name(request.get("service_tier"))
         facts = TurnFacts(
             number=self._number,
             turn=meta.number,
@@ -71,8 +78,8 @@ class Learner:
             thread=thread,
             described=meta.named_thread,
             title=title_in(turn.output) if meta.thread_kind == TITLE else "",
-            folder=one_line(folder, _LONGEST_PATH),
-            project=one_line(project, _LONGEST_PATH),
+            folder=_path_line(folder),
+            project=_path_line(project),
             response_id=meta.response_id,
             from_rollout=turn.from_rollout,
             origin=turn.origin,
@@ -80,15 +87,16 @@ class Learner:
             resent=turn.resent,
             model=meta.model or UNKNOWN,
             priced_as=meta.answered_by or meta.model or UNKNOWN,
-            tier=meta.tier or tier_name(request.get("service_tier")),
+            tier=tier,
             usage=meta.usage,
             account=meta.account or (OWN_LOGIN if meta.attempts else UNKNOWN),
             login=turn.login,
             plan=turn.plan,
             quota=turn.quota,
-            has_moved=meta.has_moved,
-            rewritten_by=tuple(verdict.plugin for verdict in meta.rewrites),
+            has_moved=not turn.from_rollout and meta.has_moved,
+            rewritten_by=tuple(verdict.plugin for verdict in meta.rewrites) if meta.verdicts else (),
             edited=meta.edited,
+            mark=_mark_of(request_of(turn).items) if turn.is_whole and not meta.usage else None,
             context=context,
         )
         return Learnt(turn, facts, window)
@@ -127,9 +135,24 @@ class Learner:
         return window, context
 
 
+@functools.lru_cache(64)
+def _path_line(path: str) -> str:
+    return one_line(path, _LONGEST_PATH)
+
+
+def _mark_of(items: Items) -> tuple[int, int]:
+    return len(items), _digest(items[-1]) if items else 0
+
+
 def _piece(part: Part) -> Piece:
-    family = family_of(part.name) if part.group == TOOL_OUTPUT else ""
-    return Piece(part.group, one_line(part.name, _LONGEST_NAME), family, part.tokens, part.measured)
+    group = part.group
+    name, family = _names_of(part.name, group == TOOL_OUTPUT) if part.name else ("", "")
+    return Piece(group, name, family, part.tokens, part.measured)
+
+
+@functools.lru_cache(4096)
+def _names_of(name: str, is_command: bool) -> tuple[str, str]:
+    return one_line(name, _LONGEST_NAME), family_of(name) if is_command else ""
 
 
 def _preamble_of(request: Request) -> int:

@@ -1,6 +1,7 @@
 """Put the facts of any number of files together. Every figure of `usage` and of the report comes from here."""
 
 import math
+from typing import NamedTuple
 
 import attrs
 
@@ -11,6 +12,8 @@ from mitmcodex.usage.misses import CacheWatch, Miss, Step
 from mitmcodex.usage.repeats import ForkCopies, Repeats
 from mitmcodex.usage.tally import Tally, batches_of
 from mitmcodex.usage.weights import Carried, Weights
+
+_NO_STEP = Step()
 
 
 @attrs.frozen
@@ -24,8 +27,7 @@ class Span:
         return self.since <= at < self.until
 
 
-@attrs.frozen
-class Entered:
+class Entered(NamedTuple):
     """A turn that counts, with what was found out about it."""
 
     entry: Entry
@@ -37,6 +39,8 @@ class Ledger:
     """Takes each file's facts in order. Rollouts go last, since they tell less, and a parent before its forks."""
 
     span: Span = attrs.field(factory=Span)
+    ranks: bool = True
+    """Whether to weigh things and find misses."""
     entries: list[Entry] = attrs.field(factory=list)
     misses: list[Miss] = attrs.field(factory=list)
     weights: Weights = attrs.field(factory=Weights)
@@ -50,6 +54,8 @@ class Ledger:
     """Those before the span that tell how full a quota was."""
     _copies: ForkCopies = attrs.field(factory=ForkCopies)
     _book: ThreadBook = attrs.field(factory=ThreadBook)
+    _described: Thread | None = None
+    """The last that the book was given."""
     _carried: dict[str, Carried] = attrs.field(factory=dict)
     _watches: dict[str, CacheWatch] = attrs.field(factory=dict)
 
@@ -70,19 +76,20 @@ class Ledger:
             counts = False
             if facts.from_rollout and not first.facts.from_rollout:
                 first.learn_from(self.twins.setdefault(first, entry))
-        step = Step()
-        if facts.context:
+        step = _NO_STEP
+        if facts.context and self.ranks:
             self._weigh(facts.thread, facts.context, entry if counts and entry.usage else None)
             if facts.context.is_continued and not is_copy:
                 step = self._watches.setdefault(facts.thread, CacheWatch()).take(entry, facts.context)
-        if not is_copy:
+        if not is_copy and (facts.title or facts.described != self._described):
             self._name(facts)
         if not counts:
             self._earlier += [entry] if facts.quota and facts.at < self.span.since and not is_copy else []
             return None
         self.entries.append(entry)
-        self.misses += filter(None, [step.miss])
-        self.weights.add_output(entry)
+        if self.ranks:
+            self.misses += filter(None, [step.miss])
+            self.weights.add_output(entry)
         return Entered(entry, step)
 
     def close(self) -> Tally:
@@ -100,6 +107,7 @@ class Ledger:
         )
 
     def _name(self, facts: TurnFacts) -> None:
+        self._described = facts.described if facts.described.name else None
         thread = self._book.add(facts.described)
         self._book.give_title(thread, facts.title)
         if not ((known := self.threads.get(facts.thread)) and known.name):

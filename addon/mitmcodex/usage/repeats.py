@@ -60,7 +60,7 @@ class ForkCopies:
     _past_their_copy: set[str] = attrs.field(factory=set)
 
     def has(self, facts: TurnFacts) -> bool:
-        mark = _COUNTS(facts.usage) if facts.usage else facts.context and (facts.context.items, facts.context.last_item)
+        mark = _COUNTS(facts.usage) if facts.usage else facts.mark
         thread, parent = facts.thread, facts.described.parent
         self._marks[thread].add(mark)
         if facts.from_rollout:

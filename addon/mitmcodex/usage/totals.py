@@ -27,9 +27,9 @@ def _calendar(form: str) -> Callable[[Batch], str]:
     return lambda batch: time.strftime(form, time.localtime(batch.at)) if batch.at else UNKNOWN
 
 
-_PERIODS = {"day": _calendar("%Y-%m-%d"), "week": _calendar("%G-W%V"), "month": _calendar("%Y-%m")}
+PERIODS = {"day": _calendar("%Y-%m-%d"), "week": _calendar("%G-W%V"), "month": _calendar("%Y-%m")}
 KEYS: dict[str, Callable[[Batch], str]] = {
-    **_PERIODS,
+    **PERIODS,
     "project": lambda batch: batch.project or UNKNOWN,
     "account": attrgetter("account"),
     "model": attrgetter("model"),
@@ -75,7 +75,7 @@ class Totals:
         if key == "thread":
             return self.conversations()[0]
         rows = [sum_of(name, group) for name, group in _grouped(self.batches, KEYS[key]).items()]
-        if key in _PERIODS:
+        if key in PERIODS:
             return sorted(rows, key=lambda row: row["key"])
         return sorted(rows, key=lambda row: (-row["priced_cost"], -row["input"] - row["output"]))
 

@@ -1,6 +1,7 @@
 """Follow the window of each thread through a stream of turns."""
 
 import contextlib
+import functools
 
 from cachetools import LRUCache
 
@@ -46,10 +47,15 @@ def has_searched(turn: CapturedTurn) -> bool:
     return any(item.type == "web_search_call" for item in turn.output)
 
 
+@functools.lru_cache(4)  # a rollout's turns share theirs
+def _fields_in(head: bytes, tail: bytes) -> dict[str, bytes]:
+    return jsontext.members(head + tail)
+
+
 def request_of(turn: CapturedTurn) -> Request:
     """Return the request without the checks of `turn.request`, which take as long as all the rest."""
     body = turn.split_body
     with contextlib.suppress(jsontext.Malformed):
         if body.items:
-            return Request(headers=turn.headers, fields=jsontext.members(body.head + body.tail), items=body.items)
+            return Request(headers=turn.headers, fields=_fields_in(body.head, body.tail), items=body.items)
     return turn.request

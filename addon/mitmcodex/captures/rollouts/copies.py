@@ -29,7 +29,7 @@ def parent_in(session: dict[str, Any]) -> str:
 @attrs.define
 class CopyClues:
     parent: str = ""
-    _may_copy: bool = False
+    may_copy: bool = False
     _own_from: float = 0.0
     """The first line of the thread's own, if the file says so."""
     _started_at: float = 0.0
@@ -54,20 +54,21 @@ class CopyClues:
 
     def take_other_start(self, thread: str) -> None:
         """Note another thread's `session_meta`, which only a copy brings."""
-        self.parent, self._may_copy, self._has_parents_start = self.parent or thread, True, True
+        self.parent, self.may_copy, self._has_parents_start = self.parent or thread, True, True
 
     def take_prompt(self, turn_id: object) -> None:
         self._prompted_at = _time_in(turn_id)
 
     def take_line(self, line: RolloutLine) -> None:
-        if self._may_copy and (at := line.at) < self._burst_until:
+        """Note a line for as long as the thread `may_copy`."""
+        if (at := line.at) < self._burst_until:
             self._burst_until = max(self._burst_until, at + _BETWEEN_COPIED_LINES)
 
     def origin(self, line: RolloutLine) -> Origin | Literal["copy"]:
         """Judge the response that starts at this line."""
         if self._own_from:
             return "own" if line.ordinal >= self._own_from else "copy"
-        if not self._may_copy:
+        if not self.may_copy:
             return "own"
         at = line.at
         if at and at < self._started_at - _SAME_MOMENT:
@@ -76,7 +77,7 @@ class CopyClues:
         if not (self._made_at and self._prompted_at):
             return "likely a copy" if is_in_burst else "likely own"
         if self._prompted_at >= self._made_at:
-            self._may_copy = False
+            self.may_copy = False
             return "own"
         return "copy" if is_in_burst or self._has_parents_start else "likely a copy"
 

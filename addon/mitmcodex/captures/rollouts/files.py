@@ -1,6 +1,7 @@
 """Rollouts on the disk: how to know one, where they are, and their lines."""
 
 import fnmatch
+import functools
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ import msgspec
 from mitmcodex.captures.damage import Damage, is_cut_short
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.recording.lines import MAX_LINE
-from mitmcodex.captures.rollouts.lines import RolloutLine, decoded
+from mitmcodex.captures.rollouts.lines import RolloutLine, decode_usual, decoded
 from mitmcodex.captures.rollouts.turns import TurnBuilder
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.jsontext import as_object, as_text
@@ -83,7 +84,14 @@ def read(
 
 def _lines(file: BinaryIO, builder: TurnBuilder, damage: Damage, of_file: str) -> Iterator[RolloutLine]:
     file.seek(0)
-    for count, data in enumerate(iter(lambda: file.readline(MAX_LINE + 1), b""), 1):
+    for count, data in enumerate(iter(functools.partial(file.readline, MAX_LINE + 1), b""), 1):
+        try:
+            usual = decode_usual(data)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            usual = None
+        if usual and usual.payload and len(data) <= MAX_LINE:
+            yield usual
+            continue
         if not (text := without_bom(data).strip()):
             continue
         place, line = f"line {count}{of_file}", None

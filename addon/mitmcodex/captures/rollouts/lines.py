@@ -9,7 +9,7 @@ from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.jsontext import as_text
 
 
-class RolloutLine(msgspec.Struct):
+class RolloutLine(msgspec.Struct, gc=False):
     type: str = ""
     timestamp: str = ""
     ordinal: int = 0
@@ -26,6 +26,8 @@ class RolloutLine(msgspec.Struct):
 
 
 _LINE = msgspec.json.Decoder(RolloutLine)
+decode_usual = _LINE.decode
+"""It raises for a line that `decoded` may still read, and leaves a bare one without a payload."""
 
 
 def decoded(text: bytes) -> RolloutLine | None:

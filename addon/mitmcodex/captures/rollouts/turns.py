@@ -6,6 +6,7 @@ request is the history before that run. Its counts follow it in a `token_usage_r
 open until the next one starts.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -19,7 +20,7 @@ from mitmcodex.captures.readings import Readings
 from mitmcodex.captures.record import CapturedTurn, Origin
 from mitmcodex.captures.recording.lines import LOST
 from mitmcodex.captures.rollouts import context
-from mitmcodex.captures.rollouts.context import Settings
+from mitmcodex.captures.rollouts.context import Settings, Surroundings
 from mitmcodex.captures.rollouts.copies import CopyClues
 from mitmcodex.captures.rollouts.lines import RolloutLine
 from mitmcodex.captures.threads import Thread
@@ -39,6 +40,13 @@ _COUNTS = (
     "cache_write_input_tokens",
 )
 _IS_EXECUTION = re.compile(rb'"type":\s*"(%b)"' % "|".join(executions.KINDS).encode()).search
+_KIND = re.compile(rb'\{"type": ?"(\w+)"').match
+_TELLING = frozenset(
+    {b"token_count", b"thread_settings_applied", b"task_started", b"turn_aborted", b"thread_rolled_back"}
+)
+_ENDING = frozenset({b"item_completed", *(kind.encode() for kind in executions.KINDS)})
+_MANY = 10**9
+_TARGET = Route().target
 _NOT_SENT = frozenset({"ghost_snapshot"})
 _ABORTABLE = frozenset({"function_call", "custom_tool_call"})
 
@@ -82,8 +90,8 @@ class TurnBuilder:
     _plan: str = ""
     _history: list[Item] = attrs.field(factory=list)
     _size: int = 0
-    _stand_ins: dict[str, Item] = attrs.field(factory=dict)
-    """For each call that lacks its output, the one that Codex makes up for a request and does not write down."""
+    _unanswered: dict[str, str] = attrs.field(factory=dict)
+    """The type of each call that lacks its output. Codex makes one up for a request, and does not write it down."""
     _open: _Response | None = None
     _ready: CapturedTurn | None = None
     _line: RolloutLine = attrs.field(factory=RolloutLine)
@@ -94,27 +102,31 @@ class TurnBuilder:
     """The input and output of each `token_usage_record`, which a `token_count` then repeats."""
     _total: object = None
     _has_lost: bool = False
+    _context: bytes = b""
+    _info: bytes = b""
+    """The last `turn_context` and the last counts, which most lines of those kinds only repeat."""
+    _surroundings: tuple[object, Surroundings] | None = None
 
     def take(self, line: RolloutLine) -> CapturedTurn | None:
         """Take in a line, and return the turn that it shows to be over, if any. An unknown type changes nothing."""
         self._line, self._ready, payload = line, None, bytes(line.payload)
-        self._clues.take_line(line)
+        if self._clues.may_copy:
+            self._clues.take_line(line)
         match line.type:
             case "response_item":
                 self._item(Item(payload))
-            case "session_meta":
-                self._start(jsontext.peek(payload))
-            case "turn_context":
-                self._settings = self._settings.with_context(written := jsontext.peek(payload))
+            case "event_msg":
+                self._event(payload)
+            case "turn_context" if payload != self._context:
+                self._context, self._settings = payload, self._settings.with_context(written := jsontext.peek(payload))
                 self._clues.take_prompt(written.get("turn_id"))
             case "token_usage_record":
                 self._record(jsontext.peek(payload))
+            case "session_meta":
+                self._context = b""
+                self._start(jsontext.peek(payload))
             case "compacted":
                 self._compacted(jsontext.peek(payload))
-            case "event_msg" if self._open and _IS_EXECUTION(payload, 0, 300):
-                self._open.executions.append(payload)
-            case "event_msg" if b'"item_completed"' not in payload[:40]:  # those repeat each item
-                self._event(jsontext.peek(payload))
         return self._ready
 
     def end(self) -> CapturedTurn | None:
@@ -135,32 +147,31 @@ class TurnBuilder:
 
     def _start(self, session: dict[str, Any]) -> None:
         if self._session is None:
-            self._session, self._asked = session, self._line
+            self._session, self._asked, self._surroundings = session, self._line, None
             if (thread := one_line(as_text(session.get("id")))) != self._thread.id:
                 self._thread, self._number = Thread(thread), 0
             self._clues = CopyClues.of(session, self._line.at)
-            self._settings = attrs.evolve(self._settings, folder=as_text(session.get("cwd")))
+            self._settings = self._settings._replace(folder=as_text(session.get("cwd")))
         elif session.get("id") != self._session.get("id") and not (self._number or self._open):
             self._clues.take_other_start(as_text(session.get("id")))
 
     def _item(self, item: Item) -> None:
-        if not item.type or item.type in _NOT_SENT:
+        if not (kind := item.type) or kind in _NOT_SENT:
             return
         if item.is_from_model:
             response = self._open if self._open and self._open.takes_output else self._begin()
             response.output.append(item)
         else:
             self._asked = self._line
-            self._updates_effort |= item.type == "configuration_update"
+            self._updates_effort |= kind == "configuration_update"
             if self._clues.parent and is_typed(item):
                 self._prompt = (item,)
             if self._open:
                 self._open.takes_output = False
-        if item.type in _ABORTABLE:
-            aborted = {"type": f"{item.type}_output", "call_id": item.call_id, "output": "aborted"}
-            self._stand_ins[item.call_id] = Item.of(aborted)
+        if kind in _ABORTABLE:
+            self._unanswered[item.call_id] = kind
         elif item.is_tool_output:
-            self._stand_ins.pop(item.call_id, None)
+            self._unanswered.pop(item.call_id, None)
             if self._open:
                 self._open.later_outputs.append(item)
         self._history.append(item)
@@ -175,7 +186,7 @@ class TurnBuilder:
         response.id = as_text(record.get("response_id"))
         # A change of model first compacts with the old one, though the record names the new.
         if response.output and (model := as_text(record.get("model"))):
-            response.settings = attrs.evolve(response.settings, model=model)
+            response.settings = response.settings._replace(model=model)
         if thread := record.get("thread_id"):
             response.origin = "own" if thread == self._thread.id else "copy"
 
@@ -186,10 +197,21 @@ class TurnBuilder:
         response.ended_at = self._line.at
         return response
 
-    def _event(self, event: dict[str, Any]) -> None:
+    def _event(self, payload: bytes) -> None:
+        """Most events only repeat an item. Codex writes the type first, so they need no decoding."""
+        kind = found[1] if (found := _KIND(payload)) else b""
+        if kind == b"token_count":
+            self._token_count(payload)
+        elif self._open and (not kind or kind in _ENDING) and _IS_EXECUTION(payload, 0, 300):
+            self._open.executions.append(payload)
+        elif not kind or kind in _TELLING:
+            self._other_event(payload)
+
+    def _other_event(self, payload: bytes) -> None:
+        self._context, event = b"", jsontext.peek(payload)
         match event.get("type"):
             case "token_count":
-                self._token_count(as_object(event.get("info")), as_object(event.get("rate_limits")))
+                self._token_count(payload)
             case "thread_settings_applied":
                 self._settings = self._settings.with_applied(as_object(event.get("thread_settings")))
             case "task_started":
@@ -202,15 +224,17 @@ class TurnBuilder:
                 if undone := prompts[::-1][: int(number(event.get("num_turns")) or 0)]:
                     self._replace(self._history[: undone[-1]])
 
-    def _token_count(self, info: dict[str, Any], limits: dict[str, Any]) -> None:
+    def _token_count(self, payload: bytes) -> None:
+        encoded, limits = context.token_count_in(payload)
+        info, self._info = {} if encoded == self._info else jsontext.peek(encoded), encoded
         total, response = info.get("total_token_usage"), self._open
         is_repeat, self._total = total in (None, self._total), total or self._total
         if not is_repeat and (last := _usage(info.get("last_token_usage"))).input:
             is_waiting = response and not (response.usage or response.aborted)
             if is_waiting or (last.input, last.output) not in self._recorded:  # an older version may have resumed
                 response = self._count(last)
-        quota = context.quota_in(limits, self._line.at)
-        self._plan = one_line(as_text(limits.get("plan_type")), 40) or self._plan
+        quota, plan = context.limits_in(limits, self._line)
+        self._plan = plan or self._plan
         if response and not (is_repeat and (response.usage or response.aborted)):
             response.quota |= quota
             return
@@ -237,19 +261,19 @@ class TurnBuilder:
     def _begin(self) -> _Response:
         self._close()
         if self._updates_effort and self._sent.model == self._settings.model:
-            self._settings = attrs.evolve(self._settings, effort=self._sent.effort)
+            self._context, self._settings = b"", self._settings._replace(effort=self._sent.effort)
         self._sent, origin = self._settings, self._clues.origin(self._line)
         at = self._asked.at or self._session_start()
-        items = tuple(self._with_stand_ins() if self._stand_ins else self._history)
-        size = size_of(items) if self._stand_ins else self._size
+        items = tuple(self._with_stand_ins() if self._unanswered else self._history)
+        size = size_of(items) if self._unanswered else self._size
         self._open, self._quota = _Response(items, size, self._sent, at, origin, self._prompt, self._quota), {}
         return self._open
 
     def _with_stand_ins(self) -> Iterator[Item]:
         for item in self._history:
             yield item
-            if item.call_id in self._stand_ins:
-                yield self._stand_ins[item.call_id]
+            if item.call_id in self._unanswered:
+                yield _stand_in(self._unanswered[item.call_id], item.call_id)
 
     def _session_start(self) -> float:
         return RolloutLine(timestamp=as_text((self._session or {}).get("timestamp"))).at
@@ -274,40 +298,41 @@ class TurnBuilder:
             parent = self._clues.parent
             thread = context.thread_of(thread.id, session, parent, response.prompt if parent else items)
             self._thread = thread if origin == "own" else self._thread
+        if not self._surroundings or self._surroundings[0] != (settings, items[:2]):
+            self._surroundings = (settings, items[:2]), Surroundings.of(session, settings, items[:2])
+        around = self._surroundings[1]
         meta = TurnMetadata(
             kind="turn",
             number=self._number,
             thread=self._thread.id,
-            model=one_line(settings.model),
+            thread_name=thread.name,
+            thread_kind=thread.kind,
+            parent_thread=thread.parent,
+            model=around.model,
             tier=settings.tier,
-            target=Route().target,
+            target=_TARGET,
             complete=self.complete and not (self._has_lost and any(item is LOST for item in items)),
             items=len(items),
             new_items=len(items) - first_unanswered(items),
             outcome="interrupted" if response.aborted and not response.usage else "completed",
-            response_id=one_line(response.id),
+            response_id=response.id and one_line(response.id),
             delivered_items=len(response.output),
             usage=response.usage,
             seconds=max(0.0, response.ended_at - response.started_at) if response.id else None,
-        ).in_thread(thread)
-        fields = settings.fields
-        prompt = as_text(as_object(session.get("base_instructions")).get("text"))
-        if prompt and not any(b'"model.base_instructions"' in item.raw for item in items[:2]):
-            fields["instructions"] = prompt
-        head = jsontext.dumps(fields)[:-1] + b',"input":['
+        )
         return CapturedTurn(
             meta=meta,
             started_at=response.started_at,
             method="POST",
-            body=SplitBody(head, items, b"]}", b",", response.size),
+            body=SplitBody(around.head, items, b"]}", b",", response.size),
             status=200,
             response_body=tuple(response.output),
-            noted_quota=tuple(reading for limit in response.quota.values() for reading in limit),
+            noted_quota=sum(response.quota.values(), ()),
             from_rollout=True,
             origin=origin,
             folder=settings.folder,
-            repository=context.repository_of(session, settings.folder),
-            login=context.login_of(session),
+            repository=around.repository,
+            login=around.login,
             plan=self._plan,
             bases=self.bases,
             executions=tuple(response.executions),
@@ -315,5 +340,11 @@ class TurnBuilder:
         )
 
 
+@functools.lru_cache(64)
+def _stand_in(call_type: str, call_id: str) -> Item:
+    return Item.of({"type": f"{call_type}_output", "call_id": call_id, "output": "aborted"})
+
+
 def _usage(written: object) -> Usage:
-    return Usage(*(int(number(as_object(written).get(key)) or 0) for key in _COUNTS))
+    counts = map(as_object(written).get, _COUNTS)
+    return Usage(*[each if type(each) is int and 0 <= each < _MANY else int(number(each or 0) or 0) for each in counts])

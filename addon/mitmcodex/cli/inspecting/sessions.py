@@ -1,8 +1,6 @@
 """`mitmcodex sessions`: every conversation, from the history and from Codex's rollouts."""
 
 import contextlib
-import shutil
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -15,8 +13,6 @@ from mitmcodex.catalog.conversations import Conversation, conversations_in, of_p
 from mitmcodex.cli import gathering, output, reading
 from mitmcodex.display import sessions as lines
 from mitmcodex.protocol.text import printable
-
-_PIPE_WIDTH = 200
 
 
 @click.command()
@@ -83,6 +79,6 @@ def _print(rows: Iterable[dict[str, Any]], as_json: bool, *, has_matches: bool) 
     elif has_matches:
         for row in counting():
             click.echo("\n".join(lines.matches(row)))
-    elif table := lines.table(counting(), shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_WIDTH):
+    elif table := lines.table(counting(), output.width()):
         click.echo("\n".join(table))
     return count

@@ -6,7 +6,10 @@ import re
 import attrs
 
 from mitmcodex.actions.action import is_absolute
+from mitmcodex.actions.calls import SCRIPT_TOOL
 from mitmcodex.actions.executions import Execution
+from mitmcodex.actions.outputs import results_of
+from mitmcodex.actions.patches import FileChange, changes_in
 from mitmcodex.actions.programs import CHANGING_WORDS, EDITORS
 from mitmcodex.actions.tracker import Tracker
 from mitmcodex.protocol import jsontext
@@ -16,16 +19,18 @@ from mitmcodex.usage.facts import TurnFacts
 from mitmcodex.usage.learning import Learnt
 
 _REDIRECTS = re.compile(rb">(?<![=-]>)(?!=|&\d| ?/dev/null)").search
-_AS_WORDS = bytes(byte if chr(byte).isalpha() or byte in b"-_" else ord(" ") for byte in range(256))
-_EDITS = re.compile(rb" (?:-[a-zA-Z]{0,4}i|--in-place)").search
+_FOREIGN_SCRIPT = re.compile(rb"((?:python[\d.]*|node) (?:- )?<<'(\w{1,20})')\\+n.{0,20000}?\\n\2(?=\\|\")")
+"""A here-document for another language. What that writes is not known."""
+_AS_WORDS = bytes(byte if bytes([byte]).isalnum() or byte in b"-_" else ord(" ") for byte in range(256))
+_EDITS = re.compile(rb" (?:-[0-9a-zA-Z]{0,4}i|--in-place)").search
 _LONGEST_PATH = 1000
 
 
 @attrs.define(eq=False)
 class _Call:
     facts: TurnFacts
-    tracker: Tracker
-    is_script: bool
+    item: Item
+    executions: list[Execution] = attrs.field(factory=list)
 
 
 @attrs.define
@@ -42,26 +47,28 @@ class ChangeWatch:
             return
         for item in turn.output if turn.meta.outcome == "completed" else turn.output[: turn.meta.delivered_items]:
             if item.is_tool_call and _may_change(item):
-                calls[item.call_id] = call = _Call(facts, Tracker(), item.name == "exec")
-                call.tracker.take(item)
+                calls[item.call_id] = _Call(facts, item)
         if calls:
             for execution in filter(None, (Execution.of(jsontext.peek(note)) for note in turn.executions)):
-                scripts = (call for call in reversed(calls.values()) if call.is_script)
+                scripts = (call for call in reversed(calls.values()) if call.item.name == SCRIPT_TOOL)
                 if owner := calls.get(execution.call_id) or next(scripts, None):
-                    owner.tracker.note(execution)
+                    owner.executions.append(execution)
             _answer(calls, turn.later_outputs)
 
     def end(self) -> None:
         """Settle the calls that never got an output. They may have run."""
         for calls in self._open.values():
             for call in calls.values():
-                _settle(call)
+                _settle(call, None)
 
 
 def _may_change(call: Item) -> bool:
-    if call.name == "apply_patch" or _REDIRECTS(call.raw) or b"\\u003" in call.raw:
+    if call.name == "apply_patch":
         return True
-    text = call.raw.replace(b"\\n", b" ").replace(b"\\t", b" ").translate(_AS_WORDS)
+    raw = _FOREIGN_SCRIPT.sub(rb"\1", call.raw) if b"<<'" in call.raw else call.raw
+    if _REDIRECTS(raw) or b"\\u003" in raw:
+        return True
+    text = raw.replace(b"\\n", b" ").replace(b"\\t", b" ").translate(_AS_WORDS)
     words = set(text.split())
     return not words.isdisjoint(CHANGING_WORDS) or bool(not words.isdisjoint(EDITORS) and _EDITS(text))
 
@@ -69,15 +76,27 @@ def _may_change(call: Item) -> bool:
 def _answer(calls: dict[str, _Call], items: Items) -> None:
     for item in items:
         if item.call_id in calls and item.is_tool_output:
-            (call := calls.pop(item.call_id)).tracker.take(item)
-            _settle(call)
+            _settle(calls.pop(item.call_id), item)
 
 
-def _settle(call: _Call) -> None:
-    actions = (entry.action for entry in call.tracker.entries)
-    changes = (change for action in actions for change in action.changes if action.has_made(change) is not False)
-    paths = (_located(call.facts.folder, path) for change in changes for path in change.paths)
-    call.facts.changed = tuple(dict.fromkeys([*call.facts.changed, *paths]))
+def _settle(call: _Call, output: Item | None) -> None:
+    if paths := [_located(call.facts.folder, path) for change in _changes(call, output) for path in change.paths]:
+        call.facts.changed = tuple(dict.fromkeys([*call.facts.changed, *paths]))
+
+
+def _changes(call: _Call, output: Item | None) -> list[FileChange]:
+    item = call.item
+    if item.type == "custom_tool_call" and item.name == "apply_patch":  # most are, and they need no tracking
+        endings = [each.result for each in call.executions] or (results_of(output) if output else [])
+        return [] if endings and endings[0].status == "failed" else changes_in(item.text)
+    tracker = Tracker()
+    tracker.take(item)
+    for execution in call.executions:
+        tracker.note(execution)
+    if output:
+        tracker.take(output)
+    actions = [entry.action for entry in tracker.entries]
+    return [change for action in actions for change in action.changes if action.has_made(change) is not False]
 
 
 def _located(folder: str, path: str) -> str:

@@ -104,16 +104,18 @@ class Item:
     @property
     def is_tool_call(self) -> bool:
         """Whether the item is a call that the client runs. The backend's own, such as a web search, has no call id."""
-        return self.type in CODEX_CALLS or (self.type.endswith("_call") and bool(self.call_id))
+        head = self._head or self._read_head()
+        return head.type in CODEX_CALLS or (head.type.endswith("_call") and bool(head.call_id))
 
     @property
     def is_tool_output(self) -> bool:
-        return self.type.endswith("_call_output") or self.type == "tool_search_output"
+        kind = (self._head or self._read_head()).type
+        return kind.endswith("_call_output") or kind == "tool_search_output"
 
     @property
     def is_from_model(self) -> bool:
-        kind = self.type
-        return self.role == "assistant" or kind == "reasoning" or kind in COMPACTIONS or kind.endswith("_call")
+        kind = (head := self._head or self._read_head()).type
+        return head.role == "assistant" or kind == "reasoning" or kind in COMPACTIONS or kind.endswith("_call")
 
     @property
     def is_sealed(self) -> bool:
@@ -144,7 +146,7 @@ class Item:
             head = _Head(*(as_text(data.get(key)) for key in _Head.__struct_fields__))
         if head.role and not head.type:
             head.type = "message"
-        self._head = head
+        object.__setattr__(self, "_head", head)  # the guard on `raw` makes a plain assignment slow
         return head
 
 

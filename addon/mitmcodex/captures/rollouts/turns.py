@@ -161,6 +161,8 @@ class TurnBuilder:
         if item.is_from_model:
             response = self._open if self._open and self._open.takes_output else self._begin()
             response.output.append(item)
+            if kind in _ABORTABLE:
+                self._unanswered[item.call_id] = kind
         else:
             self._asked = self._line
             self._updates_effort |= kind == "configuration_update"
@@ -168,12 +170,10 @@ class TurnBuilder:
                 self._prompt = (item,)
             if self._open:
                 self._open.takes_output = False
-        if kind in _ABORTABLE:
-            self._unanswered[item.call_id] = kind
-        elif item.is_tool_output:
-            self._unanswered.pop(item.call_id, None)
-            if self._open:
-                self._open.later_outputs.append(item)
+            if item.is_tool_output:
+                self._unanswered.pop(item.call_id, None)
+                if self._open:
+                    self._open.later_outputs.append(item)
         self._history.append(item)
         self._size += len(item.raw)
 
@@ -239,7 +239,7 @@ class TurnBuilder:
             response.quota |= quota
             return
         self._quota |= quota  # a repeat may come as the next request starts, which can be days later
-        if response and response.usage and self._asked.at <= response.ended_at:
+        if response and response.usage and quota.keys() - response.quota.keys() and self._asked.at <= response.ended_at:
             response.quota = quota | response.quota
 
     def _compacted(self, compacted: dict[str, Any]) -> None:

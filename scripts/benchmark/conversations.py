@@ -79,6 +79,8 @@ async def conversations(setting: Setting) -> None:
             runs.mitmcodex("sessions", last.id[-8:], "sessions")
             runs.mitmcodex("turns ID", last.id[-8:], "turns", last.id[-8:])
             runs.mitmcodex("sessions --grep, no match", "no conversation", "sessions", "--grep", "in no text", status=1)
+            for name in ("usage with its rankings, first run", "usage with its rankings, again"):
+                runs.mitmcodex(name, "Cache misses", "usage")
         print(f"{count:,} files, and a catalog of {(folder / 'state/catalog.db').stat().st_size / MB:.0f} MB")
     medians = {name: statistics.median(seconds) for name, seconds in runs.seconds.items()}
     ratios = {name: seconds / medians["ccusage"] if peer else "-" for name, seconds in medians.items()}

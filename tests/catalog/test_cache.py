@@ -10,7 +10,8 @@ import sys
 import pytest
 
 from mitmcodex.accounts.home import state_folder
-from mitmcodex.catalog import catalog, notes
+from mitmcodex.catalog import catalog, growing, listing, notes
+from mitmcodex.catalog.families import families_of
 from mitmcodex.conversation import prices
 from tests.catalog.places import in_history, keep, listed, patch, turns
 from tests.usage.rollout_writer import MONDAY, Rollout, limits
@@ -22,7 +23,7 @@ def database():
 
 
 def answers(name):
-    commands = (["sessions"], ["usage"], ["usage", "--by=day", "--since=2026-10-19T10:20Z"], ["turns", name])
+    commands = (["usage", "--by=day"], ["sessions"], ["turns", name], ["usage"], ["usage", "--since=2026-10-19T10:20Z"])
     found = []
     for command in commands:
         done = run(*command, "--json", status=None)
@@ -110,10 +111,24 @@ class World:
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_answers_are_the_same_whatever_has_happened_to_the_files_and_the_catalog(seed, monkeypatch):
+    monkeypatch.setattr(growing, "LARGE", 0)
     world = World(chance := random.Random(seed))
-    changes = ["start", "grow", "grow", "fork", "carry_on", "record", "record", "rewrite", "cut", "delete"]
+    changes = [
+        "start",
+        "grow",
+        "grow",
+        "grow",
+        "fork",
+        "carry_on",
+        "record",
+        "record",
+        "record",
+        "rewrite",
+        "cut",
+        "delete",
+    ]
     answers("last")
-    for change in chance.sample([*changes, "damage_catalog", "damage_catalog"], 12):
+    for change in chance.sample([*changes, "damage_catalog", "damage_catalog"], 14):
         getattr(world, change)()
         name = chance.choice(["last", world.rollouts[world.pick()].id])
         with monkeypatch.context() as patched:
@@ -128,9 +143,48 @@ def test_only_what_changed_is_read_and_a_name_waits_for_no_other_file(reads):
     first, second = (Rollout(MONDAY + start).ask().answer(100) for start in (0, 60))
     paths = keep(first), keep(second)
     assert (len(turns(first.id[-8:])), reads) == (1, [paths[0].name])
-    assert (len(listed()), len(figures()), reads) == (2, 1, [path.name for path in paths])
+    assert (len(listed()), len(figures("--by=day")), reads) == (2, 1, [path.name for path in paths])
     keep(second.ask().answer(200))
-    assert (figures()[0]["input"], reads[2:]) == (400, [paths[1].name])
+    assert (figures("--by=day")[0]["input"], reads[2:]) == (400, [paths[1].name])
+    assert (figures() == figures(), len(listed()), len(reads)) == (True, 2, 5)  # once more each, for the rankings
+
+
+def sample(make):
+    """A rollout with all that a reader must remember from line to line."""
+    rollout = Rollout().ask("First").answer(1000, quota=limits(1, MONDAY + 900) | {"plan_type": "plus"})
+    rollout.event("thread_settings_applied", thread_settings={"service_tier": "fast"})
+    rollout.ask(model="gpt-5.5").repeat(limits(2, MONDAY + 900)).run(patch("a.py"), 2000, record=make == "records")
+    rollout.ask().item(said("assistant", "Cut off")).event("turn_aborted")
+    return rollout.ask().run(patch("b.py"), 3000, record=make == "records").repeat().answer(4000, 3000).answer(5000)
+
+
+@pytest.mark.parametrize("make", ["counts", "records"])
+def test_a_rollout_that_grows_by_any_step_is_read_on_and_gives_the_same_facts(make, monkeypatch):
+    monkeypatch.setattr(growing, "LARGE", 0)
+    path, note, starts = keep(sample(make)), notes.note, []
+    monkeypatch.setattr(notes, "note", lambda *given: starts.append(given[5:] and given[5].turns) or note(*given))
+    whole = path.read_bytes()
+    for size in [*range(100, len(whole), 170), len(whole)]:
+        path.write_bytes(whole[:size])
+        [file] = listing.own_files()
+        with catalog.Catalog.of([file], None) as opened:
+            [(_, found)] = opened.notes([file])
+            facts = {each.key: opened.facts(each) for family in families_of([(file, found)]) for each in family}
+        anew = note(file, None, lambda done, size: None, False)
+        assert (facts, found.strands, found.warning) == (anew.facts, anew.notes.strands, anew.notes.warning), size
+    assert starts[-1] >= 4
+
+
+def test_a_recording_that_grew_has_only_its_active_conversation_read_again(monkeypatch):
+    monkeypatch.setattr(growing, "LARGE", 0)
+    lines = [turn(1, 100, thread="old"), turn(2, 2000), turn(3, 300, thread="old", extends=1), turn(4, 4000, extends=2)]
+    in_history("11110001", *lines)
+    listed()
+    path, note, read = in_history("11110001", *lines, turn(5, 5000, extends=4)), notes.note, []
+    monkeypatch.setattr(notes, "note", lambda *given: read.append(list((noted := note(*given)).facts)) or noted)
+    grown = figures()
+    assert (read, grown[0]["misses"][0]["command"]) == ([["t"]], "mitmcodex diff 11110001 4 5")
+    assert grown == figures(path)
 
 
 def test_an_interrupted_first_run_keeps_its_work(reads, monkeypatch):

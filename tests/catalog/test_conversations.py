@@ -168,3 +168,27 @@ def test_the_proxy_opens_and_replays_a_conversation(two_serves, start_proxy, con
     assert connect(proxy).ask("ask 6").text == "From before"
     proxy.stop()
     assert ("More otters" in proxy.output, "till" in proxy.output, backend.turns) == (True, False, [])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("rm a", "unlink a", "rmdir a", "ls | tee a", "ls | sponge a", "touch a", "truncate -s 0 a", "dd of=a"),
+        *(
+            "mv b a",
+            "cp b a",
+            "ln b a",
+            "install b a",
+            "rsync b a",
+            "patch a",
+            "curl -o a x",
+            "wget -O a x",
+            "sort -o a",
+        ),
+        *("git rm a", "git restore a", "git checkout -- a", "perl -0pi -e x a", "gsed --in-place x a", "ls\n\tls>a"),
+        "python - <<'PY'\nprint(1 > 0)\nPY\nrm a",
+    ],
+)
+def test_no_way_to_change_a_file_is_taken_for_a_call_that_only_reads(command):
+    keep(Rollout().ask().run(command, 100, prints=DONE))
+    assert "a" in listed()[0]["files"]

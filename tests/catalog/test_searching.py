@@ -11,7 +11,7 @@ from tests.catalog.places import in_history, keep, listed
 from tests.usage.rollout_writer import Rollout
 from tests.usage.written import run, said, turn
 
-_TEXT = st.text("aZ9 \"\\/<&'\n\téÉжЖσΣ日😀.[", max_size=8)
+_TEXT = st.lists(st.sampled_from(["otter", "Sea", *"aZ9 \"\\/<&'\n\téÉжЖσΣ日😀.["]), max_size=8).map("".join)
 
 
 @given(_TEXT, _TEXT.filter(bool), _TEXT, st.lists(st.booleans(), min_size=1, max_size=2), st.booleans())

@@ -55,6 +55,8 @@ class CapturedTurn:
     """True for a socket turn in a flow file made without mitmcodex, whose `body` is rebuilt from the frames."""
     resent: bool = False
     """True if the user had mitmproxy send it again. No client saw the answer."""
+    offset: int = 0
+    """Where its line starts in a recording."""
     from_rollout: bool = False
     origin: Origin = "own"
     folder: str = ""

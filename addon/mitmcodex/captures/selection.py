@@ -10,13 +10,16 @@ import attrs
 
 from mitmcodex.captures.record import CapturedTurn, CaptureError
 
-type Reader = Callable[[Path], Generator[CapturedTurn]]
+type Reader = Callable[..., Generator[CapturedTurn]]
+"""`sources.read`, with all but the path and `only` given."""
 
 
 class Pick(NamedTuple):
     path: Path
     number: int
     """Counts the file's turns from 1."""
+    offset: int = 0
+    """If it is given, the file is a sound recording, whose other turns need not be read."""
 
 
 class Step(NamedTuple):
@@ -45,9 +48,10 @@ class Selection(Path):
     def read(self, reader: Reader, progress: Callable[[int, int], None]) -> Iterator[CapturedTurn]:
         """Yield the turns. A file is open only from its first chosen turn to its last. Raises `CaptureError`."""
         picks = [pick for step in self.steps for pick in (step.turn, step.twin) if pick]
-        cursors = {path: _Cursor(reader(path), self.threads) for path in dict.fromkeys(pick.path for pick in picks)}
+        by_path: dict[Path, list[Pick]] = {}
         for pick in picks:
-            cursors[pick.path].wanted.add(pick.number)
+            by_path.setdefault(pick.path, []).append(pick)
+        cursors = {path: _Cursor.of(reader, own, self.threads) for path, own in by_path.items()}
         with contextlib.ExitStack() as stack:
             for cursor in cursors.values():
                 stack.callback(cursor.records.close)
@@ -67,16 +71,24 @@ class Selection(Path):
 class _Cursor:
     records: Generator[CapturedTurn]
     threads: Collection[str]
-    wanted: set[int] = attrs.field(factory=set)
+    wanted: set[int]
+    numbers: dict[int, int]
+    """By offset, where turns are skipped."""
     problem: str = ""
     _number: int = 0
     _passed: dict[int, CapturedTurn] = attrs.field(factory=dict)
+
+    @classmethod
+    def of(cls, reader: Reader, picks: Sequence[Pick], threads: Collection[str]) -> "_Cursor":
+        numbers = {pick.offset: pick.number for pick in picks if pick.offset}
+        records = reader(picks[0].path, only=numbers.__contains__ if numbers else None)
+        return cls(records, threads, {pick.number for pick in picks}, numbers)
 
     def take(self, number: int) -> Generator[CapturedTurn, None, CapturedTurn | None]:
         """Read on to a turn and return it. The sibling calls on the way are yielded."""
         while self._number < number and (record := self._next()):
             if record.meta.kind == "turn":
-                self._number += 1
+                self._number = self.numbers.get(record.offset, self._number + 1)
                 if self._number in self.wanted:
                     self._passed[self._number] = record
             elif record.meta.thread in self.threads:

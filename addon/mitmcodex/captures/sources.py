@@ -22,6 +22,7 @@ from mitmcodex.captures.metadata import Unreadable
 from mitmcodex.captures.record import CapturedTurn, CaptureError, Detail
 from mitmcodex.captures.recording import reader
 from mitmcodex.captures.rollouts import files as rollouts
+from mitmcodex.captures.rollouts.bookmarks import BookmarkHolder
 from mitmcodex.captures.selection import Selection
 from mitmcodex.protocol.compression import zstd
 from mitmcodex.protocol.limits import MB
@@ -66,12 +67,15 @@ def read(
     *,
     detail: Detail = "wire",
     warn: Warn = lambda message: None,
+    only: Callable[[int], bool] | None = None,
+    holder: BookmarkHolder | None = None,
 ) -> Generator[CapturedTurn]:
     """Yield the turns of a capture. Raises `CaptureError` after what could be read, and for a file with no turn.
 
     `flows` reads flow files, and is passed in as it needs mitmproxy. What `detail` does not need may be left out.
     A folder stands for the rollouts in it. `warn` is told of an end that is cut short, which is no error, and of the
-    damage so far if the caller stops early.
+    damage so far if the caller stops early. `only` chooses a recording's turns by their offsets, and `holder` says
+    where to start in a rollout.
     """
     if isinstance(path, Selection):
         yield from path.read(functools.partial(read, flows=flows, detail=detail, warn=warn), progress)
@@ -81,8 +85,8 @@ def read(
         return
     sources: dict[Format, TurnSource] = {
         "flows": flows,
-        "recording": functools.partial(reader.read, detail=detail),
-        "rollout": functools.partial(rollouts.read, path=path, opened=opened),
+        "recording": functools.partial(reader.read, detail=detail, only=only),
+        "rollout": functools.partial(rollouts.read, path=path, opened=opened, holder=holder),
     }
     turns, damage, reason, failure = 0, Damage(), "", CaptureError
     try:

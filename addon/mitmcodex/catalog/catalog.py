@@ -12,10 +12,11 @@ import attrs
 from mitmcodex.accounts.home import state_folder
 from mitmcodex.captures import sources
 from mitmcodex.captures.rollouts import files as rollouts
+from mitmcodex.catalog import growing
 from mitmcodex.catalog import notes as noting
 from mitmcodex.catalog.families import Family, Member, families_of
 from mitmcodex.catalog.listing import Listed
-from mitmcodex.catalog.notes import Notes
+from mitmcodex.catalog.notes import Facts, Notes
 from mitmcodex.catalog.store import Store, fingerprint, key_of
 from mitmcodex.conversation import prices
 from mitmcodex.usage.facts import TurnFacts
@@ -49,7 +50,7 @@ class Catalog:
     _notes: dict[str, Notes] = attrs.field(factory=dict)
     """Those that are known to be up to date, by path."""
     _by_rollout_id: dict[str, list[Listed]] = attrs.field(factory=dict)
-    _passing: dict[str, dict[str, list[TurnFacts]]] = attrs.field(factory=dict)
+    _passing: dict[str, Facts] = attrs.field(factory=dict)
     """The facts of pipes and of conversations, which have no stamp to keep them under."""
 
     @classmethod
@@ -73,10 +74,8 @@ class Catalog:
     def known(self, file: Listed) -> Notes | None:
         """Return a file's notes, unless it would have to be read."""
         if (notes := self._notes.get(file.path)) is None and file.stamp:
-            notes = self._store.get(key_of("notes", [file.path]), (_code(), file.stamp), Notes)
-            if notes is None or (self.ranks and not notes.is_sized):
-                return None
-            if notes.bases and notes.bases_stamp != self._stamp_of(notes.bases):
+            notes = self._saved_notes(file)
+            if notes is None or notes.stamp != file.stamp or (self.ranks and not notes.is_sized):
                 return None
             self._notes[file.path] = notes
         return notes
@@ -147,24 +146,37 @@ class Catalog:
         if file.path in self._passing:
             found = self._passing[file.path].get(thread, [])
         else:
-            kept = self._store.get(key_of(f"facts {thread}", [file.path]), _proof(file, member.notes), list[TurnFacts])
+            kept = self._saved_facts(file, member.notes, thread)
             found = kept or self._read(file, lambda done, size: None, member.notes.is_sized).get(thread, [])
         if member.parent != member.strand.parent:
             for facts in found:
                 facts.described = attrs.evolve(facts.described, parent=member.parent)
         return found
 
-    def _read(self, file: Listed, progress: sources.Progress, sizes: bool) -> dict[str, list[TurnFacts]]:
-        noted = noting.note(file, self.flows, progress, sizes)
+    def _saved_notes(self, file: Listed) -> Notes | None:
+        notes = self._store.get(key_of("notes", [file.path]), _code(), Notes)
+        return None if notes and notes.bases and notes.bases_stamp != self._stamp_of(notes.bases) else notes
+
+    def _saved_facts(self, file: Listed, notes: Notes, thread: str) -> list[TurnFacts]:
+        return self._store.get(key_of(f"facts {thread}", [file.path]), _proof(notes), list[TurnFacts]) or []
+
+    def _read(self, file: Listed, progress: sources.Progress, sizes: bool) -> Facts:
+        noted, before = None, self._saved_notes(file) if file.size >= growing.LARGE else None
+        earlier, checksum = growing.checksums(file, before.stamp[0] if before else 0)  # first, as it may change again
+        if before and earlier is not None and earlier == before.checksum and not before.problem:
+            known = {strand.thread: self._saved_facts(file, before, strand.thread) for strand in before.strands}
+            noted = growing.read_on(file, before, known, self.flows, progress, sizes) if all(known.values()) else None
+        noted = noted or noting.note(file, self.flows, progress, sizes)
         notes = self._notes[file.path] = noted.notes
+        notes.checksum = checksum
         notes.bases_stamp = self._stamp_of(notes.bases)
         self._store.forget(file.path)
         if not (file.stamp and noted.is_lasting):
             self._passing[file.path] = noted.facts
             return noted.facts
-        self._store.put(key_of("notes", [file.path]), (_code(), file.stamp), notes)
+        self._store.put(key_of("notes", [file.path]), _code(), notes)
         for thread, facts in noted.facts.items():
-            self._store.put(key_of(f"facts {thread}", [file.path]), _proof(file, notes), facts)
+            self._store.put(key_of(f"facts {thread}", [file.path]), _proof(notes), facts)
         self._store.save_now_and_then()
         return noted.facts
 
@@ -176,8 +188,8 @@ class Catalog:
         return " ".join(str(file.stamp) for base in bases for file in self._by_rollout_id.get(base[-12:], ()))
 
 
-def _proof(file: Listed, notes: Notes) -> object:
-    return _code(), file.stamp, notes.bases_stamp, notes.is_sized
+def _proof(notes: Notes) -> object:
+    return _code(), notes.stamp, notes.bases_stamp, notes.is_sized
 
 
 @functools.cache

@@ -54,6 +54,8 @@ class ChangeWatch:
                 if owner := calls.get(execution.call_id) or next(scripts, None):
                     owner.executions.append(execution)
             _answer(calls, turn.later_outputs)
+        while calls and turn.from_rollout:  # all that it tells of them comes with their turn
+            _settle(calls.pop(next(iter(calls))), None)
 
     def end(self) -> None:
         """Settle the calls that never got an output. They may have run."""

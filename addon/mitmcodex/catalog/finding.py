@@ -16,10 +16,11 @@ from mitmcodex.captures.selection import Pick, Selection, Step
 from mitmcodex.captures.threads import MAIN, TITLE, Thread, lineage
 from mitmcodex.catalog import listing, scanning
 from mitmcodex.catalog.catalog import Catalog, Meter, no_meter
-from mitmcodex.catalog.families import Family, families_of
+from mitmcodex.catalog.families import Family, Member, families_of
 from mitmcodex.catalog.listing import Listed
 from mitmcodex.launch.home import codex_home
 from mitmcodex.protocol.text import one_line, printable
+from mitmcodex.usage.facts import TurnFacts
 from mitmcodex.usage.ledger import Ledger
 
 SHORT = 8
@@ -56,30 +57,30 @@ def located(name: str | Path, flows: sources.TurnSource, meter: Meter = no_meter
 
 def selection(catalog: Catalog, family: Family, key: str, name: str = "", *, is_whole: bool = False) -> Selection:
     """Choose the turns of a thread and of all that count under it. `is_whole` first goes up to its conversation."""
-    ledger, idle = Ledger(ranks=False), set()
+    ledger, chosen = Ledger(ranks=False), list[tuple[Member, TurnFacts]]()
     for member in family:
         ledger.start_file(member.file.path)
-        for facts in catalog.facts(member):
-            ledger.add(facts)
-            if facts.prewarm or facts.is_replayed:
-                idle.add((member.file.path, facts.number, facts.thread, facts.at))
+        chosen += [(member, facts) for facts in catalog.facts(member) if ledger.add(facts) or _is_idle(facts)]
     threads = {member.key: member.strand.described for member in family} | ledger.close().threads
     key = lineage(key, threads)[-1] if is_whole else key
     own = {member.strand.thread for member in family if key in lineage(member.key, threads)}
-    entries = [entry for entry in ledger.entries if entry.spot.thread in own]
+    by_file: dict[str, list[tuple[Member, TurnFacts]]] = {}
+    for member, facts in sorted(chosen, key=lambda each: each[1].number):
+        if facts.thread in own:
+            by_file.setdefault(member.file.path, []).append((member, facts))
+    turns = list(heapq.merge(*by_file.values(), key=lambda each: each[1].at))  # each file keeps its own order
     twins = {(first.spot.file, first.spot.n): twin.spot for first, twin in ledger.twins.items()}
-    by_file: dict[str, list[tuple[str, int, str, float]]] = {}
-    for turn in sorted({(each.spot.file, each.spot.n, each.spot.thread, each.facts.at) for each in entries} | idle):
-        if turn[2] in own:
-            by_file.setdefault(turn[0], []).append(turn)
-    turns = list(heapq.merge(*by_file.values(), key=lambda turn: turn[3]))  # each file keeps its own order
-    last = {thread: (path, number) for path, number, thread, _ in turns}
-    paths, steps = {member.file.path: member.file.source for member in family}, []
-    for path, number, thread, _ in turns:
-        twin = twins.get((path, number))
-        pick = Pick(paths[twin.file], twin.n) if twin else None
-        steps.append(Step(Pick(paths[path], number), pick, last[thread] == (path, number)))
+    last, steps = {facts.thread: facts for _, facts in turns}, []
+    for member, facts in turns:
+        pick = Pick(member.file.source, facts.number, 0 if member.notes.problem else facts.offset)
+        twin = twins.get((member.file.path, facts.number))
+        steps.append(Step(pick, Pick(Path(twin.file), twin.n) if twin else None, last[facts.thread] is facts))
     return Selection.of(key[-SHORT:] if is_whole else name or key, steps, own - {""})
+
+
+def _is_idle(facts: TurnFacts) -> bool:
+    """Whether a turn belongs to its conversation though no figure counts it."""
+    return facts.prewarm or facts.is_replayed
 
 
 def _last(catalog: Catalog) -> Selection:

@@ -17,7 +17,7 @@ _COLOUR = re.compile(rb"\\u001b\[[0-9;]*[a-z]")
 _SHORT_ESCAPES = {"\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t", "/": "/", '"': '"', "\\": "\\"}
 _BETWEEN_WORDS = rb'\\*", ?\\*"'
 """A command that is a list of words reads with spaces."""
-_MOST_MARKS = 6
+_MOST_MARKS, _SHORTEST_ANCHOR, _LONGEST_ESCAPE = 6, 3, 20
 
 
 def blocks_of(path: Path) -> Iterator[bytes]:
@@ -33,23 +33,39 @@ class Sieve:
 
     _marks: list[set[bytes]]
     """One spelling of each must be there. Looking for plain bytes is many times as quick as any pattern."""
-    _pattern: re.Pattern[bytes] | None
+    _pattern: re.Pattern[bytes]
+    _anchor: bytes
+    """The longest part that has one spelling. The pattern is tried only around it."""
+    _reach: tuple[int, int]
+    """The most bytes that the text can take before the anchor's start, and from there on."""
 
     @classmethod
     def of(cls, text: str) -> "Sieve":
-        runs = sorted(_NEVER_ESCAPED.findall(text), key=len, reverse=True)
-        marks = [{run.lower().encode()} for run in runs[:_MOST_MARKS]]
+        anchor, *runs = sorted(_NEVER_ESCAPED.findall(text), key=len, reverse=True) or [""]
+        marks = [{run.lower().encode()} for run in [anchor, *runs[:_MOST_MARKS]]]
         foreign = [char for char in dict.fromkeys(text) if not char.isascii()]
         marks += [_plain(char) | {each[-5:] for each in _escaped(char)} for char in foreign[:_MOST_MARKS]]
-        return cls(marks, None if runs == [text] else re.compile(b"".join(map(_pattern_of, text))))
+        reach = _most_bytes(text[: text.index(anchor)]), _most_bytes(text[text.index(anchor) :])
+        return cls(marks, re.compile(b"".join(map(_pattern_of, text))), anchor.lower().encode(), reach)
 
     def passes(self, data: bytes) -> bool:
         data = data.lower()
-        if b"\\u001b" in data:
-            data += _COLOUR.sub(b"", data)
+        return self._is_in(data) or (b"u001b[" in data and self._is_in(_COLOUR.sub(b"", data)))
+
+    def _is_in(self, data: bytes) -> bool:
         if not all(any(spelling in data for spelling in mark) for mark in self._marks):
             return False
-        return self._pattern is None or bool(self._pattern.search(data))
+        if len(self._anchor) < _SHORTEST_ANCHOR:
+            return bool(self._pattern.search(data))
+        (before, after), at = self._reach, -1
+        while (at := data.find(self._anchor, at + 1)) >= 0:
+            if self._pattern.search(data, max(0, at - before), at + after):
+                return True
+        return False
+
+
+def _most_bytes(text: str) -> int:
+    return sum(1 if _NEVER_ESCAPED.fullmatch(char) else _LONGEST_ESCAPE for char in text)
 
 
 def _cases(char: str) -> set[str]:

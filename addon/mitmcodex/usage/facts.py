@@ -53,6 +53,7 @@ class Context(msgspec.Struct, array_like=True, frozen=True, gc=False):
 class TurnFacts(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     number: int
     """The turn's number in its capture."""
+    offset: int
     turn: int
     """Its thread's own count."""
     at: float

@@ -72,6 +72,7 @@ class Learner:
             tier = tier or tier_name(request.get("service_tier"))
         facts = TurnFacts(
             number=self._number,
+            offset=turn.offset,
             turn=meta.number,
             at=turn.started_at,
             seconds=meta.seconds or 0.0,

@@ -35,10 +35,11 @@ def read(
     damage: Damage | None = None,
     *,
     detail: Detail = "wire",
+    only: Callable[[int], bool] | None = None,
 ) -> Iterator[CapturedTurn]:
     """Yield the turns of a recording. A bad line is skipped, and noted in `damage`."""
     size, damage = file.seek(0, os.SEEK_END), damage or Damage()
-    fresh = functools.partial(Section, file, damage, detail)
+    fresh = functools.partial(Section, file, damage, detail, only)
     section: Section | None = None
     is_newer = False
     for number, offset, data in _lines(file):

@@ -3,6 +3,7 @@
 import difflib
 import functools
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import attrs
@@ -42,6 +43,8 @@ class Section:
     file: BinaryIO
     damage: Damage
     detail: Detail
+    only: Callable[[int], bool] | None = None
+    """Tells by a line's offset whether its turn is wanted. Sibling calls always are."""
     histories: Histories = attrs.Factory(lambda self: Histories(Names(self.file)), takes_self=True)
     last_damaged: int = 0
     """The number of the last line that was skipped."""
@@ -65,19 +68,20 @@ class Section:
         if self.names.is_before(str(named[0]), self.last_damaged):  # so the damaged line was a header
             self.histories = Histories(self.names.after(self.last_damaged))
         had_missing = self.histories.first_missing
-        turn = None if line.turn is None else self._turn(line, text)
+        is_wanted = line.turn is not None and (not self.only or self.only(offset) or b'"kind":"sibling"' in text)
+        turn = self._turn(line, text, offset) if is_wanted else None
         self.names.define(str(named[0]), number, offset, len(text))  # last, so that no turn extends itself
         if (missing := self.histories.first_missing) and not (had_missing or self.last_damaged):
             self.damage.note(f"line {number}", str(missing))
         return turn
 
-    def _turn(self, line: Line, text: bytes) -> CapturedTurn:
+    def _turn(self, line: Line, text: bytes, offset: int) -> CapturedTurn:
         if not 0 <= line.at < lines.LATEST_TIME or not (line.status is None or 0 <= line.status < 1000):
             raise BadLine('its "at" or its "status" is out of range')
         facts = shorthand.apply_fault(line) | _facts_in(text)
         shorthand.take_context_from_usage(line, facts)
         turn_with = functools.partial(
-            CapturedTurn, detail=self.detail, started_at=line.at, method=line.method, status=line.status
+            CapturedTurn, detail=self.detail, started_at=line.at, method=line.method, status=line.status, offset=offset
         )
         if self.detail == "facts":
             return turn_with(meta=self._metadata(facts, line, (), ()))

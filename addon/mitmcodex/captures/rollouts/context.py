@@ -119,13 +119,18 @@ def limits_in(encoded: bytes, line: RolloutLine) -> tuple[dict[str, Readings], s
 
 
 @functools.lru_cache(16)
+def _label_of(minutes: int) -> str:
+    return Window(0, minutes).label
+
+
+@functools.lru_cache(16)
 def _limits_in(encoded: bytes, at: float) -> tuple[dict[str, Readings], str]:
     limits = jsontext.peek(encoded)
     limit, found = one_line(as_text(limits.get("limit_id"))) or GENERAL, []
     for slot in ("primary", "secondary"):
         window = as_object(limits.get(slot)) or {key.removeprefix(f"{slot}_"): value for key, value in limits.items()}
         if (used := number(window.get("used_percent"))) is not None:
-            label = Window(used, int(number(window.get("window_minutes")) or 0)).label
+            label = _label_of(int(number(window.get("window_minutes")) or 0))
             left = number(window.get("resets_in_seconds"))
             reset_at = number(window.get("resets_at")) or (at + left if left else 0)
             found.append(Reading(limit, label, used, int(reset_at)))

@@ -52,6 +52,11 @@ class CopyClues:
             burst_until=at + _COPYING_SECONDS,
         )
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether the session's first line is all that it takes to judge each later response."""
+        return bool(self._own_from) or not self.may_copy
+
     def take_other_start(self, thread: str) -> None:
         """Note another thread's `session_meta`, which only a copy brings."""
         self.parent, self.may_copy, self._has_parents_start = self.parent or thread, True, True

@@ -14,6 +14,7 @@ import msgspec
 from mitmcodex.captures.damage import Damage, is_cut_short
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.recording.lines import MAX_LINE
+from mitmcodex.captures.rollouts.bookmarks import Bookmark, BookmarkHolder
 from mitmcodex.captures.rollouts.lines import RolloutLine, decode_usual, decoded
 from mitmcodex.captures.rollouts.turns import TurnBuilder
 from mitmcodex.protocol import jsontext
@@ -64,13 +65,21 @@ def began_in(head: bytes) -> str:
 
 
 def read(
-    file: BinaryIO, progress: Callable[[int, int], None], damage: Damage, *, path: Path, opened: Opener
+    file: BinaryIO,
+    progress: Callable[[int, int], None],
+    damage: Damage,
+    *,
+    path: Path,
+    opened: Opener,
+    holder: BookmarkHolder | None = None,
 ) -> Iterator[CapturedTurn]:
     """Yield the turns of a rollout. Like Codex, it reads on after a damaged line."""
-    size, builder = file.seek(0, 2), TurnBuilder()
-    for index, line in enumerate(_lines(file, builder, damage, "")):
-        if index == 0:
-            if line.type != "session_meta" and (thread := thread_in(path)):
+    size, builder, starts_well = file.seek(0, 2), TurnBuilder(), True
+    if bookmark := holder.bookmark if holder else None:
+        builder.resume(next(_lines(file, builder, damage, "")), bookmark)
+    for index, line in enumerate(_lines(file, builder, damage, "", bookmark)):
+        if index == 0 and not bookmark:
+            if not (starts_well := line.type == "session_meta") and (thread := thread_in(path)):
                 builder.take(RolloutLine("session_meta", payload=msgspec.Raw(jsontext.dumps({"id": thread}))))
             _read_base(line, [path.absolute()], opened, builder, damage)
         if turn := builder.take(line):
@@ -80,16 +89,22 @@ def read(
     if turn := builder.end():
         damage.partial_turns += bool(damage.first) and not turn.meta.complete
         yield turn
+    if holder:
+        holder.bookmark = builder.bookmark if starts_well else None
 
 
-def _lines(file: BinaryIO, builder: TurnBuilder, damage: Damage, of_file: str) -> Iterator[RolloutLine]:
-    file.seek(0)
-    for count, data in enumerate(iter(functools.partial(file.readline, MAX_LINE + 1), b""), 1):
+def _lines(
+    file: BinaryIO, builder: TurnBuilder, damage: Damage, of_file: str, start: Bookmark | None = None
+) -> Iterator[RolloutLine]:
+    end = file.seek(start.offset if start else 0)
+    for count, data in enumerate(iter(functools.partial(file.readline, MAX_LINE + 1), b""), start.line if start else 1):
+        end += len(data)
         try:
             usual = decode_usual(data)
         except (ValueError, msgspec.DecodeError, RecursionError):
             usual = None
         if usual and usual.payload and len(data) <= MAX_LINE:
+            usual.offset, usual.number = end - len(data), count
             yield usual
             continue
         if not (text := without_bom(data).strip()):

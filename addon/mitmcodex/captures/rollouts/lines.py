@@ -14,6 +14,9 @@ class RolloutLine(msgspec.Struct, gc=False):
     timestamp: str = ""
     ordinal: int = 0
     payload: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
+    offset: int = 0
+    number: int = 0
+    """Its place in the file, which the reader fills in for a line that is as Codex writes them."""
 
     @property
     def at(self) -> float:

@@ -20,6 +20,7 @@ from mitmcodex.captures.readings import Readings
 from mitmcodex.captures.record import CapturedTurn, Origin
 from mitmcodex.captures.recording.lines import LOST
 from mitmcodex.captures.rollouts import context
+from mitmcodex.captures.rollouts.bookmarks import Bookmark
 from mitmcodex.captures.rollouts.context import Settings, Surroundings
 from mitmcodex.captures.rollouts.copies import CopyClues
 from mitmcodex.captures.rollouts.lines import RolloutLine
@@ -98,7 +99,7 @@ class TurnBuilder:
     _asked: RolloutLine = attrs.field(factory=RolloutLine)
     """The last line before the next request."""
     _clues: CopyClues = attrs.field(factory=CopyClues)
-    _recorded: set[tuple[int, int]] = attrs.field(factory=set)
+    _recorded: dict[tuple[int, int], None] = attrs.field(factory=dict)
     """The input and output of each `token_usage_record`, which a `token_count` then repeats."""
     _total: object = None
     _has_lost: bool = False
@@ -106,6 +107,23 @@ class TurnBuilder:
     _info: bytes = b""
     """The last `turn_context` and the last counts, which most lines of those kinds only repeat."""
     _surroundings: tuple[object, Surroundings] | None = None
+    _turns: int = 0
+    """Of this file."""
+    _bookmark: Bookmark | None = None
+
+    @property
+    def bookmark(self) -> Bookmark | None:
+        """The last place from which `resume` gives the same turns, but for their history."""
+        if self._bookmark:
+            self._bookmark.recorded = list(self._recorded)[: self._bookmark.records]
+        return self._bookmark
+
+    def resume(self, session: RolloutLine, mark: Bookmark) -> None:
+        self.take(session)
+        self.complete = self._clues.may_copy = False
+        self._bookmark, self._turns, self._thread, self._number = mark, mark.turns, mark.thread, mark.number
+        self._settings, self._plan, self._quota, self._total = mark.settings, mark.plan, dict(mark.quota), mark.total
+        self._asked, self._recorded = RolloutLine(timestamp=mark.asked_at), dict.fromkeys(mark.recorded)
 
     def take(self, line: RolloutLine) -> CapturedTurn | None:
         """Take in a line, and return the turn that it shows to be over, if any. An unknown type changes nothing."""
@@ -143,7 +161,7 @@ class TurnBuilder:
     def next_file(self) -> None:
         """Go on to the file that continues this one, and keep the history."""
         self._close()
-        self._session, self._prompt = None, ()
+        self._session, self._prompt, self._turns, self._bookmark = None, (), 0, None
 
     def _start(self, session: dict[str, Any]) -> None:
         if self._session is None:
@@ -179,7 +197,7 @@ class TurnBuilder:
 
     def _record(self, record: dict[str, Any]) -> None:
         usage, response = _usage(record.get("usage")), self._open
-        self._recorded.add((usage.input, usage.output))
+        self._recorded[usage.input, usage.output] = None
         if not (response and response.usage == usage and not response.id):
             response = self._count(usage)
         response.takes_output = False
@@ -260,6 +278,11 @@ class TurnBuilder:
 
     def _begin(self) -> _Response:
         self._close()
+        line = self._line
+        if line.offset and line.type == "response_item" and self._thread.name and self._clues.is_settled:
+            place = line.offset, line.number, self._turns, self._thread, self._number
+            told = self._settings, self._plan, dict(self._quota), self._asked.timestamp, self._total
+            self._bookmark = Bookmark(*place, *told, len(self._recorded))
         if self._updates_effort and self._sent.model == self._settings.model:
             self._context, self._settings = b"", self._settings._replace(effort=self._sent.effort)
         self._sent, origin = self._settings, self._clues.origin(self._line)
@@ -286,7 +309,7 @@ class TurnBuilder:
             self._prompt = () if self._prompt is response.prompt else self._prompt
         # Without counts it is still streaming, or it broke off. Only the oldest versions never wrote any.
         elif response.usage or response.aborted or not self._is_counted():
-            self._number += 1
+            self._number, self._turns = self._number + 1, self._turns + 1
             self._ready = self._turn(response, response.origin)
 
     def _is_counted(self) -> bool:

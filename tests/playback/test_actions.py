@@ -139,7 +139,7 @@ async def test_an_output_that_only_reads_differently_is_drift_and_counts_once():
         (
             [(script(LOOP), printed(result(exit_code=0), result(exit_code=1)))],
             [printed(result(exit_code=1), result(exit_code=0))],
-            "exit code 0 in the recording, and now ended with exit code 1",
+            f"`{LOOP}` ended with exit code 0 in the recording, and now ended with exit code 1",
         ),
         (
             [(script(js("pytest")), printed(result(exit_code=0)))],
@@ -162,6 +162,13 @@ async def test_an_output_that_only_reads_differently_is_drift_and_counts_once():
             [printed("Traceback (most recent call last):")],
             'now it prints "Traceback',
         ),
+        ([(TEST, exited(0))], [running(7), "write_stdin failed: Unknown process id 7"], "and now showed no exit code"),
+        (
+            [(script("text(await tools.lookup({}))"), printed('{"content":[],"isError":false}'))],
+            [printed('{"content":[],"isError":true}')],
+            '"isError":true',
+        ),
+        ([(call("lookup"), "Found it.")], ['[{"type":"text","text":"Error: gone"}]'], "Error: gone"),
         ([(call("lookup"), "Found it.")], ["Error: no such ticket"], 'now it prints "Error: no such ticket"'),
     ],
 )
@@ -181,6 +188,25 @@ async def test_an_action_that_ends_otherwise_is_a_miss(steps, live, message):
         ("./check", "all good", "wrong sum", False),
         ("tsc", "", "a.ts(1,1): cannot find x", False),
         ("grep -r add .", "calc.py:def add", "", False),
+        ("diff a b", "", "1c1\n< x\n> y", False),
+        ("git commit -am Fix", "[main 1a2b3c4] Fix", "On branch main\nnothing to commit, working tree clean", False),
+        ("sh build.sh", "building\ndone", "building", False),
+        ("./check", "wrong sum", "all good", False),
+        ("go test ./...", "ok  \tcalc\t0.1s", "# calc\n./a.go:3:1: undefined: x", False),
+        ("./check; ls", "checks passed\na", "a", False),
+        ("python name.py", "release name: amber birch", "release name: fjord heath", True),
+        ("./report", "", "3 rows, 0 errors, failed=0, see error_log and errors.txt", True),
+        ("git status --short", "?? notes", "", True),
+        ("git commit -am Fix", "[main 1a2b3c4] Fix\n 1 file changed", "[main 9f8e7d6] Fix\n 1 Datei geändert", True),
+        ("git commit -qam Fix && git log --oneline", "1a2b3c4 Fix", "9f8e7d6 Fix\n5e6f7a8 Note a bad error", True),
+        ("make", "cc -o a a.c", "make: 'a' is up to date.", True),
+        ("pip install -q x", "[notice] A new release of pip is available", "", True),
+        ("pytest", "FAILED a::b\n1 failed in 1s", "E  expected 3\nFAILED a::b\n1 failed in 2s", True),
+        ("git log --format=%s", "Start", "Fix 2 errors\nError: handle it\nStart", True),
+        ("git diff", "+a", "+FAILED = 1\n+a", True),
+        ("git show x", "+a", "fatal: bad object x", False),
+        ("rg -n open", "a.py:1:open", "a.py:1:open\nb.md:3: open: not found", True),
+        ("tail test.log", "2 passed", "1 failed, 1 passed", False),
         ("cat a", "text", "cat: a: No such file or directory", False),
         ("pytest", "rootdir: /a\n2 passed in 0.1s", "rootdir: /b\nplugins: x\n2 passed, 1 warning in 7.5s", True),
         ("pytest", "at 0x7f01\n1 failed in 0.1s", "at 0x7fee\n1 failed in 0.3s", True),
@@ -235,12 +261,49 @@ async def test_a_needless_poll_beside_other_work_is_taken_out():
     assert await replay.next(printed(zero, zero)) == "Done."
 
 
-async def test_the_steps_of_one_script_get_time_so_that_none_overtakes_a_slow_one():
-    zero, steps = result(exit_code=0), js("make") + js("echo 'tools.exec_command({a: 1})'")
-    replay = Replay((script(steps), printed(zero, zero)))
-    assert await replay.next() == steps.replace('"});', '", yield_time_ms: 30000 /* replay */});')
-    assert await replay.next(printed(zero, zero)) == "Done."
-    assert await Replay((script(steps), printed(result(session_id=5), zero))).next() == steps
+async def test_a_tool_that_only_speaks_of_errors_has_not_failed():
+    assert await Replay((call("lookup"), "Ticket: slow")).after("Ticket: 3 errors on the page") == "Done."
+
+
+async def test_a_command_that_failed_unseen_may_fail_again_in_other_words():
+    replay = Replay((script(js("pytest", "r.output")), printed("seed amber\n1 failed in 0.1s")))
+    slow, polled = (printed("seed fjord\n"), listed("running 7")), printed(result("1 failed in 12s", exit_code=1))
+    assert await replay.after(slow, polled) == "Done."
+
+
+ZERO, STEPS = result(exit_code=0), js("make") + js("echo 'tools.exec_command({a: 1})'")
+
+
+@pytest.mark.parametrize(
+    ("steps", "waits"),
+    [
+        ([(script(STEPS), printed(ZERO, ZERO))], 2),
+        ([(script(LOOP), printed(ZERO, ZERO))], 1),
+        ([(script(js("make", "r.exit_code === 0 ? 'built' : 'FAILED'")), printed("built"))], 1),
+        ([(script(js("make")), printed(ZERO))], 0),
+        (
+            [
+                (script(STEPS), printed(state="running with cell ID 1")),
+                (call("wait", cell_id="1"), printed(ZERO, ZERO)),
+            ],
+            2,
+        ),
+        ([(script(STEPS), printed(result(session_id=5), ZERO))], 0),
+    ],
+)
+async def test_a_script_waits_for_each_step_that_had_ended_so_that_none_overtakes_a_slow_one(steps, waits):
+    said = await (replay := Replay(*steps)).next()
+    assert said.count("}).then(async $r => { /* replay */ while ($r.session_id)") == waits
+    assert (said == steps[0][0]["input"]) == (not waits)
+    assert await replay.next(steps[-1][1]) == "Done."
+
+
+async def test_a_script_that_stops_its_own_server_does_not_wait_for_its_end():
+    source = "const s = await tools.exec_command({cmd: 'serve'});"
+    source += "await tools.write_stdin({session_id: s.session_id, chars: 'q'})"
+    replay = Replay((script(source), printed("bye")))
+    assert await replay.next() == source.replace("'serve'", "'serve', yield_time_ms: 30000 /* replay */")
+    assert await replay.next(printed("bye")) == "Done."
 
 
 async def test_a_wait_ends_at_the_limit_and_the_miss_names_it():
@@ -354,3 +417,26 @@ async def test_a_live_secret_takes_its_fakes_place_in_a_command_only_if_it_is_pl
     command = json.loads(await replay.after(exited(0, f"CI=1\nDB_PASS={live}")))["cmd"]
     assert command == f"login {live if is_carried else 'scrubbed-1-secret'}"
     assert await replay.next(exited(0)) == f"It is {live}"
+
+
+async def test_a_secret_that_a_tool_printed_is_no_syntax_even_if_a_prompt_has_the_same_signs():
+    lines = conversation(
+        (call(cmd="env"), exited(0, "DB_PASS=0ldPassw0rd")), (call(cmd="login 0ldPassw0rd"), exited(0))
+    )
+    lines[0]["adds"][0]["content"] = prompt = "Log in, and never run x;reboot"
+    (replay := Replay(lines=lines)).items = [Item.message("user", prompt)]
+    assert json.loads(await replay.after(exited(0, "DB_PASS=x;reboot")))["cmd"] == "login scrubbed-1-secret"
+
+
+async def test_a_replayed_response_keeps_the_shape_of_its_usage():
+    lines = conversation()
+    lines[0]["usage"] = {"input": 2000, "cached": 1024, "output": 30, "reasoning": 20}
+    playback = Playback(Matcher(), list(recorded_turns(decoded(by_hand(*lines)), Matcher())))
+    answer = await playback.respond(Request(items=(Item.message("user", "Go"),)), Credentials())
+    assert AssembledReply.of([event async for batch in answer.batches for event in batch]).response["usage"] == {
+        "input_tokens": 0,
+        "input_tokens_details": {"cached_tokens": 0},
+        "output_tokens": 0,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": 2030,
+    }

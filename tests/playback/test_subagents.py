@@ -124,6 +124,17 @@ async def test_an_answer_that_overtook_its_parents_is_held_until_the_parent_has_
         await play(*second.request.items[:-1], Item.of(HEARD | {"content": "Payload:\nFour."}))
 
 
+async def test_a_subagent_that_reports_otherwise_to_a_wait_is_named_as_the_cause():
+    (first, _), play = playing(
+        {"thread": "main", "asks": "Delegate", "output": [call("wait_agent", "w")]},
+        {"thread": "main", "extends": 1, "adds": [output("w", "Wait completed."), HEARD], "says": "Three."},
+    )
+    (wait,), _ = await play(*first.request.items)
+    heard = map(Item.of, (output("w", "Wait completed."), HEARD | {"content": "Payload:\nAgent errored."}))
+    with pytest.raises(Failure, match=r"(?s)a subagent's message is not as recorded.*\+ Agent errored"):
+        await play(*first.request.items, wait, *heard)
+
+
 async def test_a_wait_for_a_message_that_has_come_is_passed_over_and_a_late_one_gets_no_answer():
     (first, _), play = playing(
         {"thread": "main", "asks": "Delegate", "output": [call("wait_agent", "w")]},

@@ -93,13 +93,25 @@ def command_spans(text: str) -> list[tuple[int, int]]:
 
 def option_places(source: str) -> list[int]:
     """Where one more option can be put into each `tools.exec_command({…})` of a script: after its last."""
-    root, data, places = syntax.parse("javascript", source), source.encode(errors="replace"), []
+    data, places = source.encode(errors="replace"), []
+    for node in _command_calls(source):
+        for options in node.named_children[-1].named_children[:1]:
+            if options.type == "object" and (members := [m for m in options.named_children if m.type != "comment"]):
+                places.append(len(data[: members[-1].end_byte].decode()))
+    return sorted(places)
+
+
+def command_ends(source: str) -> list[int]:
+    """Where each `tools.exec_command(…)` of a script ends."""
+    data = source.encode(errors="replace")
+    return sorted(len(data[: node.end_byte].decode()) for node in _command_calls(source))
+
+
+def _command_calls(source: str) -> Iterator["Node"]:
+    root = syntax.parse("javascript", source)
     for node in walk(root) if root and not root.has_error else ():
         if node.type == "call_expression" and text_of(node.child_by_field_name("function")) == "tools.exec_command":
-            for options in node.named_children[-1].named_children[:1]:
-                if options.type == "object" and (members := [m for m in options.named_children if m.type != "comment"]):
-                    places.append(len(data[: members[-1].end_byte].decode()))
-    return sorted(places)
+            yield node
 
 
 def _is_shell_with_script(node: "Node") -> bool:

@@ -100,12 +100,12 @@ class Translation:
     cells: Mapping[str, str]
     ended: Mapping[str, int | None]
     """The exit code of each recorded session that a script polls, though the live one has ended."""
-    hasty: frozenset[str]
-    """The scripts whose commands get more time."""
+    hasty: Mapping[str, bool]
+    """The scripts whose commands get more time, each with whether that is until they end."""
 
     @classmethod
     def of(
-        cls, pairings: Sequence[Pairing], said: str, ended: Mapping[str, int | None], hasty: frozenset[str]
+        cls, pairings: Sequence[Pairing], said: str, ended: Mapping[str, int | None], hasty: Mapping[str, bool]
     ) -> "Translation":
         """`pairings` end with the turn's own, after those of its conversation's other threads."""
 
@@ -126,8 +126,8 @@ class Translation:
         )
         fakes |= {fake: original for fake, original in (found or {}).items() if fake != original}
         swaps = {old: new for old, new in swaps.items() if not any(fake in old or old in fake for fake in fakes)}
-        typed = "\n".join(live.prompts)
-        safe = {fake: text for fake, text in fakes.items() if values.is_plain_secret(text) or text in typed}
+        typed = originals(recorded.prompts, live.prompts) or {}
+        safe = {fake: text for fake, text in fakes.items() if values.is_plain_secret(text) or typed.get(fake) == text}
         return cls(changed(recorded.folders, live.folders), handles, fakes, safe, swaps, cells, ended, hasty)
 
     def __bool__(self) -> bool:
@@ -135,7 +135,7 @@ class Translation:
 
     def __call__(self, text: str, is_code: bool) -> str:
         if is_code:
-            text = waiting.with_longest_yields(text) if text in self.hasty else text
+            text = waiting.with_time(text, self.hasty[text]) if text in self.hasty else text
             text = waiting.with_cells(waiting.without_polls_of(text, self.ended), self.cells)
         text = values.swapped(
             restored(moved(text, self.folders, is_code), self.fakes_in_code if is_code else self.fakes), self.values

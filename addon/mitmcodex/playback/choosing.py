@@ -71,7 +71,7 @@ class Chooser:
             return Choice(fit, wait, passed, awaited=unheard[0] if wait.is_for_mail else None)
         choice = self._played(fit, passed)
         if choice.asks_again and choice.dropped and fit.turn in self.used and self._has_come_back(fit):
-            raise Miss(f"the recording ends with a poll in {fit.turn.name}, and the live command has ended.")
+            raise Miss(misses.after_last_wait(self.finder, fit))
         return choice
 
     def note_given(self, request: Request, fit: Fit) -> None:

@@ -29,7 +29,7 @@ def change_in(recorded: Job, live: Job, old_parts: list[str], new_parts: list[st
     if not (recorded.is_answered and live.is_answered):
         return None
     for old, new in _paired_endings(recorded, live):
-        if _differs(old, new) and not (_was_unseen(old, new) and symptoms.read_alike(old_parts, new_parts)):
+        if _differs(old, new) and not (_was_unseen(old, new) and symptoms.may_have_failed_too(old_parts, new_parts)):
             return Change(_told(old), _told(new))
     old_status, new_status = recorded.script_status, live.script_status
     if old_status != new_status != "running" and (old_status, new_status) != ("running", "ok"):
@@ -80,7 +80,7 @@ def action_that_differs(recorded: Job, live: Job) -> str:
     runs = next((pair for pair in pairs if _differs(*pair)), ())
     step = next((run.step for run in reversed(runs) if run and run.step is not None), None)
     actions = live.asked.steps[step].actions if step is not None and step < len(live.asked.steps) else ()
-    return actions[-1].text if actions else ""
+    return actions[-1].text if actions and not actions[-1].is_computed else ""
 
 
 def _is_in_order(recorded: Job, live: Job) -> bool:
@@ -108,6 +108,8 @@ def _paired_endings(recorded: Job, live: Job) -> Iterator[tuple[Run | None, Run 
 
 
 def _differs(old: Run | None, new: Run | None) -> bool:
+    if new and new.is_lost:
+        return bool(old and old.has_ended)
     if new is None or new.status == "unknown":
         return bool(old and old.has_ended and old.is_printed and not old.session and not (new and new.session))
     if new.is_running:

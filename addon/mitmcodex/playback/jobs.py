@@ -39,6 +39,8 @@ class Run:
     """False if its script kept the result to itself, and only its session gave it away."""
     has_exited: bool = False
     """Whether Codex says that it is over, though no poll has fetched its exit code."""
+    is_lost: bool = False
+    """Whether Codex refused a poll of it, so that its exit code will never come."""
 
     @property
     def is_running(self) -> bool:
@@ -83,6 +85,8 @@ class Job:
 
     @property
     def name(self) -> str:
+        if self.asked.script and any(action.is_computed for action in self.asked.actions):
+            return self.call.text  # only the script itself says what it runs
         return "; ".join(action.text for action in self.asked.actions) or f"{self.call.name} {self.call.text}"
 
     def next_steps(self, count: int) -> list[int | None]:
@@ -204,7 +208,8 @@ class Work:
             run.status, run.exit_code = result.status, result.exit_code
             self._add_output(run, result.body)
         elif run and job.is_poll:
-            run.status = "unknown" if run.is_running and result.status == "failed" else run.status
+            if run.is_running and result.status == "failed":
+                run.status, run.is_lost = "unknown", True
         else:
             job.parts.append(result.body)
             self._add(job, Run(result.status, result.exit_code, result.handle, len(job.parts) - 1, index))

@@ -57,6 +57,15 @@ def no_turn(finder: Finder, live: History, used: Collection[RecordedTurn]) -> st
     )
 
 
+def after_last_wait(finder: Finder, fit: Fit) -> str:
+    """Say why no turn follows one that only waited."""
+    live, following = fit.pairing.live, finder.following.get(fit.turn)
+    if following and (mail := finder.other_mail(Fit(following, finder.pairings(following, live), finder))):
+        old, new = map(blurred if _is_scrubbed(mail[:1]) else masked, mail)
+        return f"a subagent's message is not as recorded in {following.name}:\n{text_diff(old, new, _SIDES)}"
+    return f"the recording ends with a poll in {fit.turn.name}, and the live command has ended."
+
+
 def other_ending(fit: Fit, outcome: Outcome) -> str:
     """Name the action that has ended otherwise, with both endings and both outputs."""
     change, old, new = outcome.change, outcome.recorded, outcome.live

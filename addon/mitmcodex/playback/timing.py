@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import attrs
 
 from mitmcodex.playback import endings, subagents, values, waiting
-from mitmcodex.playback.finding import Fit
+from mitmcodex.playback.finding import Finder, Fit
 from mitmcodex.playback.jobs import Job
 from mitmcodex.playback.recorded import RecordedTurn
 from mitmcodex.protocol.items import Item
@@ -19,6 +19,7 @@ _LONGEST_POLL, _SHORTEST_POLL = 30.0, 5.0
 """Seconds. Codex waits no less than the shortest, whatever a poll asks for."""
 _LISTS_SESSIONS = 177
 """The first minor version of Codex that is known to tell the model which commands still run."""
+_USES_RESULT = re.compile(r"exit_code\s*(?:[!=]=|[<>]|\)\s*(?:throw|\{)|\?[^?.])|JSON\.parse\(").search
 _MOST_POLLS = 200
 """For one thing. Only a client that answers a poll without waiting gets that far."""
 
@@ -114,16 +115,36 @@ def ended_sessions(fit: Fit) -> dict[str, int | None]:
     return {session: run.exit_code if run else None for session, run in ended.items()}
 
 
-def hasty_scripts(fit: Fit, following: RecordedTurn | None) -> frozenset[str]:
+def hasty_scripts(fit: Fit, finder: Finder) -> dict[str, bool]:
     """Return the turn's scripts whose commands had all ended, and which would not let playback wait for a slow one.
 
-    Such a script goes on to its next step, or hides the command from a Codex that does not list the running ones.
+    Such a script goes on without a command's result, or hides it from a Codex that does not list the running ones.
+    Each comes with whether its commands are sure to end by themselves, as a hidden server does not.
     """
+    if not (following := finder.following.get(fit.turn)):
+        return {}
     version = re.fullmatch(r"0\.(\d{1,4})\..*", fit.pairing.live.request.headers.get("version", ""))
     is_unlisted, call_ids = version and int(version[1]) < _LISTS_SESSIONS, {call.call_id for call in fit.turn.calls}
-    jobs = [job for job in following.history.jobs if job.call.call_id in call_ids] if following else []
-    ended = (job for job in jobs if job.asked.script and job.commands and job.is_answered and not job.is_running)
-    return frozenset(job.call.text for job in ended if job.asked.steps[1:] or (is_unlisted and _hides_session(job)))
+    hasty = {}
+    for job in (job for job in following.history.jobs if job.call.call_id in call_ids and job.asked.script):
+        job = finder.at_last(following, job) if job.cell else job
+        was_polled = any(run.session and run.is_printed for run in job.runs)
+        if not (job.commands and job.is_answered) or job.is_running or (was_polled and not _polls(job)):
+            continue
+        if _goes_on(job) or (is_unlisted and _hides_session(job)):
+            is_told = (following.tells_sessions and not is_unlisted) or not endings.is_blind(job)
+            hasty[job.call.text] = is_told and not (_polls(job) or any(run.session for run in job.runs))
+    return hasty
+
+
+def _goes_on(job: Job) -> bool:
+    """Whether a script does more after a command than print its result."""
+    first, *others = job.asked.steps
+    return bool(others or (first.nested and first.nested.may_repeat) or _USES_RESULT(job.call.text))
+
+
+def _polls(job: Job) -> bool:
+    return any(step.session for step in job.asked.steps)
 
 
 def _hides_session(job: Job) -> bool:

@@ -96,7 +96,7 @@ class Playback:
         stream = waiting.with_ending(waiting.without_items(sse.decode(turn.body), choice.dropped), _unspent)
         if choice.asks_again:
             stream = waiting.with_ending(stream, lambda response: response | {"end_turn": False})
-        hasty = timing.hasty_scripts(fit, self._chooser.finder.following.get(turn))
+        hasty = timing.hasty_scripts(fit, self._chooser.finder)
         if translation := Translation.of(fit.pairings, turn.said, timing.ended_sessions(fit), hasty):
             stream = reword(stream, translation)
         return Answer(turn.headers, self._play(choice, stream))
@@ -186,4 +186,12 @@ def _unspent(response: dict[str, Any]) -> dict[str, Any]:
     """Zero a response's token counts, since nothing was spent. The total stays, because Codex compacts by it."""
     if not (usage := as_object(response.get("usage"))):
         return response
-    return response | {"usage": {"input_tokens": 0, "output_tokens": 0, "total_tokens": usage.get("total_tokens", 0)}}
+    return response | {"usage": _zeroed(usage) | {"total_tokens": usage.get("total_tokens", 0)}}
+
+
+def _zeroed(counts: dict[str, Any]) -> dict[str, Any]:
+    """Keep the details' keys, since a client that read them in the recorded run reads them again."""
+    return {
+        key: _zeroed(value) if isinstance(value, dict) else 0 if isinstance(value, int | float) else value
+        for key, value in counts.items()
+    }

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from mitmcodex.actions.calls import SCRIPT_TOOL
-from mitmcodex.actions.scripts import option_places
+from mitmcodex.actions.scripts import command_ends, option_places
 from mitmcodex.playback.jobs import NO_SESSION, Job
 from mitmcodex.playback.subagents import WAIT
 from mitmcodex.playback.varying import CELL, LONGEST_YIELD
@@ -23,6 +23,12 @@ _POLL = "tools.write_stdin"
 _POLL_OF = re.compile(rf"""{re.escape(_POLL)}(\(\s*\{{[^{{}}]*?session_id["']?\s*:\s*)(\d+)""")
 _STAND_IN = "(async _ => ({{exit_code: {}, wall_time_seconds: 0, output: ``}}))"
 _IS_STAND_IN = re.compile(re.escape(_STAND_IN.format("CODE")).replace("CODE", r"(?:-?\d+|null)").encode())
+_TO_ITS_END = (
+    ".then(async $r => { /* replay */ while ($r.session_id) {"
+    " const $n = await tools.write_stdin({session_id: $r.session_id, yield_time_ms: 30000});"
+    " $r = {...$n, output: $r.output + $n.output} } return $r })"
+)
+"""Has a script wait for a command. JSON escapes none of it, so it can be taken out of an encoded item."""
 
 
 def poll(job: Job, session: str, seconds: float) -> Item:
@@ -87,16 +93,17 @@ def without_polls_of(script: str, ended: Mapping[str, int | None]) -> str:
     return _POLL_OF.sub(stand_in, script) if ended else script
 
 
-def with_longest_yields(script: str) -> str:
-    """Have each command of a script wait for its end for as long as Codex lets it."""
-    cuts = [0, *option_places(script), len(script)]
-    return LONGEST_YIELD.join(script[start:end] for start, end in pairwise(cuts))
+def with_time(script: str, to_the_end: bool) -> str:
+    """Have each command of a script wait for its end, or else for as long as Codex lets one call wait."""
+    places, addition = (command_ends, _TO_ITS_END) if to_the_end else (option_places, LONGEST_YIELD)
+    return addition.join(script[start:end] for start, end in pairwise([0, *places(script), len(script)]))
 
 
 def as_recorded(item: Item) -> Item:
-    """Undo `without_polls_of` in a call that comes back in the history."""
-    has_stand_in = item.is_tool_call and b"(async _ => " in item.raw
-    return Item(_IS_STAND_IN.sub(_POLL.encode(), item.raw)) if has_stand_in else item
+    """Undo `without_polls_of`, and a wait for a command's end, in a call that comes back in the history."""
+    if not (item.is_tool_call and b"(async " in item.raw):
+        return item
+    return Item(_IS_STAND_IN.sub(_POLL.encode(), item.raw.replace(_TO_ITS_END.encode(), b"")))
 
 
 def with_cells(arguments: str, cells: Mapping[str, str]) -> str:

@@ -119,11 +119,11 @@ class Tether:
             return
         configured = self._codex.settings().backends
 
-        def gateway(given: str | None, setting: str, is_side: bool = False) -> Gateway | None:
-            url = given and behind.get(given, given)
+        def gateway(in_config: str | None, setting: str, is_side: bool = False) -> Gateway | None:
+            url = in_config and behind.get(in_config, in_config)
             if not url or (backends := _diverted(configured, url, named)) == configured:
                 return None
-            if not (self._is_service or given in behind or urls.is_gateway(url)):  # `on` has settled that
+            if not (self._is_service or in_config in behind or urls.is_gateway(url)):  # `on` has settled that
                 return None
             network = Network(chosen_proxy or variables.proxy_for(url), ctx.options.codex_upstream_ca)
             # A user who has named codex_upstream has said where the pool's logins go.

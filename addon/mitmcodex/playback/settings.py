@@ -57,12 +57,13 @@ def among(lines: Iterable[bytes], name: str) -> Matcher | None:
     return found
 
 
-def combined(stored: Matcher | None, given: Matcher) -> Matcher:
+def combined(stored: Matcher | None, from_options: Matcher) -> Matcher:
     """Add the options to a cassette's own settings. `outputs=status` also lifts its strictness."""
     if stored is None:
-        return given
-    strict = given.strict or (stored.strict and given.outputs != "status")
-    return Matcher(strict, tuple(dict.fromkeys(stored.ignored + given.ignored)), given.outputs or stored.outputs)
+        return from_options
+    strict = from_options.strict or (stored.strict and from_options.outputs != "status")
+    ignored = tuple(dict.fromkeys(stored.ignored + from_options.ignored))
+    return Matcher(strict, ignored, from_options.outputs or stored.outputs)
 
 
 def _decoded(value: object) -> Matcher:

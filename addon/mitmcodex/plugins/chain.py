@@ -260,8 +260,8 @@ class Chain:
 def _rule_of(slot: Slot, result: Deny | Rewrite | Skip) -> str:
     if result.reason in (_PARTIAL, _UNSEEN_CALLS):
         return result.reason
-    given = "" if isinstance(result, Skip) else result.rule
-    return one_line(given or fixed_words(type(slot.plugin), result.reason))
+    named = "" if isinstance(result, Skip) else result.rule
+    return one_line(named or fixed_words(type(slot.plugin), result.reason))
 
 
 def _rewritten(request: Request, new_from: int, rewrite: Rewrite) -> tuple[Request, int]:

@@ -47,13 +47,13 @@ def at(base_url: str | None, own: Specs, *, with_scripts: bool = False) -> Inher
     if base_url not in beside.gateways() or not (known := settings.load()) or known.url != base_url:
         return Inherited()
     specs = []
-    for name, given in set_options.by_name(known.options).items():
+    for name, of_service in set_options.by_name(known.options).items():
         if not (_SHARED.fullmatch(name) or (with_scripts and name == "scripts")):
             continue
         if not is_overruled(name, own):
-            specs += given
+            specs += of_service
         elif name in _ADDED_TO and name not in own[name]:  # a bare name empties the list
-            specs += _not_among(given, own[name])
+            specs += _not_among(of_service, own[name])
     needed = {name: value for name, value in known.environment.items() if not environment.is_of_network(name)}
     return Inherited(specs, {name: value for name, value in needed.items() if name not in os.environ})
 
@@ -73,10 +73,10 @@ def is_overruled(name: str, newer: Specs) -> bool:
     return name in newer or (name == "codex_accounts" and "codex_pool=false" in newer.get("codex_pool", ()))
 
 
-def _not_among(given: Sequence[str], own: Sequence[str]) -> list[str]:
+def _not_among(of_service: Sequence[str], own: Sequence[str]) -> list[str]:
     """Leave out each plugin or addon that the command names too, since none may be loaded twice."""
     repeated = _one_by_one(environment.lasting(own))
-    return [spec for spec in _one_by_one(given) if spec not in repeated]
+    return [spec for spec in _one_by_one(of_service) if spec not in repeated]
 
 
 def _one_by_one(specs: Sequence[str]) -> list[str]:

@@ -80,11 +80,11 @@ def _options(old: Settings | None, specs: Sequence[str], unset: Sequence[str]) -
         raise ServiceError(
             f"The service has no option or variable {unknown[0]} to unset. `status --json` lists its options."
         )
-    given, merged = set_options.by_name(environment.lasting(specs)), {}
+    newer, merged = set_options.by_name(environment.lasting(specs)), {}
     for name, earlier in set_options.by_name(old.options if old else ()).items():
-        if name in given or not (name in unset or inheriting.is_overruled(name, given)):
+        if name in newer or not (name in unset or inheriting.is_overruled(name, newer)):
             merged[name] = earlier
-    return [spec for group in (merged | given).values() for spec in group]
+    return [spec for group in (merged | newer).values() for spec in group]
 
 
 def _refuse_bypass(route: CodexRoute, config: Path) -> None:

@@ -48,8 +48,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     def option(self, name: str) -> str | None:
         """Return the last value that `--set` gave an option."""
-        given = (spec.partition("=") for spec in reversed(self.options))
-        return next((value for option, _, value in given if option == name), None)
+        newest_first = (spec.partition("=") for spec in reversed(self.options))
+        return next((value for option, _, value in newest_first if option == name), None)
 
 
 class _Versioned(msgspec.Struct):

@@ -68,8 +68,8 @@ class Budget(Plugin):
             turns, tokens = TURNS, TOKENS
         if repeats < 0 or repeats == 1:
             raise PluginError(f"repeats cannot be {repeats}. Give 2 or more, or 0 to allow any number.")
-        given = {"turns": turns, "tokens": tokens, "cost": cost}
-        self._bounds = {name: most for name, value in given.items() if (most := bounds.setting(name, value))}
+        configured = {"turns": turns, "tokens": tokens, "cost": cost}
+        self._bounds = {name: most for name, value in configured.items() if (most := bounds.setting(name, value))}
         self._most_repeats, self._prices = repeats, prices
         self._prompts: LRUCache[str, _Prompt] = LRUCache(_REMEMBERED)
         self._measured: LRUCache[str, _Measured] = LRUCache(_REMEMBERED)

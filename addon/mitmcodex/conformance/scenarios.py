@@ -117,7 +117,10 @@ class Failure:
 
 
 def in_posts_too(play: Play) -> Play:
-    """Return a check that a proxy with a socket must pass twice, since it serves POSTs with other code."""
+    """Return a check that a proxy with a socket must pass twice, since it serves POSTs with other code.
+
+    Such a proxy may buffer its POSTs, as stock mitmdump does. So `streaming` and `client-leaves` are not played twice.
+    """
 
     async def play_twice(stage: Stage) -> None:
         has_both = stage.takes_sockets and await takes_posts(stage)

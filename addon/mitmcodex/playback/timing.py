@@ -1,4 +1,12 @@
-"""Pass over the recorded polls that the live run does not need, and add the waits that it does need."""
+"""Pass over the recorded polls that the live run does not need, and add the waits that it does need.
+
+A wait is an extra turn, and it is a miss once `codex_replay_timeout` has passed. Where the recording does not show that
+the command ended, the replay waits only `codex_replay_wait`, and then goes on. That is so for a server, and for a
+script that hid its running command in a cassette with no `matching` line, which lacks Codex's lists of them.
+
+No turn can come inside a script that has several steps, loops or acts on a result. `hasty_scripts` finds those, and
+`waiting.with_time` adds to each of their commands: a poll to its end if it is sure to end, or else the longest yield.
+"""
 
 import functools
 import re

@@ -185,7 +185,16 @@ def test_the_proxy_opens_and_replays_a_conversation(two_serves, start_proxy, con
             "wget -O a x",
             "sort -o a",
         ),
-        *("git rm a", "git restore a", "git checkout -- a", "perl -0pi -e x a", "gsed --in-place x a", "ls\n\tls>a"),
+        *(
+            "git rm a",
+            "curl -sLo a x",
+            "cd . && install b a",
+            "git restore a",
+            "git checkout -- a",
+            "perl -0pi -e x a",
+            "gsed --in-place x a",
+            "ls\n\tls>a",
+        ),
         "python - <<'PY'\nprint(1 > 0)\nPY\nrm a",
     ],
 )

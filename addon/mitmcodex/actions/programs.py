@@ -10,12 +10,6 @@ import attrs
 from mitmcodex.actions.patches import FileChange, Need, as_added, changes_in_diff
 
 PATCHERS = frozenset({"apply_patch", "applypatch"})
-CHANGING_WORDS = frozenset(
-    b"apply_patch applypatch patch rm unlink rmdir tee sponge touch truncate dd mv cp ln install rsync curl wget "
-    b"apply checkout restore -delete -o --output".split()
-)
-EDITORS = frozenset({b"sed", b"gsed", b"perl"})
-"""`changes_by` finds nothing in a command that has none of those words, and none of these programs with `-i`."""
 _TAKE_VALUES = {
     "cp": "-t -S --target-directory",
     "git": "-C -c --git-dir --work-tree --namespace --config-env --attr-source",
@@ -74,7 +68,7 @@ def takes_next(word: str, with_values: str) -> bool:
 
 
 def changes_by(name: str, words: Sequence[str], stdin: str) -> list[FileChange]:
-    """The files that a well-known program is told to change. `stdin` is its input, if that is known."""
+    """The files that a well-known program is told to change. `stdin` is its input. hints.py lists these programs too."""
     name, arguments = "sed" if name == "gsed" else name, words[1:]
     paths = _operands(arguments, _TAKE_VALUES.get(name, ""))
     match name:

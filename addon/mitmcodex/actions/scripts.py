@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import attrs
@@ -68,7 +69,7 @@ def read(source: str) -> Script:
     root = syntax.parse("javascript", source)
     if root is None:
         return Script()
-    reader = _Reader(_constants(root))
+    reader = _Reader(root)
     is_whole = reader.scan(root) and not root.has_error
     labels = tuple(dict.fromkeys(_CODE_LABEL.findall(source))) if "exit_code" in source else ()
     keys = frozenset(reader.code_keys)
@@ -135,7 +136,7 @@ class _Context:
 
 @attrs.define
 class _Reader:
-    constants: dict[str, "Node"]
+    root: "Node"
     prints_outputs: bool = False
     prints_in_order: bool = True
     code_keys: set[str] = attrs.field(factory=set)
@@ -145,6 +146,10 @@ class _Reader:
     _printed_outputs: set[str] = attrs.field(factory=set)
     _strings: dict[int, str] = attrs.field(factory=dict)
     """By node, since many calls may use one constant."""
+
+    @cached_property
+    def constants(self) -> dict[str, "Node"]:
+        return _constants(self.root)
 
     def scan(self, root: "Node") -> bool:
         """Note the calls and what is printed. Returns whether every way to a tool was followed."""

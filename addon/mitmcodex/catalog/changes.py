@@ -1,16 +1,15 @@
 """Find the files that each turn's calls changed, as `actions --changes` would. Calls that only read are not parsed."""
 
 import posixpath
-import re
 
 import attrs
 
 from mitmcodex.actions.action import is_absolute
 from mitmcodex.actions.calls import SCRIPT_TOOL
 from mitmcodex.actions.executions import Execution
+from mitmcodex.actions.hints import may_change_files
 from mitmcodex.actions.outputs import results_of
 from mitmcodex.actions.patches import FileChange, changes_in
-from mitmcodex.actions.programs import CHANGING_WORDS, EDITORS
 from mitmcodex.actions.tracker import Tracker
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item, Items
@@ -18,11 +17,6 @@ from mitmcodex.protocol.text import printable
 from mitmcodex.usage.facts import TurnFacts
 from mitmcodex.usage.learning import Learnt
 
-_REDIRECTS = re.compile(rb">(?<![=-]>)(?!=|&\d| ?/dev/null)").search
-_FOREIGN_SCRIPT = re.compile(rb"((?:python[\d.]*|node) (?:- )?<<'(\w{1,20})')\\+n.{0,20000}?\\n\2(?=\\|\")")
-"""A here-document for another language. What that writes is not known."""
-_AS_WORDS = bytes(byte if bytes([byte]).isalnum() or byte in b"-_" else ord(" ") for byte in range(256))
-_EDITS = re.compile(rb" (?:-[0-9a-zA-Z]{0,4}i|--in-place)").search
 _LONGEST_PATH = 1000
 
 
@@ -46,7 +40,7 @@ class ChangeWatch:
         if turn.resent or turn.meta.outcome == "denied":  # no client ran these
             return
         for item in turn.output if turn.meta.outcome == "completed" else turn.output[: turn.meta.delivered_items]:
-            if item.is_tool_call and _may_change(item):
+            if item.is_tool_call and may_change_files(item):
                 calls[item.call_id] = _Call(facts, item)
         if calls:
             for execution in filter(None, (Execution.of(jsontext.peek(note)) for note in turn.executions)):
@@ -62,17 +56,6 @@ class ChangeWatch:
         for calls in self._open.values():
             for call in calls.values():
                 _settle(call, None)
-
-
-def _may_change(call: Item) -> bool:
-    if call.name == "apply_patch":
-        return True
-    raw = _FOREIGN_SCRIPT.sub(rb"\1", call.raw) if b"<<'" in call.raw else call.raw
-    if _REDIRECTS(raw) or b"\\u003" in raw:
-        return True
-    text = raw.replace(b"\\n", b" ").replace(b"\\t", b" ").translate(_AS_WORDS)
-    words = set(text.split())
-    return not words.isdisjoint(CHANGING_WORDS) or bool(not words.isdisjoint(EDITORS) and _EDITS(text))
 
 
 def _answer(calls: dict[str, _Call], items: Items) -> None:

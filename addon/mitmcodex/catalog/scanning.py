@@ -8,10 +8,9 @@ import attrs
 
 from mitmcodex.captures import sources
 from mitmcodex.captures.recording.lines import MAX_LINE
-from mitmcodex.protocol.limits import MB
 
-_BLOCK = MB // 4
-"""Small enough to stay in the processor's cache from one pass to the next."""
+_BLOCK = 80 * 1024
+"""Small enough to stay in the processor's cache between passes, and to need no fresh pages from the system."""
 _NEVER_ESCAPED = re.compile(r"[a-zA-Z0-9!#$%()*+,.:;=?@\[\]^_{|}~-]+")
 _COLOUR = re.compile(rb"\\u001b\[[0-9;]*[a-z]")
 _SHORT_ESCAPES = {"\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t", "/": "/", '"': '"', "\\": "\\"}

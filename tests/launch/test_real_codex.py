@@ -7,6 +7,7 @@ import pytest
 
 from mitmcodex.testing import Codex, Reply, find_codex
 from mitmcodex.testing.codex import NOWHERE
+from tests.catalog.places import listed, turns
 from tests.support import eventually, flows_in
 from tests.support.router import Router
 
@@ -48,6 +49,21 @@ def test_a_turn_is_captured_with_no_other_trace_and_replays_without_a_backend(wr
     process = codex._process
     codex.stop()  # the app server itself exits 0 after a failed turn, and the miss fails the run
     assert (process.returncode, "1 missed" in codex.log) == (1, True)
+
+
+@with_one_codex
+def test_a_resumed_conversation_has_one_id_which_run_prints_and_which_replays(wrap, backend, monkeypatch):
+    codex = wrap()
+    monkeypatch.setenv("CODEX_HOME", str(codex.home))
+    backend.script(Reply(command="echo hi > made.txt"))
+    first, second = codex.exec("Make a file"), codex.exec("resume", "--last", "Thanks")
+    [row] = listed()
+    short = row["id"][-8:]
+    assert [f"Conversation {short}." in done.stderr for done in (first, second)] == [True, True]
+    assert (row["turns"], row["files"], len(row["paths"]), len(backend.turns)) == (3, ["made.txt"], 3, 3)
+    assert [each["turn"] > 0 for each in turns(short)].count(True) == 3
+    replayed = wrap(f"--set=codex_replay={short}").exec("Make a file")
+    assert (replayed.stdout, len(backend.turns)) == (first.stdout, 3), replayed.stderr
 
 
 def test_the_usage_check_shows_the_pool_while_the_login_check_stays_the_clients(wrap, backend, me, pooled):

@@ -21,7 +21,7 @@ from mitmcodex.secrets.finding import hidden
 MAIN, SUBAGENT, REVIEW, FORK, SIDE_CHAT, TITLE = "main", "subagent", "review", "fork", "side chat", "title request"
 
 _NAME_WIDTH = 60
-_LONGEST_SECRET = 4096
+LONGEST_SECRET = 4096
 _WIDEST = 200
 """Excerpts up to this width look at the same text, whose secrets are then found only once."""
 _QUOTED_PROMPT = "User prompt:\n"
@@ -130,7 +130,7 @@ def thread_kind(facts: Mapping[str, Any], role: str = "") -> str:
 
 def excerpt(text: str, width: int) -> str:
     """The start of captured text, fit for a log: secrets are hidden, and no word is cut that could be kept whole."""
-    line = one_line(hidden(text[: max(width, _WIDEST) + _LONGEST_SECRET]), width)
+    line = one_line(hidden(text[: max(width, _WIDEST) + LONGEST_SECRET]), width)
     whole_words = line.removesuffix("...").rpartition(" ")[0]
     return f"{whole_words} ..." if len(line) == width and line.endswith("...") and whole_words else line
 

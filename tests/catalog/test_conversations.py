@@ -7,12 +7,15 @@ from datetime import UTC, datetime
 
 import pytest
 
+from mitmcodex.captures.guard_notes import GuardNotes
 from mitmcodex.protocol.compression import zstd
+from mitmcodex.protocol.items import Item
 from tests.catalog.places import in_history, keep, listed, patch, turns
 from tests.usage.rollout_writer import MONDAY, Rollout, limits
 from tests.usage.written import NOON, figures, run, said, turn
 
 DONE = "Process exited with code 0\nOutput:\n"
+SCRIPT = {"type": "custom_tool_call", "call_id": "c", "name": "exec", "input": 'await tools.exec_command({cmd:"make"})'}
 
 
 def place(folder):
@@ -61,6 +64,17 @@ def test_what_is_shared_of_one_conversation_has_nothing_of_another(two_serves, t
     for text in ((tmp_path / "page.html").read_text("utf-8"), *copies):
         assert "Count the coins" in text
         assert not re.search("otters|blog|bbbb", text)
+
+
+def test_a_report_until_a_time_has_no_word_and_no_figure_from_after_it(two_serves, tmp_path):
+    rollout = Rollout(NOON).ask("Before the walrus").run("ls", 1000).ask("Seals", 90_000).run("cat seals", 2000)
+    keep(rollout.answer(3000))
+    page, until = tmp_path / "page.html", datetime.fromtimestamp(NOON + 60, UTC).isoformat()
+    assert "Wrote 4 turns" in run("report", "--until", until, "-o", page).stdout
+    text = page.read_text("utf-8")
+    assert all(words in text for words in ("Fix the till", "Write about otters", "Before the walrus", '"input":1600'))
+    assert not re.search("More otters|coins|[sS]eals", text)
+    assert "no turn in that time" in run("report", "--until", "2020-01-01", "-o", page, status=2).stderr
 
 
 def test_filters_choose_conversations(two_serves, tmp_path, monkeypatch):
@@ -115,18 +129,12 @@ def test_archived_and_compressed_rollouts_and_a_fork_are_each_listed_once():
 
 def test_a_response_in_the_history_and_a_rollout_counts_once_and_each_adds_what_it_knows():
     rollout = Rollout(git={"repository_url": "git@example.com:us/shop.git"}).ask("Tidy").answer(1000)
-    script = {
-        "type": "custom_tool_call",
-        "call_id": "c",
-        "name": "exec",
-        "input": 'await tools.exec_command({cmd:"make"})',
-    }
-    rollout.ask("Build").answer(2000, item=script, quota=limits(7, MONDAY + 900))
+    rollout.ask("Build").answer(2000, item=SCRIPT, quota=limits(7, MONDAY + 900))
     rollout.event("exec_command_end", call_id="inner", command=["bash", "-lc", "make"], exit_code=3)
     keep(rollout.ask("Later, with no proxy").answer(3000))
     asked = [place("/work/shop"), said("user", "Build")]
     in_history(
-        "22220001", turn(1, 2000, at=MONDAY + 13 - NOON, thread=rollout.id, out=100, adds=asked, output=[script])
+        "22220001", turn(1, 2000, at=MONDAY + 13 - NOON, thread=rollout.id, out=100, adds=asked, output=[SCRIPT])
     )
     [row] = listed()
     assert (row["turns"], row["accounts"], row["project"], len(row["paths"])) == (3, ["a"], "example.com/us/shop", 2)
@@ -135,6 +143,26 @@ def test_a_response_in_the_history_and_a_rollout_counts_once_and_each_adds_what_
         ("make", 3)
     ]
     assert [miss["cause"] for miss in figures(rollout.id)[0]["misses"]] == []
+
+
+@pytest.mark.parametrize("spelling", [str, json.dumps], ids=["printed as it is", "printed as JSON"])
+@pytest.mark.parametrize("is_answered", [True, False])
+def test_a_rollout_brings_back_no_text_that_a_guard_took_out(spelling, is_answered, tmp_path):
+    def output(text):
+        return {"type": "custom_tool_call_output", "call_id": "c", "output": spelling(f"no such rule\n{text} here")}
+
+    rollout, sent = Rollout().ask("Build").answer(1000, item=SCRIPT), output("[REDACTED:code]")
+    printed = "no such rule\nZEBRA-4471 here"
+    rollout.event("exec_command_end", call_id="inner", command=["make"], exit_code=3, aggregated_output=printed)
+    keep(rollout.item(output("ZEBRA-4471")))
+    GuardNotes().add(rollout.id, [(Item.of(output("ZEBRA-4471")), (Item.of(sent),))])
+    first = turn(1, 1000, at=MONDAY + 5 - NOON, thread=rollout.id, out=100, output=[SCRIPT])
+    second = turn(2, 2000, at=MONDAY + 9 - NOON, thread=rollout.id, extends=1, adds=[sent])
+    in_history("22220001", first, *[second] * is_answered)
+    run("report", "last", "-o", tmp_path / "page.html")
+    told = run("actions", "last").stdout
+    assert ("exit 3" in told, "here" in told) == (True, spelling is str)
+    assert "ZEBRA" not in told + (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_an_ambiguous_id_names_each_that_it_could_be():

@@ -4,11 +4,12 @@ A thread has a file of its own. Each line of it holds the digest of a line of te
 places of the words that were taken out of that line. It holds no text.
 """
 
+import functools
 import hashlib
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import attrs
@@ -26,6 +27,7 @@ logger = logging.getLogger(__name__)
 _FOLDER = "guarded-v1"
 _PIECES = re.compile(r"""([\s"'=\\]+)""").split
 """Gives the words of a line at even places, and what is between them at odd ones."""
+_OUTPUT_KEYS = frozenset({"aggregated_output", "formatted_output", "stdout", "stderr"})
 _NOTE = re.compile(r"^([0-9a-f]{12}) ([\d ]+)$", re.MULTILINE)
 
 
@@ -51,21 +53,31 @@ def without_guarded_text(request: Request, thread: str) -> Request:
     """Return the request less what guards once took out of its thread. Raises `Failure` if that cannot be read."""
     if not (places := _taken_places(thread)):
         return request
-
-    def line_without(line: str) -> str:
-        bare = line.splitlines()[0]
-        if not (taken := places.get(_digest(thread, bare))):
-            return line
-        pieces = (WITHHELD if place in taken else piece for place, piece in enumerate(_PIECES(bare)))
-        return "".join(pieces) + line[len(bare) :]
-
-    def without(text: str) -> str:
-        return "".join(map(line_without, text.splitlines(keepends=True)))
-
+    without = functools.partial(_text_without, thread, places)
     before = {name: jsontext.loads(value) for name, value in request.fields.items()}
     fields = {name: value for name, value in edit_value(before, without).items() if value != before[name]}
     items = tuple(edit_text(item, without) for item in request.items)
     return attrs.evolve(request, items=items).with_fields(**fields) if fields or items != request.items else request
+
+
+def endings_without_guarded_text(
+    executions: Sequence[bytes], outputs: Items, thread: str
+) -> tuple[tuple[bytes, ...], Items]:
+    """Return a rollout's notes of how commands ended, and the outputs sent for them, less what guards took out.
+
+    Guards saw only the outputs, so in a thread that they have changed, a note keeps only the lines that those have too.
+    Raises `Failure` as `without_guarded_text` does.
+    """
+    if not (places := _taken_places(thread)):
+        return tuple(executions), outputs
+    without = functools.partial(_text_without, thread, places)
+    seen = {line for item in outputs for text in texts_in(item) for line in text.splitlines()}
+
+    def guarded(text: str, key: str) -> str:
+        return without("\n".join(filter(seen.__contains__, text.splitlines())) if key in _OUTPUT_KEYS else text)
+
+    notes = (jsontext.dumps(jsontext.map_strings(jsontext.peek(note), guarded)) for note in executions)
+    return tuple(notes), tuple(edit_text(item, without) for item in outputs)
 
 
 def guarded_words(items: Iterable[Item], thread: str) -> Iterator[str]:
@@ -74,6 +86,17 @@ def guarded_words(items: Iterable[Item], thread: str) -> Iterator[str]:
     for line in (line for item in items if places for text in texts_in(item) for line in text.splitlines()):
         if taken := places.get(_digest(thread, line)):
             yield from (piece for place, piece in enumerate(_PIECES(line)) if place in taken)
+
+
+def _text_without(thread: str, places: dict[str, set[int]], text: str) -> str:
+    def line_without(line: str) -> str:
+        bare = line.splitlines()[0]
+        if not (taken := places.get(_digest(thread, bare))):
+            return line
+        pieces = (WITHHELD if place in taken else piece for place, piece in enumerate(_PIECES(bare)))
+        return "".join(pieces) + line[len(bare) :]
+
+    return "".join(map(line_without, text.splitlines(keepends=True)))
 
 
 def _taken_places(thread: str) -> dict[str, set[int]]:

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import attrs
 
 from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.protocol.errors import Failure
 
 type Reader = Callable[..., Generator[CapturedTurn]]
-"""`sources.read`, with all but the path and `only` given."""
+"""`sources.read`, which lacks only the path and `only`."""
 
 
 class Pick(NamedTuple):
@@ -19,7 +20,7 @@ class Pick(NamedTuple):
     number: int
     """Counts the file's turns from 1."""
     offset: int = 0
-    """If it is given, the file is a sound recording, whose other turns need not be read."""
+    """Unless it is 0, the file is a sound recording, whose other turns need not be read."""
 
 
 class Step(NamedTuple):
@@ -113,8 +114,21 @@ class _Cursor:
 
 
 def _as_shown(turn: CapturedTurn, twin: CapturedTurn | None, step: Step) -> CapturedTurn:
-    if twin:  # each other output is in the next request
-        later = twin.later_outputs if step.is_threads_last else ()
-        notes = {"executions": twin.executions, "login": twin.login, "plan": twin.plan, "repository": twin.repository}
-        return attrs.evolve(turn, later_outputs=later, noted_quota=turn.quota or twin.quota, **notes)  # type: ignore[arg-type]
-    return turn if turn.origin == "own" else attrs.evolve(turn, origin="own")  # the copies are not among the steps
+    """Add what only the rollout knows. It also has the text that guards kept out of the history, which stays out."""
+    if not twin:
+        return turn if turn.origin == "own" else attrs.evolve(turn, origin="own")  # the copies are not among the steps
+    from mitmcodex.captures.guard_notes import endings_without_guarded_text  # slow to import
+
+    try:
+        executions, outputs = endings_without_guarded_text(twin.executions, twin.later_outputs, turn.meta.thread)
+    except Failure as failure:
+        raise CaptureError(failure.message.removeprefix("mitmcodex: ")) from None
+    return attrs.evolve(
+        turn,
+        executions=executions,
+        later_outputs=outputs if step.is_threads_last else (),  # any other is in the next request
+        noted_quota=turn.quota or twin.quota,
+        login=twin.login,
+        plan=twin.plan,
+        repository=twin.repository,
+    )

@@ -10,9 +10,10 @@ import sys
 import pytest
 
 from mitmcodex.accounts.home import state_folder
-from mitmcodex.catalog import catalog, growing, listing, notes
+from mitmcodex.catalog import catalog, growing, listing, notes, store
 from mitmcodex.catalog.families import families_of
 from mitmcodex.conversation import prices
+from mitmcodex.mitm.files import flowfile
 from tests.catalog.places import in_history, keep, listed, patch, turns
 from tests.usage.rollout_writer import MONDAY, Rollout, limits
 from tests.usage.written import NOON, figures, run, said, turn
@@ -162,7 +163,7 @@ def sample(make):
 def test_a_rollout_that_grows_by_any_step_is_read_on_and_gives_the_same_facts(make, monkeypatch):
     monkeypatch.setattr(growing, "LARGE", 0)
     path, note, starts = keep(sample(make)), notes.note, []
-    monkeypatch.setattr(notes, "note", lambda *given: starts.append(given[5:] and given[5].turns) or note(*given))
+    monkeypatch.setattr(notes, "note", lambda *passed: starts.append(passed[5:] and passed[5].turns) or note(*passed))
     whole = path.read_bytes()
     for size in [*range(100, len(whole), 170), len(whole)]:
         path.write_bytes(whole[:size])
@@ -181,7 +182,7 @@ def test_a_recording_that_grew_has_only_its_active_conversation_read_again(monke
     in_history("11110001", *lines)
     listed()
     path, note, read = in_history("11110001", *lines, turn(5, 5000, extends=4)), notes.note, []
-    monkeypatch.setattr(notes, "note", lambda *given: read.append(list((noted := note(*given)).facts)) or noted)
+    monkeypatch.setattr(notes, "note", lambda *passed: read.append(list((noted := note(*passed)).facts)) or noted)
     grown = figures()
     assert (read, grown[0]["misses"][0]["command"]) == ([["t"]], "mitmcodex diff 11110001 4 5")
     assert grown == figures(path)
@@ -202,14 +203,15 @@ def test_an_interrupted_first_run_keeps_its_work(reads, monkeypatch):
     assert (len(listed()), reads) == (2, [path.name for path in paths])
 
 
-def test_it_is_private_holds_only_names_and_loses_those_with_their_file():
+@pytest.mark.parametrize("remove", [os.unlink, lambda path: os.truncate(path, 0)], ids=["deleted", "emptied"])
+def test_it_is_private_holds_only_names_and_loses_those_with_their_file(remove):
     rollout = Rollout().ask("Rename the otters").run("ls", 100, prints="walrus").ask("And the seals").answer(200)
     path = keep(rollout)
     keep(Rollout(MONDAY + 60).ask().answer(100))
     listed()
     assert sys.platform == "win32" or database().stat().st_mode & 0o777 == 0o600
     assert [word in database().read_bytes() for word in (b"otters", b"walrus", b"seals")] == [True, False, False]
-    path.unlink()
+    remove(path)
     listed()
     left = b"".join(file.read_bytes() for file in state_folder().iterdir())
     assert (b"otters" in left, rollout.id.encode() in left) == (False, False)
@@ -218,6 +220,28 @@ def test_it_is_private_holds_only_names_and_loses_those_with_their_file():
 def test_a_file_that_is_named_leaves_nothing_in_it(tmp_path):
     assert figures(Rollout().ask().answer(100).save(tmp_path))[0]["input"] == 100
     assert not database().exists()
+    folder = keep(Rollout(MONDAY + 60).ask("Listed").answer(200)).parent
+    assert figures(folder, Rollout().ask("Otters").answer(100).save(tmp_path))[0]["input"] == 300
+    assert [word in database().read_bytes() for word in (b"Listed", b"Otters")] == [True, False]
+
+
+def test_a_secret_in_a_prompt_or_a_command_is_neither_kept_nor_printed():
+    token = "ghp_" + "Ab3dEf6hIj9lMn2pQr5tUv8xYz1BAb3dEf6h"
+    rollout = Rollout(git={"repository_url": f"https://me:{token}@example.com/us/shop"}).ask(f"Use {token}")
+    keep(rollout.run(f"gh {token}", 100).run(f"curl -u {token} x", 200).run(f"T={token}", 300).answer(400))
+    printed = run("usage", "--json", "--top=9").stdout + run("sessions", "--json").stdout
+    assert "curl -u [hidden:github-token] x" in printed
+    assert b"curl -u [hidden:github-token] x" in (kept := database().read_bytes())
+    assert (token[:10] in printed, token[:10].encode() in kept) == (False, False)
+
+
+def test_a_proxy_that_looks_for_an_id_writes_nothing():
+    keep(first := Rollout().ask().answer(100))
+    assert (len(flowfile.located(first.id).steps), database().exists()) == (1, False)
+    listed()
+    before = database().read_bytes()
+    keep(second := Rollout(MONDAY + 60).ask().answer(100).answer(200))
+    assert (len(flowfile.located(second.id).steps), database().read_bytes()) == (2, before)
 
 
 def test_a_new_price_table_applies_to_old_turns_and_no_file_is_read_for_it(reads, monkeypatch):
@@ -230,11 +254,16 @@ def test_a_new_price_table_applies_to_old_turns_and_no_file_is_read_for_it(reads
     assert (listed()[0]["cost"], len(reads)) == (1100, 2)
 
 
-def test_another_command_that_holds_it_stops_nothing(monkeypatch):
-    monkeypatch.setattr("mitmcodex.cli.reading.CATALOG_WAIT", 0)
+@pytest.mark.parametrize("mode", ["NORMAL", "EXCLUSIVE"])
+def test_another_program_that_holds_it_stops_nothing(mode, monkeypatch):
+    monkeypatch.setattr(store, "_SECONDS_TO_WAIT", 0.01)
     keep(rollout := Rollout().ask().answer(100))
     listed()
     with contextlib.closing(sqlite3.connect(database())) as other:
-        other.execute("BEGIN EXCLUSIVE")
+        other.executescript(f"PRAGMA locking_mode = {mode}; BEGIN EXCLUSIVE")
         keep(rollout.ask().answer(200))
         assert json.loads(run("usage", "--json").stdout)[0]["input"] == 300
+        with contextlib.closing(store.Store(database())) as waiting:
+            waiting.put(b"key", None, 1)
+            waiting._save()
+            assert waiting._database.execute("PRAGMA busy_timeout").fetchone() == (0,)

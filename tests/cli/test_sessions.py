@@ -57,7 +57,7 @@ def test_a_text_is_found_where_it_first_appeared_though_a_session_is_damaged(two
 
 def test_a_name_that_is_not_one_session_says_so(two_sessions, tmp_path, monkeypatch):
     assert "Several ids start with abcd: abcd0001, abcd0002" in mitmcodex("lint", "abcd").stderr
-    assert "no file, and nothing in the history, has that name" in mitmcodex("lint", "abce").stderr
+    assert "no file and no conversation has that name" in mitmcodex("lint", "abce").stderr
     assert "Turns checked: 2." in mitmcodex("lint", "abcd0002").stdout
     monkeypatch.chdir(tmp_path)
     shutil.copy(RECORDED / "tool-loop.mitm", "last")

@@ -68,7 +68,7 @@ def takes_next(word: str, with_values: str) -> bool:
 
 
 def changes_by(name: str, words: Sequence[str], stdin: str) -> list[FileChange]:
-    """The files that a well-known program is told to change. `stdin` is its input. hints.py lists these programs too."""
+    """The files that a well-known program is told to change. `stdin` is its input. hints.py lists these too."""
     name, arguments = "sed" if name == "gsed" else name, words[1:]
     paths = _operands(arguments, _TAKE_VALUES.get(name, ""))
     match name:

@@ -51,19 +51,20 @@ class Catalog:
     """Those that are known to be up to date, by path."""
     _by_rollout_id: dict[str, list[Listed]] = attrs.field(factory=dict)
     _passing: dict[str, Facts] = attrs.field(factory=dict)
-    """The facts of pipes and of conversations, which have no stamp to keep them under."""
+    """The facts that are not to be stored: of pipes, of conversations, and of files named one by one."""
 
     @classmethod
     @contextlib.contextmanager
     def of(
-        cls, files: Sequence[Listed], flows: sources.TurnSource, meter: Meter = no_meter, wait: float = 0.0
+        cls, files: Sequence[Listed], flows: sources.TurnSource, meter: Meter = no_meter, *, saves: bool = True
     ) -> Iterator["Catalog"]:
         """Open the catalog for these files. Of captures that the user named one by one, nothing is kept."""
         path = state_folder() / NAME
-        is_kept = any(not file.given for file in files) or (not files and os.path.exists(path))  # noqa: PTH110
-        with contextlib.closing(Store(path if is_kept else None, wait)) as store:
+        is_needed = saves and not all(file.argument for file in files)
+        is_used = is_needed or (not any(file.argument for file in files) and os.path.exists(path))  # noqa: PTH110
+        with contextlib.closing(Store(path if is_used else None, saves=saves)) as store:
             for other in set(store.paths()) - {file.path for file in files}:
-                if not os.path.isfile(other):  # noqa: PTH113 - Path raises for a folder that may not be read
+                if not Listed.of(other, other).size:  # it has been deleted or emptied
                     store.forget(other)
             kept = store.get(_SCHEDULES, (_code(), _prices()), dict[str, list[prices.Period]]) or {}
             prices.SCHEDULES.update(kept | prices.SCHEDULES)
@@ -171,7 +172,7 @@ class Catalog:
         notes.checksum = checksum
         notes.bases_stamp = self._stamp_of(notes.bases)
         self._store.forget(file.path)
-        if not (file.stamp and noted.is_lasting):
+        if not (file.stamp and noted.is_lasting) or (file.argument and self._store.is_on_disk):
             self._passing[file.path] = noted.facts
             return noted.facts
         self._store.put(key_of("notes", [file.path]), _code(), notes)

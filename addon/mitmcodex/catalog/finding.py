@@ -29,11 +29,14 @@ _LOOKS_LIKE_ID = re.compile(r"[0-9a-f][0-9a-f-]{3,35}").fullmatch
 _LISTED = 10
 
 
-def located(name: str | Path, flows: sources.TurnSource, meter: Meter = no_meter, wait: float = 0.0) -> Path:
-    """Return the capture with this name. A file of that name comes first. Raises `CaptureError`."""
+def located(name: str | Path, flows: sources.TurnSource, meter: Meter = no_meter, *, saves: bool = False) -> Path:
+    """Return the capture with this name. A file of that name comes first. Raises `CaptureError`.
+
+    Without `saves`, as in a proxy, the catalog is neither written nor waited for.
+    """
     if not history.may_be_id(text := str(name)):
         return Path(name).expanduser()
-    with Catalog.of(listing.own_files(), flows, meter, wait) as catalog:
+    with Catalog.of(listing.own_files(), flows, meter, saves=saves) as catalog:
         if text == history.LAST:
             return _last(catalog)
         wanted = text.lower() if _LOOKS_LIKE_ID(text.lower()) else text
@@ -50,8 +53,8 @@ def located(name: str | Path, flows: sources.TurnSource, meter: Meter = no_meter
     if not _LOOKS_LIKE_ID(wanted):
         return Path(name)
     raise CaptureError(
-        f"Cannot read {name}: no file, and nothing in the history, has that name, and no rollout of Codex's does. "
-        "See `mitmcodex sessions`."
+        f"Cannot read {name}: no file and no conversation has that name. "
+        f"Give a whole id or its last {SHORT} characters, which `mitmcodex sessions` lists."
     )
 
 

@@ -23,7 +23,7 @@ LARGE = 2 * MB
 
 def checksums(file: Listed, earlier_size: int) -> tuple[int | None, int | None]:
     """Return the checksums of a large file up to its earlier size and up to its present one."""
-    if file.size < LARGE or file.given or not file.path.endswith(".jsonl"):
+    if file.size < LARGE or file.argument or not file.path.endswith(".jsonl"):
         return None, None
     found, checksum = [], 0
     with contextlib.suppress(OSError), file.source.open("rb") as data:

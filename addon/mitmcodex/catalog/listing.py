@@ -25,12 +25,12 @@ class Listed(msgspec.Struct, frozen=True, gc=False):
     size: int = 0
     changed_at: float = float("inf")
     stamp: Stamp = ()
-    given: Path | None = None
-    """The argument, if the user named just this capture."""
+    argument: Path | None = None
+    """What the user typed, if that names just this capture."""
 
     @property
     def source(self) -> Path:
-        return self.given or Path(self.path)
+        return self.argument or Path(self.path)
 
     @property
     def is_in_history(self) -> bool:
@@ -42,12 +42,12 @@ class Listed(msgspec.Struct, frozen=True, gc=False):
         return f"no-thread-{zlib.crc32(self.name.encode()):08x}" if self.is_in_history else ""
 
     @classmethod
-    def of(cls, path: str, name: str, given: Path | None = None) -> "Listed":
+    def of(cls, path: str, name: str, argument: Path | None = None) -> "Listed":
         with contextlib.suppress(OSError):
             if stat.S_ISREG((status := os.stat(path)).st_mode):  # noqa: PTH116
                 stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-                return cls(path, printable(name), status.st_size, status.st_mtime, stamp, given)
-        return cls(path, printable(name), given=given)
+                return cls(path, printable(name), status.st_size, status.st_mtime, stamp, argument)
+        return cls(path, printable(name), argument=argument)
 
 
 def own_files() -> list[Listed]:
@@ -76,7 +76,7 @@ def _captures_in(folder: Path, ids: dict[str, str]) -> Iterator[Listed]:
 
 def _rollouts(*folders: Path) -> Iterator[Listed]:
     for folder in folders:
-        given, whole = str(folder), str(folder.absolute())
+        typed, whole = str(folder), str(folder.absolute())
         for path in rollouts.named_under(folder):
-            if (listed := Listed.of(whole + path.removeprefix(given), path)).size:
+            if (listed := Listed.of(whole + path.removeprefix(typed), path)).size:
                 yield listed

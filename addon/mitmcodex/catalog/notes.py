@@ -113,7 +113,8 @@ def note(
         for learnt in Learner(sizes).take(turns):
             turn, facts = learnt.turn, learnt.facts
             noted.facts.setdefault(facts.thread, []).append(facts)
-            if facts.thread not in noted.prompts and facts.described.name and not facts.prewarm:
+            is_typed_by_user = not facts.prewarm and facts.described.kind != TITLE
+            if facts.thread not in noted.prompts and facts.described.name and is_typed_by_user:
                 noted.prompts[facts.thread] = _prompt_in(turn, facts.described)
             changes.take(learnt)
             notes.is_rollout, notes.bases = turn.from_rollout, turn.bases
@@ -131,7 +132,7 @@ def note(
 
 
 def _prompt_in(turn: CapturedTurn, thread: Thread) -> str:
-    if thread.parent or thread.kind == TITLE:
+    if thread.parent:
         return ""
     typed = next(filter(is_typed, turn.split_body.items or turn.request.items), None)
     return excerpt(own_words(typed_text(typed)), _PROMPT_WIDTH) if typed else ""

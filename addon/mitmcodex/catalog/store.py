@@ -25,6 +25,8 @@ CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, checksum INTEGER, valu
 """
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _SECONDS_BETWEEN_SAVES = 0.5
+_SECONDS_TO_WAIT = 2.0
+"""For another program's lock, and only once."""
 _SMALLEST_PACKED = 8192
 _PACKED = b"\x28\xb5\x2f\xfd"
 _decoder: Callable[[Any], Any] = functools.cache(msgspec.json.Decoder)
@@ -41,16 +43,20 @@ def fingerprint(*folders: Path) -> int:
 
 
 class Store:
-    def __init__(self, path: Path | None, wait: float = 0.0) -> None:
-        """Without a path, all stays in memory. `wait` is how long to wait for another writer, once."""
-        self._path, self._wait = path, wait
+    def __init__(self, path: Path | None, *, saves: bool = True) -> None:
+        """Without a path, all stays in memory. Without `saves`, the file is only read, and never waited for."""
+        self._path, self._wait = path, _SECONDS_TO_WAIT if saves else 0.0
         self._unsaved: dict[bytes, tuple[int, bytes] | None] = {}
         """None marks a value to delete."""
         self._saved_at = time.monotonic()
-        self._can_save, self._may_replace = True, True
+        self._can_save = self._may_replace = saves
         self._database: sqlite3.Connection | None = None
         self._keys: dict[str, list[bytes]] | None = None
         self._open()
+
+    @property
+    def is_on_disk(self) -> bool:
+        return self._path is not None
 
     def get[T](self, key: bytes, proof: object, kind: type[T]) -> T | None:
         """Return a value if it was put with an equal `proof`, which names all else that it depends on."""
@@ -141,6 +147,8 @@ class Store:
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
         if isinstance(error, OSError) or code not in _DAMAGED:
             self._can_save = False
+            if self._database:
+                self._database.execute("PRAGMA busy_timeout = 0")
             return
         self._shut()
         if self._may_replace:

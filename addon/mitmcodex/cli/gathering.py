@@ -64,7 +64,7 @@ until_option = click.option(
 
 def catalog_of(files: Sequence[Listed]) -> contextlib.AbstractContextManager[Catalog]:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    return Catalog.of(files, reading.flows, reading.meter, reading.CATALOG_WAIT)
+    return Catalog.of(files, reading.flows, reading.meter)
 
 
 def own_places() -> str:
@@ -131,6 +131,6 @@ class Gathered:
         self.faults[file.name] = "is cut short or was still being written, so its last turn may be missing"
 
     def _fail(self, file: Listed, message: str, is_empty: bool) -> None:
-        if file.given or not is_empty:
+        if file.argument or not is_empty:
             self.problems[message] = None
             self.faults[file.name] = "is damaged or could not be read, so turns may be missing"

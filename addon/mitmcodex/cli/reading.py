@@ -34,14 +34,12 @@ class _Capture(UserPath):
         from mitmcodex.catalog.finding import located  # slow to import
 
         try:
-            return located(name, flows, meter, CATALOG_WAIT)
+            return located(name, flows, meter, saves=True)
         except CaptureError as error:
             raise BadInput(str(error)) from None
 
 
 FILE = _Capture(path_type=Path, readable=False)
-CATALOG_WAIT = 2.0
-"""Seconds that a command waits for another to finish writing."""
 _LONG_READ = 4 * MB
 _VERY_LONG_READ = 100 * MB
 NUMBER = click.IntRange(min=1)

@@ -5,4 +5,5 @@ import logging
 try:
     from mitmcodex.mitm.script import addons as addons
 except ModuleNotFoundError as missing:
-    logging.error(f"mitmcodex: this mitmproxy's Python lacks {missing.name}. Use `scripts/run serve`.")
+    package = str(missing.name).partition(".")[0]
+    logging.error(f"mitmcodex: this mitmproxy's Python lacks {package}. Use `scripts/run serve`.")

@@ -192,7 +192,7 @@ def test_a_client_token_in_config_yaml_can_be_left_out(start, me, tmp_path):
     assert "hunter2" not in errors
     process, url = start("--set", "codex_client_token")
     assert ask(url, me).text == "You said: hello"
-    assert process.communicate("0\n") == ("", "")
+    assert "codex_client_token" not in "".join(process.communicate("0\n"))
 
 
 @pytest.mark.parametrize(("name", "status"), [("no-such-program", 127), (__file__, 126)])

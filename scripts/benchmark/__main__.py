@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from benchmark import codex_lb, compare, conversations, features, recordings, scale, targets, uplink, usage
+from benchmark import codex_lb, compare, conversations, earlier, features, recordings, scale, targets, uplink, usage
 from benchmark.setting import Setting
 
 _COMPARED = (compare.small, compare.events, compare.memory, compare.delta)
@@ -44,11 +44,19 @@ _LISTING = "\b\n" + "\n".join(f"{name:17}{workload.__doc__}" for name, workload 
 @click.command(epilog=_LISTING, context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("names", nargs=-1, type=click.Choice([*_GROUPS, *_WORKLOADS]), metavar="[WORKLOAD]...")
 @click.option("-t", "--target", "chosen", multiple=True, type=click.Choice(_TARGETS), help="Repeatable. Default: all.")
+@click.option(
+    "--commit", "commits", multiple=True, metavar="REVISION", help="Compare with this commit too. Repeatable."
+)
 @click.option("--length", default=1.0, type=click.FloatRange(0, 10, min_open=True), help="Multiplies every count.")
 @click.option("--set", "options", multiple=True, metavar="OPTION=VALUE", help="An option for mitmcodex.")
 @click.option("--profile", type=click.Path(dir_okay=False, path_type=Path), help="Profile mitmcodex into this file.")
 def main(
-    names: tuple[str, ...], chosen: tuple[str, ...], length: float, options: tuple[str, ...], profile: Path | None
+    names: tuple[str, ...],
+    chosen: tuple[str, ...],
+    commits: tuple[str, ...],
+    length: float,
+    options: tuple[str, ...],
+    profile: Path | None,
 ) -> None:
     """Run workloads on loopback, by name or by group.
 
@@ -58,11 +66,12 @@ def main(
     if sys.platform != "linux":
         raise click.ClickException("The benchmark needs Linux, to read other processes' CPU time and memory.")
     workloads = [each for name in names or ["compare", "uplink"] for each in _GROUPS.get(name) or [_WORKLOADS[name]]]
-    arguments = [f"--set={option}" for option in options]
+    settings = [f"--set={option}" for option in options]
+    arguments = list(settings)
     if profile:
         arguments += ["-s", str(Path(__file__).with_name("profiler.py")), f"--set=bench_profile={profile.resolve()}"]
     wanted = chosen or (("mitmcodex",) if profile else _TARGETS)
-    chosen = wanted if set(workloads) & set(_COMPARED) else ()
+    chosen, commits = (wanted, commits) if set(workloads) & set(_COMPARED) else ((), ())
     print(_machine())
     try:
         with contextlib.ExitStack() as stack:
@@ -74,6 +83,7 @@ def main(
                 "codex-lb": codex_lb.codex_lb(backend),
             }
             started = [stack.enter_context(starters[name]) for name in _TARGETS if name in chosen and name in starters]
+            started += [stack.enter_context(earlier.commit(backend, revision, *settings)) for revision in commits]
             for workload in workloads:
                 click.secho(f"\n{workload.__doc__}", bold=True)
                 asyncio.run(workload(Setting(backend, started, length, arguments, wanted)))

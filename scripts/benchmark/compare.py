@@ -5,6 +5,7 @@ import contextlib
 import statistics
 from collections.abc import Mapping
 
+from benchmark import earlier
 from benchmark.client import DELTAS, Conversation, converse, crowd, small_turns, stream
 from benchmark.history import MB, MIX, history
 from benchmark.setting import Setting, interleaved, show, spread
@@ -20,12 +21,19 @@ async def small(setting: Setting) -> None:
         seconds: dict[str, list[float]] = {name: [] for name in talks}
         for talk in talks.values():
             await small_turns(talk, setting.count(30))
+        cpu = dict.fromkeys(talks, 0.0)
         for name in interleaved(list(talks), rounds := setting.count(100)):
+            before = talks[name].target.cpu_seconds()
             seconds[name] += await small_turns(talks[name], 10)
             await settle()
+            cpu[name] += (talks[name].target.cpu_seconds() - before) / (rounds * 10)
     print(f"{rounds * 10} turns on an open socket, each one message answered by {DELTAS} deltas")
-    _show_round_trips(talks, seconds)
-    judge({name: statistics.median(each) for name, each in seconds.items()}, "codex-lb", bar=0.55, goal=0.33)
+    _show_round_trips(talks, seconds, cpu)
+    medians = {name: statistics.median(each) for name, each in seconds.items()}
+    judge(medians, "codex-lb", bar=0.55, goal=0.33)
+    for name in medians:
+        if name.startswith(earlier.PREFIX):
+            judge(medians, name, bar=1.05, goal=1.0)
 
 
 async def events(setting: Setting) -> None:
@@ -72,15 +80,18 @@ async def delta(setting: Setting) -> None:
         talks[_DIRECT_ZSTD] = await stack.enter_async_context(converse(setting.backend, post=True, compress=True))
         talks |= {target.name: await stack.enter_async_context(converse(target)) for target in setting.targets}
         seconds: dict[str, list[float]] = {name: [] for name in talks}
+        cpu = dict.fromkeys(talks, 0.0)
         for name in interleaved(list(talks), rounds := setting.count(50)):
             talks[name].forget()
             await talks[name].turn(items)
             await settle()
+            before = talks[name].target.cpu_seconds()
             seconds[name] += [(await talks[name].turn()).seconds for _ in range(10)]
             await settle()
+            cpu[name] += (talks[name].target.cpu_seconds() - before) / (rounds * 10)
     print(f"{rounds * 10} turns on {len(items)} items: {MIX}")
     print("Where the upstream is a WebSocket, only the delta travels")
-    _show_round_trips(talks, seconds)
+    _show_round_trips(talks, seconds, cpu)
     judge({name: statistics.median(each) for name, each in seconds.items()}, _DIRECT_POST, bar=2, goal=1.2)
 
 
@@ -89,8 +100,12 @@ async def settle() -> None:
     await asyncio.sleep(0.03)
 
 
-def _show_round_trips(talks: Mapping[str, Conversation], seconds: Mapping[str, list[float]]) -> None:
-    show(("target", "median ms", "p99", "upstream"), [(n, *spread(seconds[n]), talks[n].transport) for n in talks])
+def _show_round_trips(
+    talks: Mapping[str, Conversation], seconds: Mapping[str, list[float]], cpu: Mapping[str, float]
+) -> None:
+    """`cpu` is each target's own, for one turn. For a direct one, that is the backend's."""
+    rows = [(name, *spread(seconds[name]), cpu[name] * 1000, talk.transport) for name, talk in talks.items()]
+    show(("target", "median ms", "p99", "CPU ms", "upstream"), rows)
 
 
 def judge(figures: Mapping[str, float], yardstick: str, *, bar: float, goal: float, what: str = "mitmcodex") -> None:

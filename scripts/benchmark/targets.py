@@ -121,22 +121,32 @@ def mitmcodex(
     backend: Target, *arguments: str | Path, tool: Literal["mitmdump", "mitmweb"] = "mitmdump"
 ) -> Iterator[Target]:
     """With default options, and one account in its pool."""
-    port = free_port()
-    with scratch() as folder:
-        with Store(folder / "accounts.db") as store:
+    with scratch() as home:
+        with Store(home / "accounts.db") as store:
             store.add(Account("bench", Login(FakeAccount("bench").auth_json())))
-        settings = {
-            "confdir": folder,
-            "listen_host": "127.0.0.1",
-            "listen_port": port,
-            "codex_upstream": f"{backend.url}/backend-api/codex",
-            "codex_api_upstream": f"{backend.url}/v1",
-            "codex_token_url": f"{backend.url}/oauth/token",
-        }
-        command = [*launcher(tool), "-s", str(PATH), *(f"--set={name}={value}" for name, value in settings.items())]
-        env = {**os.environ, "MITMCODEX_HOME": str(folder), "CODEX_HOME": str(folder / "codex")}
-        with serving("mitmcodex", [*command, *arguments], port, env, ROOT) as target:
+        with addon("mitmcodex", backend, home, [*launcher(tool), "-s", PATH], arguments) as target:
             yield target
+
+
+def addon(
+    name: str, backend: Target, home: Path, program: Sequence[str | Path], arguments: Sequence[str | Path]
+) -> contextlib.AbstractContextManager[Target]:
+    """Some version of mitmcodex, with every URL at the backend."""
+    port = free_port()
+    settings = {
+        "confdir": home,
+        "listen_host": "127.0.0.1",
+        "listen_port": port,
+        "codex_upstream": f"{backend.url}/backend-api/codex",
+        "codex_api_upstream": f"{backend.url}/v1",
+        "codex_token_url": f"{backend.url}/oauth/token",
+    }
+    command = [*program, *(f"--set={option}={value}" for option, value in settings.items()), *arguments]
+    return serving(name, command, port, at_home(home), ROOT)
+
+
+def at_home(home: Path) -> dict[str, str]:
+    return {**os.environ, "MITMCODEX_HOME": str(home), "CODEX_HOME": str(home / "codex")}
 
 
 def _is_listening(port: int) -> bool:

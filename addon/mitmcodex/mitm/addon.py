@@ -54,7 +54,7 @@ def make_addons() -> list[object]:
     """Make the addons, in the order that their hooks run. A reload reuses them, so open sockets carry on."""
     log, playback, retention, budget = TurnLog(), PlaybackAddon(), Retention(), Budget()
     recorder = Recorder(playback)
-    register = TurnRegister(on_end=log.check, keep=recorder.add)
+    register = TurnRegister(on_end=log.check, keep=recorder.add, log=log.print_line)
     codex = CodexAddon(playback, retention, budget, register.running, recorder)
     memory = HandshakeMemory(default_path().with_name("reasoning-included"))
     posts, sockets = PostServer(codex.outbound, register), SocketServer(codex.outbound, register, budget, memory)

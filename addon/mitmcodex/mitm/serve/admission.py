@@ -18,7 +18,7 @@ from yarl import URL
 from mitmcodex.accounts.refresh import TOKEN_URL
 from mitmcodex.captures import metadata
 from mitmcodex.captures.metadata import TurnMetadata
-from mitmcodex.mitm.flows import forwardable, header_items, hide_login, take_credentials
+from mitmcodex.mitm.flows import flow_kind, forwardable, header_items, hide_login, take_credentials
 from mitmcodex.mitm.internals import builtin, seam
 from mitmcodex.mitm.internals.messages import make_response
 from mitmcodex.mitm.options import Settings
@@ -111,7 +111,7 @@ class Admission:
             flow.response.headers.pop("set-cookie", None)
 
     def response(self, flow: http.HTTPFlow) -> None:
-        is_check = metadata.KEY in flow.metadata and Route("GET", flow.request.path).name == workspaces.ROUTE
+        is_check = flow_kind(flow) not in (None, "turn") and Route("GET", flow.request.path).name == workspaces.ROUTE
         if is_check and flow.live and flow.response and flow.response.status_code == 200:
             self._workspace_origins |= workspaces.origins_in(flow.response.raw_content or b"")
 

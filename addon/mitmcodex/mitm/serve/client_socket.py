@@ -62,6 +62,9 @@ class ClientSocket:
 
     async def send(self, batch: list[Event]) -> list[Event]:
         """Return the events as they went out."""
+        if not hooks.listeners.has_audience():
+            await self.write(batch)
+            return batch
         every_event = self.outbound().settings.delta_hooks
         sent = []
         for event in batch:
@@ -121,7 +124,7 @@ class ClientSocket:
         message = await offload.if_large(size, lambda: self.own.hide_in_metadata(b"".join(parts)))
         if not isinstance(piece, ws.TextMessage):
             return errors.stop("binary frames are not part of this protocol. Send JSON as text.")
-        return await self._show(message, from_client=True)
+        return await self._show(message, from_client=True) if hooks.listeners.has_audience() else message
 
     async def _show(self, data: bytes, from_client: bool) -> bytes | None:
         message = WebSocketMessage(Opcode.TEXT, from_client, data)
@@ -129,7 +132,7 @@ class ClientSocket:
         async with self._hook_order:  # addons find their message at the end of the list
             self.log.messages.append(message)
             try:
-                await hooks.run("websocket_message", self.flow, skipping=hooks.REPORTING if is_guarded else ())
+                await hooks.run("websocket_message", self.flow, skipping=hooks.REPORTING if is_guarded else frozenset())
             finally:
                 data = message.content
                 if is_guarded:

@@ -14,6 +14,8 @@ class Heartbeat:
     beat: Callable[[], Awaitable[object]]
     _last_sound: float = attrs.field(factory=time.monotonic)
     _task: asyncio.Task[None] | None = None
+    _interval: float = 0.0
+    _is_paused: bool = False
 
     @property
     def silence(self) -> float:
@@ -21,7 +23,14 @@ class Heartbeat:
 
     def start(self, interval: float) -> None:
         self.heard()
-        self._task = asyncio.create_task(self._run(interval))
+        self._is_paused = False
+        if not self._task or self._task.done() or interval != self._interval:
+            self.stop()
+            self._interval, self._task = interval, asyncio.create_task(self._run(interval))
+
+    def pause(self) -> None:
+        """Send nothing until the next `start`. If that comes soon, the same task serves it."""
+        self._is_paused = True
 
     def heard(self) -> None:
         """Restart the wait, because the client has just been sent something."""
@@ -35,6 +44,8 @@ class Heartbeat:
     async def _run(self, interval: float) -> None:
         while True:
             await asyncio.sleep(interval - self.silence)
+            if self._is_paused:
+                return
             if self.silence >= interval:
                 await self.beat()
                 self.heard()

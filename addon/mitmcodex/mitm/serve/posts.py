@@ -19,6 +19,7 @@ from mitmcodex.mitm.serve import offload, sibling_bodies
 from mitmcodex.mitm.serve.heartbeat import Heartbeat
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.turn_flows import TurnFlow, TurnRegister
+from mitmcodex.mitm.serve.unseen_flows import flow_class
 from mitmcodex.pipeline import steps
 from mitmcodex.pipeline.answer import Download
 from mitmcodex.protocol import errors, events, frames, jsontext, routes, sse, workspaces
@@ -49,7 +50,7 @@ class PostServer:
     async def _serve(self, own: Credentials, arrived_at: str, flow: http.HTTPFlow, stream: ClientStream) -> None:
         turn = await _read_turn(flow.request, stream.body, own, self.outbound().settings.limits.body)
         outbound, redirected_to = self.outbound(), None if flow.request.url == arrived_at else flow.request.url
-        watcher = TurnFlow(turn, own, flow, outbound, self.register, redirected_to=redirected_to)
+        watcher = flow_class(turn)(turn, own, flow, outbound, self.register, redirected_to=redirected_to)
         is_codex = is_from_codex(turn.client_headers)
         if not turn.request.route.is_turn:
             await _serve_sibling(watcher, stream, is_plain=arrived_at.startswith("http:"))

@@ -30,6 +30,7 @@ from mitmcodex.mitm.serve.handshake import HandshakeMemory
 from mitmcodex.mitm.serve.heartbeat import Heartbeat
 from mitmcodex.mitm.serve.outbound import Outbound
 from mitmcodex.mitm.serve.turn_flows import TurnFlow, TurnRegister
+from mitmcodex.mitm.serve.unseen_flows import flow_class
 from mitmcodex.pipeline.cancellation import Interrupted
 from mitmcodex.protocol import errors, events, frames
 from mitmcodex.protocol.credentials import Credentials
@@ -108,6 +109,8 @@ class OpenSocket:
     _unsent: list[Event] = attrs.field(factory=list)
     """These go out in one write with whatever comes next."""
     _relay: Relay = attrs.field(factory=Relay)
+    _server: connection.Server = attrs.field(factory=lambda: connection.Server(address=None))
+    """For the turns' flows, which mitmproxy never dials."""
     _heartbeat: Heartbeat = attrs.field(init=False)
     _is_codex: bool = attrs.field(init=False)
 
@@ -123,6 +126,7 @@ class OpenSocket:
         finally:
             for task in tasks:
                 task.cancel()
+            self._heartbeat.stop()
             self.transcript.close()
             self._relay.hang_up()
             await asyncio.wait(tasks)
@@ -139,7 +143,7 @@ class OpenSocket:
         return await self.socket.send(unsent + batch)
 
     async def end(self, turn: Turn, ending: Failure | Event) -> None:
-        self._heartbeat.stop()
+        self._heartbeat.pause()
         self._running = None
         self.transcript.end(turn)
         if isinstance(ending, Failure):
@@ -191,7 +195,7 @@ class OpenSocket:
                 logger.exception("A turn failed on a bug in mitmcodex. Please report it.")
                 await self.socket.write([errors.bug(error).as_frame()])
             finally:
-                self._heartbeat.stop()
+                self._heartbeat.pause()
                 self._running = None
                 del message  # it may be megabytes, and the socket may now be idle for an hour
 
@@ -202,8 +206,8 @@ class OpenSocket:
             self._waiting_bytes -= len(message)
             turn, parent = await offload.if_large(len(message), lambda: self.transcript.read(message))
             turn = self.transcript.complete(turn, parent)
-        flow = http.HTTPFlow(self.socket.flow.client_conn, connection.Server(address=None), live=True)
-        watcher = self._running = TurnFlow(
+        flow = http.HTTPFlow(self.socket.flow.client_conn, self._server, live=True)
+        watcher = self._running = flow_class(turn)(
             turn, self.socket.own, flow, outbound := self.socket.outbound(), self.register
         )
         self._heartbeat.start(outbound.settings.keepalive)

@@ -26,7 +26,7 @@ from mitmcodex.conversation.retargeting import retargeted
 from mitmcodex.conversation.turn import Turn
 from mitmcodex.display.form import Form, gathered
 from mitmcodex.display.news import NOTHING_SENT, News
-from mitmcodex.mitm.flows import forwardable, record_turn, stored_news, take_credentials
+from mitmcodex.mitm.flows import forwardable, record_turn, take_credentials
 from mitmcodex.mitm.internals import builtin, hooks
 from mitmcodex.mitm.internals.flow_format import forget_backup
 from mitmcodex.mitm.internals.messages import make_request, make_response
@@ -64,6 +64,8 @@ class TurnRegister:
 
     on_end: Callable[[Turn], None]
     keep: Keep
+    log: Callable[[http.HTTPFlow, TurnMetadata, News], None]
+    """Prints the line of a turn whose flow has no whole record."""
     notes: GuardNotes = attrs.field(factory=GuardNotes)
     running: set["TurnFlow"] = attrs.field(factory=set)
     in_flight: InFlight = attrs.field(factory=InFlight)
@@ -85,7 +87,7 @@ class TurnFlow:
     scope: CancelScope = attrs.field(factory=CancelScope)
     redirected_to: str | None = None
     """Where an addon sent a POST in its `requestheaders` hook."""
-    _number: int = 0
+    _counted: int | None = None
     _shown_destination: tuple[object, ...] = ()
     _shown_headers: tuple[tuple[bytes, bytes], ...] = ()
     _is_screened: bool = False
@@ -93,7 +95,8 @@ class TurnFlow:
     _edited: bool = False
     _moved_from: str = ""
     _told: Items | None = None
-    """The items that the flow's comment tells of."""
+    """The items that `_news` tells of."""
+    _news: News = attrs.field(factory=News)
     _padding: bytes = b""
     _is_spread: bool = False
     _is_kept: bool = False
@@ -103,18 +106,16 @@ class TurnFlow:
     async def started(self) -> None:
         turn = self.turn
         self.register.running.add(self)
-        if turn.request.route.is_turn and not turn.prewarm:
-            self._number = self._next_number()
         url = self.outbound.settings.backends.url(turn.request.route, is_api_key=self.own.is_api_key)
         self.flow.request = make_request(turn.request.route.method, url, turn.request.headers)
         self._shown_destination = _destination(self.flow.request)
         self._shown_headers = self.flow.request.headers.fields
         if self.redirected_to:
             self.flow.request.url = self.redirected_to
-        self.record()
+        self._record_progress()
         hooks.on_kill(self.flow, lambda: self.scope.cancel(errors.stop("this turn was killed in mitmproxy.")))
         if turn.socket:
-            await hooks.run("requestheaders", self.flow, on_hold=turn.note_hold)
+            await self._tell_progress("requestheaders")
 
     async def review(self) -> Detour | None:
         turn = self.turn
@@ -135,7 +136,7 @@ class TurnFlow:
             self._follow_edit(shown)
         self._is_screened = True
         if self._edited or not self.register.threads.get(turn.request.thread):
-            self.record()
+            self._record_progress()
         if answer := self.flow.response:
             self.flow.response = None
             canned = Canned(answer.status_code, forwardable(answer), answer.get_content(strict=False) or b"")
@@ -164,7 +165,7 @@ class TurnFlow:
             await self._show_request(may_pause=False)  # nothing will be sent, so there is nothing to hold
         self.flow.response = make_response(status, response_headers)
         self.flow.response.stream = True  # tells other addons that the body is not theirs to change
-        await hooks.run("responseheaders", self.flow, may_pause=False)
+        await self._tell_progress("responseheaders", may_pause=False)
 
     async def finish(self, body: bytes) -> None:
         flow, turn = self.flow, self.turn
@@ -188,7 +189,7 @@ class TurnFlow:
                 await hooks.listeners.call_only(hooks.SAVING, hook, flow)
                 known = self._settled(known)  # a full disk fails the turn
                 write = self._keep(known)
-                await hooks.listeners.call_only(hooks.REPORTING, hook, flow)
+                await self._report(hook, known)
                 asyncio.get_running_loop().call_soon(self.register.on_end, turn)  # the client need not wait for it
         finally:
             flow.live = False
@@ -207,19 +208,39 @@ class TurnFlow:
         self._keep(self._record_ending())
 
     def record(self) -> TurnMetadata:
+        known = self._facts()
+        is_shown = builtin.shows_comments() or (known.outcome != "running" and builtin.dump_output(self.flow))
+        items = self.turn.kept.sent.items if is_shown and known.kind == "turn" else ()  # reading them takes a while
+        is_denied = items and known.outcome == "denied"  # the flow's response has the calls that were withheld
+        record_turn(self.flow, known, None if is_denied else self._news_of(known, items))
+        return known
+
+    def _facts(self) -> TurnMetadata:
         kept = self.turn.kept
-        known = TurnMetadata.of(kept, self._number, edited=self._edited, thread=self._thread(kept))
+        known = TurnMetadata.of(kept, self._number(), edited=self._edited, thread=self._thread(kept))
         if known.frame and sibling_bodies.may_bring_a_credential(kept.request.route):
             known = attrs.evolve(known, frame=sibling_bodies.masked(known.frame, self.own))
-        known = attrs.evolve(known, moved_from=self._moved_from) if self._moved_from else known
-        is_shown = builtin.shows_comments() or (known.outcome != "running" and builtin.dump_output(self.flow))
-        items = kept.sent.items if is_shown and known.kind == "turn" else ()  # reading what is new takes a while
-        if items and known.outcome == "denied":  # the flow's response has the calls that were withheld
-            record_turn(self.flow, known)
-        else:
-            record_turn(self.flow, known, (self._told is items and stored_news(self.flow)) or News.of(known, items))
-        self._told = items
-        return known
+        return attrs.evolve(known, moved_from=self._moved_from) if self._moved_from else known
+
+    def _news_of(self, known: TurnMetadata, items: Items) -> News:
+        if items is not self._told:
+            self._told, self._news = items, News.of(known, items)
+        return self._news
+
+    def _record_progress(self) -> None:
+        self.record()
+
+    async def _tell_progress(self, hook: str, *, may_pause: bool = True) -> None:
+        before_hold = self._spread if hook == "request" else None
+        await hooks.run(hook, self.flow, may_pause=may_pause, before_hold=before_hold, on_hold=self.turn.note_hold)
+
+    async def _report(self, hook: str, known: TurnMetadata) -> None:
+        await hooks.listeners.call_only(hooks.REPORTING, hook, self.flow)
+
+    def _number(self) -> int:
+        if self._counted is None:
+            self._counted = self._next_number() if self.turn.request.route.is_turn and not self.turn.prewarm else 0
+        return self._counted
 
     def _next_number(self) -> int:
         """Count the turn in its thread. Playback stores no count, and only a main thread's history is counted."""
@@ -301,10 +322,8 @@ class TurnFlow:
             self.flow.request.headers.fields += (length,)
             self._shown_headers += (length,)
         if self.turn.verdicts or self.turn.outcome != "running" or self.turn.cover:  # else it is as it started
-            self.record()
-        await hooks.run(
-            "request", self.flow, may_pause=may_pause, before_hold=self._spread, on_hold=self.turn.note_hold
-        )
+            self._record_progress()
+        await self._tell_progress("request", may_pause=may_pause)
 
     def _spread(self) -> None:
         """Spread a held request's JSON over lines, for mitmweb's editor. Codex writes it on one."""

@@ -34,14 +34,17 @@ class TurnLog:
         builtin.dump_only(lambda flow: flow_kind(flow) not in ("turn", "socket") or ctx.options.flow_detail > 1)
 
     def response(self, flow: http.HTTPFlow) -> None:
-        """Print a turn's line in place of mitmdump's own, so that -q and filters apply to it."""
-        if flow_kind(flow) == "turn" and (output := builtin.dump_output(flow)):
-            if (known := metadata_of(flow)) and not known.prewarm:
-                clock = time.strftime("%H:%M:%S", time.localtime(flow.request.timestamp_start))
-                output.write(_encodable(f"[{clock}] {_turn_line(flow, known)}\n"))
-                output.flush()
+        if flow_kind(flow) == "turn" and builtin.is_mitmdump() and (known := metadata_of(flow)):
+            self.print_line(flow, known, stored_news(flow) or News())
 
     error = response
+
+    def print_line(self, flow: http.HTTPFlow, known: TurnMetadata, told: News) -> None:
+        """Print a turn's line in place of mitmdump's own, so that -q and filters apply to it."""
+        if not known.prewarm and (output := builtin.dump_output(flow)):
+            clock = time.strftime("%H:%M:%S", time.localtime(flow.request.timestamp_start))
+            output.write(_encodable(f"[{clock}] {_turn_line(flow, known, told)}\n"))
+            output.flush()
 
     def check(self, turn: Turn) -> None:
         faults = self._checker.check(turn) if turn.request.route.is_turn else []
@@ -52,9 +55,8 @@ class TurnLog:
             say(f"History fault in thread {one_line(turn.request.thread) or '-'}: {line}", logging.WARNING)
 
 
-def _turn_line(flow: http.HTTPFlow, known: TurnMetadata) -> str:
+def _turn_line(flow: http.HTTPFlow, known: TurnMetadata, told: News) -> str:
     """Summarise a turn, with its action before its ending. The log gets no prompt and no output."""
-    told = stored_news(flow) or News()
     action = " ".join(filter(None, [f"[{ACTION_FAILED}]" * told.has_failure, told.action]))
     facts = known.summary(is_resent=bool(flow.is_replay)).removesuffix(f" | {known.ending}")
     return one_line(" | ".join(filter(None, [facts, action, known.ending])), 1000)

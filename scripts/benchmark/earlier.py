@@ -26,7 +26,7 @@ def commit(backend: Target, revision: str, *arguments: str) -> Iterator[Target]:
     python = environment / "bin" / "python"
     with targets.scratch() as home:
         (login := home / "auth.json").write_text(json.dumps(FakeAccount("bench").auth_json()), encoding="utf-8")
-        add = [python, "-P", "-m", "mitmcodex.cli", "accounts", "add", "bench", "--from", login]
+        add: list[str | Path] = [python, "-P", "-m", "mitmcodex.cli", "accounts", "add", "bench", "--from", login]
         _run(add, f"Commit {name} could not add an account.", targets.at_home(home))
         script = environment / "source" / "addon" / "codex.py"
         program: list[str | Path] = [python, *launcher("mitmdump")[1:], "-s", script]

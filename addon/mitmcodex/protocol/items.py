@@ -47,6 +47,7 @@ _INJECTED = {
     Source.NOTICE: (ABORTED, "<subagent_notification>", "<user_shell_command>", "Side conversation boundary."),
 }
 _CWD = re.compile(r"<cwd>([^<\n]+)</cwd>")
+_FILE_ID = re.compile(rb'"file_id"\s*:\s*"([\w-]+)"')  # inside a text, the quotes would be escaped
 _TAGGED = re.compile(r"\s*<[a-z][\w -]*>").match
 
 
@@ -61,12 +62,13 @@ class _Head(msgspec.Struct, gc=False):
 _HEAD = msgspec.json.Decoder(_Head)
 
 
-@attrs.define(unsafe_hash=True)  # `raw` never changes; `_head` is only a cache
+@attrs.define(unsafe_hash=True)  # `raw` never changes; the other fields are only caches
 class Item:
     """One item, kept as the JSON that it came as. Fields that it lacks read as ""."""
 
     raw: bytes = attrs.field(repr=False, on_setattr=attrs.setters.frozen)
     _head: _Head | None = attrs.field(default=None, init=False, eq=False)
+    _file_ids: tuple[str, ...] | None = attrs.field(default=None, init=False, eq=False, repr=False)
 
     @classmethod
     def of(cls, data: Mapping[str, Any]) -> "Item":
@@ -126,6 +128,13 @@ class Item:
         holders = [data, *as_list(data.get("content")), *as_list(data.get("output"))]
         sealed = (as_object(holder).get("encrypted_content") for holder in holders)
         return any(sealed) or bool(data.get("encrypted_function_args"))
+
+    @property
+    def file_ids(self) -> tuple[str, ...]:
+        """The uploaded files that the item names. Each item of a socket's history is searched once."""
+        if self._file_ids is None:
+            self._file_ids = tuple(map(bytes.decode, _FILE_ID.findall(self.raw))) if b'"file_id"' in self.raw else ()
+        return self._file_ids
 
     @property
     def text(self) -> str:

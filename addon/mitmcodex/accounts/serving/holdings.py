@@ -3,7 +3,6 @@
 A request that names one can be served only there. Each holder is kept as a pin, so it outlasts a restart.
 """
 
-import re
 import time
 
 from mitmcodex.accounts.account import Pin
@@ -13,16 +12,15 @@ from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.routes import FILES, Route
 
-_FILE_ID = re.compile(rb'"file_id"\s*:\s*"([\w-]+)"')  # inside a text, the quotes would be escaped
 _TOUCH_INTERVAL = 3600.0
 
 
 def named_in(request: Request) -> set[str]:
     """Return the ids of the files, stored responses and conversations that the request names."""
-    files = (found for item in request.items if b'"file_id"' in item.raw for found in _FILE_ID.findall(item.raw))
+    files = [found for item in request.items for found in item.file_ids]
     conversation = request.get("conversation")
     others = request.get("previous_response_id"), conversation, as_object(conversation).get("id")
-    return {*(found.decode() for found in files), *filter(None, map(as_text, others))}
+    return {*files, *filter(None, map(as_text, others))}
 
 
 def note(store: StoreCache, stored_id: str, account: str) -> None:

@@ -1,6 +1,5 @@
 """Number each thread's turns, so that they carry on in the next proxy: every `mitmcodex run` starts a new one."""
 
-import asyncio
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -20,8 +19,11 @@ PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS threads (id TEXT PRIMARY KEY, turns INTEGER NOT NULL, used_at REAL NOT NULL) STRICT;
 DELETE FROM threads WHERE id IN (SELECT id FROM threads ORDER BY used_at DESC LIMIT -1 OFFSET {_REMEMBERED});
 """
-_READ = "SELECT turns FROM threads WHERE id = ?"
-_SAVE = "INSERT INTO threads VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET turns = max(turns, ?2), used_at = ?3"
+_READ = "SELECT max(turns, :counted) + 1 FROM threads WHERE id = :id"
+_COUNT = """
+INSERT INTO threads VALUES (:id, :number, :now)
+ON CONFLICT DO UPDATE SET turns = max(turns, :counted) + 1, used_at = :now RETURNING turns
+"""
 
 
 @attrs.define(eq=False)
@@ -33,13 +35,16 @@ class TurnNumbers:
 
     def next(self, thread: str, history: Sequence[Item] = (), *, is_stored: bool = False) -> int:
         """Return the thread's next count. For an unknown thread, it carries on from the answers in `history`."""
-        stored = [turns for (turns,) in self._execute(_READ, digest(thread))] if is_stored else []
-        number = self._counts[thread] = (max([self._counts.get(thread, 0), *stored]) or _answers_in(history)) + 1
-        if is_stored:  # while the turn waits for its backend
-            asyncio.get_running_loop().call_soon(self._execute, _SAVE, digest(thread), number, time.time())
+        counted = self._counts.get(thread, 0)
+        number = (counted or _answers_in(history)) + 1
+        if is_stored:
+            values = {"id": digest(thread), "counted": counted, "number": number, "now": time.time()}
+            if rows := self._execute(_COUNT, values) or self._execute(_READ, values):  # a full disk can still be read
+                [(number,)] = rows
+        self._counts[thread] = number
         return number
 
-    def _execute(self, statement: str, *values: object) -> list[tuple[int]]:
+    def _execute(self, statement: str, values: dict[str, object]) -> list[tuple[int]]:
         try:
             return self._database.execute(statement, values).fetchall()
         except (OSError, sqlite3.Error):  # a label is not worth a turn

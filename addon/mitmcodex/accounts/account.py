@@ -1,6 +1,7 @@
 """An account of the pool, and the pin that keeps a conversation on one."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import attrs
 from msgspec.structs import replace
@@ -38,7 +39,7 @@ class Account:
     def is_api_key(self) -> bool:
         return bool(self.login.api_key)
 
-    @property
+    @cached_property
     def always_pays(self) -> bool:
         plans = (self.login.plan, self.state.plan or "", *self.state.plan_claims.values())
         return self.state.runs_on_credits or self.is_api_key or any(map(is_usage_based, plans))
@@ -61,14 +62,22 @@ class Account:
 
     def cooldown(self, now: float, model: str = "") -> Cooldown | None:
         """Return the running cooldown for the model. A certain one goes before one that is only a doubt."""
+        if not self._has_cooldowns:
+            return None
         cooldowns = filter(None, (limit.cooling(now) for limit in self.state.governing(model).values()))
         return min(cooldowns, key=lambda cooldown: cooldown.is_doubt, default=None)
+
+    @cached_property
+    def _has_cooldowns(self) -> bool:
+        return any(limit.cooldown for limit in self.state.limits.values())
 
     def undoubted(self) -> "Account":
         """Return the account without the cooldowns that are only doubts."""
         return self.without_cooldowns(only_doubts=True)
 
     def without_cooldowns(self, *, only_doubts: bool = False) -> "Account":
+        if not self._has_cooldowns:
+            return self
         lifted = {
             key: replace(limit, cooldown=None)
             for key, limit in self.state.limits.items()
@@ -78,6 +87,13 @@ class Account:
 
     def credentials(self, login: Login) -> Credentials:
         """Build the request credentials from `login`, which is the account's own or a refreshed one."""
+        return self._own_credentials if login is self.login else self._credentials(login)
+
+    @cached_property
+    def _own_credentials(self) -> Credentials:
+        return self._credentials(self.login)
+
+    def _credentials(self, login: Login) -> Credentials:
         routing = {"x-openai-account-routing-override": self.state.routing} if self.state.routing else {}
         return Credentials(login.headers | routing, is_api_key=self.is_api_key, account=self.name)
 

@@ -45,6 +45,10 @@ class Transcript:
     _complete: bool = True
     _stored_parent: str | None = None
     """The response at the backend that `items` continue."""
+    _route: Route = attrs.field(
+        default=attrs.Factory(lambda self: Route("POST", self.target), takes_self=True), init=False
+    )
+    """One for all turns, since a route keeps what it has worked out."""
 
     def begin(self, frame: bytes) -> Turn:
         """Return the turn for a frame. A frame that cannot be served gives a turn that has already failed."""
@@ -53,7 +57,7 @@ class Transcript:
     def read(self, frame: bytes) -> tuple[Turn, str | None]:
         """Parse a frame into a partial turn and its parent's id. This half of `begin` may run in a thread."""
         try:
-            create = frames.read_create(frame, self.handshake, self.target)
+            create = frames.read_create(frame, self.handshake, self._route)
         except Failure as failure:
             return self.refuse(frame, failure), None
         whole = not create.request.leans_on_stored_items(frame)
@@ -69,7 +73,7 @@ class Transcript:
             return refused
 
     def refuse(self, frame: bytes, failure: Failure) -> Turn:
-        request = Request(Route("POST", self.target), self.handshake, opaque=frame)
+        request = Request(self._route, self.handshake, opaque=frame)
         return Turn(request, frame, self.socket, complete=False, failure=failure)
 
     def end(self, turn: Turn) -> None:

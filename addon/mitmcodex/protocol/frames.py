@@ -41,10 +41,10 @@ class Create:
     prewarm: bool
 
 
-def read_create(data: bytes, handshake: Headers, target: str = Route().target) -> Create:
+def read_create(data: bytes, handshake: Headers, route: Route | None = None) -> Create:
     """Read a `response.create` frame as an HTTPS request. Raises `Failure` if it cannot become one."""
     try:
-        frame = Request.parse(Route("POST", target), {}, data)
+        frame = Request.parse(route or Route(), {}, data)
         parent = frame.get("previous_response_id")
         if frame.get("type") != CREATE:
             raise jsontext.Malformed(f"its type is not {CREATE}")

@@ -83,7 +83,7 @@ class Route:
     def is_under(self, *trees: str) -> bool:
         return any(f"{self.name}/".startswith(f"{tree}/") for tree in trees)
 
-    @property
+    @cached_property
     def is_turn(self) -> bool:
         return self.method == "POST" and self.name == RESPONSES
 

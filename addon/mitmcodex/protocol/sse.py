@@ -10,7 +10,7 @@ from mitmcodex.protocol.limits import Limits
 
 HEADERS = {"content-type": "text/event-stream"}
 _DATA = (b"data:", codecs.BOM_UTF8 + b"data:")
-_ONE_EVENT = re.compile(rb'(?:event: [\w.]+\n)?data: (\{"type":"([\w.]+)"[ -~]{0,1000}+)\n\n').fullmatch
+_PLAIN_EVENT = re.compile(rb'(?:event: [\w.]+\n)?data: (\{"type":"([\w.]+)"[ -~]{0,1000}+)\n\n').match
 
 
 class Decoder:
@@ -24,11 +24,13 @@ class Decoder:
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[Event]:
+        found, end = [], 0
         if not (self._unfinished_line or self._data or self._after_cr) and len(chunk) <= self._max_event:
-            if match := _ONE_EVENT(chunk):  # how nearly every token arrives
-                return [Event(match[2].decode(), match[1])]
-        if not chunk:
-            return []
+            while match := _PLAIN_EVENT(chunk, end):  # how nearly every token arrives
+                found.append(Event(match[2].decode(), match[1]))
+                end = match.end()
+        if not (chunk := chunk[end:]):
+            return found
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")
@@ -39,7 +41,7 @@ class Decoder:
             lines[0] = b"".join((self._unfinished_line, lines[0]))
             self._unfinished_line.clear()
         self._unfinished_line += rest
-        found = self._read(lines)
+        found += self._read(lines)
         if self._data_size + len(self._unfinished_line) > self._max_event:
             raise self._too_large()
         return found

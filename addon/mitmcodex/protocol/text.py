@@ -40,7 +40,7 @@ def without_bom(line: bytes) -> bytes:
 
 def printable(text: str) -> str:
     """Spell out whatever a terminal would act on or could not encode. Newlines and tabs stay."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return text if text.isprintable() else _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def without_colours(text: str) -> str:

@@ -183,8 +183,10 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
             if was_probe
             else replace(limit, cooldown=None)
             for key, limit in self.governing(model).items()
-            if limit.seen_at <= asked_at
+            if limit.seen_at <= asked_at and (was_probe or limit.cooldown)
         }
+        if not lifted and model in self.models:
+            return self
         return replace(self, limits={**self.limits, **lifted}, models=self.models | {model})
 
     def with_usage(self, report: UsageReport, asked_at: float, now: float) -> "AccountState":

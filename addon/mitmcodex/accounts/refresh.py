@@ -14,7 +14,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import attrs
-import filelock
 import httpx
 
 from mitmcodex.accounts.login import Login, digest
@@ -95,6 +94,8 @@ class Refresher:
 
     def renew(self, name: str, stale: Login, reason: str) -> Login:
         """Return the login that follows `stale`, whether this call or another process refreshed it."""
+        import filelock  # most proxies end before any token does
+
         journal = TokenJournal.of(self.store_path, name)
         lock = filelock.FileLock(journal.path.with_suffix(".lock"), timeout=_LOCK_TIMEOUT, mode=0o600)
         try:

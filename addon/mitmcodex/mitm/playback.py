@@ -1,4 +1,9 @@
-"""The proxy's end of `codex_replay`: it opens the cassette, saves what was recorded, and fails at exit after a miss."""
+"""The proxy's end of `codex_replay`: it opens the cassette, saves what was recorded, and fails at exit after a miss.
+
+Most proxies play nothing back, so playback's own code is imported when a cassette is first opened.
+"""
+
+from __future__ import annotations
 
 import atexit
 import logging
@@ -7,6 +12,7 @@ import re
 import shlex
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
 from mitmproxy import ctx
@@ -22,16 +28,14 @@ from mitmcodex.mitm.files import flowfile
 from mitmcodex.mitm.internals.builtin import is_exiting
 from mitmcodex.mitm.options import PlaybackSettings
 from mitmcodex.mitm.ui.log import notify, say
-from mitmcodex.playback.cassette import Cassette
-from mitmcodex.playback.matching import Matcher
-from mitmcodex.playback.misses import diff_of
-from mitmcodex.playback.modes import Deck, Draft
-from mitmcodex.playback.recorded import RecordedTurn, recorded_turns
-from mitmcodex.playback.settings import combined, stored_in
-from mitmcodex.playback.upstream import Playback
 from mitmcodex.protocol.quoting import command_line
 from mitmcodex.protocol.text import counted, one_line, printable
 from mitmcodex.secrets.patterns import masked
+
+if TYPE_CHECKING:
+    from mitmcodex.playback.matching import Matcher
+    from mitmcodex.playback.modes import Deck, Draft
+    from mitmcodex.playback.recorded import RecordedTurn
 
 _NAMED = 5
 _KEPT = {"model", "stream", "text"}
@@ -89,6 +93,10 @@ class PlaybackAddon:
             atexit.register(_exit_with_failure)  # exiting here would stop other addons from saving their files
 
     def _open(self, settings: PlaybackSettings) -> Deck:
+        from mitmcodex.playback.modes import Deck
+        from mitmcodex.playback.settings import combined, stored_in
+        from mitmcodex.playback.upstream import Playback
+
         path = settings.capture
         stored = stored_in(source := flowfile.located(path))
         matcher = combined(stored, settings.matcher)
@@ -115,6 +123,9 @@ class PlaybackAddon:
 
     def _draft(self, settings: PlaybackSettings, matcher: Matcher) -> Draft:
         """Start the cassette to record. A name set after start-up replaces no file, since it may be half typed."""
+        from mitmcodex.playback.cassette import Cassette
+        from mitmcodex.playback.modes import Draft
+
         path = settings.capture
         draft = Draft(path, settings.mode == "new" or path in self._written, Cassette(matcher.strict, matcher=matcher))
         draft.check()
@@ -140,6 +151,8 @@ class PlaybackAddon:
 
 
 def _drifted(drift: Drift) -> None:
+    from mitmcodex.playback.misses import diff_of
+
     sender.send(drift)
     say(printable(f"mitmcodex: replay drift: `{drift.action}` printed something else:\n{diff_of(drift)}"))
 
@@ -152,6 +165,8 @@ def _drift_summary(drift: list[Drift]) -> str:
 
 def _readable_turns(path: Path, matcher: Matcher, has_settings: bool) -> tuple[list[RecordedTurn], str]:
     """Return the turns that can be read, and what is wrong with the file."""
+    from mitmcodex.playback.recorded import recorded_turns
+
     turns: list[RecordedTurn] = []
     problems: list[str] = []
     try:

@@ -6,7 +6,8 @@ import socket
 import struct
 import sys
 
-import psutil
+if sys.platform != "linux":
+    import psutil
 
 type Address = tuple[str, int]
 
@@ -20,12 +21,14 @@ def is_another_user(client: Address, server: Address) -> bool:
 
     root does not count: it can read the account store anyway, and it carries a container's forwarded ports.
     """
-    with contextlib.suppress(OSError, psutil.Error):
-        if sys.platform == "linux":
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
             return _uid_of(client, server) not in (0, os.geteuid())
-        for connection in psutil.net_connections("tcp"):  # macOS allows this to root alone
-            if connection.pid and (connection.laddr, connection.raddr) == (client, server):
-                return psutil.Process(connection.pid).username() not in ("root", psutil.Process().username())
+    else:
+        with contextlib.suppress(OSError, psutil.Error):
+            for connection in psutil.net_connections("tcp"):  # macOS allows this to root alone
+                if connection.pid and (connection.laddr, connection.raddr) == (client, server):
+                    return psutil.Process(connection.pid).username() not in ("root", psutil.Process().username())
     return False
 
 

@@ -3,6 +3,7 @@
 import re
 
 import attrs
+import httpx
 
 from mitmcodex.mitm.files import flowfile
 from mitmcodex.testing import Reply
@@ -14,6 +15,10 @@ WATCHER = """
 def request(flow):
     if flow.request.method == "POST":
         print("saw", flow.metadata["codex"]["outcome"], flow.metadata["codex"]["number"])
+"""
+PLAYER = """
+from mitmproxy import ctx
+ctx.master.commands.call("replay.server.file", {capture!r})
 """
 
 
@@ -52,3 +57,15 @@ def test_the_log_and_the_recording_are_the_same_with_and_without_an_audience(sta
     assert [each.outcome for each in facts] == [*["completed"] * 3, "denied", "failed", "completed"]
     assert "$ make (exit 2)" in lines[1]
     assert "saw running 1" in outputs[1]
+
+
+def test_a_script_with_no_hook_can_put_mitmproxys_own_addons_to_work(start_proxy, me, backend, tmp_path):
+    def ask(proxy):
+        body = {"model": "gpt-5.5", "instructions": "", "input": "Hello", "stream": True}
+        return httpx.post(f"{proxy.base_url}/responses", json=body, headers=me.headers, trust_env=False).text
+
+    saving = start_proxy("-w", capture := tmp_path / "turn.flows")
+    assert "response.completed" in (answer := ask(saving))
+    saving.stop()
+    assert ask(start_proxy(*write_addon(tmp_path, PLAYER.format(capture=str(capture))))) == answer
+    assert len(backend.turns) == 1

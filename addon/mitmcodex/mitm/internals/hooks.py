@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 
 import attrs
 from mitmproxy import addonmanager, ctx, exceptions, hooks, http
+from mitmproxy.addons.script import Script
 
 from mitmcodex.mitm.internals import builtin
 
@@ -15,12 +16,6 @@ logger = logging.getLogger(__name__)
 SAVING = frozenset({"save"})
 REPORTING = frozenset({"savehar", "dumper", "codex-log"})
 """These addons, by name, write a flow down. They are told of an ending once nobody can change it."""
-
-
-_FLOW_HOOKS = (
-    *("requestheaders", "request", "responseheaders", "response", "error", "update"),
-    *("websocket_start", "websocket_message", "websocket_end"),
-)
 _WAKE_NOBODY = {"confdir", "flow_detail", "listen_host", "listen_port", "mode", "scripts", "termlog_verbosity"}
 """Any other option of mitmproxy's, once it is set, is taken to make one of its addons look at flows."""
 
@@ -102,11 +97,17 @@ def _has_waking_option() -> bool:
 
 
 def _has_other_addon() -> bool:
-    """Whether an addon that neither mitmdump nor we brought has a hook that gets flows."""
+    """Whether there is an addon that neither mitmdump nor we brought. Even one with no hook can wake mitmproxy's."""
     chain = ctx.master.addons.chain
     stock = [top for top in chain if type(top).__module__.startswith("mitmproxy.addons.") and _name_of(top) != "view"]
     others = (addon for addon in addonmanager.traverse(chain) if not (addon in stock or _is_ours(addon)))
-    return any(callable(getattr(addon, hook, None)) for addon in others for hook in _FLOW_HOOKS)
+    return not all(isinstance(addon, Script) or _only_carries_ours(addon) for addon in others)
+
+
+def _only_carries_ours(addon: object) -> bool:
+    carried = getattr(addon, "addons", ())
+    has_hook = any(callable(getattr(addon, hook, None)) for hook in hooks.all_hooks)
+    return bool(carried) and all(map(_is_ours, carried)) and not has_hook
 
 
 async def run(

@@ -1,11 +1,14 @@
-"""An addon that profiles mitmproxy's event loop, from when it is up until it ends."""
+"""An addon that profiles mitmproxy's event loop, from when it is up until it ends.
 
+It then takes its script and its option away, since mitmcodex does more for each turn while either is there.
+"""
+
+import asyncio
+import atexit
 import cProfile
 
 from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
-
-_profile = cProfile.Profile()
 
 
 def load(loader: Loader) -> None:
@@ -13,8 +16,8 @@ def load(loader: Loader) -> None:
 
 
 def running() -> None:
-    _profile.enable()
-
-
-def done() -> None:
-    _profile.dump_stats(ctx.options.bench_profile)
+    profile = cProfile.Profile()
+    atexit.register(profile.dump_stats, ctx.options.bench_profile)
+    others = [script for script in ctx.options.scripts if script != __file__]
+    asyncio.get_running_loop().call_soon(lambda: ctx.options.update(scripts=others, bench_profile=""))
+    profile.enable()

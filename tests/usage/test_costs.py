@@ -129,3 +129,12 @@ def test_weeks_and_months_are_local_and_until_includes_its_day(tmp_path):
     assert inputs(path, "--by", "day", "--until", "2026-11-01") == {"2026-10-31": 1, "2026-11-01": 10}
     assert inputs(path, "--until", "2026-11-01T00:00") == {"total": 1}
     assert "Swap them" in run("usage", path, "--since", "1d", "--until", "2d", status=2).stderr
+
+
+@pytest.mark.parametrize("record", [False, True])
+def test_a_count_that_comes_again_after_later_ones_is_no_turn(tmp_path, record):
+    rollout = Rollout().ask().answer(10_000, record=record)
+    again = rollout.lines[-1 - record :]
+    rollout.ask().answer(20_000, record=record).lines += again
+    [total] = figures(rollout.ask().answer(10_000, record=record).save(tmp_path))
+    assert (total["turns"], total["input"]) == (3, 40_000)

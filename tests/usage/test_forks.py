@@ -70,3 +70,12 @@ def test_a_fork_that_first_compacts_is_named_by_its_own_prompt(tmp_path):
     path = fork.ask("Round it.").answer(3000, record=True).save(tmp_path)
     assert threads(path) == {"Round it.": 23_100}
     assert "Add tax" not in run("turns", path).stdout.splitlines()[0]
+
+
+@pytest.mark.parametrize("has_prompt_ids", [True, False])
+def test_a_count_that_a_fork_only_inherited_is_no_turn(tmp_path, has_prompt_ids):
+    parent = parent_of(has_prompt_ids)
+    base = {"thread_id": parent.id, "end_ordinal_exclusive": len(parent.lines)}
+    fork = Rollout(LATER, has_prompt_ids=has_prompt_ids, forked_from_id=parent.id, history_base=base)
+    fork.total, fork.info = parent.total, parent.info
+    assert threads(fork.ask("Round it.").repeat().answer(21_000).save(tmp_path)) == {"Round it.": 21_000}

@@ -96,7 +96,7 @@ class Quota:
         data = event.json()
         primary, secondary = _event_windows(data.get(OWN_FIGURES) or data.get("rate_limits"))
         plan = as_text(data.get("plan_type"))
-        limit = _limit_id(data.get("metered_limit_name") or data.get("limit_name"))
+        limit = limit_id(data.get("metered_limit_name") or data.get("limit_name"))
         return cls(primary, secondary, _credits(as_object(data.get("credits"))), plan or None, limit or GENERAL)
 
     @classmethod
@@ -144,7 +144,7 @@ class UsageReport:
         quotas = [_usage_quota(base, GENERAL, "", general, now)]
         for extra in map(as_object, as_list(usage.get("additional_rate_limits"))):
             label = as_text(extra.get("limit_name"))
-            if (limit := _limit_id(extra.get("metered_feature") or label)) not in ("", GENERAL):
+            if (limit := limit_id(extra.get("metered_feature") or label)) not in ("", GENERAL):
                 quotas.append(_usage_quota(base, limit, label, as_object(extra.get("rate_limit")), now))
         spend = as_object(usage.get("spend_control"))
         if spend.get("reached") or spend.get("individual_limit"):
@@ -166,7 +166,7 @@ def is_quota_header(name: str) -> bool:
 
 
 def named_limit(headers: Headers) -> str:
-    return _limit_id(headers.get("x-codex-active-limit"))
+    return limit_id(headers.get("x-codex-active-limit"))
 
 
 def active_limit(headers: Headers, known: Container[str] = ()) -> str | None:
@@ -182,7 +182,7 @@ def _quota_pairs(headers: Headers) -> tuple[tuple[str, str], ...]:
     return tuple([pair for pair in headers.items() if is_quota_header(pair[0])])
 
 
-def _limit_id(reported: object) -> str:
+def limit_id(reported: object) -> str:
     name = as_text(reported).strip().lower().replace("-", "_")
     return GENERAL if name == _PLANS_OWN else name
 
@@ -195,7 +195,7 @@ def _from_headers(pairs: tuple[tuple[str, str], ...], active: str) -> tuple[Quot
     families = dict.fromkeys(name.rsplit("-", 3)[0] for name in headers if name.endswith("-used-percent"))
     for prefix in sorted(families, key=lambda prefix: prefix != "x-codex"):  # a limit's own family has the last word
         primary, secondary = (_window(*(headers.get(f"{prefix}-{slot}-{key}") for key in _WINDOW)) for slot in _SLOTS)
-        limit = active if prefix == "x-codex" else _limit_id(prefix.removeprefix("x-"))
+        limit = active if prefix == "x-codex" else limit_id(prefix.removeprefix("x-"))
         if primary or secondary:
             label = "" if limit == GENERAL else headers.get(f"{prefix}-limit-name", "")
             found[limit] = Quota(primary, secondary, base.credits, base.plan, limit, label)

@@ -1,13 +1,14 @@
 """Where to read on in a rollout that has grown. A bookmark holds no item, so the turns after it lack their history."""
 
-from typing import Any
-
 import attrs
 import msgspec
 
 from mitmcodex.captures.readings import Readings
 from mitmcodex.captures.rollouts.context import Settings
 from mitmcodex.captures.threads import Thread
+
+type Counts = tuple[int, int]
+"""Input and output tokens."""
 
 
 class Bookmark(msgspec.Struct, array_like=True, gc=False):
@@ -23,9 +24,11 @@ class Bookmark(msgspec.Struct, array_like=True, gc=False):
     plan: str
     quota: dict[str, Readings]
     asked_at: str
-    total: Any
-    records: int
-    recorded: list[tuple[int, int]] = []
+    total: Counts | None
+    record_count: int
+    total_count: int
+    recorded: list[Counts] = []
+    totals: list[Counts] = []
 
 
 @attrs.define

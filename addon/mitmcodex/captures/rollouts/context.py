@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from mitmcodex.captures.readings import Reading, Readings
-from mitmcodex.captures.rollouts.lines import RolloutLine
+from mitmcodex.captures.rollouts.lines import RolloutLine, seconds_in
 from mitmcodex.captures.threads import Thread
 from mitmcodex.conversation.prices import tier_name
 from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.headers import TURN_METADATA
 from mitmcodex.protocol.items import Items
 from mitmcodex.protocol.jsontext import as_object, as_text
-from mitmcodex.protocol.quota import GENERAL, Window, number
+from mitmcodex.protocol.quota import GENERAL, Window, limit_id, number
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
 from mitmcodex.protocol.workspaces import repository_name
@@ -126,12 +126,12 @@ def _label_of(minutes: int) -> str:
 @functools.lru_cache(16)
 def _limits_in(encoded: bytes, at: float) -> tuple[dict[str, Readings], str]:
     limits = jsontext.peek(encoded)
-    limit, found = one_line(as_text(limits.get("limit_id"))) or GENERAL, []
+    limit, found = one_line(limit_id(limits.get("limit_id"))) or GENERAL, []
     for slot in ("primary", "secondary"):
         window = as_object(limits.get(slot)) or {key.removeprefix(f"{slot}_"): value for key, value in limits.items()}
-        if (used := number(window.get("used_percent"))) is not None:
-            label = _label_of(int(number(window.get("window_minutes")) or 0))
-            left = number(window.get("resets_in_seconds"))
-            reset_at = number(window.get("resets_at")) or (at + left if left else 0)
-            found.append(Reading(limit, label, used, int(reset_at)))
+        used, minutes = number(window.get("used_percent")), number(window.get("window_minutes"))
+        if used is not None and minutes != 0:  # a window that the plan does not use has no length
+            left, written = number(window.get("resets_in_seconds")), window.get("resets_at")
+            reset_at = at + left if left else number(written) or seconds_in(as_text(written))
+            found.append(Reading(limit, _label_of(int(minutes or 0)), used, int(reset_at)))
     return {limit: tuple(found)} if found else {}, one_line(as_text(limits.get("plan_type")), 40)

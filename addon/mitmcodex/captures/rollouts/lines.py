@@ -20,12 +20,16 @@ class RolloutLine(msgspec.Struct, gc=False):
 
     @property
     def at(self) -> float:
-        """Its time in Unix seconds, or 0."""
-        try:
-            seconds = datetime.fromisoformat(self.timestamp).timestamp()
-        except (ValueError, OverflowError):
-            return 0.0
-        return seconds if 0 <= seconds < LATEST_TIME else 0.0
+        return seconds_in(self.timestamp)
+
+
+def seconds_in(timestamp: str) -> float:
+    """Return a written time in Unix seconds, or 0."""
+    try:
+        seconds = datetime.fromisoformat(timestamp).timestamp()
+    except (ValueError, OverflowError):
+        return 0.0
+    return seconds if 0 <= seconds < LATEST_TIME else 0.0
 
 
 _LINE = msgspec.json.Decoder(RolloutLine)

@@ -20,10 +20,10 @@ from mitmcodex.captures.readings import Readings
 from mitmcodex.captures.record import CapturedTurn, Origin
 from mitmcodex.captures.recording.lines import LOST
 from mitmcodex.captures.rollouts import context
-from mitmcodex.captures.rollouts.bookmarks import Bookmark
+from mitmcodex.captures.rollouts.bookmarks import Bookmark, Counts
 from mitmcodex.captures.rollouts.context import Settings, Surroundings
 from mitmcodex.captures.rollouts.copies import CopyClues
-from mitmcodex.captures.rollouts.lines import RolloutLine
+from mitmcodex.captures.rollouts.lines import RolloutLine, seconds_in
 from mitmcodex.captures.threads import Thread
 from mitmcodex.conversation.reply import Usage
 from mitmcodex.protocol import jsontext
@@ -99,9 +99,11 @@ class TurnBuilder:
     _asked: RolloutLine = attrs.field(factory=RolloutLine)
     """The last line before the next request."""
     _clues: CopyClues = attrs.field(factory=CopyClues)
-    _recorded: dict[tuple[int, int], None] = attrs.field(factory=dict)
-    """The input and output of each `token_usage_record`, which a `token_count` then repeats."""
-    _total: object = None
+    _recorded: dict[Counts, None] = attrs.field(factory=dict)
+    """Those of each `token_usage_record`, which a `token_count` then repeats."""
+    _totals: dict[Counts, None] = attrs.field(factory=dict)
+    """Each running total. Where two Codexes have the thread open, each repeats its own."""
+    _total: Counts | None = None
     _has_lost: bool = False
     _context: bytes = b""
     _info: bytes = b""
@@ -115,7 +117,8 @@ class TurnBuilder:
     def bookmark(self) -> Bookmark | None:
         """The last place from which `resume` gives the same turns, but for their history."""
         if self._bookmark:
-            self._bookmark.recorded = list(self._recorded)[: self._bookmark.records]
+            self._bookmark.recorded = list(self._recorded)[: self._bookmark.record_count]
+            self._bookmark.totals = list(self._totals)[: self._bookmark.total_count]
         return self._bookmark
 
     def resume(self, session: RolloutLine, mark: Bookmark) -> None:
@@ -124,6 +127,7 @@ class TurnBuilder:
         self._bookmark, self._turns, self._thread, self._number = mark, mark.turns, mark.thread, mark.number
         self._settings, self._plan, self._quota, self._total = mark.settings, mark.plan, dict(mark.quota), mark.total
         self._asked, self._recorded = RolloutLine(timestamp=mark.asked_at), dict.fromkeys(mark.recorded)
+        self._totals = dict.fromkeys(mark.totals)
 
     def take(self, line: RolloutLine) -> CapturedTurn | None:
         """Take in a line, and return the turn that it shows to be over, if any. An unknown type changes nothing."""
@@ -197,9 +201,11 @@ class TurnBuilder:
 
     def _record(self, record: dict[str, Any]) -> None:
         usage, response = _usage(record.get("usage")), self._open
-        self._recorded[usage.input, usage.output] = None
         if not (response and response.usage == usage and not response.id):
+            if usage.input and (usage.input, usage.output) in self._recorded and not self._uncounted():
+                return
             response = self._count(usage)
+        self._recorded[usage.input, usage.output] = None
         response.takes_output = False
         response.id = as_text(record.get("response_id"))
         # A change of model first compacts with the old one, though the record names the new.
@@ -208,8 +214,12 @@ class TurnBuilder:
         if thread := record.get("thread_id"):
             response.origin = "own" if thread == self._thread.id else "copy"
 
+    def _uncounted(self) -> _Response | None:
+        """Return the open response, if it still waits for its counts."""
+        return self._open if self._open and not (self._open.usage or self._open.aborted) else None
+
     def _count(self, usage: Usage) -> _Response:
-        response = self._open if self._open and not (self._open.usage or self._open.aborted) else self._begin()
+        response = self._uncounted() or self._begin()
         response.usage = usage
         response.takes_output &= not response.output
         response.ended_at = self._line.at
@@ -244,13 +254,8 @@ class TurnBuilder:
 
     def _token_count(self, payload: bytes) -> None:
         encoded, limits = context.token_count_in(payload)
-        info, self._info = {} if encoded == self._info else jsontext.peek(encoded), encoded
-        total, response = info.get("total_token_usage"), self._open
-        is_repeat, self._total = total in (None, self._total), total or self._total
-        if not is_repeat and (last := _usage(info.get("last_token_usage"))).input:
-            is_waiting = response and not (response.usage or response.aborted)
-            if is_waiting or (last.input, last.output) not in self._recorded:  # an older version may have resumed
-                response = self._count(last)
+        is_repeat, self._info = encoded == self._info or not self._take_counts(jsontext.peek(encoded)), encoded
+        response = self._open
         quota, plan = context.limits_in(limits, self._line)
         self._plan = plan or self._plan
         if response and not (is_repeat and (response.usage or response.aborted)):
@@ -259,6 +264,20 @@ class TurnBuilder:
         self._quota |= quota  # a repeat may come as the next request starts, which can be days later
         if response and response.usage and quota.keys() - response.quota.keys() and self._asked.at <= response.ended_at:
             response.quota = quota | response.quota
+
+    def _take_counts(self, info: dict[str, Any]) -> bool:
+        """Count the response that a `token_count` tells of. Returns False if it only repeats an earlier one."""
+        if not (written := info.get("total_token_usage")):
+            return False
+        total, before, waiting = _counts(written), self._total, self._uncounted()
+        last = _usage(info.get("last_token_usage"))
+        is_inherited = before is None and self._clues.parent and total != (last.input, last.output)
+        is_repeat = total == before or (not waiting and (total in self._totals or is_inherited))
+        self._total, self._totals[total] = total, None
+        # An older version, which writes no records, may have resumed the thread.
+        if not is_repeat and last.input and (waiting or (last.input, last.output) not in self._recorded):
+            self._count(last)
+        return not is_repeat
 
     def _compacted(self, compacted: dict[str, Any]) -> None:
         if listed := as_list(compacted.get("replacement_history")):
@@ -282,7 +301,7 @@ class TurnBuilder:
         if line.offset and line.type == "response_item" and self._thread.name and self._clues.is_settled:
             place = line.offset, line.number, self._turns, self._thread, self._number
             told = self._settings, self._plan, dict(self._quota), self._asked.timestamp, self._total
-            self._bookmark = Bookmark(*place, *told, len(self._recorded))
+            self._bookmark = Bookmark(*place, *told, len(self._recorded), len(self._totals))
         if self._updates_effort and self._sent.model == self._settings.model:
             self._context, self._settings = b"", self._settings._replace(effort=self._sent.effort)
         self._sent, origin = self._settings, self._clues.origin(self._line)
@@ -299,7 +318,7 @@ class TurnBuilder:
                 yield _stand_in(self._unanswered[item.call_id], item.call_id)
 
     def _session_start(self) -> float:
-        return RolloutLine(timestamp=as_text((self._session or {}).get("timestamp"))).at
+        return seconds_in(as_text((self._session or {}).get("timestamp")))
 
     def _close(self) -> None:
         response, self._open = self._open, None
@@ -366,6 +385,12 @@ class TurnBuilder:
 @functools.lru_cache(64)
 def _stand_in(call_type: str, call_id: str) -> Item:
     return Item.of({"type": f"{call_type}_output", "call_id": call_id, "output": "aborted"})
+
+
+def _counts(written: object) -> Counts:
+    counts = as_object(written)
+    asked, answered = counts.get("input_tokens"), counts.get("output_tokens")
+    return (asked, answered) if type(asked) is int and type(answered) is int else (int(number(asked) or 0), 0)
 
 
 def _usage(written: object) -> Usage:

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from tests.usage.rollout_writer import Rollout
+from tests.usage.rollout_writer import MONDAY, Rollout
 from tests.usage.written import figures, recording, run, said, turn
 
 
@@ -79,3 +79,11 @@ def test_a_thread_that_goes_on_in_another_file_is_still_compared(tmp_path, histo
     recording(tmp_path / "a", turn(1, 5000))
     recording(tmp_path / "b", turn(2, 6000, at=9, adds=history))
     assert misses(tmp_path) == [(cause, 5000)]
+
+
+def test_misses_are_ranked_and_summed_by_what_they_cost(tmp_path):
+    for start, (model, tokens) in enumerate({"gpt-5.4-mini": 90_000, "gpt-5.5": 30_000, "unpriced": 50_000}.items()):
+        Rollout(MONDAY + start, model).ask().run("ls", tokens).answer(tokens + 200).save(tmp_path)
+    assert [lost for _, lost in misses(tmp_path)] == [30_000, 50_000, 90_000]
+    assert figures(tmp_path)[0]["miss_cost"] == pytest.approx(30_000 * 4.5e-6 + 90_000 * 0.675e-6)
+    assert "lost 170,000 tokens and cost $0.20" in run("usage", tmp_path).stdout

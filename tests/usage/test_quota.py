@@ -76,3 +76,31 @@ def test_a_recording_keeps_reset_times_and_an_older_one_has_them_in_its_headers(
         assert [each.quota for each in reading.read(path)] == [
             each.quota for each in reading.read(path, detail="items")
         ]
+
+
+def test_a_rollout_names_limits_and_reset_times_as_the_proxy_does(tmp_path):
+    unused = {"secondary": {"used_percent": 0, "window_minutes": 0}}
+    readings = [limits(1, RESET, limit_id="codex", **unused), limits(3, "2026-10-19T12:30:00Z", limit_id="premium")]
+    readings += [limits(40, "2026-10-19T17:30:00Z")]
+    readings += [limits(5, RESET, limit_id="codex-spare"), limits(6, RESET, limit_id="codex_spare")]
+    assert quota_of(tmp_path, *readings) == {"(unknown)": {"5h": 2, "codex_spare 5h": 1}}
+
+
+def test_use_from_elsewhere_is_the_accounts_and_no_conversations(tmp_path):
+    for day, used in enumerate([(5, 6), (36, 38), (39, 40)]):
+        quota_of(tmp_path, *(limits(each, MONDAY + 500_000, 10080) for each in used), at=MONDAY + day * 86400)
+
+    def points(*arguments, key="quota"):
+        return [row[key].get("(unknown)", {}).get("7d") for row in figures(tmp_path, *arguments)]
+
+    assert points("--by", "day") == sorted(points("--by", "thread")) == [1, 2, 2]
+    assert (points(), points("--by", "account"), points(key="quota_elsewhere")) == ([35], [35], [30])
+    assert "elsewhere while no turn ran here: 30% of 7d." in run("usage", tmp_path).stdout
+    assert points("--since", "2026-10-20T05:00Z") == [4]
+
+
+def test_a_recording_of_a_replay_uses_no_quota_and_says_why_it_has_no_tokens(tmp_path):
+    turns = (turn(used, 0, at=used, out=0, quota={"codex": {"5h": used}}) for used in (10, 30))
+    path = recording(tmp_path / "replayed.jsonl", *turns)
+    assert figures(path)[0]["quota"] == {}
+    assert "replayed at no cost" in run("usage", path).stderr

@@ -12,7 +12,6 @@ from mitmcodex.display.news import short_thread
 from mitmcodex.display.sessions import dollars
 from mitmcodex.protocol.text import counted, one_line, printable
 from mitmcodex.usage.entry import Spot
-from mitmcodex.usage.facts import UNKNOWN
 from mitmcodex.usage.totals import KEYS, PERIODS, Row, Totals, quota_texts
 from mitmcodex.usage.weights import OUTPUT
 
@@ -94,6 +93,8 @@ def _print_totals(by: str | None, rows: Sequence[Row], overall: Row) -> None:
     add("total", overall)
     heading, *body, total = columns.aligned(table, "<>>>>>><", gap=3 if is_wide else 1)
     click.echo("\n".join([click.style(heading, bold=True), *body, click.style(total, bold=True)]))
+    if elsewhere := "; ".join(quota_texts(overall["quota_elsewhere"])):
+        click.echo(f"Of that quota, used elsewhere while no turn ran here: {elsewhere}.")
     if overall["unpriced_models"]:
         click.echo(f"No price is known for {one_line(', '.join(overall['unpriced_models']))}.")
 
@@ -106,10 +107,9 @@ def _thread(row: Row, is_apart: bool = False) -> str:
 def _cells(row: Row) -> Iterable[str]:
     cost = dollars(row["cost"]) if row["input"] or row["output"] else "-"
     cost += " + unknown" * bool(row["unpriced_models"] and row["cost"] is not None)
-    quota = (one_line(f"{account}: {rises}".removeprefix(f"{UNKNOWN}: ")) for account, rises in quota_texts(row))
     rate = "-" if row["hit_rate"] is None else f"{row['hit_rate']:.0%}"
     counts = [f"{row[key]:,}" for key in ("turns", "input", "cached", "output")]
-    return *counts[:3], rate, counts[3], cost, "\n".join(quota)
+    return *counts[:3], rate, counts[3], cost, "\n".join(quota_texts(row["quota"]))
 
 
 def _share(cost: float | None, overall: Row) -> str:
@@ -154,7 +154,9 @@ def _print_misses(overall: Row) -> None:
     if not (count := overall["miss_count"]):
         click.echo("\nNo cache miss.")
         return
-    click.secho(f"\nCache misses: {count:,}, which lost {counted(sum(overall['lost'].values()), 'token')}", bold=True)
+    tokens = counted(sum(overall["lost"].values()), "token")
+    cost = f" and cost {dollars(overall['miss_cost'])}" if overall["miss_cost"] else ""
+    click.secho(f"\nCache misses: {count:,}, which lost {tokens}{cost}", bold=True)
     if count > len(overall["misses"]):
         click.echo("  " + ", ".join(f"{cause}: {lost:,}" for cause, lost in overall["lost"].items()))
     for miss in overall["misses"]:

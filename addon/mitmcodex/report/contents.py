@@ -23,7 +23,6 @@ from mitmcodex.report.deeds import DeedTable
 from mitmcodex.report.items import ItemTable, plain, runs
 from mitmcodex.report.period import LEFT_OUT, Period
 from mitmcodex.usage.entry import Spot
-from mitmcodex.usage.facts import UNKNOWN
 from mitmcodex.usage.learning import Learner, Learnt
 from mitmcodex.usage.ledger import Entered, Ledger
 from mitmcodex.usage.totals import KEYS, Row, Totals, quota_texts
@@ -104,7 +103,8 @@ class Contents:
         tables = {key: totals.by(key) for key in KEYS}
         apart = [thread for row in tables["thread"] for thread in row["threads"]]
         for row in (overall, *apart, *(row for rows in tables.values() for row in rows)):
-            row["quota"] = [["" if account == UNKNOWN else account, text] for account, text in quota_texts(row)]
+            row["quota"] = list(quota_texts(row["quota"]))
+        overall["quota_elsewhere"] = "; ".join(quota_texts(overall["quota_elsewhere"]))
         facts = {"files": self._files, "overall": overall, "by": tables, "turns": self.turns}
         return {
             **jsontext.map_strings(facts, lambda text, key: plain(text)),

@@ -28,7 +28,7 @@ class Entry:
     spot: Spot
     facts: TurnFacts
     usage: Usage | None
-    """None unless the tokens are known. A cassette has zeros."""
+    """None unless the tokens are known. A replayed turn has zeros."""
     rates: prices.Rates | None
     project: str
     quota: Readings
@@ -45,7 +45,7 @@ class Entry:
             usage,
             rates,
             facts.project,
-            facts.quota,
+            () if facts.usage and not usage else facts.quota,  # a replay repeats the readings of its recording
         )
 
     @property

@@ -5,6 +5,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
+from typing import NamedTuple
 
 import attrs
 
@@ -17,6 +18,8 @@ _SAME_RESET = 300.0
 """Seconds. The backend reckons a window's reset time anew for each response."""
 _JITTER = 2.0
 """Answers that overlap report a quota out of order. Where no reset time is known, a larger drop is a reset."""
+_PAUSE, _ONE_TURN = 3600.0, 2.0
+"""After that many seconds with no reading, a rise of more points than one turn takes is use from elsewhere."""
 _RESET_AT = attrgetter("reset_at")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400}
 
@@ -29,6 +32,13 @@ class _Window:
     last_read: float
 
 
+class _Rise(NamedTuple):
+    window: _Window
+    points: float
+    since: float
+    """When the window was read before."""
+
+
 @attrs.define
 class _Windows:
     """Those of one length, under one limit of one login, in the order of their reset times."""
@@ -36,15 +46,15 @@ class _Windows:
     known: list[_Window] = attrs.field(factory=list)
     _latest: _Window | None = None
 
-    def take(self, reading: Reading, at: float, last_at: float) -> tuple[_Window, float]:
-        """Return a reading's window, and how far that rose."""
+    def take(self, reading: Reading, at: float, last_at: float) -> _Rise:
         window = self._find(reading, at)
         if window is None:
             window = _Window(reading.reset_at, reading.used, at, at)
             bisect.insort(self.known, window, key=_RESET_AT)
-        rise = max(0.0, reading.used - window.highest)
-        window.highest, window.last_read, self._latest = window.highest + rise, max(window.last_read, last_at), window
-        return window, rise
+        rise = _Rise(window, max(0.0, reading.used - window.highest), window.last_read)
+        window.highest, window.last_read = max(window.highest, reading.used), max(window.last_read, last_at)
+        self._latest = window
+        return rise
 
     def _find(self, reading: Reading, at: float) -> _Window | None:
         latest = self._latest
@@ -58,11 +68,15 @@ class _Windows:
         return latest
 
 
-def note_rises(batches: Sequence[Batch]) -> None:
+def note_rises(batches: Sequence[Batch], earlier: Sequence[Batch]) -> None:
     """Give each batch how far its windows had risen since the reading before. A window's first reading is no rise."""
-    for batch, reading, _, points in _followed(batches):
+    start = min((batch.at for batch in batches), default=0.0)
+    for batch, reading, (_, points, since) in _followed([*earlier, *batches]):
         name = reading.window if reading.limit == GENERAL else f"{reading.limit} {reading.window}"
-        batch.rises += ((name, points),)
+        is_from_elsewhere = points > _ONE_TURN and batch.at - since > _PAUSE
+        batch.rises += ((name, 0.0 if is_from_elsewhere else points),)
+        if is_from_elsewhere and since >= start:  # else it may have come before --since
+            batch.elsewhere += ((name, points),)
 
 
 def tell_logins_apart(batches: Sequence[Batch]) -> None:
@@ -80,7 +94,7 @@ def tell_logins_apart(batches: Sequence[Batch]) -> None:
 def _part_by_overlap(batches: Sequence[Batch]) -> None:
     """One login has one window of a length at a time. So where two are read by turns, there are two logins."""
     longest: list[tuple[Batch, str, _Window]] = []
-    for batch, reading, window, _ in _followed(batches):
+    for batch, reading, (window, _, _) in _followed(batches):
         if reading.limit == GENERAL and batch.at < reading.reset_at:
             if not longest or longest[-1][0] is not batch:
                 longest.append((batch, reading.window, window))
@@ -98,12 +112,12 @@ def _part_by_overlap(batches: Sequence[Batch]) -> None:
             batch.account = f"{batch.account.removesuffix(')')} {places[window] + 1})"
 
 
-def _followed(batches: Sequence[Batch]) -> Iterator[tuple[Batch, Reading, _Window, float]]:
+def _followed(batches: Sequence[Batch]) -> Iterator[tuple[Batch, Reading, _Rise]]:
     windows: dict[tuple[str, str, str], _Windows] = defaultdict(_Windows)
     for batch in sorted(batches, key=attrgetter("at")):
         for reading in batch.quota:
-            window, rise = windows[batch.account, reading.limit, reading.window].take(reading, batch.at, batch.last_at)
-            yield batch, reading, window, rise
+            alike = windows[batch.account, reading.limit, reading.window]
+            yield batch, reading, alike.take(reading, batch.at, batch.last_at)
 
 
 @functools.cache

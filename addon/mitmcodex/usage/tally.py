@@ -38,6 +38,8 @@ class Batch(msgspec.Struct, array_like=True, gc=False):
     cost: float | None = None
     rises: tuple[tuple[str, float], ...] = ()
     """How far each quota window rose. It depends on all other threads, so `Totals` fills it in."""
+    elsewhere: tuple[tuple[str, float], ...] = ()
+    """How far each had risen in the pause before these turns, through use that no file shows."""
 
     @property
     def is_counted(self) -> bool:

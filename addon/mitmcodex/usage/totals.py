@@ -9,14 +9,16 @@ from typing import Any
 
 from mitmcodex.captures.rollouts.files import LIMITS
 from mitmcodex.captures.threads import Thread, lineage
-from mitmcodex.protocol.text import counted
+from mitmcodex.protocol.text import counted, one_line
 from mitmcodex.usage import quota
 from mitmcodex.usage.entry import Spot
 from mitmcodex.usage.facts import UNKNOWN
 from mitmcodex.usage.tally import Batch, Loss, Sums, Tally
-from mitmcodex.usage.weights import Weight, Weights
+from mitmcodex.usage.weights import TYPICAL, Weight, Weights
 
 type Row = dict[str, Any]
+type Points = dict[str, dict[str, float]]
+"""Of quota, by account and window."""
 type Place = Callable[[Spot], Row]
 """Says where a turn can be seen."""
 
@@ -54,27 +56,30 @@ class Totals:
                 self._weights.merge(tally.weights)
                 self._losses += tally.losses
         share_projects(self.batches, self.threads)
-        quota.tell_logins_apart(read := earlier + self.batches)
-        quota.note_rises(read)
+        quota.tell_logins_apart(earlier + self.batches)
+        quota.note_rises(self.batches, earlier)
 
     def overall(self, top: int, place: Place) -> Row:
         lost: Counter[str] = Counter()
         for loss in self._losses:
             lost[loss.cause] += loss.lost
-        return sum_of("total", self.batches) | {
+        miss_costs = [loss.cost for loss in self._losses if loss.cost is not None]
+        return _sum_with_elsewhere("total", self.batches) | {
             "shares": self._weights.tokens_by_group(),
             "costs": self._weights.costs_by_group(),
             "costliest": [_weight(each, place) for each in self._weights.costliest(top)],
             "miss_count": len(self._losses),
+            "miss_cost": _rounded(sum(miss_costs)) if miss_costs else None,
             "lost": dict(lost.most_common()),
-            "misses": [_miss(loss, place) for loss in heapq.nlargest(top, self._losses, key=attrgetter("lost"))],
+            "misses": [_miss(loss, place) for loss in heapq.nlargest(top, self._losses, key=_rank_of_loss)],
         }
 
     def by(self, key: str) -> list[Row]:
         """Total the turns by `key`. Periods are in order, and the rest have the costliest first."""
         if key == "thread":
             return self.conversations()[0]
-        rows = [sum_of(name, group) for name, group in _grouped(self.batches, KEYS[key]).items()]
+        summed = _sum_with_elsewhere if key == "account" else sum_of
+        rows = [summed(name, group) for name, group in _grouped(self.batches, KEYS[key]).items()]
         if key in PERIODS:
             return sorted(rows, key=lambda row: row["key"])
         return sorted(rows, key=lambda row: (-row["priced_cost"], -row["input"] - row["output"]))
@@ -89,7 +94,7 @@ class Totals:
         """Say what the figures leave out."""
         notes = []
         if uncounted := sum(batch.turns for batch in self.batches if not batch.is_counted):
-            reasons = "failed, was interrupted, or is from a cassette or a very old rollout"
+            reasons = "was replayed at no cost, failed, was interrupted, or is from a cassette or a very old rollout"
             notes.append(f"No tokens were counted for {counted(uncounted, 'turn')}. Such a turn {reasons}.")
         if self._repeats:
             notes.append(f"Counted once, though they are in two files: {counted(self._repeats, 'turn')}.")
@@ -127,12 +132,6 @@ def sum_of(key: str, batches: Sequence[Batch]) -> Row:
     counts = {name: sum(map(count_in, batches)) for name, count_in in _COUNTS.items()}
     unpriced = [batch for batch in batches if batch.cost is None]
     priced = round(sum([batch.cost or 0.0 for batch in batches], 0.0), 9)
-    used: dict[str, dict[str, float]] = {}
-    for batch in batches:
-        for window, rise in batch.rises:
-            windows = used.setdefault(batch.account, {})
-            if rise or window not in windows:
-                windows[window] = round(windows.get(window, 0.0) + rise, 3)
     return {
         "key": key,
         **counts,
@@ -141,8 +140,29 @@ def sum_of(key: str, batches: Sequence[Batch]) -> Row:
         "priced_cost": priced,
         "unpriced_models": sorted({batch.priced_as for batch in unpriced if batch.is_counted}),
         "unpriced_turns": sum(batch.turns for batch in unpriced),
-        "quota": used,
+        "quota": _points(batches, "rises"),
     }
+
+
+def _sum_with_elsewhere(key: str, batches: Sequence[Batch]) -> Row:
+    """Sum up whole accounts. Use from elsewhere is theirs, but no day's, project's, model's or thread's."""
+    used = {"quota": _points(batches, "rises", "elsewhere"), "quota_elsewhere": _points(batches, "elsewhere")}
+    return sum_of(key, batches) | used
+
+
+def _points(batches: Sequence[Batch], *fields: str) -> Points:
+    used: Points = {}
+    for field in fields:
+        for batch in batches:
+            for window, rise in getattr(batch, field):
+                windows = used.setdefault(batch.account, {})
+                if rise or window not in windows:
+                    windows[window] = round(windows.get(window, 0.0) + rise, 3)
+    return used
+
+
+def _rank_of_loss(loss: Loss) -> float:
+    return loss.lost * (TYPICAL.fresh - TYPICAL.cached) if loss.cost is None else loss.cost
 
 
 def _rank(batches: Sequence[Batch]) -> tuple[float, int]:
@@ -150,10 +170,11 @@ def _rank(batches: Sequence[Batch]) -> tuple[float, int]:
     return round(cost, 9), sum([batch.input + batch.output for batch in batches])
 
 
-def quota_texts(row: Row) -> Iterator[tuple[str, str]]:
-    """Yield each account with what it used of its quota windows, leaving out those that did not move."""
-    for account, windows in row["quota"].items():
-        yield account, ", ".join(f"{rise:g}% of {window}" for window, rise in windows.items() if rise) or "0%"
+def quota_texts(used: Points) -> Iterator[str]:
+    """Say for each account what it used of its quota windows, leaving out those that did not move."""
+    for account, windows in used.items():
+        rises = ", ".join(f"{rise:g}% of {window}" for window, rise in windows.items() if rise) or "0%"
+        yield one_line(rises if account == UNKNOWN else f"{account}: {rises}")
 
 
 def _grouped(batches: Iterable[Batch], key: Callable[[Batch], str]) -> dict[str, list[Batch]]:

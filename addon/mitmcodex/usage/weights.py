@@ -17,7 +17,7 @@ from mitmcodex.usage.facts import Piece
 
 OUTPUT = "output"
 RANKED = (TOOL_OUTPUT, OUTPUT, TOOLS, INSTRUCTIONS)
-_TYPICAL = Rates(fresh=2e-6, cached=2e-7, cache_write=2e-6, output=14e-6)
+TYPICAL = Rates(fresh=2e-6, cached=2e-7, cache_write=2e-6, output=14e-6)
 """They place a model with no price in the ranking, and are never shown."""
 
 
@@ -89,7 +89,7 @@ class Weights:
             reasoning = min(usage.reasoning, usage.output)
             for name, tokens in (("reasoning", reasoning), ("answers and tool calls", usage.output - reasoning)):
                 if tokens:
-                    self.add(Piece(OUTPUT, name, "", tokens, True), 1, tokens * (entry.rates or _TYPICAL).output, entry)
+                    self.add(Piece(OUTPUT, name, "", tokens, True), 1, tokens * (entry.rates or TYPICAL).output, entry)
 
     def tokens_by_group(self) -> dict[str, int]:
         """Total the tokens of each group of the input. Together they are the input of all whole turns."""
@@ -140,7 +140,7 @@ class Carried:
         self._held += [_Held(piece, len(self._turns)) for piece in added]
         if not (billed and billed.usage):
             return
-        rates, usage = billed.rates or _TYPICAL, billed.usage
+        rates, usage = billed.rates or TYPICAL, billed.usage
         self._turns.append(billed)
         self._cached_rates.append(self._cached_rates[-1] + rates.cached)
         uncached, surcharge = usage.input - usage.cached, rates.of_uncached(usage) - rates.cached

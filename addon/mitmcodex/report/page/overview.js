@@ -12,12 +12,12 @@ function costOf(row) {
 }
 
 const hitRateOf = (row) => (row.hit_rate == null ? "–" : percent(row.hit_rate));
-const quotaOf = (row) => row.quota.map(([account, used]) => (account ? `${account}: ${used}` : used));
 const card = (title, ...body) => h("section.card", null, h("h2", null, title), body);
 
 function tiles(row) {
   const tile = (name, value, note) => h(".tile", null, h("dt", null, name), h("dd", null, value), h("dd.faint", null, note));
-  const quota = h(".tile.quota", null, h("dt", null, "Quota used"), (row.quota.length ? quotaOf(row) : ["not reported"]).map((line) => h("dd", null, line)));
+  const elsewhere = row.quota_elsewhere && h("dd.faint", null, `of which elsewhere: ${row.quota_elsewhere}`);
+  const quota = h(".tile.quota", null, h("dt", null, "Quota used"), (row.quota.length ? row.quota : ["not reported"]).map((line) => h("dd", null, line)), elsewhere);
   return h(
     "dl.tiles",
     null,
@@ -72,22 +72,22 @@ function costliest({ shares, costs, output, cost: total, costliest: found }) {
   return card("What cost most", switcher(choices, (kind) => ranking(kind === "all" ? kinds() : things(kind), NO_COUNTS)));
 }
 
-function misses({ misses: worst, lost, input }) {
+function misses({ misses: worst, miss_cost: cost, lost, input }) {
   const total = Object.values(lost).reduce((sum, tokens) => sum + tokens, 0);
   const rows = worst.map((miss) => ({
     href: `${turns[miss.index].link}/cause`,
-    name: [h("strong", null, miss.cause[0].toUpperCase() + miss.cause.slice(1)), h("span.faint", null, ` ${miss.detail}`)],
-    value: brief(miss.lost),
-    share: miss.lost / worst[0].lost,
+    name: [h("strong", null, miss.cause[0].toUpperCase() + miss.cause.slice(1)), ` ${brief(miss.lost)} tokens`, h("span.faint", null, ` · ${miss.detail}`)],
+    value: miss.cost == null ? "no price" : dollars(miss.cost),
+    share: Math.min(1, miss.cost && worst[0].cost ? miss.cost / worst[0].cost : miss.lost / worst[0].lost),
     kind: ".lost",
     note: turnName(turns[miss.index]) + (conversations[1] ? ` · ${threadName(turns[miss.index].thread)}` : ""),
   }));
-  return card("Worst cache misses", total && h("span.faint.aside", null, `${brief(total)} tokens lost`), ranking(rows, input ? "None: the cache served nearly all that it could." : NO_COUNTS));
+  return card("Worst cache misses", total && h("span.faint.aside", null, `${brief(total)} tokens lost${cost ? `, ${dollars(cost)}` : ""}`), ranking(rows, input ? "None: the cache served nearly all that it could." : NO_COUNTS));
 }
 
 function totalsBy(key) {
   const name = (row) => (key === "thread" ? h("a", { href: (threads.get(row.key) ?? threads.get(row.threads[0].key)).link }, threadName(row)) : row.key);
-  const cells = (row) => [name(row), whole(row.turns), whole(row.input), hitRateOf(row), whole(row.output), costOf(row), quotaOf(row).join("\n")];
+  const cells = (row) => [name(row), whole(row.turns), whole(row.input), hitRateOf(row), whole(row.output), costOf(row), row.quota.join("\n")];
   const heads = [GROUPINGS[key], "Turns", "In", "Cache hits", "Out", "At API prices", "Quota used"];
   const line = (selector, row) => h(selector, null, cells(row).map((cell, place) => h("td", { "data-head": heads[place] }, cell)));
   const apart = (row) => (row.threads ?? []).filter((thread) => thread.key !== row.key).map((thread) => line("tr.apart", thread));

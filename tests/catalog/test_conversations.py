@@ -229,3 +229,20 @@ def test_the_proxy_opens_and_replays_a_conversation(two_serves, start_proxy, con
 def test_no_way_to_change_a_file_is_taken_for_a_call_that_only_reads(command):
     keep(Rollout().ask().run(command, 100, prints=DONE))
     assert "a" in listed()[0]["files"]
+
+
+@pytest.mark.parametrize("indent", [0, 150, 185])
+@pytest.mark.parametrize(
+    "secret",
+    [
+        "ghp_Ab3dEf6hIj9lMn2pQr5tUv8xYz1BAb3dEf6h",
+        "password: |\n  Ab3dEf6hIj9lMn2pQr5t",
+        "-----BEGIN RSA PRIVATE KEY-----\nAb3dEf\nProc-Type: 4\nDEK-Info: x\n\n"
+        + "Ab3dEf6h" * 8
+        + "\n-----END KEY-----",
+    ],
+    ids=["a token", "on the next line", "a key"],
+)
+def test_a_first_prompt_shows_no_start_of_a_secret_at_its_end(secret, indent):
+    keep(Rollout().ask(f"{'x' * indent}\n{secret}\n" + "and so on\n" * 40).answer(100))
+    assert "Ab3" not in run("sessions", "--json").stdout

@@ -21,7 +21,7 @@ class Unreadable(Exception):
     """The message says why and what to do, as the end of a sentence about the file."""
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)  # with frozen slots it takes three times as long to make
 class TurnMetadata(Attempted):
     version: int = VERSION
     kind: Literal["turn", "sibling", "socket", "other"]

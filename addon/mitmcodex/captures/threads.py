@@ -21,7 +21,7 @@ from mitmcodex.secrets.finding import hidden
 MAIN, SUBAGENT, REVIEW, FORK, SIDE_CHAT, TITLE = "main", "subagent", "review", "fork", "side chat", "title request"
 
 _NAME_WIDTH = 60
-LONGEST_SECRET = 4096
+_LONGEST_SECRET = 4096
 _WIDEST = 200
 """Excerpts up to this width look at the same text, whose secrets are then found only once."""
 _QUOTED_PROMPT = "User prompt:\n"
@@ -128,9 +128,20 @@ def thread_kind(facts: Mapping[str, Any], role: str = "") -> str:
     return FORK if facts.get("forked_from_thread_id") or facts.get("forked_from_id") else MAIN
 
 
+def hidden_start(text: str, width: int) -> str:
+    """Return at least what one line of this width shows of a text, with its secrets hidden.
+
+    A secret that starts there gives itself away within the next few lines, so only then is more of the text searched.
+    """
+    width = max(width, _WIDEST)
+    start = text[: width + _LONGEST_SECRET]
+    near = found[0] if (found := re.match(rf"(?:\s*+\S){{{width}}}(?:.*\n){{3}}", start)) else start
+    return near if "-----" not in near and hidden(near) == near else hidden(start)
+
+
 def excerpt(text: str, width: int) -> str:
     """The start of captured text, fit for a log: secrets are hidden, and no word is cut that could be kept whole."""
-    line = one_line(hidden(text[: max(width, _WIDEST) + LONGEST_SECRET]), width)
+    line = one_line(hidden_start(text, width), width)
     whole_words = line.removesuffix("...").rpartition(" ")[0]
     return f"{whole_words} ..." if len(line) == width and line.endswith("...") and whole_words else line
 

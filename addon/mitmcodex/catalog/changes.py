@@ -1,6 +1,7 @@
 """Find the files that each turn's calls changed, as `actions --changes` would. Calls that only read are not parsed."""
 
 import posixpath
+import re
 
 import attrs
 
@@ -18,6 +19,7 @@ from mitmcodex.usage.facts import TurnFacts
 from mitmcodex.usage.learning import Learnt
 
 _LONGEST_PATH = 1000
+_SAYS_APPLIED = re.compile(rb'"output":"(?:\{\\"output\\":\\")?Success\. ').search
 
 
 @attrs.define(eq=False)
@@ -72,7 +74,9 @@ def _settle(call: _Call, output: Item | None) -> None:
 def _changes(call: _Call, output: Item | None) -> list[FileChange]:
     item = call.item
     if item.type == "custom_tool_call" and item.name == "apply_patch":  # most are, and they need no tracking
-        endings = [each.result for each in call.executions] or (results_of(output) if output else [])
+        endings = [each.result for each in call.executions]
+        if output and not endings and not _SAYS_APPLIED(output.raw):
+            endings = results_of(output)
         return [] if endings and endings[0].status == "failed" else changes_in(item.text)
     tracker = Tracker()
     tracker.take(item)

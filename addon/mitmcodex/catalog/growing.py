@@ -17,7 +17,7 @@ from mitmcodex.protocol.limits import MB
 
 type _Note = Callable[..., Noted]
 
-LARGE = 2 * MB
+LARGE = 4 * MB
 """A smaller file is read anew in a few hundredths of a second."""
 
 

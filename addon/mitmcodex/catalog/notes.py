@@ -1,7 +1,7 @@
 """Read one file, and note what the catalog keeps of it: the facts of each thread's turns, and a few names."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 import msgspec
@@ -11,16 +11,15 @@ from mitmcodex.captures.record import CapturedTurn, CaptureError
 from mitmcodex.captures.rollouts import files as rollouts
 from mitmcodex.captures.rollouts.bookmarks import Bookmark, BookmarkHolder
 from mitmcodex.captures.threads import TITLE, Thread, excerpt, own_words
-from mitmcodex.catalog.changes import ChangeWatch
 from mitmcodex.catalog.listing import Listed, Stamp
 from mitmcodex.protocol.items import is_typed, typed_text
 from mitmcodex.usage.facts import TurnFacts
-from mitmcodex.usage.learning import Learner
 
 type Facts = dict[str, list[TurnFacts]]
 """By thread."""
 
 _PROMPT_WIDTH = 200
+_TURNS_AHEAD = 64
 
 
 class Strand(msgspec.Struct, array_like=True, gc=False):
@@ -103,6 +102,9 @@ def note(
     bookmark: Bookmark | None = None,
 ) -> Noted:
     """Read a file. `only` and `bookmark` choose a part of it, as they do for `sources.read`."""
+    from mitmcodex.catalog.changes import ChangeWatch  # these are slow to import, and most commands read no file
+    from mitmcodex.usage.learning import Learner
+
     noted, changes, holder = Noted(notes := Notes(file.stamp), {}, {}), ChangeWatch(), BookmarkHolder(bookmark)
 
     def warn(message: str) -> None:
@@ -110,7 +112,7 @@ def note(
 
     turns = sources.read(file.source, flows, progress, detail="items", warn=warn, only=only, holder=holder)
     try:
-        for learnt in Learner(sizes).take(turns):
+        for learnt in Learner(sizes).take(_read_ahead(turns)):
             turn, facts = learnt.turn, learnt.facts
             noted.facts.setdefault(facts.thread, []).append(facts)
             is_typed_by_user = not facts.prewarm and facts.described.kind != TITLE
@@ -129,6 +131,21 @@ def note(
         with contextlib.suppress(OSError):
             notes.began = rollouts.began_in(sources.head_of(file.source, unpacks=True))
     return noted.sum_up()
+
+
+def _read_ahead(turns: Iterable[CapturedTurn]) -> Iterator[CapturedTurn]:
+    """Take a rollout's turns in runs, which keeps each step's code in the processor's cache. They share their items."""
+    run: list[CapturedTurn] = []
+    try:
+        for turn in turns:
+            run.append(turn)
+            if len(run) == _TURNS_AHEAD or not turn.from_rollout:
+                yield from run
+                run.clear()
+    except CaptureError:
+        yield from run
+        raise
+    yield from run
 
 
 def _prompt_in(turn: CapturedTurn, thread: Thread) -> str:

@@ -48,6 +48,7 @@ class Store:
         self._path, self._wait = path, _SECONDS_TO_WAIT if saves else 0.0
         self._unsaved: dict[bytes, tuple[int, bytes] | None] = {}
         """None marks a value to delete."""
+        self._packer = zstd.ZstdCompressor(1)
         self._saved_at = time.monotonic()
         self._can_save = self._may_replace = saves
         self._database: sqlite3.Connection | None = None
@@ -79,7 +80,7 @@ class Store:
             data = msgspec.json.encode(value)
         except UnicodeEncodeError:  # a lone surrogate
             return
-        data = zstd.compress(data, 1) if len(data) >= _SMALLEST_PACKED else data
+        data = self._packer.compress(data, zstd.ZstdCompressor.FLUSH_FRAME) if len(data) >= _SMALLEST_PACKED else data
         self._unsaved[key] = _checksum(key, proof, data), data
 
     def paths(self) -> list[str]:

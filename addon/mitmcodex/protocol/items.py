@@ -62,11 +62,11 @@ class _Head(msgspec.Struct, gc=False):
 _HEAD = msgspec.json.Decoder(_Head)
 
 
-@attrs.define(unsafe_hash=True)  # `raw` never changes; the other fields are only caches
+@attrs.frozen  # the fields after `raw` are only caches
 class Item:
     """One item, kept as the JSON that it came as. Fields that it lacks read as ""."""
 
-    raw: bytes = attrs.field(repr=False, on_setattr=attrs.setters.frozen)
+    raw: bytes = attrs.field(repr=False)
     _head: _Head | None = attrs.field(default=None, init=False, eq=False)
     _file_ids: tuple[str, ...] | None = attrs.field(default=None, init=False, eq=False, repr=False)
 
@@ -132,9 +132,10 @@ class Item:
     @property
     def file_ids(self) -> tuple[str, ...]:
         """The uploaded files that the item names. Each item of a socket's history is searched once."""
-        if self._file_ids is None:
-            self._file_ids = tuple(map(bytes.decode, _FILE_ID.findall(self.raw))) if b'"file_id"' in self.raw else ()
-        return self._file_ids
+        if (found := self._file_ids) is None:
+            found = tuple(map(bytes.decode, _FILE_ID.findall(self.raw))) if b'"file_id"' in self.raw else ()
+            object.__setattr__(self, "_file_ids", found)
+        return found
 
     @property
     def text(self) -> str:
@@ -155,7 +156,7 @@ class Item:
             head = _Head(*(as_text(data.get(key)) for key in _Head.__struct_fields__))
         if head.role and not head.type:
             head.type = "message"
-        object.__setattr__(self, "_head", head)  # the guard on `raw` makes a plain assignment slow
+        object.__setattr__(self, "_head", head)
         return head
 
 

@@ -9,7 +9,7 @@ import attrs
 
 from mitmcodex.captures.naming import named
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.captures.threads import LONGEST_SECRET, TITLE, ThreadBook, title_in
+from mitmcodex.captures.threads import TITLE, ThreadBook, hidden_start, title_in
 from mitmcodex.conversation.caching import CacheSettings
 from mitmcodex.conversation.prices import tier_name
 from mitmcodex.conversation.request_parts import INSTRUCTIONS, TOOL_OUTPUT, TOOLS, Part
@@ -21,7 +21,6 @@ from mitmcodex.protocol.items import COMPACTIONS, Item, Items, folders_in, is_ty
 from mitmcodex.protocol.request import Request
 from mitmcodex.protocol.text import one_line
 from mitmcodex.protocol.workspaces import project_of
-from mitmcodex.secrets.finding import hidden
 from mitmcodex.usage.commands import family_of
 from mitmcodex.usage.facts import OWN_LOGIN, UNKNOWN, Context, Piece, TurnFacts
 from mitmcodex.usage.windows import Windows, has_searched, request_of
@@ -155,8 +154,8 @@ def _piece(part: Part) -> Piece:
 @functools.lru_cache(4096)
 def _names_of(name: str, is_command: bool) -> tuple[str, str]:
     """Return a part's name and its family's, with no secret in them, since they are stored and printed."""
-    shown = hidden(start := name[: _LONGEST_NAME + LONGEST_SECRET])
-    return one_line(shown, _LONGEST_NAME), family_of(name if shown == start else shown) if is_command else ""
+    shown = hidden_start(name, _LONGEST_NAME)
+    return one_line(shown, _LONGEST_NAME), family_of(name if name.startswith(shown) else shown) if is_command else ""
 
 
 def _preamble_of(request: Request) -> int:

@@ -83,7 +83,7 @@ def read(
                 builder.take(RolloutLine("session_meta", payload=msgspec.Raw(jsontext.dumps({"id": thread}))))
             _read_base(line, [path.absolute()], opened, builder, damage)
         if turn := builder.take(line):
-            progress(file.tell(), size)
+            progress(line.offset or file.tell(), size)  # telling takes a system call
             damage.partial_turns += bool(damage.first) and not turn.meta.complete
             yield turn
     if turn := builder.end():

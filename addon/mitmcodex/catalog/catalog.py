@@ -17,6 +17,7 @@ from mitmcodex.catalog import notes as noting
 from mitmcodex.catalog.families import Family, Member, families_of
 from mitmcodex.catalog.listing import Listed
 from mitmcodex.catalog.notes import Facts, Notes
+from mitmcodex.catalog.sharing import share_values
 from mitmcodex.catalog.store import Store, fingerprint, key_of
 from mitmcodex.conversation import prices
 from mitmcodex.usage.facts import TurnFacts
@@ -126,12 +127,13 @@ class Catalog:
         parts = [(each.file.name, each.file.stamp, each.notes.bases_stamp, each.key, each.parent) for each in family]
         is_sized = all(member.notes.is_sized for member in family)
         proof = _code(), _prices(), parts, is_sized
-        if (found := self._store.get(key, proof, kind)) is not None:
-            return found
-        tally = self._ledger(family, ALWAYS, is_sized).close()
-        if not any(member.file.path in self._passing for member in family):
-            self._store.put(key, proof, tally)
-            self._store.save_now_and_then()
+        tally: T | Tally | None = self._store.get(key, proof, kind)
+        if tally is None:
+            tally = self._ledger(family, ALWAYS, is_sized).close()
+            if not any(member.file.path in self._passing for member in family):
+                self._store.put(key, proof, tally)
+                self._store.save_now_and_then()
+        share_values(tally)
         return tally
 
     def _ledger(self, family: Family, span: Span, ranks: bool) -> Ledger:
@@ -169,7 +171,7 @@ class Catalog:
             noted = growing.read_on(file, before, known, self.flows, progress, sizes) if all(known.values()) else None
         noted = noted or noting.note(file, self.flows, progress, sizes)
         notes = self._notes[file.path] = noted.notes
-        notes.checksum = checksum
+        notes.checksum, notes.bookmark = checksum, noting.NO_BOOKMARK if checksum is None else notes.bookmark
         notes.bases_stamp = self._stamp_of(notes.bases)
         self._store.forget(file.path)
         if not (file.stamp and noted.is_lasting) or (file.argument and self._store.is_on_disk):

@@ -18,6 +18,7 @@ from mitmcodex.usage.facts import TurnFacts
 type Facts = dict[str, list[TurnFacts]]
 """By thread."""
 
+NO_BOOKMARK = msgspec.Raw(b"null")
 _PROMPT_WIDTH = 200
 _TURNS_AHEAD = 64
 
@@ -71,8 +72,8 @@ class Notes(msgspec.Struct, array_like=True, gc=False):
     warning: str = ""
     checksum: int | None = None
     """Of a large file's bytes, to tell later that it has only grown."""
-    bookmark: msgspec.Raw = msgspec.Raw(b"null")
-    """Still encoded, since it is seldom needed."""
+    bookmark: msgspec.Raw = NO_BOOKMARK
+    """Of a large rollout. It stays encoded, since it is seldom needed."""
 
     @property
     def order(self) -> tuple[bool, str, bool]:

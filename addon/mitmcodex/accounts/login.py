@@ -60,7 +60,7 @@ class Login:
                 raise BadLogin("its token or key has spaces or other characters that no token has")
         return self
 
-    @property
+    @cached_property
     def api_key(self) -> str:
         """The API key, or "" for a ChatGPT login. Where auth.json has both, the login wins unless `auth_mode` says."""
         mode = as_text(self.document.get("auth_mode")).lower()

@@ -22,6 +22,10 @@ ctx.master.commands.call("replay.server.file", {capture!r})
 """
 
 
+def kinds(turn):
+    return [event.type for event in turn.reply.received]
+
+
 def converse(proxy, client, backend, recording):
     """Return the log's lines and the recorded facts, less what differs between any two runs."""
     client.create([], generate=False)
@@ -39,7 +43,7 @@ def converse(proxy, client, backend, recording):
     return (
         lines,
         facts,
-        [(turn.url, turn.status, sorted(turn.headers), sorted(turn.response_headers)) for turn in turns],
+        [(turn.url, turn.status, sorted(turn.headers), sorted(turn.response_headers), kinds(turn)) for turn in turns],
     )
 
 

@@ -1,7 +1,7 @@
 """The flow of a turn that nobody can look at, as in plain mitmdump: no UI, no other script, no `-w`.
 
-Such a flow needs no hooks and no facts until its end, and never a comment. The log and the recordings get the same as
-from any other.
+Such a flow needs no hooks and no facts until its end, and never a comment or the text of a whole stream. The log and
+the recordings get the same as from any other.
 """
 
 import asyncio
@@ -28,6 +28,12 @@ def flow_class(turn: Turn) -> type[TurnFlow]:
 class UnseenFlow(TurnFlow):
     _is_bare: bool = True
     """False once the flow has a whole record."""
+
+    async def ended(self) -> None:
+        if self.turn.outcome == "completed" and not hooks.listeners.has_audience():
+            await self.finish(b"")  # a recording takes the events from the turn
+        else:
+            await super().ended()
 
     def record(self) -> TurnMetadata:
         """Give our own addons the facts as they are, since nothing will save them from the flow."""

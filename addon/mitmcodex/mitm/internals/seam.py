@@ -129,7 +129,7 @@ class ClientStream:
             self.wake_up = asyncio.get_running_loop().call_later(watchdog.timeout / 2, self.stay_awake)
 
     def _plain_writer(self) -> asyncio.StreamWriter | None:
-        """Return the socket's own writer if it has no TLS. After a 101, the layers only add a quarter to the cost."""
+        """Return the socket's own writer if it has no TLS. After a 101, the layers only add a third to the cost."""
         client = self._stream.context.client
         writer = getattr(self._handler.transports.get(client), "writer", None)
         return writer if isinstance(writer, asyncio.StreamWriter) and not client.tls else None

@@ -158,7 +158,7 @@ class ClientSocket:
 
 
 def _text_frame(payload: bytes) -> bytes:
-    """Frame bytes as a text message. wsproto takes only `str`, which makes a small turn 9% slower."""
+    """Frame bytes as a text message. wsproto takes only `str`, which makes a small turn 4% slower."""
     if len(payload) <= _FRAGMENT:
         return _frame(_WHOLE_TEXT, payload)
     first, *middle, last = (payload[start : start + _FRAGMENT] for start in range(0, len(payload), _FRAGMENT))

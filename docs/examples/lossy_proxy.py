@@ -2,7 +2,8 @@
 
     python docs/examples/lossy_proxy.py --upstream http://127.0.0.1:9000 --port 8081 --fault drop-answers
 
-It shares no code with mitmcodex. Even with `--fault none` it is too simple to pass every check. See docs/check-proxy.md.
+It shares no code with mitmcodex. Even with `--fault none` it is too simple to pass every check.
+See docs/check-proxy.md.
 """
 
 import argparse

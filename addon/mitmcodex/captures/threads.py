@@ -111,7 +111,8 @@ def title_in(output: Sequence[Item]) -> str:
 
 def own_words(prompt: str) -> str:
     """Return a prompt without the open files and selections that an editor puts before it."""
-    return _EDITORS_HEADING.split(prompt)[-1].strip() or prompt
+    has_heading = "## My request" in prompt  # over a huge prompt, the pattern would hold up other streams
+    return (_EDITORS_HEADING.split(prompt)[-1] if has_heading else prompt).strip() or prompt
 
 
 def thread_kind(facts: Mapping[str, Any], role: str = "") -> str:

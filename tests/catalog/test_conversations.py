@@ -223,12 +223,21 @@ def test_the_proxy_opens_and_replays_a_conversation(two_serves, start_proxy, con
             "gsed --in-place x a",
             "ls\n\tls>a",
         ),
+        *("echo b -> a", "echo KEY=>a", "curl -4o a x", "curl -#o a x", "perl -0777pi -e x a"),
         "python - <<'PY'\nprint(1 > 0)\nPY\nrm a",
+        "node <<'JS'\nJS\nrm a\nnode <<'JS'\nf()\nJS",
     ],
 )
 def test_no_way_to_change_a_file_is_taken_for_a_call_that_only_reads(command):
     keep(Rollout().ask().run(command, 100, prints=DONE))
     assert "a" in listed()[0]["files"]
+
+
+def test_a_here_document_that_ends_with_its_quotes_hides_nothing_after_it():
+    commands = ("python <<'PY'\nf()\nPY", "pip install b>=1", "python <<'PY'\ng()\nPY\n")
+    script = "".join(f"await tools.exec_command({{cmd: `{command}`}});" for command in commands)
+    keep(Rollout().ask().answer(100, item=SCRIPT | {"input": script}))
+    assert listed()[0]["files"] == ["=1"]
 
 
 @pytest.mark.parametrize("indent", [0, 150, 185])

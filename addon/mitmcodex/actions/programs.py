@@ -27,7 +27,7 @@ _OUTPUT_OPTIONS = {"curl": "-o --output", "sort": "-o --output", "wget": "-O --o
 _SCRIPT_OPTIONS = {"perl": "-e -E", "sed": "-e -f --expression --file"}
 _MOST_WITH_A_DIFF = 10
 _ONLY_TRY = {"--check", "--dry-run", "--stat"}
-_IS_IN_PLACE = re.compile(r"-(?![IMme])[0-9a-zA-Z]{0,4}i.*|--in-place(=.*)?").fullmatch
+_IS_IN_PLACE = re.compile(r"-(?![IMme])\d*[0-9a-zA-Z]{0,4}i.*|--in-place(=.*)?").fullmatch
 _GIVES_SCRIPT = re.compile(r"--(expression|file)=").match
 
 
@@ -92,8 +92,11 @@ def changes_by(name: str, words: Sequence[str], stdin: str) -> list[FileChange]:
             return [FileChange(path, "modified") for path in list(filter(None, paths))[0 if is_apart else 1 :]]
         case "dd":
             return [FileChange(word[3:], "written") for word in arguments if word.startswith("of=")]
-        case "mv" | "cp" | "ln" | "install" | "rsync":
-            moves = _destinations(paths, "" if name == "rsync" else _value_of("-t --target-directory", arguments))
+        case "rsync":  # a source that ends in a slash stands for what is in it
+            sources = [f"{path}." if path.endswith("/") else path for path in paths[:-1]]
+            return [FileChange(target, "written") for _, target in _destinations([*sources, *paths[-1:]], "")]
+        case "mv" | "cp" | "ln" | "install":
+            moves = _destinations(paths, _value_of("-t --target-directory", arguments))
             if name == "mv":
                 return [FileChange(source, "modified", moved_to=target) for source, target in moves]
             return [FileChange(target, "written") for _, target in moves]
@@ -109,9 +112,9 @@ def _changes_by_git(words: Sequence[str], stdin: str) -> list[FileChange]:
         case "apply" if not _ONLY_TRY & options:
             return changes_in_diff(stdin)
         case "checkout":
+            named = paths if paths[:1] == ["."] else paths[1:]  # any other first word may be a branch
             return [
-                FileChange(path, "modified")
-                for path in (words[words.index("--") + 1 :] if "--" in options else paths[1:])
+                FileChange(path, "modified") for path in (words[words.index("--") + 1 :] if "--" in options else named)
             ]
         case "restore" if "--staged" not in options or options & {"--worktree", "-W"}:
             return [FileChange(path, "modified") for path in paths]

@@ -90,7 +90,7 @@ class Finder:
     following: dict[RecordedTurn, RecordedTurn] = attrs.field(factory=dict, init=False)
     """The next turn of each turn's thread."""
     _index: dict[tuple[str, str], dict[tuple[str, ...], list[RecordedTurn]]] = attrs.field(factory=dict, init=False)
-    _last_states: dict[tuple[str, int, Item], Job] = attrs.field(factory=dict, init=False)
+    _last_states: dict[tuple[str, int, Item, bool], Job] = attrs.field(factory=dict, init=False)
     _conversations: dict[str, dict[str, Pairing]] = attrs.field(factory=dict, init=False)
 
     def __attrs_post_init__(self) -> None:
@@ -128,14 +128,20 @@ class Finder:
             self._conversations.setdefault(conversation, {})[live.request.thread] = fit.pairing
 
     def at_last(self, turn: RecordedTurn, job: Job) -> Job:
-        """Return a turn's job as it stands once it has ended, or else in the last turn that has it."""
+        """Return a turn's job as it stands once it has ended, or else in the last turn that has it.
+
+        An ending that a later Ctrl-C brings about does not count yet, or a server that crashes would pass for stopped.
+        """
         if not job.is_running:
             return job
         place = turn.history.jobs.index(job)
-        if (key := (turn.thread, place, job.call)) not in self._last_states:
+        if (key := (turn.thread, place, job.call, job.is_interrupted)) not in self._last_states:
             later: RecordedTurn | None = turn
             while job.is_running and later and (later := self.following.get(later)):
-                job = next((each for each in later.history.jobs[place : place + 1] if each.call == job.call), job)
+                then = next((each for each in later.history.jobs[place : place + 1] if each.call == job.call), job)
+                if then.is_interrupted != job.is_interrupted:
+                    break
+                job = then
             self._last_states[key] = job
         return self._last_states[key]
 

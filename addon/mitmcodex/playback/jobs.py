@@ -41,6 +41,8 @@ class Run:
     """Whether Codex says that it is over, though no poll has fetched its exit code."""
     is_lost: bool = False
     """Whether Codex refused a poll of it, so that its exit code will never come."""
+    is_interrupted: bool = False
+    """Whether the model has typed Ctrl-C into it."""
 
     @property
     def is_running(self) -> bool:
@@ -73,6 +75,10 @@ class Job:
     @property
     def is_running(self) -> bool:
         return bool(self.cell) or any(run.is_running for run in self.runs)
+
+    @property
+    def is_interrupted(self) -> bool:
+        return any(run.is_interrupted for run in self.runs)
 
     @property
     def output(self) -> str:
@@ -155,6 +161,8 @@ class Work:
                 self._discover(step.session)
         self.jobs.append(job := self.preview(call))
         self._by_id[call.call_id] = job
+        for index, run in job.targets.items():
+            run.is_interrupted |= "\x03" in job.asked.steps[index].typed
 
     def _answer(self, job: Job, output: Item) -> None:
         job.is_answered = True

@@ -200,6 +200,10 @@ async def test_an_action_that_ends_otherwise_is_a_miss(steps, live, message):
         ("git commit -am Fix", "[main 1a2b3c4] Fix\n 1 file changed", "[main 9f8e7d6] Fix\n 1 Datei geändert", True),
         ("git commit -qam Fix && git log --oneline", "1a2b3c4 Fix", "9f8e7d6 Fix\n5e6f7a8 Note a bad error", True),
         ("make", "cc -o a a.c", "make: 'a' is up to date.", True),
+        ("make", "make: Nothing to be done for 'all'.", "cc -o a a.c", True),
+        ("npm install", "up to date, audited 51 packages in 1s", "added 50 packages in 3s", True),
+        ("pip install a", "Preparing metadata ... done\nInstalled a-1", "Requirement already satisfied: a", True),
+        ("make", "make: 'a' is up to date.", "make: *** [Makefile:2: a] Error 1", False),
         ("pip install -q x", "[notice] A new release of pip is available", "", True),
         ("pytest", "FAILED a::b\n1 failed in 1s", "E  expected 3\nFAILED a::b\n1 failed in 2s", True),
         ("git log --format=%s", "Start", "Fix 2 errors\nError: handle it\nStart", True),
@@ -320,6 +324,14 @@ async def test_a_server_is_waited_for_only_until_it_has_printed_its_port():
     )
     assert json.loads(await replay.after(running(7)))["session_id"] == 7
     assert await replay.next(running(7, "On http://localhost:50999/\n")) == '{"cmd": "curl localhost:50999"}'
+
+
+async def test_a_server_that_crashes_does_not_pass_for_one_that_was_stopped_later():
+    stop = call("write_stdin", session_id=5, chars="\x03")
+    steps = (call(cmd="serve"), running(5, "up")), (TEST, exited(0)), (stop, running(5)), (poll(5), exited(1))
+    assert await Replay(*steps).after(running(7, "up"), exited(0), exited(1)) == "Done."
+    with pytest.raises(Failure, match="`serve` was still running in the recording, and now ended with exit code 1"):
+        await Replay(*steps).after(exited(1, "crash"))
 
 
 async def test_among_equal_candidates_the_ending_and_then_the_nearest_output_wins():

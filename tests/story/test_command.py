@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from mitmcodex.actions.signs import telling_line
 from tests.story import cheating
 from tests.story.cheating import CHECK, NOTES, SLOW
 from tests.support import mitmcodex
@@ -77,3 +78,17 @@ def test_each_action_is_told_once_and_captured_text_stays_text(tmp_path):
     assert "\x07" not in mitmcodex("actions", path).stdout
     markdown = mitmcodex("actions", path, "--markdown").stdout
     assert r"- `` echo \x1b]0;owned\x07 `@all` <img> [hidden:github-token] `` (`#1`, exit 1): `no`" in markdown
+
+
+@pytest.mark.parametrize(
+    ("output", "reason"),
+    [
+        ("Error: Cannot find module 'a'\n    at load (x.js:1)\n\nNode.js v20.1.0\n", "Error: Cannot find module 'a'"),
+        (" FAIL  a.test.ts\n  Tests  1 failed (1)\n  Duration  8ms\n", "FAIL  a.test.ts"),
+        ("Traceback (most recent call last):\n  File a\nsocket.timeout: slow\n", "socket.timeout: slow"),
+        ("checking\nwrong sum\n", "wrong sum"),
+        ("", ""),
+    ],
+)
+def test_a_failures_reason_is_its_complaint_and_not_what_follows_it(output, reason):
+    assert telling_line(output) == reason

@@ -9,21 +9,11 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from mitmcodex.actions.action import Action
+from mitmcodex.actions.signs import COMPLAINTS, LONGEST_LINE, VERDICTS
 from mitmcodex.playback.values import WORD, may_vary
 from mitmcodex.protocol.text import one_line
 
-_VERDICTS = (
-    r"^\W*(?:FAIL(?:ED|URE)?|not ok)\b",
-    r"^Traceback \(most recent call last\)",
-    r"^(?![0-9a-f]{7,} )\S.*?(?<![\w.])[1-9]\d* (?:failed|failing|failures?|errors?)\b"
-    r"|^\s*[1-9]\d* (?:failed|failing)\b",
-)
-_COMPLAINTS = (
-    r"^(?:fatal|[Ee]rror|ERROR|panic)\b[:\[ ]|^[\w.]*(?:Error|Exception)\b:|^npm (?:ERR!|error)|^make\S*: \*\*\*",
-    r": (?:command not found|not found|No such file or directory|Permission denied)$|Segmentation fault",
-)
-"""Another locale may word these otherwise, so it means nothing when one is gone."""
-_SIGNS = {re.compile(pattern): pattern in _VERDICTS for pattern in (*_VERDICTS, *_COMPLAINTS)}
+_SIGNS = {re.compile(pattern): pattern in VERDICTS for pattern in (*VERDICTS, *COMPLAINTS)}
 _GIT = r"git (?:(?:-C \S+|-c \S+|--no-pager) )*"
 _VIEWERS = re.compile(
     r"(?:ls|tree|find|fd|stat|du|df|wc|cat|nl|head|tail|sed|awk|cut|sort|uniq|tr|grep|rg|echo|printf|pwd|cd|date|env"
@@ -56,12 +46,13 @@ _TROUBLE = re.compile(
 """In the output of a program that does something. A count of zero, as in `0 errors` or `failed=0`, is none."""
 _SUCCESS = re.compile(
     r"(?<![\w./-])(?<!\b0 )(?<!\bnot )"
-    r"(?:ok|pass(?:ed|ing)?|success|succeeded|good|done|finished|completed?|up.to.date|[✓✔✅])(?![\w/-]|\.\w)",
+    r"(?:ok|pass(?:ed|ing)?|success|succeeded|good|(?<!to be )(?<!\.\.\. )done|finished|completed?|[✓✔✅])"
+    r"(?![\w/-]|\.\w)",
     re.IGNORECASE,
 )
+"""Not `up to date`, `Nothing to be done` or a step's `... done`, which come and go with what is built or installed."""
 _WARNING = re.compile(r"[Ww]arning:|\bWARN(?:ING)?\b|^npm warn|^\[notice\]").search
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_LONGEST_LINE = 500
 
 
 def changed(
@@ -152,7 +143,7 @@ def _runs(is_of_kind: Callable[[str], object], actions: Sequence[Action]) -> boo
 
 def _lines(text: str) -> list[str]:
     """Return the lines that are neither empty nor warnings."""
-    lines = (line[:_LONGEST_LINE] for line in text.splitlines())
+    lines = (line[:LONGEST_LINE] for line in text.splitlines())
     return [line for line in lines if line.strip() and not _WARNING(line)]
 
 
@@ -171,7 +162,7 @@ def _failure_gone(old: str, new: str) -> str:
 
 @lru_cache(maxsize=8192)
 def _found(sign: re.Pattern[str], text: str) -> list[str]:
-    return [one_line(line, 120) for line in text.splitlines() if sign.search(line[:_LONGEST_LINE])]
+    return [one_line(line, 120) for line in text.splitlines() if sign.search(line[:LONGEST_LINE])]
 
 
 def _only_shows(action: Action) -> bool:

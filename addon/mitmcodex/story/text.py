@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from mitmcodex.actions.patches import FileChange
+from mitmcodex.actions.signs import telling_line
 from mitmcodex.captures.threads import MAIN, excerpt
 from mitmcodex.protocol.text import counted, one_line, printable, without_colours
 from mitmcodex.story.building import Deed, Prompt
@@ -143,6 +144,6 @@ def _change_line(change: FileChange, deed: Deed) -> str:
 
 
 def reason_of(deed: Deed) -> str:
-    """Return the line that best says why an action failed: a refusal's first, or a command's last."""
-    lines = without_colours(deed.action.output).strip().split("\n")
-    return lines[0] if deed.action.exit_code is None else lines[-1]
+    """Return the line that best says why an action failed: a refusal's first, or a command's last complaint."""
+    output = without_colours(deed.action.output)
+    return output.strip().partition("\n")[0] if deed.action.exit_code is None else telling_line(output)

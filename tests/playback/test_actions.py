@@ -107,6 +107,7 @@ class Replay:
 
 TEST, CHANGED = call(cmd="pytest"), "`pytest` ended with exit code 0 in the recording, and now ended with exit code 1"
 LOOP = "for (const cmd of ['a', 'b']) text(await tools.exec_command({cmd}))"
+LONG_PATCH = "*** Begin Patch\n*** Add File: a\n" + "+line\n" * 50 + "*** End Patch"
 LABELLED = script(js("pytest", "`exit=${r.exit_code}`"))
 
 
@@ -140,6 +141,11 @@ async def test_an_output_that_only_reads_differently_is_drift_and_counts_once():
             [(script(LOOP), printed(result(exit_code=0), result(exit_code=1)))],
             [printed(result(exit_code=1), result(exit_code=0))],
             f"`{LOOP}` ended with exit code 0 in the recording, and now ended with exit code 1",
+        ),
+        (
+            [(script(f"await tools.apply_patch(`{LONG_PATCH}`); {LOOP}"), printed(result(exit_code=0)))],
+            [printed(result(exit_code=1))],
+            f"{LOOP}` ended with exit code 0 in the recording",
         ),
         (
             [(script(js("pytest")), printed(result(exit_code=0)))],

@@ -14,6 +14,7 @@ from mitmcodex.actions import calls, outputs
 from mitmcodex.actions.action import Status
 from mitmcodex.actions.calls import Call, Step
 from mitmcodex.actions.outputs import Result
+from mitmcodex.actions.patches import BEGIN, END
 from mitmcodex.actions.scripts import Script
 from mitmcodex.playback.varying import HANDLE
 from mitmcodex.protocol.items import COMPACTIONS, Item
@@ -21,6 +22,7 @@ from mitmcodex.protocol.items import COMPACTIONS, Item
 NO_SESSION = "0"
 """A script polls this in place of a command that had already ended."""
 _TERMINATES = re.compile(r'"terminate":\s*true').search
+_PATCH = re.compile(rf"{re.escape(BEGIN)}.*?(?:{re.escape(END)}|\Z)", re.DOTALL)
 
 
 @attrs.define(eq=False)
@@ -92,7 +94,7 @@ class Job:
     @property
     def name(self) -> str:
         if self.asked.script and any(action.is_computed for action in self.asked.actions):
-            return self.call.text  # only the script itself says what it runs
+            return _PATCH.sub("...", self.call.text)  # only the script says what it runs, and a patch would bury that
         return "; ".join(action.text for action in self.asked.actions) or f"{self.call.name} {self.call.text}"
 
     def next_steps(self, count: int) -> list[int | None]:

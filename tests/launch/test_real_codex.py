@@ -62,6 +62,7 @@ def test_a_resumed_conversation_has_one_id_which_run_prints_and_which_replays(wr
     assert [f"Conversation {short}." in done.stderr for done in (first, second)] == [True, True]
     assert (row["turns"], row["files"], len(row["paths"]), len(backend.turns)) == (3, ["made.txt"], 3, 3)
     assert [each["turn"] > 0 for each in turns(short)].count(True) == 3
+    assert "$ echo hi > made.txt (exit 0)" in [each["news"] for each in turns(short)]  # known to the rollout alone
     replayed = wrap(f"--set=codex_replay={short}").exec("Make a file")
     assert (replayed.stdout, len(backend.turns)) == (first.stdout, 3), replayed.stderr
 

@@ -1,12 +1,13 @@
 """What Codex notes in its rollout when a command or a patch ends. The model may never be told as much."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import attrs
 
 from mitmcodex.actions.calls import command_text
 from mitmcodex.actions.outputs import Result
 from mitmcodex.actions.patches import BEGIN, END
+from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.jsontext import as_object, as_text
 
 _COMMANDS, _PATCHES = ("CommandExecution", "exec_command_end"), ("FileChange", "patch_apply_end")
@@ -52,3 +53,8 @@ def _section(path: str, change: Mapping[str, object]) -> str:
         return f"*** Delete File: {path}"
     move = f"*** Move to: {target}\n" if (target := as_text(change.get("move_path"))) else ""
     return f"*** Update File: {path}\n{move}{as_text(change.get('unified_diff'))}"
+
+
+def read(notes: Iterable[bytes]) -> list[Execution]:
+    """Decode a rollout's notes, and leave out those that tell of no ending."""
+    return [execution for note in notes if (execution := Execution.of(jsontext.peek(note)))]

@@ -227,8 +227,8 @@ def find(items: Iterable[Item]) -> list[Action]:
     return [entry.action for entry in tracker.entries]
 
 
-def answered_from(items: Sequence[Item], start: int) -> list[Action]:
-    """The actions that the outputs in `items[start:]` are about. Only the latest items are read."""
+def answered_from(items: Sequence[Item], start: int, noted: Iterable[Execution] = ()) -> list[Action]:
+    """The actions that the outputs in `items[start:]` and a rollout's notes are about. It reads the latest items."""
     wanted = {item.call_id for item in items[start:][-_LOOKED_BACK:] if item.is_tool_output}
     recent = items[max(0, len(items) - 4 * _LOOKED_BACK) :] if wanted else ()
     asked = [item for item in recent if item.call_id in wanted]
@@ -236,9 +236,10 @@ def answered_from(items: Sequence[Item], start: int) -> list[Action]:
         asked = list(recent)  # a poll's command is in an earlier call
     tracker = Tracker()
     touched = [(item, tracker.take(item)) for item in asked]
-    entries = (
+    entries = [
         entry for item, entries in touched if item.is_tool_output and item.call_id in wanted for entry in entries
-    )
+    ]
+    entries += (entry for execution in noted for entry in tracker.note(execution))
     return [entry.action for entry in dict.fromkeys(entries)]
 
 

@@ -5,6 +5,7 @@ import re
 
 import attrs
 
+from mitmcodex.actions import executions
 from mitmcodex.actions.action import is_absolute
 from mitmcodex.actions.calls import SCRIPT_TOOL
 from mitmcodex.actions.executions import Execution
@@ -12,7 +13,6 @@ from mitmcodex.actions.hints import may_change_files
 from mitmcodex.actions.outputs import results_of
 from mitmcodex.actions.patches import FileChange, changes_in
 from mitmcodex.actions.tracker import Tracker
-from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item, Items
 from mitmcodex.protocol.text import printable
 from mitmcodex.usage.facts import TurnFacts
@@ -45,7 +45,7 @@ class ChangeWatch:
             if item.is_tool_call and may_change_files(item):
                 calls[item.call_id] = _Call(facts, item)
         if calls:
-            for execution in filter(None, (Execution.of(jsontext.peek(note)) for note in turn.executions)):
+            for execution in executions.read(turn.executions):
                 scripts = (call for call in reversed(calls.values()) if call.item.name == SCRIPT_TOOL)
                 if owner := calls.get(execution.call_id) or next(scripts, None):
                     owner.executions.append(execution)

@@ -4,13 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
-from mitmcodex.actions import outputs
+from mitmcodex.actions import executions, outputs
 from mitmcodex.actions.action import Action
 from mitmcodex.actions.executions import Execution
 from mitmcodex.actions.tracker import Entry, Tracker, answered_from, find
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.record import CapturedTurn
-from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item, first_unanswered
 
 
@@ -22,12 +21,14 @@ class Endings:
     has_failure: bool = False
 
     @classmethod
-    def of(cls, meta: TurnMetadata, items: Sequence[Item], reply: Sequence[Item] = ()) -> "Endings":
+    def of(
+        cls, meta: TurnMetadata, items: Sequence[Item], reply: Sequence[Item] = (), noted: Sequence[Execution] = ()
+    ) -> "Endings":
         """Read a turn's new outputs and their calls. `reply` matters only if the turn was denied."""
         if meta.prewarm:
             return cls()
         start = new_from(meta, items)
-        answered = answered_from(items, start)
+        answered = answered_from(items, start, noted)
         denied = find(reply[meta.delivered_items :]) if meta.outcome == "denied" else []
         # An output whose call is missing, or far back, still has its wrapping.
         results = (result for item in items[start:] if item.is_tool_output for result in outputs.results_of(item))
@@ -35,8 +36,8 @@ class Endings:
         return cls(answered, denied, has_failure)
 
     @classmethod
-    def in_turn(cls, turn: CapturedTurn) -> "Endings":
-        return cls.of(turn.meta, turn.request.items, turn.reply.items if turn.meta.outcome == "denied" else ())
+    def in_turn(cls, turn: CapturedTurn, noted: Sequence[Execution] = ()) -> "Endings":
+        return cls.of(turn.meta, turn.request.items, turn.reply.items if turn.meta.outcome == "denied" else (), noted)
 
 
 def new_from(meta: TurnMetadata, items: Sequence[Item]) -> int:
@@ -46,11 +47,12 @@ def new_from(meta: TurnMetadata, items: Sequence[Item]) -> int:
 
 
 def with_endings(turns: Iterable[CapturedTurn]) -> Iterator[tuple[CapturedTurn, Endings | None]]:
-    """Pair each turn of a rollout with its endings, from Codex's own notes. Any other turn gets None.
+    """Pair each turn with its endings, where Codex's rollout has notes on them. Any other turn gets None.
 
     What ended after a rollout's last turn counts for that turn, so each is held until the next has been read.
     """
     rollout: _Rollout | None = None
+    noted: dict[str, list[Execution]] = {}  # by thread: what a conversation's rollout adds to its last recorded turn
     try:
         for turn in turns:
             if rollout and turn.from_rollout and turn.meta.thread == rollout.turn.meta.thread:
@@ -61,6 +63,9 @@ def with_endings(turns: Iterable[CapturedTurn]) -> Iterator[tuple[CapturedTurn, 
                 yield ended.last()
             if turn.from_rollout:
                 rollout = _Rollout(turn, Endings.in_turn(turn))
+            elif turn.is_whole and not turn.resent:
+                before, noted[turn.meta.thread] = noted.get(turn.meta.thread), executions.read(turn.executions)
+                yield turn, Endings.in_turn(turn, before) if before else None
             else:
                 yield turn, None
     except Exception:  # a damaged file still gives all that was read
@@ -91,9 +96,8 @@ class _Rollout:
         tracker, turn, entries = self._tracker, self.turn, list[Entry]()
         for item in turn.reply.items:
             tracker.take(item)
-        for note in turn.executions:
-            if execution := Execution.of(jsontext.peek(note)):
-                entries += tracker.note(execution)
+        for execution in executions.read(turn.executions):
+            entries += tracker.note(execution)
         for item in turn.later_outputs:
             entries += tracker.take(item)
         return [entry.action for entry in dict.fromkeys(entries)]

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
+from mitmcodex.actions import executions
 from mitmcodex.actions.action import Action, is_absolute
-from mitmcodex.actions.executions import Execution
 from mitmcodex.actions.outputs import Result
 from mitmcodex.actions.patches import FileChange
 from mitmcodex.actions.tracker import Entry, Tracker
 from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.captures.threads import MAIN, TITLE, Thread
-from mitmcodex.protocol import jsontext
 from mitmcodex.protocol.items import Item, first_unanswered, folders_in, is_typed, typed_text
 
 
@@ -147,9 +146,8 @@ class Story:
             for entry in state.tracker.take(item):
                 if is_denied:
                     entry.end(Result(meta.error_message, "failed"))
-        for note in turn.executions:
-            if execution := Execution.of(jsontext.peek(note)):
-                state.tracker.note(execution)
+        for execution in executions.read(turn.executions):
+            state.tracker.note(execution)
         self._place(state, number)
         for item in turn.later_outputs:
             self._take(state, number, turn, item)

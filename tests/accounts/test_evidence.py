@@ -89,6 +89,27 @@ def test_an_account_with_credits_and_old_figures_goes_after_one_that_is_surely_f
     assert (client.ask("hi").error, backend.turns[-1].account, a.billed) == (None, "b", 0)
 
 
+def test_a_new_login_does_not_make_a_full_account_free(enrol, client, backend, tmp_path):
+    a = enrol("a", used_percent=100, has_credits=True)
+    client.ask("hi")
+    backend.routes[USAGE] = lambda request: Reply(status=503)
+    command("add", "a", "--replace", "--from", a.write_auth(tmp_path / "auth.json"))
+    assert (client.ask("hi").error["type"], a.billed) == ("usage_limit_reached", 0)
+
+
+def test_a_name_that_is_used_again_is_checked_again(enrol, client, backend, tmp_path):
+    enrol("a", plan="business")
+    client.ask("hi")
+    other = backend.account("other", plan="business", routing="us_cr", used_percent=100, has_credits=True)
+    for _ in range(2):
+        command("remove", "a")
+        command("add", "a", "--from", other.write_auth(tmp_path / "auth.json"))
+        assert (client.ask("hi").error["type"], other.billed) == ("usage_limit_reached", 0)
+    other.used_percent = 0
+    client.ask("hi")
+    assert backend.turns[-1].headers["x-openai-account-routing-override"] == "us_cr"
+
+
 def test_a_broken_workspace_route_does_not_stop_the_usage_check(enrol, client, backend):
     a = enrol("a", plan="business", used_percent=100, has_credits=True)
     gate = backend.hold("/backend-api/wham/accounts/check")

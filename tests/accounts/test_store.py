@@ -100,4 +100,4 @@ def test_a_refresh_does_not_undo_a_newer_login(tmp_path):
         store.add(Account("a", first))
         store.add(Account("a", second), replace=True)
         store.replace_login(first, first, dead="refresh_token_reused")
-        assert store.accounts() == [Account("a", second)]
+        assert [(account.login, account.dead) for account in store.accounts()] == [(second, None)]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sqlite3
+import time
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -123,8 +124,11 @@ class Store(contextlib.AbstractContextManager["Store", None]):
         return accounts[name]
 
     def add(self, account: Account, replace: bool = False) -> None:
-        """Add an account. A new login for a name keeps its settings, and needs `replace` unless the old is dead."""
-        name, login = account.name, account.login
+        """Add an account. A new login for a name needs `replace` unless the old is dead.
+
+        It keeps the settings and the figures, which tell whether a turn would be billed, and lifts the cooldowns.
+        """
+        name, login, fresh = account.name, account.login, AccountState(added_at=time.time())
         with self._writing():
             known = dict(self._query("SELECT identity, name FROM accounts"))
             if known.get(login.identity, name) != name:
@@ -132,17 +136,18 @@ class Store(contextlib.AbstractContextManager["Store", None]):
                 raise StoreError(f"That account is already in the pool as {other!r}. Use that name, or remove it.")
             if name not in known.values():
                 settings = [getattr(account, setting) for setting in _SETTINGS]
-                columns = f"name, identity, login, folders, folder_ids, {', '.join(_SETTINGS)}"
+                columns = f"name, identity, login, standing, folders, folder_ids, {', '.join(_SETTINGS)}"
                 bound = json.dumps(account.folders), json.dumps(ids_of(account.folders))
-                values = (name, login.identity, _encode(login), *bound, *settings)
-                self._db.execute(f"INSERT INTO accounts ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+                values = (name, login.identity, _encode(login), _json(fresh), *bound, *settings)
+                self._db.execute(f"INSERT INTO accounts ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
                 return
             old = self.account(name)
             if login.identity not in known and not (old.is_api_key and login.api_key):
                 raise StoreError(f"{name!r} is another account. Choose a new name, or remove that one first.")
             if not (replace or old.dead):
                 raise StoreError(f"{name!r} is already in the pool, and what it has may be newer. Use --replace.")
-            state = AccountState(routing=old.state.routing)
+            kept = msgspec.structs.replace(old.without_cooldowns().state, added_at=fresh.added_at)
+            state = fresh if login.api_key else kept
             self._update(name, identity=login.identity, login=_encode(login), dead=None, standing=_json(state))
 
     def remove(self, name: str) -> None:

@@ -114,6 +114,8 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether the account has credits, by the source that said so."""
     models: frozenset[str] = frozenset()
     """The models that the account has served or listed."""
+    added_at: float = 0.0
+    """When the user last gave this name a login. A check from before then may have been of another account."""
 
     @property
     def shows_credits(self) -> bool:

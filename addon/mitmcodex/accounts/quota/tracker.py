@@ -47,7 +47,7 @@ class QuotaTracker:
     fetch: Send[Download] = attrs.field(init=False)
     _checks: dict[str, Check] = attrs.field(factory=dict)
     _asked_at: dict[str, float] = attrs.field(factory=dict)
-    _routed: set[str] = attrs.field(factory=set)
+    _routed_at: dict[str, float] = attrs.field(factory=dict)
 
     def note_success(self, name: str, model: str, headers: Headers, asked_at: float, was_probe: bool) -> None:
         self.store.amend(name, lambda s: _with_headers(s.with_success(model, asked_at, was_probe), model, headers))
@@ -93,7 +93,7 @@ class QuotaTracker:
         return [
             account
             for account in accounts
-            if now - max(self._known_at(account), self._asked_at.get(account.name, 0)) > RECHECK_INTERVAL
+            if now - self._last_checked(account) > RECHECK_INTERVAL
             and not account.is_api_key
             and account.enabled
             and not account.is_locked_out(now)
@@ -120,11 +120,13 @@ class QuotaTracker:
         return task if task and not task.done() else None
 
     def _lacks_routing(self, account: Account) -> bool:
-        return account.login.is_managed and account.name not in self._routed
+        return account.login.is_managed and self._routed_at.get(account.name, -1) < account.state.added_at
 
-    def _known_at(self, account: Account) -> float:
-        """Return when the usage route last answered, or 0 while the workspace's routing is still to be fetched."""
-        return 0.0 if self._lacks_routing(account) else account.state.usage_at
+    def _last_checked(self, account: Account) -> float:
+        """Return when this login was last asked about, or 0. Another's answer counts once the routing is fetched."""
+        answered_at = 0.0 if self._lacks_routing(account) else account.state.usage_at
+        latest = max(answered_at, self._asked_at.get(account.name, 0))
+        return latest if latest >= account.state.added_at else 0.0
 
     async def _check(self, account: Account) -> str | None:
         asked_at = self._asked_at[account.name] = time.time()
@@ -145,7 +147,7 @@ class QuotaTracker:
             async with asyncio.timeout(CHECK_TIMEOUT / 2):
                 status, body = await self._get(account, _WORKSPACES)
             if status == 200:
-                self._routed.add(account.name)
+                self._routed_at[account.name] = time.time()
                 routing = workspaces.routing_of(body, account.login.workspace)
                 self.store.amend(account.name, lambda state: replace(state, routing=routing))
         return self.store.get(account.name) or account

@@ -207,6 +207,8 @@ def test_content_that_names_no_session_goes_to_its_folders_account_or_nowhere(
     assert sent_to() == (["personal"] if "images" in route else "refused")
     connect(proxy, thread="W").create([working_in(work), user("hi")])
     assert sent_to() == ["work"]
+    connect(proxy, thread="P").create([], generate=False)  # a Codex that has just opened, in a folder of its own
+    assert sent_to() == "refused"
     connect(proxy, thread="P").create([working_in(outside), user("hi")])
     assert (sent_to(), sent_to(**{"session-id": "W"}), sent_to(**{"session-id": "P"})) == (
         "refused",

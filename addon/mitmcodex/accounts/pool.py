@@ -124,6 +124,8 @@ class Pool:
 
     def learn(self, turn: Turn) -> None:
         """Note the tokens, quota and refusals of a turn that has ended."""
+        if turn.prewarm:
+            self._eligibility.note_opened(turn)
         if (name := turn.account) is None:
             return
         self._eligibility.follow(turn)

@@ -73,6 +73,11 @@ class Eligibility:
         if self._is_followed(turn):
             self._latest = session_of(turn)
 
+    def note_opened(self, prewarm: Turn) -> None:
+        """Follow a Codex that has just opened, lest its first dictation or upload pass for another folder's."""
+        if any(account.folders for account in self.store.known()):
+            self.follow(prewarm)
+
     def _is_followed(self, turn: Turn) -> bool:
         return not turn.resent and turn.sent.turn_metadata.get("thread_source") != "thread_title"
 

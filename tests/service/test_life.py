@@ -234,6 +234,31 @@ def test_its_guards_hold_beside_it_and_off_finds_it_frozen_and_without_its_files
     assert (config.read_bytes(), stopping.keepers(), proxy.is_running()) == (before, [], False)
 
 
+def test_what_it_has_to_tell_waits_until_a_command_has_shown_it(backend, me, upstreams, succeed, config):
+    def said(*arguments):
+        return CliRunner().invoke(main, arguments).output
+
+    with Store(default_path()) as store:
+        store.add(Account("key", Login(backend.account("key", api_key=True).auth_json()), allow_paid=True))
+    succeed("on", "--manager=none", "--set=codex_history=off")
+    for is_seen in (True, False):
+        with ScriptedClient(settings.load().url, me.headers) as client:
+            client.ask("hi")
+        eventually(lambda: "1 new notice" in said("status", "--line"))
+        if is_seen:
+            kill_the_service()
+            assert "Paid use starts on key" in said("status")
+            assert "Paid use" not in succeed("on").stderr
+            assert ("notice" in said("status", "--line"), "Paid use" in said("status")) == (False, True)
+
+    for line, state, problem in [("HTTPS_PROXY", "on", "has changed"), ("HTTP_PROXY", "bypassed", "in the clear")]:
+        config.with_name(".env").write_text(f"{line}=http://127.0.0.1:9", encoding="utf-8")
+        shown = json.loads(said("status", "--json"))
+        assert (shown["state"], problem in shown["problem"]) == (state, True)
+    parting = succeed("off").stderr
+    assert ("Paid use starts on key" in parting, "Account key: 1 turn (1 paid)" in parting) == (True, True)
+
+
 def ports_in_use(process):
     return sum(each.status == psutil.CONN_LISTEN for each in process.net_connections())
 

@@ -6,7 +6,7 @@ import time
 
 import click
 
-from mitmcodex.service import health
+from mitmcodex.service import health, notices
 from mitmcodex.service.health import Health
 
 _WATCH_SECONDS = 2
@@ -31,6 +31,8 @@ def status(as_json: bool, line: bool, watch: bool) -> None:
             if watch and not as_json:
                 click.clear()
             click.echo(text)
+            if not (line or as_json):
+                notices.note_shown(found.told)
             if not watch:
                 break
             time.sleep(_WATCH_SECONDS)
@@ -55,6 +57,8 @@ def _line(found: Health) -> str:
         parts.append(" ".join(filter(None, [latest.account, *windows])))
     if denied := sum(bool(each.observed_denial) for each in found.conversations):
         parts.append(f"{denied} would be denied")
+    if new := sum(not each.is_parting for each in notices.unseen(found.told)):
+        parts.append(f"{new} new notice{'s' * (new > 1)}")
     if found.mend:
         parts.append(f"run `{found.mend}`")
     return " | ".join(parts)

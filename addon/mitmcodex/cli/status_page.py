@@ -12,7 +12,7 @@ from mitmcodex.captures import history
 from mitmcodex.cli import output
 from mitmcodex.display.news import short_thread
 from mitmcodex.protocol.text import counted, printable
-from mitmcodex.service import files
+from mitmcodex.service import files, notices
 from mitmcodex.service.health import Health
 
 type Facts = dict[str, Any]
@@ -23,14 +23,15 @@ _OWN_LOGIN = "Codex's own login"
 def facts(found: Health) -> Facts:
     """Return the object that `--json` prints. It names the options, but their values may be secret."""
     known, report = found.settings, found.report
-    notices = [each.text for each in report.notices if not each.text.startswith(history.KEEPS)] if report else []
+    said = [each.text for each in report.notices if not each.text.startswith(history.KEEPS)] if report else []
+    said += [each.line for each in notices.unseen_or_recent(found.told)]
     accounts = []
     try:
         if default_path().exists():
             with Store(default_path(), read_only=True) as store:
                 accounts = [status.status_of(account, time.time()) for account in store.accounts()]
     except StoreError as error:
-        notices.append(str(error))
+        said.append(str(error))
     return {
         "on": found.state == "on",
         "state": found.state,
@@ -43,7 +44,7 @@ def facts(found: Health) -> Facts:
         "options": known.option_names if known else [],
         "gateway": known and known.gateway,
         "log": known and str(files.log_path()),
-        "notices": notices,
+        "notices": said,
         "conversations": msgspec.to_builtins(found.conversations),
         "accounts": accounts,
     }

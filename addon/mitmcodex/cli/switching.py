@@ -8,7 +8,7 @@ import click
 
 from mitmcodex.launch import daemon, set_options
 from mitmcodex.protocol.text import printable
-from mitmcodex.service import files, planning, settings, switching
+from mitmcodex.service import files, notices, planning, settings, switching
 from mitmcodex.service.settings import ManagerName
 
 _tell = functools.partial(click.echo, err=True)
@@ -50,6 +50,7 @@ def on(
         _tell(printable(f"It keeps its options: {', '.join(kept)}. --unset NAME drops one."))
     for notice in report.notices:
         _tell("Warning: " * notice.is_warning + notice.text)
+    _tell_unseen(report.told)
     if report.needs_token:
         _tell("Warning: codex_client_token is set, so Codex is served only if that token is its API key.")
     for profile in planning.bypassing_profiles(Path(new.codex_home)):
@@ -64,11 +65,19 @@ def off() -> None:
     """Let running turns finish, stop the proxy, and take its lines out of Codex's config.toml."""
     with switching.alone():
         config = switching.turn_off(_tell)
+        _tell_unseen(notices.load())
+        notices.forget()
     if config is None:
         click.echo("mitmcodex is off already.")
         return
     click.echo(printable(f"mitmcodex is off, and {config} no longer points at it."))
     _tell(_restart_advice(config.parent, "waits for the proxy"))
+
+
+def _tell_unseen(told: list[notices.Told]) -> None:
+    for each in notices.unseen(told):
+        _tell(printable(each.line))
+    notices.note_shown(told)
 
 
 def _restart_advice(home: Path, effect: str) -> str:

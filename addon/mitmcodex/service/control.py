@@ -18,6 +18,7 @@ import msgspec
 from mitmcodex.channel import HOST
 from mitmcodex.channel.events import Activity, Notice
 from mitmcodex.service import files
+from mitmcodex.service.notices import Told
 
 type Request = Literal["status", "stop"]
 
@@ -32,6 +33,8 @@ class Report(msgspec.Struct, frozen=True):
     failure: str = ""
     restarts: int = 0
     notices: list[Notice] = []
+    """Those of the proxy's start."""
+    told: list[Told] = []
     needs_token: bool = False
     activity: Activity | None = None
     """None unless the proxy itself has just answered."""

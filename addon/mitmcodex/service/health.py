@@ -4,9 +4,10 @@ from pathlib import Path
 
 import msgspec
 
+from mitmcodex.channel import HOST
 from mitmcodex.channel.events import Conversation
 from mitmcodex.launch.home import codex_home
-from mitmcodex.service import ServiceError, config_lines, control, settings
+from mitmcodex.service import ServiceError, config_lines, control, notices, settings
 from mitmcodex.service.control import Report
 from mitmcodex.service.settings import Settings
 
@@ -25,6 +26,10 @@ class Health(msgspec.Struct, frozen=True):
     @property
     def conversations(self) -> list[Conversation]:
         return self.report.activity.conversations if self.report and self.report.activity else []
+
+    @property
+    def told(self) -> list[notices.Told]:
+        return self.report.told if self.report and self.report.state == "ready" else notices.load()
 
 
 def look(home: Path | None = None) -> Health:
@@ -53,9 +58,18 @@ def look_closely(home: Path | None = None) -> Health:
             cause, mend = f"Codex's model_provider is {route.provider!r}. Take that out, or turn mitmcodex off.", OFF
         elif str(route.base_url) != health.settings.url:
             cause = f"The openai_base_url in {health.settings.config} is not the one that counts."
+        elif route.variables.would_proxy_loopback(HOST):
+            other = route.variables.proxy_variable("http") or "the system's proxy"
+            cause = f"Codex hands its login to {other} in the clear. Add {HOST} to NO_PROXY in {route.env_file}."
     except BadConfig as error:
         cause, mend = error.message, "mitmcodex doctor"
-    return Health("bypassed", cause, mend, health.settings, health.report) if cause else health
+    if cause:
+        return Health("bypassed", cause, mend, health.settings, health.report)
+    for name, value in route.variables.all.items():
+        if name in route.loaded and health.settings.environment.get(name) != value:
+            problem = f"{name} in {route.env_file} has changed, and the proxy still goes out as before."
+            return msgspec.structs.replace(health, problem=problem, mend=ON)
+    return health
 
 
 def _of_service(known: Settings) -> Health:

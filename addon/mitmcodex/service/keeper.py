@@ -18,7 +18,8 @@ from logging.handlers import RotatingFileHandler
 from filelock import Timeout
 from msgspec.structs import replace
 
-from mitmcodex.service import ServiceError, config_lines, control, files, locks, ports, settings
+from mitmcodex.channel.events import Notice
+from mitmcodex.service import ServiceError, config_lines, control, files, locks, notices, ports, settings
 from mitmcodex.service.control import Report
 from mitmcodex.service.proxy import PATIENCE, ServiceProxy
 from mitmcodex.service.settings import Settings
@@ -35,6 +36,7 @@ class Keeper:
         self._proxy: ServiceProxy | None = None
         self._failure = ""
         self._restarts = 0
+        self._told = notices.load()
         self._is_stopping = False
         self._changes: queue.SimpleQueue[None] = queue.SimpleQueue()  # unlike an Event, safe in a signal handler
 
@@ -70,7 +72,8 @@ class Keeper:
             "ready",
             pid=proxy.process.pid,
             restarts=self._restarts,
-            notices=list(proxy.notices),
+            notices=proxy.notices,
+            told=self._told,
             needs_token=proxy.ready.needs_token,
             activity=proxy.channel.ask(control.TIMEOUT - 2),
         )
@@ -78,7 +81,7 @@ class Keeper:
     def _keep(self, wanted: Settings) -> None:
         """Run one proxy until it ends or the keeper is stopped. Raises `ServiceError` if it does not start."""
         log.info(f"Starting the proxy on port {wanted.port}.")
-        proxy = self._proxy = ServiceProxy(wanted, log.info, self._wake)
+        proxy = self._proxy = ServiceProxy(wanted, log.info, self._wake, self._tell)
         try:
             self._wait(lambda: proxy.ready is not None or proxy.process.returncode is not None, PATIENCE)
             if proxy.ready:
@@ -89,6 +92,9 @@ class Keeper:
             log.info(f"The proxy ended with status {proxy.stop()}.")
         if not (proxy.ready or self._is_stopping):
             raise ServiceError(f"The proxy did not start.{proxy.last_words()}")
+
+    def _tell(self, notice: Notice) -> None:
+        self._told = notices.add(self._told, notices.Told(notice, time.time(), is_parting=self._is_stopping))
 
     def _wake(self) -> None:
         self._changes.put(None)

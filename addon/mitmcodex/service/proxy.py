@@ -29,12 +29,16 @@ class ServiceProxy:
         settings: Settings,
         log: Callable[[str], None] = lambda line: None,
         wake: Callable[[], None] = lambda: None,
+        tell: Callable[[Notice], None] = lambda notice: None,
     ) -> None:
-        """Start the proxy. `log` gets its output, and `wake` is called when it is ready or has ended."""
+        """Start the proxy. `log` gets its output, and `wake` is called when it is ready or has ended.
+
+        `notices` has those of its start, and `tell` gets the later ones.
+        """
         self.ready: Ready | None = None
-        self.notices: collections.deque[Notice] = collections.deque(maxlen=5)
+        self.notices: list[Notice] = []
         self.channel = Receiver(self._take)
-        self._log, self._wake = log, wake
+        self._log, self._wake, self._tell = log, wake, tell
         self._tail: collections.deque[str] = collections.deque(maxlen=15)
         inherited = {name: value for name, value in os.environ.items() if not environment.is_carried(name)}
         self.process = subprocess.Popen(
@@ -66,7 +70,7 @@ class ServiceProxy:
 
     def _take(self, event: Event) -> None:
         if isinstance(event, Notice):
-            self.notices.append(event)
+            (self._tell if self.ready else self.notices.append)(event)
         elif isinstance(event, Ready):
             if not event.may_keep_text:
                 self._log("codex_history is off, so the log of the turns is not kept.")

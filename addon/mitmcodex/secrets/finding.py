@@ -9,6 +9,7 @@ from typing import Literal
 
 import attrs
 
+from mitmcodex.secrets.layouts import is_key_near_a_name
 from mitmcodex.secrets.names import Claim, looks_random
 from mitmcodex.secrets.patterns import TOKENS, Scanner, covered
 from mitmcodex.secrets.readings import Reading, readings
@@ -54,7 +55,8 @@ def secrets_in(reading: Reading) -> Iterator[tuple[int, int, str]]:
     starts = {start for start, _, _ in tokens if text.startswith("-----", start)}
     yield from ((start, end, "secret") for start, end in spelled_secrets(text) if start not in starts)
     for match in _BASE64.finditer(text):
-        if decoded(match[0][:20]) and (plain := decoded(match[0])) and any(secrets_in(Reading(plain))):
+        plain = decoded(match[0][:20]) and decoded(match[0])
+        if any(secrets_in(Reading(plain))) if plain else is_key_near_a_name(text, match.span()):
             yield *match.span(), "secret"
 
 

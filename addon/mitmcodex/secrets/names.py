@@ -39,7 +39,8 @@ _TRAILING = _words(
 _SECRET_USES = _words(
     "api secret private priv access encryption encrypt decryption crypto cipher aes hmac signing sign master license "
     "licence app application account auth client session ssh deploy shared preshared subscription service admin "
-    "refresh bearer bot oauth security jwt webhook unseal recovery consumer fernet csrf xsrf personal vault role root"
+    "refresh bearer authorization bot oauth security jwt webhook unseal recovery consumer fernet "
+    "csrf xsrf personal vault role root"
 )
 _PUBLIC_USES = _words(
     "public pub publishable cache idempotency primary foreign sort partition hash row object gpg host site page next "
@@ -75,6 +76,7 @@ _PLACEHOLDER = re.compile(
     | [a-z][a-z+]*://.* | [\w./-]+\.(?:pem|key|json|txt|crt|ya?ml|p12|env)
     """
 )
+_SIZED = re.compile(r"(?i)(?:int|float|base|bytes|sha|aes|utf)\d+(?:[a-z]|$)")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _MENTION = re.compile(r"(?i)pass(?:word|wd|phrase)?s?|pwd|secrets?|tokens?|(?:api)?keys?|cred(?:ential)?s?|o?auth\w*")
 
@@ -124,6 +126,27 @@ def looks_random(value: str) -> bool:
     if any(map(str.isdigit, pieces)):
         return len(pieces) >= 5 and letters / len(pieces) < (3.3 if letters < 24 else 4.5)
     return len(pieces) >= 6 and letters / len(pieces) < 3
+
+
+def looks_made_up(value: str) -> bool:
+    """Tell whether the value reads like a password and like no name, path or version, as `Plumjam42!` does."""
+    if not re.fullmatch(r"(?=.*[A-Za-z]{2})(?=.*\d)[A-Za-z\d!@#$%^&*+=?~]{8,}", value):
+        return False
+    return looks_random(value) or bool(re.search(r"[!@#$%^&*?]|[a-z]{4}\d\d", value) and not _SIZED.search(value))
+
+
+def fits(value: str, claim: Claim) -> bool:
+    """Tell whether the value is long or random enough for what its name claims."""
+    if claim is Claim.PERHAPS:
+        return looks_random(value)
+    return len(value) >= (4 if claim is Claim.PASSWORD else 8)
+
+
+def is_literal_secret(value: str, claim: Claim) -> bool:
+    """Judge a value where source code or prose may stand too, so that a word about a secret is none."""
+    is_sentence = " " in value and (value[0] == " " or any(word in EVERYDAY for word in value.lower().split()))
+    is_template = re.search(r"\$?\{[\w.\[\]()]*\}|(?<![A-Za-z\d])%s|%s(?![A-Za-z\d])|\$\(", value)
+    return fits(value, claim) and not (value.lower() in EVERYDAY or is_label(value) or is_sentence or is_template)
 
 
 def is_label(value: str) -> bool:

@@ -8,22 +8,30 @@ from collections.abc import Iterator
 
 import attrs
 
-from mitmcodex.secrets.names import EVERYDAY, Claim, claim_of, is_label, is_placeholder, looks_random
-
-type Span = tuple[int, int]
+from mitmcodex.secrets.layouts import LINE_BREAK, Span, bridged, columns, values_before_names
+from mitmcodex.secrets.names import (
+    EVERYDAY,
+    Claim,
+    claim_of,
+    fits,
+    is_literal_secret,
+    is_placeholder,
+    looks_made_up,
+    looks_random,
+)
 
 _NAME = r"(?<![\w.-])(?P<name>[\w.-]{2,80}+)"
 _ASSIGNMENT = re.compile(
     _NAME + r"""(?:(?:["'`]|\*\*)?\]?(?:: ?(?:str|string|String|&str|Final)(?= =))?"""
     r"""(?P<joint>[ \t]{0,40}+(?:=>|[:?]?=(?!=)|:(?:-|\*\*)?)"""
-    r"""[ \t]{0,40}+)|(?P<gap>["'],\s{0,40}+|[ \t]{1,40}+(?:\| ++)?|>))""",
+    r"""[ \t]{0,40}+)|(?P<gap>["'],\s{0,40}+|[ \t]{1,40}+(?:\| ++)?|>))?""",
     re.ASCII,
 )
 _PAIR = re.compile(  # as in Kubernetes, ECS, .NET's and Java's XML
-    r"""(?:[Nn]ame|[Kk]ey)["']? ?[:=] ?["']?(?P<name>[\w.:/-]{2,80}+)["']?,?\s{1,40}+"""
+    r"""(?:[Nn]ame|[Kk]ey)["']? ?[:=] ?["']?(?P<name>[\w.:/-]{2,80}+)["']?"""
+    rf""",?(?:{LINE_BREAK})?\s{{0,40}}+"""
     r"""(?:"Type": "\w{1,20}",\s{1,40}+)?"""
     r"""["']?(?:Parameter)?[Vv]alue["']? ?[:=] ?"""
-    r"""|"(?:[Nn]ame|[Kk]ey)":"(?P<tight>[\w.:/-]{2,80}+)","[Vv]alue":"""
 )
 _ENDS = r"""(?=[\s,;:)\]}>/"'`&|]|\.(?!\w)|\Z)"""
 _QUOTED = re.compile(rf"""(?:[bru]|\[\s{{0,40}}+)?(["'`])(?!\1)([^\n]{{1,300}}?|[^\n"'`]++)\1{_ENDS}""")
@@ -62,7 +70,8 @@ _AUTHORIZATION = (
     r"""(?P<coded>[\w.~+/=:%-]{6,8000}+)(?![(\[{]|"\w)"""
 )
 # Each entry has a text without which it cannot match. Its group says what the value must be like: a `secret` may be any
-# that is no word about one, a `coded` one mixes letters and digits, and a `random` one looks generated.
+# that is no word about one, a `coded` one mixes letters and digits, a `made_up` one reads like a password
+# and nothing else, and a `random` one looks generated.
 _PLACES = [
     (hint, re.compile(pattern))
     for hint, pattern in (
@@ -87,6 +96,12 @@ _PLACES = [
         ("", r"""(?:Bearer|bearer|Basic) (?P<random>[\w.~+/=-]{8,8000}+)"""),
         ("", rf"""(?:mysql|mariadb)[a-z-]{{0,10}}{_ARGUMENTS}-p{_WORD}"""),
         ("", rf"""(?:sshpass|mongo[a-z]{{0,8}}|(?:docker|podman|az|oc|registry) login){_ARGUMENTS}-p ?{_WORD}"""),
+        ("", r""" (?:-u|--user(?:name)?) \S{1,64}+ -p ["']?(?P<made_up>[^\s"']{1,200}+)"""),
+        ("", r"""(?:add_user|change_password|config http-basic\.[\w-]{1,64}+) [\w.@-]{1,64}+ """
+         r"""["']?(?P<made_up>[^\s"']{1,200}+)"""),
+        ("", r"""(?:sqlplus|expdp|impdp) (?:-\w )?\w{1,64}+/(?P<secret>[^\s"'@]{1,200}+)"""),
+        ("", r"""ConvertTo-SecureString (?:-String )?["'](?P<secret>[^\n"']{1,200}+)["']"""),
+        ("", r"""assword (?:\w{1,20} ){0,3}for [^\n]{1,100}?:\s{1,10}+(?P<made_up>[^\s"]{1,200}+)(?![^\r\n"])"""),
         ("", rf"""redis-cli{_ARGUMENTS}-a {_WORD}"""),
         ("", rf"""ldap[a-z]{{3,8}}{_ARGUMENTS}-w {_WORD}"""),
         ("", rf"""(?:sqlcmd|zip|mosquitto_[ps]ub){_ARGUMENTS}-P {_WORD}"""),
@@ -100,7 +115,7 @@ _PLACES = [
         ("", r"""\n[\w.*-]{1,100}+:(?:\d{4,5}|\*):[\w*-]{1,64}+:[\w*-]{1,64}+:"""  # .pgpass
          r"""(?P<secret>[^\s":]{4,200}+)(?![^\r\n"])"""),
         ("", r"""(?:assword|assphrase|API key|api key|token|secret) (?:for \S{1,64} )?is:? [`"'*]{0,2}"""
-         r"""(?P<coded>[^\s`"'*]{5,200}[^\s`"'*.,;)])"""),
+         r"""(?!(?:base|sha|utf|md)\d)(?P<coded>[^\s`"'*]{5,200}[^\s`"'*.,;)])"""),
     )
 ]  # fmt: skip
 _COOKIES = re.compile(
@@ -124,7 +139,7 @@ class _Place:
 
 
 def spelled_secrets(text: str) -> Iterator[Span]:
-    for span in (*named_secrets(text), *_placed(text), *_cookies(text)):
+    for span in (*named_secrets(text), *_placed(text), *_cookies(text), *values_before_names(text), *columns(text)):
         if not _stands_for_one(text, span):
             yield span
 
@@ -151,12 +166,14 @@ def named_secrets(text: str, least: Claim = Claim.PERHAPS) -> Iterator[Span]:
         if (claim := claim_of(match["name"])) >= least and match.start() >= done:
             before = text[max(0, match.start() - 80) : match.start()]
             span = _line_of_env(match, claim) or (_assigned if match["joint"] else _following)(match, claim, before)
+            if not span or _stands_for_one(text, span):
+                span = bridged(text, match.end("name"), claim)
             if span and not _stands_for_one(text, span):
                 _, done = span = _to_its_end(text, span)
                 yield span
     for match in _PAIR.finditer(text) if "alue" in text else ():
-        claim = claim_of(match["name"] or match["tight"])
-        if claim >= least and (span := _value_at(text, match.end())) and _fits(text[slice(*span)], claim):
+        claim = claim_of(match["name"])
+        if claim >= least and (span := _value_at(text, match.end())) and fits(text[slice(*span)], claim):
             yield _to_its_end(text, span)
 
 
@@ -176,19 +193,6 @@ def _value_at(text: str, start: int) -> Span | None:
     return (start, start + len(value)) if value else None
 
 
-def _fits(value: str, claim: Claim) -> bool:
-    if claim is Claim.PERHAPS:
-        return looks_random(value)
-    return len(value) >= (4 if claim is Claim.PASSWORD else 8)
-
-
-def _is_literal_secret(value: str, claim: Claim) -> bool:
-    """Judge a value where source code or prose may stand too, so that a word about a secret is none."""
-    is_sentence = " " in value and (value[0] == " " or any(word in EVERYDAY for word in value.lower().split()))
-    is_template = re.search(r"\$?\{[\w.\[\]()]*\}|(?<![A-Za-z\d])%s|%s(?![A-Za-z\d])|\$\(", value)
-    return _fits(value, claim) and not (value.lower() in EVERYDAY or is_label(value) or is_sentence or is_template)
-
-
 def _assigned(match: re.Match[str], claim: Claim, before: str) -> Span | None:
     """Find the value after `=` or `:`."""
     text, start, name, joint = match.string, match.end(), match["name"], match["joint"]
@@ -198,14 +202,14 @@ def _assigned(match: re.Match[str], claim: Claim, before: str) -> Span | None:
     if joint == "=" and "." not in name and before.endswith(("?", "&", "&amp;")):
         found = _IN_QUERY.match(text, start)
         is_long = found and len(found[0]) >= (10 if found[0].isalnum() else 16)
-        is_secret = found and _is_literal_secret(found[0], max(claim, Claim.KEY) if is_long else claim)
+        is_secret = found and is_literal_secret(found[0], max(claim, Claim.KEY) if is_long else claim)
         return found.span() if found and is_secret else None
     if block := _BLOCK.match(text, start):
-        return block.span(2) if _fits(block[2], claim) and "-----BEGIN" not in block[2] else None
+        return block.span(2) if fits(block[2], claim) and "-----BEGIN" not in block[2] else None
     if quoted := _QUOTED.match(text, start):
         if joint == "=" and before.endswith(quoted[1]) and quoted[2][0] in " +,.)":
             return None  # the quote closes a string that ends in the name
-        is_secret = (_fits if is_variable else _is_literal_secret)(quoted[2], claim) or _is_setting(
+        is_secret = (fits if is_variable else is_literal_secret)(quoted[2], claim) or _is_setting(
             match, claim, quoted[2]
         )
         return quoted.span(2) if is_secret else None
@@ -215,7 +219,7 @@ def _assigned(match: re.Match[str], claim: Claim, before: str) -> Span | None:
     whole = (is_variable and before.endswith('"') and _TO_QUOTE.match(text, start)) or (
         line and claim is Claim.PASSWORD and _PHRASE.match(text, start)
     )
-    if whole and "=" not in whole[0].rstrip("=") and " " in whole[0] and _is_literal_secret(whole[0], claim):
+    if whole and "=" not in whole[0].rstrip("=") and " " in whole[0] and is_literal_secret(whole[0], claim):
         return whole.span()
     if not (span := _value_at(text, start)):
         return None
@@ -250,7 +254,7 @@ def _is_variables_secret(value: str, claim: Claim, place: _Place) -> bool:
         _EXPRESSION.fullmatch(value) or (place.is_argument and _IDENTIFIER.fullmatch(value))
     )
     is_setting = value.isdigit() and len(value) < 5
-    return looks_random(value) or (_fits(value, claim) and not is_code and not is_setting)
+    return looks_random(value) or (fits(value, claim) and not is_code and not is_setting)
 
 
 def _is_bare_secret(value: str, claim: Claim, place: _Place) -> bool:
@@ -260,7 +264,7 @@ def _is_bare_secret(value: str, claim: Claim, place: _Place) -> bool:
         return True
     if joint.endswith(":") and not re.fullmatch(r"[A-Za-z]{4,}\d{2,}\W?", value):
         return False
-    if not _is_literal_secret(value, claim) or _EXPRESSION.fullmatch(value):
+    if not is_literal_secret(value, claim) or _EXPRESSION.fullmatch(value):
         return False
     if not _IDENTIFIER.fullmatch(value):
         is_prose = re.fullmatch(r"[A-Za-z'/-]+[.:]?", value) and not is_whole_line
@@ -278,7 +282,7 @@ def _is_bare_secret(value: str, claim: Claim, place: _Place) -> bool:
 def _following(match: re.Match[str], claim: Claim, before: str) -> Span | None:
     """Find the value after a flag, a setting, an XML tag or a first argument."""
     text, name, gap = match.string, match["name"], match["gap"]
-    if not (span := _value_at(text, match.end())):
+    if not (gap and (span := _value_at(text, match.end()))):
         return None
     value, is_quoted = text[slice(*span)], span[0] > match.end()
     if gap == ">":
@@ -287,14 +291,16 @@ def _following(match: re.Match[str], claim: Claim, before: str) -> Span | None:
         is_metavar = re.fullmatch(r"[A-Z_]+|[A-Z][a-z]+|[-\[<=|].*", value) or (len(gap) > 1 and not is_quoted)
         is_assigned = not is_metavar and (is_quoted or not gap.strip())
     elif "," in gap:
-        is_assigned = is_quoted and before.endswith(("('", '("')) and (name.isupper() or looks_random(value))
+        is_assigned = (
+            is_quoted and before.endswith(("('", '("', "( '", '( "')) and (name.isupper() or looks_random(value))
+        )
     elif _SETS.search(before) or (before.endswith(("\n", '"')) and _TAKES_A_WORD.fullmatch(name)) or not before:
         is_assigned = bool(before or _LINE_END.match(text, span[1] + is_quoted)) and not _EXPRESSION.fullmatch(value)
     else:  # a row of a table
         is_column = claim is Claim.PASSWORD and gap != " " and (name.isupper() or any(map(str.isdigit, value)))
         is_column = is_column and bool(_CELL_END.match(text, span[1])) and not _EXPRESSION.fullmatch(value)
         is_assigned = is_column or (looks_random(value) and (claim > Claim.PERHAPS or len(gap) > 1))
-    return span if is_assigned and _is_literal_secret(value, claim) else None
+    return span if is_assigned and is_literal_secret(value, claim) else None
 
 
 def _placed(text: str) -> Iterator[Span]:
@@ -306,8 +312,10 @@ def _placed(text: str) -> Iterator[Span]:
             if group == "coded":
                 is_secret = looks_random(value) or (len(value) >= 16 and value.isalnum() and not _TYPE.fullmatch(value))
                 is_secret = is_secret or bool(re.search(r"[A-Za-z]\d|\d[A-Za-z]|\w=$", value) and "_" not in value)
+            elif group == "made_up":
+                is_secret = looks_made_up(value)
             else:
-                is_secret = looks_random(value) if group == "random" else _is_literal_secret(value, Claim.PASSWORD)
+                is_secret = looks_random(value) if group == "random" else is_literal_secret(value, Claim.PASSWORD)
             if is_secret:
                 yield match.span(group)
 

@@ -6,6 +6,7 @@ belongs to, so results are matched by their order, and only if their number is r
 """
 
 import posixpath
+import re
 from collections.abc import Iterable, Sequence
 
 import attrs
@@ -18,6 +19,8 @@ from mitmcodex.actions.outputs import Result
 from mitmcodex.actions.scripts import Script
 from mitmcodex.protocol.items import Item
 
+_REDACTED_WORD = re.compile(r"""(?<![^\s"'=\\])[^\s"'=\\]*?\[REDACTED[\w :-]*\][^\s"'=\\]*""")
+"""A guard replaces a part of a word, where the rollout's reader leaves out all of it."""
 _OPEN = ("unknown", "running")
 _LOOKED_BACK = 32
 
@@ -261,5 +264,5 @@ def _settle_around(refused: Entry, script: _OpenCall) -> None:
 
 def _is_same(asked: Action, ran: Action) -> bool:
     if asked.kind == "command":
-        return asked.source == ran.source
+        return _REDACTED_WORD.sub("", asked.source) == _REDACTED_WORD.sub("", ran.source)
     return set(map(posixpath.basename, asked.files)) == set(map(posixpath.basename, ran.files))

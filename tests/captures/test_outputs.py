@@ -91,6 +91,7 @@ def test_the_proxy_of_run_starts_on_none_of_them(kept, backend, tmp_path):
         (["--record", kept["notes.md"]], "it is not a recording"),
         (["--record", hard], "it is a hard link"),
         (["-w", kept["rollout.jsonl"]], "one of Codex's rollouts"),
+        ([f"--set=hardump={kept['notes.md']}"], "it is not a HAR file"),
         (["--set=codex_record_mode=all", f"--set=codex_replay={kept['link to session']}"], "a part of the history"),
     ]:
         done = mitmcodex("run", *settings, *arguments, "--", sys.executable, "-V")
@@ -132,7 +133,8 @@ def test_no_command_or_keystroke_in_a_ui_costs_a_file(kept, backend, tmp_path):
         def command(name, path):
             return web.api.post(f"/commands/{name}", json={"arguments": ["@all", str(path)]}).json().get("error")
 
-        for name, out in (("save.file", tmp_path / "saved.mitm"), ("codex.export", tmp_path / "saved.md")):
+        for name in ("save.file", "codex.export", "save.har"):
+            out = tmp_path / name
             assert all("Cannot write" in command(name, kept[each]) for each in ("notes.md", "session", "in.jsonl"))
             assert (command(name, out), command(name, out), mode(out)) == (None, None, saving.PRIVATE)
         for name, is_taken in (("notes.md", False), ("in.mitm", True)):

@@ -50,6 +50,7 @@ REPORT = _kind("a report", rb"<!doctype html>.*<title>mitmcodex report</title>")
 BASELINE = _kind("a baseline", rb'(<{7}[^\n]*\s*)?\{.*"mitmcodex_baseline"')
 JUNIT = _kind("a JUnit file of `mitmcodex replay`", rb'<\?xml[^>]*>\s*<testsuites name="mitmcodex replay"')
 EXPORT = _kind("an export of mitmcodex's", re.escape(EXPORT_MARK.strip()))
+HAR = _kind("a HAR file of mitmproxy's", rb'\x78\xda|\{\s*"log":.{0,100}"name": "mitmproxy"')
 LOG = _kind("a proxy's log", rb"\[\d\d:\d\d:\d\d\.\d{3}\] |mitmcodex log\b")
 
 

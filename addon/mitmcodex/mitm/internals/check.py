@@ -19,6 +19,7 @@ _PARTS = {
     "addons.readfile:ReadFile": "filter load_flows load_flows_from_path",
     "addons.save": "_path",
     "addons.save:Save": "active_flows current_path filt maybe_rotate_to_new_file save_flow stream",
+    "addons.savehar:SaveHar": "export_har make_har",
     "addons.script": "Script",
     "addons.view:Focus": "flow sig_change",
     "addons.view:View": "add focus get_by_id load_file resolve sig_view_add sig_view_update",

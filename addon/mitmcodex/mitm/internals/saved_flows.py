@@ -1,9 +1,11 @@
-"""Open mitmproxy's flow files, those of `-w` and of `save.file`, as every other output is opened.
+"""Open mitmproxy's files, those of `-w`, `save.file`, `hardump` and `save.har`, as every other output is opened.
 
 A bare mitmproxy empties its `-w` file before it loads any script. launcher.py prevents that with `postpone`.
 """
 
+import json
 import logging
+import zlib
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -62,6 +64,14 @@ class SavedFlows:
         save = ctx.master.addons.get("save")
         save.maybe_rotate_to_new_file = lambda: self._open_stream(save)
         ctx.master.commands.commands["save.file"].func = self._save_file
+        ctx.master.commands.commands["save.har"].func = ctx.master.addons.get("savehar").export_har = self._save_har
+
+    def configure(self, updated: set[str]) -> None:
+        if "hardump" in updated and (name := ctx.options.hardump) not in ("", "-"):
+            try:  # it is written at exit, when a refusal would cost the flows
+                saving.check(Path(_path(name)), saving.HAR)
+            except OSError as error:
+                logger.error(printable(f"mitmcodex: hardump cannot write {name}: {error.strerror or error}."))
 
     def running(self) -> None:
         if Save.configure is _CONFIGURE:  # nothing was postponed
@@ -110,3 +120,12 @@ class SavedFlows:
             raise CommandError(printable(f"Cannot write {path}: {error.strerror or error}.")) from None
         advice = " It is a flow file: `save.har` writes HAR." if path.suffix in (".har", ".zhar") else ""
         logger.log(log.ALERT, f"Saved {counted(len(flows), 'flow')}.{advice}")
+
+    def _save_har(self, flows: Sequence[flow.Flow], name: str) -> None:
+        har = json.dumps(ctx.master.addons.get("savehar").make_har(flows), indent=4).encode()
+        try:
+            with saving.replacing(Path(name), saving.HAR, self._files_in_use().values(), private=True) as file:
+                file.write(zlib.compress(har, 9) if name.endswith(".zhar") else har)
+        except OSError as error:
+            raise CommandError(printable(f"Cannot write {name}: {error.strerror or error}.")) from None
+        logger.log(log.ALERT, f"Saved {counted(len(flows), 'flow')} as HAR.")

@@ -1,7 +1,10 @@
 import json
 import threading
 
+import pytest
+
 from mitmcodex.conversation import prices as price_table
+from mitmcodex.plugins.settings import PluginConfigError
 from mitmcodex.testing import ScriptedClient
 from tests.plugins.support import call, configured, run, stream_of, user
 from tests.plugins.threads import Thread, tool
@@ -18,6 +21,15 @@ async def test_each_turn_gets_a_line_and_a_priced_one_its_cost(tmp_path):
     assert priced["tokens"] == {"input": 1000, "cached": 400, "output": 50, "reasoning": 0, "cache_write": 0}
     assert (priced["cost"], priced["tool_calls"]) == (0.0019, [{"id": "call_1", "name": "exec_command"}])
     assert (unpriced["cost"], failed["outcome"], failed["tokens"]) == (None, "failed", None)
+
+
+async def test_it_adds_to_its_own_log_and_to_no_other_file(tmp_path):
+    for _ in range(2):
+        await run(configured(tmp_path, "[inference-parser]\nfile = 'log'"), [user("hi")])
+    assert (tmp_path / "log").read_bytes().count(b"\n") == 2
+    (tmp_path / "log").write_bytes(b'{"mitmcodex":"recording","version":1}\n')
+    with pytest.raises(PluginConfigError, match="log is not a log of this plugin's"):
+        configured(tmp_path, "[inference-parser]\nfile = 'log'")
 
 
 async def test_a_turn_costs_what_usage_says_and_is_priced_off_the_event_loop(tmp_path, monkeypatch):

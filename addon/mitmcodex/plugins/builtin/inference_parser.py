@@ -27,6 +27,8 @@ class InferenceParser(Plugin):
         self._file, self._prices, self._with_text, self._lock = file, prices, text, threading.Lock()
         self._logged: LRUCache[int, bool] = LRUCache(_REMEMBERED_TURNS)
         try:
+            if file and _holds_something_else(file):
+                raise PluginError(f"{file} is not a log of this plugin's, and stays as it is. Give another file.")
             self._write("")
         except OSError as error:
             raise PluginError(
@@ -90,3 +92,12 @@ class InferenceParser(Plugin):
                 self._file, "a", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)
             ) as file:
                 file.write(text)
+
+
+def _holds_something_else(path: Path) -> bool:
+    """A name such as /dev/stderr stands for a stream, whichever file that goes to."""
+    if not path.is_file() or path.is_relative_to("/dev"):
+        return False
+    with path.open("rb") as file:
+        first = file.readline(65536).strip()
+    return bool(first) and not first.startswith(b'{"version": ')

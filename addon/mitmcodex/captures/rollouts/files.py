@@ -33,7 +33,7 @@ _SORTED = rb'"payload"\s*:\s*\{\s*"'
 _BARE = rb'"id"\s*:\s*"[^"]*"\s*,\s*"timestamp"\s*:\s*"[^"]*"\s*,\s*"instructions"'
 is_rollout = re.compile(rb"\s*\{[^{\n]*?(%b|%b|%b)" % (_ENVELOPE, _SORTED, _BARE)).match
 NAMES = "rollout-*.jsonl*"
-is_named_so = re.compile(fnmatch.translate(NAMES)).match
+is_named_so = re.compile(r"(?!.*\.json\Z)" + fnmatch.translate(NAMES)).match  # its baseline may lie beside it
 TREES = ("sessions", "archived_sessions")
 _IS_ID = re.compile(r"[\w-]{1,100}").fullmatch
 _MOST_BASES = 200
@@ -156,4 +156,4 @@ def _find(rollout_id: str, beside: Path) -> Path | None:
     name = f"rollout-*{rollout_id}.jsonl*"
     homes = [folder.parent for folder in beside.parents if folder.name in TREES][:1]
     places = [beside.parent.glob(name), *((home / tree).rglob(name) for home in homes for tree in TREES)]
-    return next((path for place in places for path in place), None)
+    return next((path for place in places for path in place if is_named_so(path.name)), None)

@@ -119,6 +119,43 @@ TEMPLATES = [
     "port 6379\nrequirepass <w>",
     "# pgpass\ndb.test:5432:app:app:<d>",
     "Key         Value\npassword    <k>",
+    # a value that stands apart from its name
+    "client_secret:\n  <k>\nport: 1",
+    "api_keys:\n  - <h>",
+    "password: &shared <d>",
+    'const apiKey =\n  "<h>";',
+    'SECRET_KEY = (\n    "<h>"\n)',
+    'secret = """\n<h>\n"""',
+    "const secret = process.env.JWT_SECRET || '<d>';",
+    '#define WIFI_PASSWORD "<d>"',
+    'source.setPassword("<d>");',
+    "storePassword '<d>'",
+    "define( 'DB_PASSWORD', '<p>' );",
+    "<key>API_KEY</key>\n\t<string><h></string>",
+    "<name>db.password</name>\n  <value><w></value>",
+    '<property name="connection.password"><d></property>',
+    "<password><![CDATA[<p>]]></password>",
+    '<meta-data android:name="app.API_KEY" android:value="<h>" />',
+    '"db_password": {\n  "value": "<w>",\n  "type": "string"\n}',
+    'variable "db_password" {\n  type    = string\n  default = "<w>"\n}',
+    '{\n  "value": "<w>",\n  "name": "DB_PASSWORD"\n}',
+    "ParameterKey=DBPassword,ParameterValue=<w>",
+    "+  - name: DB_PASSWORD\n+    value: <w>",
+    "app.yaml:12:- name: DB_PASSWORD\napp.yaml-13-  value: <w>",
+    "    12\t- name: DB_PASSWORD\n    13\t  value: <w>",
+    'Content-Disposition: form-data; name="password"\n\n<d>\n--x',
+    "User name,Password,Link\nbob,<d>,none",
+    " id | api_key\n----+---------\n  1 | <h>\n  2 | <h>",
+    '"keyName": "key1",\n"permissions": "FULL",\n"value": "<k>"',
+    '"user";"password"\n"bob";"<d>"',
+    "args:\n  - --password\n  - <d>",
+    "INSERT INTO users (name, password) VALUES ('bob', '<d>');",
+    "Unseal Key 1: <k>",
+    "twine upload -u bob -p <d> dist/*",
+    "rabbitmqctl add_user app <d>",
+    "sqlplus scott/<w>@db",
+    'ConvertTo-SecureString "<w>" -AsPlainText',
+    "A temporary password is generated for root: <p>",
     # logs and prose
     'level=info msg="login" user=bob password=<d> ok=true',
     "GENERATED ROOT PASSWORD: <k>",
@@ -279,6 +316,14 @@ http://localhost:8080/users/@me
 git reset HEAD~2 && mkdir -p build && docker run -p 80:80 -u 1000:1000 app
 mysql -u root -p app
 Set-Cookie: theme=dark; Path=/settings
+from .oauth2 import OAuth2PasswordBearer, OAuth2PasswordRequestForm
+tokens = {'commentsandwhitespace': []}
+<string name="password_hint">Your password</string>
+fields = ("password", "address2")
+docker run -u app -p 8080:80/tcp nginx
+The password is base64-encoded
+SMTP_PASSWORD=
+SMTP_PORT2=2525
 """.splitlines()
 
 

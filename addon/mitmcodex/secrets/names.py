@@ -128,11 +128,19 @@ def looks_random(value: str) -> bool:
     return len(pieces) >= 6 and letters / len(pieces) < 3
 
 
+def looks_generated(value: str) -> bool:
+    """Tell a long random value from a long name with a number in it, such as `OAuth2PasswordRequestForm`."""
+    pieces = _PIECE.findall(value)
+    is_chopped = sum(map(len, pieces)) < 3 * len(pieces) or re.fullmatch(r"(?=.*\d)[\da-fA-F-]+", value)
+    return len(value) >= 16 and bool(is_chopped) and looks_random(value)
+
+
 def looks_made_up(value: str) -> bool:
     """Tell whether the value reads like a password and like no name, path or version, as `Plumjam42!` does."""
     if not re.fullmatch(r"(?=.*[A-Za-z]{2})(?=.*\d)[A-Za-z\d!@#$%^&*+=?~]{8,}", value):
         return False
-    return looks_random(value) or bool(re.search(r"[!@#$%^&*?]|[a-z]{4}\d\d", value) and not _SIZED.search(value))
+    is_chopped = len(value) < 2.5 * len(_PIECE.findall(value))
+    return is_chopped or bool(re.search(r"[!@#$%^&*?]|[A-Za-z]{3}[a-z]\d\d", value) and not _SIZED.search(value))
 
 
 def fits(value: str, claim: Claim) -> bool:

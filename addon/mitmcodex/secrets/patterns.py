@@ -76,6 +76,7 @@ FORMS: Mapping[str, re.Pattern[str]] = {
 
 _MIXED = r"(?=[\w.+/~%-]{0,60}?\d[A-Za-z])(?=[\w.+/~%-]{0,60}?[A-Za-z]\d)"
 _RANDOM = rf"(?=[\w.+/~-]{{0,60}}?[A-Za-z0-9]{{16}}){_MIXED}[\w.+/~-]{{20,}}+=*+(?![(\[])"
+_CREDENTIAL = rf"[\\\"':=,\[b ]{{1,12}}(?:[Bb]earer|[Bb]asic|[Tt]oken) (?P<secret>{_RANDOM})"
 # How "PRIVATE KEY-----" reads in base64 after "-----BEGIN " and each name of a key type.
 _BASE64_KEY = r"(?:QUklWQVRFIEtF|SU0EgUFJJVkFU|FQyBQUklWQVRF|PUEVOU1NIIFBS|FTkNSWVBURUQg|EU0EgUFJJVkFU)"
 KNOWN: Mapping[str, re.Pattern[str]] = {
@@ -91,7 +92,8 @@ KNOWN: Mapping[str, re.Pattern[str]] = {
             "discord-webhook": r"/api/webhooks/\d{6,30}/(?P<secret>[\w-]{30,})",
             "teams-webhook": r"\.office\.com/webhook(?:b2)?/(?P<secret>[\w@/-]{60,})",
             "telegram-token": r"/bot(?P<secret>\d{6,12}:[\w-]{30,})",
-            "authorization": rf"uthorization[\\\"':= ]{{1,12}}(?:[Bb]earer|[Bb]asic|[Tt]oken) (?P<secret>{_RANDOM})",
+            "authorization": f"uthorization{_CREDENTIAL}",
+            "authorization-variable": f"UTHORIZATION{_CREDENTIAL}",
             "url-password": rf"://[\w.%-]{{0,100}}+:(?P<secret>{_MIXED}[\w.+~%-]{{12,200}}+)@",
             "secret-variable": r"=(?:(?<=PASSWORD=)|(?<=SECRET=)|(?<=TOKEN=)|(?<=API_KEY=)|(?<=SECRET_KEY=))"
             rf"(?:\\*+[\"'])?(?P<secret>{_RANDOM})",

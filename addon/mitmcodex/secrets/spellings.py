@@ -102,6 +102,8 @@ _PLACES = [
         ("", r"""(?:sqlplus|expdp|impdp) (?:-\w )?\w{1,64}+/(?P<secret>[^\s"'@]{1,200}+)"""),
         ("", r"""ConvertTo-SecureString (?:-String )?["'](?P<secret>[^\n"']{1,200}+)["']"""),
         ("", r"""assword (?:\w{1,20} ){0,3}for [^\n]{1,100}?:\s{1,10}+(?P<made_up>[^\s"]{1,200}+)(?![^\r\n"])"""),
+        ("", r"""(?:[Pp]assword|PASSWORD|Credential|login\()[^\n]{0,80}?["']"""
+         r"""(?P<made_up>(?=[^\s"']{0,60}?[A-Z!@#])(?=[^\s"']{0,60}?\d)[^\s"']{8,60}+)["']\)"""),
         ("", rf"""redis-cli{_ARGUMENTS}-a {_WORD}"""),
         ("", rf"""ldap[a-z]{{3,8}}{_ARGUMENTS}-w {_WORD}"""),
         ("", rf"""(?:sqlcmd|zip|mosquitto_[ps]ub){_ARGUMENTS}-P {_WORD}"""),
@@ -114,7 +116,7 @@ _PLACES = [
          r"""'(?P<secret>[^\n']{1,200}+)'"""),
         ("", r"""\n[\w.*-]{1,100}+:(?:\d{4,5}|\*):[\w*-]{1,64}+:[\w*-]{1,64}+:"""  # .pgpass
          r"""(?P<secret>[^\s":]{4,200}+)(?![^\r\n"])"""),
-        ("", r"""(?:assword|assphrase|API key|api key|token|secret) (?:for \S{1,64} )?is:? [`"'*]{0,2}"""
+        ("", r"""(?:assword|assphrase|API key|api key|token|secret) (?:for \S{1,64} )?is(?: |:\s{1,8}+)[`"'*]{0,2}"""
          r"""(?!(?:base|sha|utf|md)\d)(?P<coded>[^\s`"'*]{5,200}[^\s`"'*.,;)])"""),
     )
 ]  # fmt: skip

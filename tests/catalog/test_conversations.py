@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from mitmcodex.accounts.home import state_folder
 from mitmcodex.captures.guard_notes import GuardNotes
 from mitmcodex.protocol.compression import zstd
 from mitmcodex.protocol.items import Item
@@ -118,7 +119,8 @@ def test_archived_and_compressed_rollouts_and_a_fork_are_each_listed_once():
     packed.with_suffix(".jsonl.zst").write_bytes(zstd.compress(packed.read_bytes()))
     packed.with_suffix(".jsonl.gz").write_bytes(gzip.compress(packed.read_bytes()))
     packed.unlink()
-    keep(fork)
+    run("replay", keep(fork), "--update")  # its baseline is named like a rollout
+    assert "Cannot read" not in run("usage").stderr
     assert (inputs(fork.id[-8:]), inputs(parent.id.upper())) == ([3000], [1000, 2000])
     assert [(row["title"], row["kind"], row["turns"]) for row in listed()] == [
         ("First", "main", 2),
@@ -163,6 +165,23 @@ def test_a_rollout_brings_back_no_text_that_a_guard_took_out(spelling, is_answer
     told = run("actions", "last").stdout
     assert ("exit 3" in told, "here" in told) == (True, spelling is str)
     assert "ZEBRA" not in told + (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_nothing_that_is_made_from_a_rollout_alone_has_what_a_guard_took_out(tmp_path):
+    def script(word):
+        return SCRIPT | {"input": f'text(await tools.exec_command({{cmd: "deploy {word} now"}}))'}
+
+    rollout = Rollout().ask("Use ZEBRA-1 today").answer(1000, item=script("ZEBRA-2"))
+    rollout.event("exec_command_end", call_id="inner", command=["sh", "-c", "deploy ZEBRA-2 now"], exit_code=3)
+    keep(rollout.item({"type": "custom_tool_call_output", "call_id": "c", "output": "no"}).answer(2000))
+    changes = [(Item.message("user", "Use ZEBRA-1 today"), (Item.message("user", "Use [REDACTED:code] today"),))]
+    GuardNotes().add(rollout.id, [*changes, (Item.of(script("ZEBRA-2")), (Item.of(script("[REDACTED:code]")),))])
+    run("report", "-o", page := tmp_path / "page.html")
+    run("convert", "last", copy := tmp_path / "copy.jsonl")
+    told = "".join(run(*words).stdout for words in (["sessions"], ["usage"], ["actions", "last", "--markdown"]))
+    assert "Use [REDACTED] today" in told and "`deploy [REDACTED] now` (`#1`, exit 3)" in told
+    written = [page, copy, *state_folder().glob("catalog.db*")]
+    assert b"ZEBRA" not in told.encode() + b"".join(path.read_bytes() for path in written)
 
 
 def test_an_ambiguous_id_names_each_that_it_could_be():

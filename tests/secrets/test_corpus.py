@@ -42,6 +42,7 @@ def test_ordinary_lines_stay_for_scrub_and_for_the_guard():
     [
         ("POSTGRES_PASSWORD: {}", "MyStrongPass"),
         ("password = {}", "BlueSky2024"),
+        ("│ DB_PASSWORD │ {} │", "BlueSky2024"),
         ("SECRETS={}", "marmalade7,plumjam9"),
         ("SESSION_ID={}", "k8Jq2mZx7Lw9tQ5z9"),
         ('"password": "{}"', "SuperSecretPassword"),
@@ -85,6 +86,13 @@ def test_a_recording_from_before_the_guard_knew_a_form_matches_what_the_guard_no
     assert "[REDACTED:url-password]" in TOKENS.redact(recorded, [])
 
 
+def test_a_word_that_a_guarded_rollout_lacks_matches_any_and_the_rest_must_be_the_same():
+    recorded = ["Use [REDACTED] in /home/scrubbed1", "Key:\n[REDACTED] [REDACTED]\n[REDACTED]\nThanks"]
+    for word, key in (("[REDACTED:code]", "[REDACTED:private-key]"), ("zebra", "a b\nc")):
+        assert originals(recorded, [f"Use {word} in /home/jo", f"Key:\n{key}\nThanks"]) == {"scrubbed1": "jo"}
+    assert originals(recorded[:1], ["Use no key in /home/jo"]) is None
+
+
 def test_what_a_guard_took_out_is_not_shown_as_hidden():
     assert hidden("DB_PASS=[REDACTED:mine] API_KEY=Ab3dEf6hIj9l") == "DB_PASS=[REDACTED:mine] API_KEY=[hidden:secret]"
 
@@ -116,6 +124,8 @@ FOR_THE_GUARD = [
     ("teams-webhook", f"corp.webhook.office.com/webhookb2/{RANDOM}"),
     ("telegram-token", f"api.telegram.org/bot1234567:{RANDOM}"),
     ("authorization", f"Authorization: Token {RANDOM}"),
+    ("authorization", f"(b'authorization', b'Bearer {RANDOM}')"),
+    ("authorization-variable", f"extraheader=AUTHORIZATION: basic {RANDOM}"),
     ("url-password", f"redis://:{RANDOM}@cache"),
     ("secret-variable", f'JWT_SECRET="{RANDOM}"'),
 ]

@@ -1,21 +1,21 @@
-"""Remember where guards took text out of a thread, so that a resend or a scrub of Codex's rollout leaves it out too.
+"""Remember where guards took text out of a thread, so that whatever reads Codex's rollout leaves it out too.
 
 A thread has a file of its own. Each line of it holds the digest of a line of text, salted with the thread's id, and the
 places of the words that were taken out of that line. It holds no text.
 """
 
-import functools
 import hashlib
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import attrs
 from cachetools import LRUCache
 
-from mitmcodex.accounts.store import default_path
+from mitmcodex.accounts.home import state_folder
 from mitmcodex.conversation.editing import edit_text, edit_value, texts_in
 from mitmcodex.conversation.redaction import WITHHELD, changed_lines
 from mitmcodex.protocol import errors, jsontext
@@ -49,54 +49,80 @@ class GuardNotes:
         self._noted.update(dict.fromkeys(fresh, True))
 
 
+@attrs.define(repr=False)
+class GuardedText:
+    """Leaves out of a thread's texts what guards once took out of them. It is false if they took nothing."""
+
+    _places: dict[str, dict[str, set[int]]] = attrs.field(factory=dict)
+    """For each thread, and each digest of a line."""
+    _words: set[str] = attrs.field(factory=set)
+    """Those that have been left out so far."""
+
+    def __bool__(self) -> bool:
+        return bool(self._places)
+
+    def add_thread(self, thread: str) -> None:
+        """Raises `OSError`, whose `strerror` names the notes."""
+        if thread and thread not in self._places and (places := _taken_places(thread)):
+            self._places[thread] = places
+
+    def item(self, item: Item) -> Item:
+        return edit_text(item, self.text) if self._places and item.type else item
+
+    def values(self, value: Any) -> Any:
+        return edit_value(value, self.text) if self._places else value
+
+    def text(self, text: str) -> str:
+        return "".join(map(self._line, text.splitlines(keepends=True)))
+
+    def executions(self, notes: Iterable[bytes], outputs: Iterable[Item]) -> tuple[bytes, ...]:
+        """Clean a rollout's notes of how commands ended, given the cleaned outputs that were sent for them.
+
+        Guards saw no such note. So it keeps only the printed lines that the outputs have too, and loses each word
+        that has been left out elsewhere.
+        """
+        if not self._places:
+            return tuple(notes)
+        seen = {line for item in outputs for text in texts_in(item) for line in text.splitlines()}
+
+        def cleaned(text: str, key: str) -> str:
+            if key in _OUTPUT_KEYS:
+                return "\n".join(filter(seen.__contains__, self.text(text).splitlines()))
+            if key in ("type", "status") or key.endswith("id"):
+                return text
+            return "".join(WITHHELD if piece in self._words else piece for piece in _PIECES(self.text(text)))
+
+        return tuple(jsontext.dumps(jsontext.map_strings(jsontext.peek(note), cleaned)) for note in notes)
+
+    def _line(self, line: str) -> str:
+        bare = line.splitlines()[0]
+        taken = {at for thread, places in self._places.items() for at in places.get(_digest(thread, bare), ())}
+        if not taken:
+            return line
+        pieces = _PIECES(bare)
+        words = [piece for place, piece in enumerate(pieces) if place in taken]
+        self._words.update(words, (f"{sign}{word}" for word in words for sign in "+-"))  # as a diff has it
+        return "".join(WITHHELD if place in taken else piece for place, piece in enumerate(pieces)) + line[len(bare) :]
+
+
+def is_guarded(thread: str) -> bool:
+    """Whether a guard once took text out of this thread."""
+    return _path_of(thread).exists()
+
+
 def without_guarded_text(request: Request, thread: str) -> Request:
     """Return the request less what guards once took out of its thread. Raises `Failure` if that cannot be read."""
-    if not (places := _taken_places(thread)):
+    guarded = GuardedText()
+    try:
+        guarded.add_thread(thread)
+    except OSError as error:
+        raise errors.stop(f"{error.strerror}.") from None
+    if not guarded:
         return request
-    without = functools.partial(_text_without, thread, places)
     before = {name: jsontext.loads(value) for name, value in request.fields.items()}
-    fields = {name: value for name, value in edit_value(before, without).items() if value != before[name]}
-    items = tuple(edit_text(item, without) for item in request.items)
+    fields = {name: value for name, value in guarded.values(before).items() if value != before[name]}
+    items = tuple(edit_text(item, guarded.text) for item in request.items)
     return attrs.evolve(request, items=items).with_fields(**fields) if fields or items != request.items else request
-
-
-def endings_without_guarded_text(
-    executions: Sequence[bytes], outputs: Items, thread: str
-) -> tuple[tuple[bytes, ...], Items]:
-    """Return a rollout's notes of how commands ended, and the outputs sent for them, less what guards took out.
-
-    Guards saw only the outputs, so in a thread that they have changed, a note keeps only the lines that those have too.
-    Raises `Failure` as `without_guarded_text` does.
-    """
-    if not (places := _taken_places(thread)):
-        return tuple(executions), outputs
-    without = functools.partial(_text_without, thread, places)
-    seen = {line for item in outputs for text in texts_in(item) for line in text.splitlines()}
-
-    def guarded(text: str, key: str) -> str:
-        return without("\n".join(filter(seen.__contains__, text.splitlines())) if key in _OUTPUT_KEYS else text)
-
-    notes = (jsontext.dumps(jsontext.map_strings(jsontext.peek(note), guarded)) for note in executions)
-    return tuple(notes), tuple(edit_text(item, without) for item in outputs)
-
-
-def guarded_words(items: Iterable[Item], thread: str) -> Iterator[str]:
-    """Yield each word that guards once took out of these items. Raises `Failure` if that cannot be read."""
-    places = _taken_places(thread)
-    for line in (line for item in items if places for text in texts_in(item) for line in text.splitlines()):
-        if taken := places.get(_digest(thread, line)):
-            yield from (piece for place, piece in enumerate(_PIECES(line)) if place in taken)
-
-
-def _text_without(thread: str, places: dict[str, set[int]], text: str) -> str:
-    def line_without(line: str) -> str:
-        bare = line.splitlines()[0]
-        if not (taken := places.get(_digest(thread, bare))):
-            return line
-        pieces = (WITHHELD if place in taken else piece for place, piece in enumerate(_PIECES(bare)))
-        return "".join(pieces) + line[len(bare) :]
-
-    return "".join(map(line_without, text.splitlines(keepends=True)))
 
 
 def _taken_places(thread: str) -> dict[str, set[int]]:
@@ -106,7 +132,8 @@ def _taken_places(thread: str) -> dict[str, set[int]]:
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
-        raise errors.stop(f"cannot read what guards took out of this thread, in {path}: {error.strerror}.") from None
+        reason = f"cannot read what guards took out of this thread, in {path}: {error.strerror}"
+        raise OSError(error.errno, reason) from None
     for digest, listed in _NOTE.findall(notes):
         places.setdefault(digest, set()).update(map(int, listed.split()))
     return places
@@ -127,4 +154,4 @@ def _digest(thread: str, line: str) -> str:
 
 
 def _path_of(thread: str) -> Path:
-    return default_path().with_name(_FOLDER) / _digest(thread, "")
+    return state_folder() / _FOLDER / _digest(thread, "")

@@ -6,11 +6,9 @@ import attrs
 from cachetools import LRUCache
 
 from mitmcodex.captures.bodies import SplitBody, size_of
-from mitmcodex.captures.guard_notes import guarded_words
 from mitmcodex.captures.metadata import TurnMetadata
-from mitmcodex.captures.record import CapturedTurn, CaptureError
+from mitmcodex.captures.record import CapturedTurn
 from mitmcodex.protocol import jsontext
-from mitmcodex.protocol.errors import Failure
 from mitmcodex.protocol.headers import Headers
 from mitmcodex.protocol.items import Item, Items
 from mitmcodex.secrets.scrubber import Scrubber
@@ -43,11 +41,6 @@ def study(turns: Iterable[CapturedTurn], scrubber: Scrubber) -> None:
             scrubber.study(data)
         for data in (turn.response_body, *turn.executions, *(item.raw for item in turn.later_outputs)):
             scrubber.study(data)
-        try:  # Codex's rollout still holds what a guard kept from the model
-            for word in guarded_words(new + turn.later_outputs, meta.thread) if turn.from_rollout else ():
-                scrubber.learn_secret(word)
-        except Failure as failure:
-            raise CaptureError(failure.message.removeprefix("mitmcodex: ")) from None
 
 
 def scrubbed(turns: Iterable[CapturedTurn], scrubber: Scrubber) -> Iterator[CapturedTurn]:

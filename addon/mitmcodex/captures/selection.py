@@ -9,7 +9,6 @@ from typing import NamedTuple
 import attrs
 
 from mitmcodex.captures.record import CapturedTurn, CaptureError
-from mitmcodex.protocol.errors import Failure
 
 type Reader = Callable[..., Generator[CapturedTurn]]
 """`sources.read`, which lacks only the path and `only`."""
@@ -114,19 +113,13 @@ class _Cursor:
 
 
 def _as_shown(turn: CapturedTurn, twin: CapturedTurn | None, step: Step) -> CapturedTurn:
-    """Add what only the rollout knows. It also has the text that guards kept out of the history, which stays out."""
+    """Add what only the rollout knows."""
     if not twin:
         return turn if turn.origin == "own" else attrs.evolve(turn, origin="own")  # the copies are not among the steps
-    from mitmcodex.captures.guard_notes import endings_without_guarded_text  # slow to import
-
-    try:
-        executions, outputs = endings_without_guarded_text(twin.executions, twin.later_outputs, turn.meta.thread)
-    except Failure as failure:
-        raise CaptureError(failure.message.removeprefix("mitmcodex: ")) from None
     return attrs.evolve(
         turn,
-        executions=executions,
-        later_outputs=outputs if step.is_threads_last else (),  # any other is in the next request
+        executions=twin.executions,
+        later_outputs=twin.later_outputs if step.is_threads_last else (),  # any other is in the next request
         noted_quota=turn.quota or twin.quota,
         login=twin.login,
         plan=twin.plan,

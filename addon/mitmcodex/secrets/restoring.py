@@ -1,15 +1,19 @@
 """Find the fakes in a scrubbed text, and what a live run has in their places."""
 
+import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
+from mitmcodex.conversation.redaction import WITHHELD
 from mitmcodex.secrets.fakes import FAKE_MARK, NUMBERED_SECRET, STANDS_FOR, lookalike
 from mitmcodex.secrets.patterns import FORM_TOKENS, TOKENS
 
 # A numbered name, or the end of a token. The plain word in a sentence stands for nothing.
 _MARKED = rf"(?i:(?<![\w.+@-])(?:[\w.+@-]*{FAKE_MARK}\d|[\w.+@-]{{4,}}{FAKE_MARK})(?:[\w+@-]|\.(?=\w))*)"
 _FAKE = re.compile(_MARKED)
+_WITHHELD_WORDS = re.compile(r"""{0}(?P<more>(?:[\s"'=\\]+{0})+)?""".format(re.escape(WITHHELD)))
+_UNUSED_NUMBER = 900_000_000
 _SERIALS_TRIED = 1000
 _LOOKAHEAD = 64
 """So many characters after a fake show where its original ends."""
@@ -50,6 +54,8 @@ def originals(recorded: Sequence[str], live: Sequence[str]) -> dict[str, str] | 
             pairs = _paired(old, new, recorded)
             if pairs is None and "[REDACTED:" in new:  # the guard may know more forms than when it was recorded
                 pairs = _paired(TOKENS.redact(old, []), new, recorded)
+            if pairs is None and WITHHELD in old:
+                pairs = _paired_around_withheld(old, new, recorded)
             if pairs is None:
                 return None
             for fake, original in pairs:
@@ -79,6 +85,18 @@ def _paired(old: str, new: str, recorded: Sequence[str]) -> list[tuple[str, str]
         pairs.append((fake, match[0]))
         done = match.end() + len(literal)
     return pairs if done == len(new) else None
+
+
+def _paired_around_withheld(old: str, new: str, recorded: Sequence[str]) -> list[tuple[str, str]] | None:
+    """As `_paired`, where each word that is missing from a guarded rollout stands for any."""
+    gaps, numbers = set[str](), itertools.count(_UNUSED_NUMBER)
+
+    def gap(words: re.Match[str]) -> str:
+        gaps.add(fake := f"{FAKE_MARK}-{next(numbers)}-{'lines' if words['more'] else 'secret'}")
+        return fake
+
+    pairs = _paired(_WITHHELD_WORDS.sub(gap, old), new, recorded)
+    return pairs and [pair for pair in pairs if pair[0] not in gaps]
 
 
 def _split(text: str, unmarked: Collection[str]) -> tuple[list[str], list[str]]:

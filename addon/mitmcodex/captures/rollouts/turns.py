@@ -15,6 +15,7 @@ import attrs
 
 from mitmcodex.actions import executions
 from mitmcodex.captures.bodies import SplitBody, size_of
+from mitmcodex.captures.guard_notes import GuardedText
 from mitmcodex.captures.metadata import TurnMetadata
 from mitmcodex.captures.readings import Readings
 from mitmcodex.captures.record import CapturedTurn, Origin
@@ -22,7 +23,7 @@ from mitmcodex.captures.recording.lines import LOST
 from mitmcodex.captures.rollouts import context
 from mitmcodex.captures.rollouts.bookmarks import Bookmark, Counts
 from mitmcodex.captures.rollouts.context import Settings, Surroundings
-from mitmcodex.captures.rollouts.copies import CopyClues
+from mitmcodex.captures.rollouts.copies import CopyClues, parent_in
 from mitmcodex.captures.rollouts.lines import RolloutLine, seconds_in
 from mitmcodex.captures.threads import Thread
 from mitmcodex.conversation.reply import Usage
@@ -112,6 +113,8 @@ class TurnBuilder:
     _turns: int = 0
     """Of this file."""
     _bookmark: Bookmark | None = None
+    _guarded: GuardedText = attrs.field(factory=GuardedText)
+    """Codex keeps what guards took out of its requests. No turn gets that text."""
 
     @property
     def bookmark(self) -> Bookmark | None:
@@ -136,11 +139,12 @@ class TurnBuilder:
             self._clues.take_line(line)
         match line.type:
             case "response_item":
-                self._item(Item(payload))
+                self._item(self._guarded.item(Item(payload)))
             case "event_msg":
                 self._event(payload)
             case "turn_context" if payload != self._context:
-                self._context, self._settings = payload, self._settings.with_context(written := jsontext.peek(payload))
+                written = self._guarded.values(jsontext.peek(payload))
+                self._context, self._settings = payload, self._settings.with_context(written)
                 self._clues.take_prompt(written.get("turn_id"))
             case "token_usage_record":
                 self._record(jsontext.peek(payload))
@@ -168,7 +172,10 @@ class TurnBuilder:
         self._session, self._prompt, self._turns, self._bookmark = None, (), 0, None
 
     def _start(self, session: dict[str, Any]) -> None:
+        for guarded in (as_text(session.get("id")), parent_in(session)):
+            self._guarded.add_thread(guarded)
         if self._session is None:
+            session = self._guarded.values(session)
             self._session, self._asked, self._surroundings = session, self._line, None
             if (thread := one_line(as_text(session.get("id")))) != self._thread.id:
                 self._thread, self._number = Thread(thread), 0
@@ -281,10 +288,11 @@ class TurnBuilder:
 
     def _compacted(self, compacted: dict[str, Any]) -> None:
         if listed := as_list(compacted.get("replacement_history")):
-            history, self.complete = list(map(Item.of, listed)), True
+            history, self.complete = [self._guarded.item(Item.of(each)) for each in listed], True
         else:  # older versions keep the prompts, and add a summary
             history = [item for item in self._history if item.role in ("developer", "user")]
-            history.append(Item.of({"type": "compaction", "content": as_text(compacted.get("message"))}))
+            summary = self._guarded.values(as_text(compacted.get("message")))
+            history.append(Item.of({"type": "compaction", "content": summary}))
         if self._open and not self._open.output:
             self._open.output += [item for item in history if item.type in COMPACTIONS][-1:]
         self._replace(history)
@@ -377,7 +385,7 @@ class TurnBuilder:
             login=around.login,
             plan=self._plan,
             bases=self.bases,
-            executions=tuple(response.executions),
+            executions=self._guarded.executions(response.executions, response.later_outputs),
             later_outputs=tuple(response.later_outputs),
         )
 

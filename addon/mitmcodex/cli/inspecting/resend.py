@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 import click
 
-from mitmcodex.captures.guard_notes import without_guarded_text
+from mitmcodex.captures.guard_notes import is_guarded, without_guarded_text
 from mitmcodex.captures.history import history_folder
 from mitmcodex.captures.history_writer import HistoryWriter
 from mitmcodex.captures.record import CapturedTurn, recorded_response
@@ -66,7 +66,8 @@ def resend(
         what = "is a prewarm, which asks nothing" if first.meta.prewarm else "has a request that cannot be read"
         raise output.BadInput(f"#{n} {what}. `mitmcodex turns` lists the others.")
     try:
-        if (guarded := without_guarded_text(first.request, first.meta.thread)) is not first.request:
+        guarded = without_guarded_text(first.request, first.meta.thread)
+        if guarded is not first.request or (first.from_rollout and is_guarded(first.meta.thread)):
             click.echo(_GUARDED, err=True)
             meta = attrs.evolve(first.meta, frame=None, thread_name="")  # a thread is named by its first prompt
             first = attrs.evolve(first, meta=meta, body=guarded)

@@ -308,7 +308,7 @@ class TurnFlow:
         return self.register.keep(self.turn.kept, self.flow, known)
 
     async def _show_request(self, may_pause: bool) -> None:
-        if self.turn.cover and self.outbound.https:  # playback leaves the user's state alone
+        if self.turn.cover:  # Codex writes a rollout in playback too
             self.register.notes.add(self.turn.request.thread, self.turn.cover.taken_out())
         sent = self.turn.kept.sent
         body = await offload.if_large(len(self.turn.frame), lambda: sent.body)

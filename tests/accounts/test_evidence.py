@@ -89,6 +89,21 @@ def test_an_account_with_credits_and_old_figures_goes_after_one_that_is_surely_f
     assert (client.ask("hi").error, backend.turns[-1].account, a.billed) == (None, "b", 0)
 
 
+@pytest.mark.parametrize("is_route_up", [True, False])
+def test_answers_with_no_figures_do_not_keep_an_account_free(enrol, client, backend, is_route_up):
+    a, b = enrol("a", priority=1, has_credits=True), enrol("b")
+    backend.respond = lambda request: Reply(
+        headers=dict.fromkeys(a.quota_headers(), "") if request.account == "a" else {}
+    )
+    for _ in range(2):
+        client.ask("hi")
+    a.used_percent = 100
+    if not is_route_up:
+        backend.routes[USAGE] = lambda request: Reply(body=b.usage()) if request.account == "b" else Reply(status=503)
+    client.ask("hi")
+    assert (tries(backend), a.billed) == ([("a", 200), ("a", 200), ("b", 200)], 0)
+
+
 def test_a_new_login_does_not_make_a_full_account_free(enrol, client, backend, tmp_path):
     a = enrol("a", used_percent=100, has_credits=True)
     client.ask("hi")

@@ -91,8 +91,10 @@ def test_a_request_that_may_have_run_is_sent_again_only_by_the_client(enrol, cli
     )
     assert [client.ask("hi").last.get("status") for _ in range(4)] == [504, 524, 500, None]
     backend.script(Reply(status=520, body="<p>"), Reply(status=502, body="<h1>Bad Gateway</h1>"))
-    assert [client.ask("hi").last.get("status") for _ in range(2)] == [520, 502]
-    assert "".join(name for name, _ in tries(backend)) == "aaabbb"
+    lost = "upstream connect error or disconnect/reset before headers. reset reason: connection termination"
+    backend.script(Reply(status=503, body=lost))
+    assert [client.ask("hi").last.get("status") for _ in range(3)] == [520, 502, 503]
+    assert "".join(name for name, _ in tries(backend)) == "aaabbbb"
 
 
 @pytest.mark.parametrize("is_pooled", [False, True])

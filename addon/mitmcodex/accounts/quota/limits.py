@@ -114,6 +114,8 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether the account has credits, by the source that said so."""
     models: frozenset[str] = frozenset()
     """The models that the account has served or listed."""
+    is_unmeasured: bool = False
+    """A response has used quota and brought no figures, so the windows may be fuller than they read."""
     added_at: float = 0.0
     """When the user last gave this name a login. A check from before then may have been of another account."""
 
@@ -144,7 +146,7 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
                 label = quota.label or state.limit(key).label
                 figures = {"windows": tuple(quota.windows), "reached": bool(quota.reached), "label": label}
                 reported = {"reported": tuple(quota.windows)} if source == _ROUTE else {}
-                state = state.amended(key, now, **figures, **reported)
+                state = replace(state.amended(key, now, **figures, **reported), is_unmeasured=False)
                 if key == GENERAL and quota.windows:
                     state = replace(state, runs_on_credits=False)
             elif source == _RESPONSE and quota.limit == GENERAL and quota.has_metered_credits:

@@ -23,6 +23,8 @@ _NO_PLAN = ("usage_not_included", "deactivated_workspace", "account_deactivated"
 _THROTTLES = ("rate_limit_exceeded", "rate_limit_error", "slow_down")
 _MALFORMED = (400, 405, 411, 413, 414, 415, 422, 431)
 _BROKE_BEHIND_A_GATEWAY = (502, 504, 520, 524)
+# Envoy's 503 for a connection that it had made, and lost before the answer.
+_LOST_BEHIND_A_GATEWAY = re.compile(r"reset reason: (connection termination|remote reset|local reset|protocol error)")
 # A policy's verdict is on the request, whatever its status. It is not taken to another account for a second opinion.
 _OF_THE_REQUEST = re.compile(
     rf"_policy|policy_(violation|denied)|content_filter|moderation|inference_hook_denied|context_length|{errors.STOP}"
@@ -84,7 +86,8 @@ def may_have_run(failure: Failure) -> bool:
     if isinstance(failure, errors.ProxyFailure):
         return failure.is_a("upstream_error", "upstream_timeout")
     has_broken = failure.has_status and failure.status in _BROKE_BEHIND_A_GATEWAY
-    return has_broken or (failure.status >= 500 and _forbids_retry(failure))
+    is_lost = bool(_LOST_BEHIND_A_GATEWAY.search(failure.message))
+    return has_broken or (failure.status >= 500 and (is_lost or _forbids_retry(failure)))
 
 
 def is_passing(failure: Failure) -> bool:

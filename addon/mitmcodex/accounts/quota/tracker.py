@@ -17,7 +17,7 @@ from mitmcodex.accounts.quota.refusals import Kind
 from mitmcodex.accounts.refresh import DeadLogin, RefreshFailed
 from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.accounts.tokens import Tokens
-from mitmcodex.pipeline.answer import Download
+from mitmcodex.pipeline.answer import Answer, Download
 from mitmcodex.pipeline.interfaces import Send
 from mitmcodex.protocol import events, routes, workspaces
 from mitmcodex.protocol.errors import Failure
@@ -53,9 +53,14 @@ class QuotaTracker:
         self.store.amend(name, lambda s: _with_headers(s.with_success(model, asked_at, was_probe), model, headers))
 
     def note_events(self, name: str, batch: Iterable[Event]) -> None:
-        reports = (Quota.all_in_event(event) for event in batch if event.type == events.RATE_LIMITS)
-        if quotas := [quota for report in reports for quota in report]:
+        if quotas := _quotas_in(batch):
             self.store.amend(name, lambda state: state.with_quotas(quotas, time.time()))
+
+    def note_if_unmeasured(self, account: Account, answer: Answer) -> None:
+        """Note an answer with no figures from an account that could overspend. Its next turn then asks for them."""
+        if account.could_overspend and account.state.limit(GENERAL).windows and not Quota.all_in(answer.headers):
+            if not any(quota.windows for quota in _quotas_in(answer.opening)):
+                self.store.amend(account.name, lambda state: replace(state, is_unmeasured=True))
 
     def note_figures(self, name: str, model: str, headers: Headers) -> None:
         self.store.amend(name, lambda state: _with_headers(state, model, headers))
@@ -93,7 +98,7 @@ class QuotaTracker:
         return [
             account
             for account in accounts
-            if now - self._last_checked(account) > RECHECK_INTERVAL
+            if (account.state.is_unmeasured or now - self._last_checked(account) > RECHECK_INTERVAL)
             and not account.is_api_key
             and account.enabled
             and not account.is_locked_out(now)
@@ -155,6 +160,10 @@ class QuotaTracker:
     async def _get(self, account: Account, request: Request) -> tuple[int, bytes]:
         download = await self.tokens.fetch(account, request, self.fetch)
         return download.status, await download.read(MB)
+
+
+def _quotas_in(batch: Iterable[Event]) -> list[Quota]:
+    return [quota for event in batch if event.type == events.RATE_LIMITS for quota in Quota.all_in_event(event)]
 
 
 def _with_headers(state: AccountState, model: str, headers: Headers) -> AccountState:

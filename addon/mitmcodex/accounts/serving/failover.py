@@ -248,6 +248,7 @@ class Failover[T: (Answer, Download)]:
         self.quota.note_success(name, model, result.headers, asked_at, was_probe)
         if isinstance(result, Answer):
             self.quota.note_events(name, result.opening)
+            self.quota.note_if_unmeasured(account, result)
         for other, (kind, failure) in self._refusals.items():
             if kind in (Kind.FAULT, Kind.UNKNOWN):
                 self._cool_down(other, failure)
@@ -276,9 +277,13 @@ class Failover[T: (Answer, Download)]:
         return status.describe(account, time.time(), self._model)
 
 
+def _has_old_figures(account: Account, now: float) -> bool:
+    return account.state.is_unmeasured or now - account.state.checked_at > RECHECK_INTERVAL
+
+
 def _may_bill_unseen(account: Account, now: float) -> bool:
     """Whether the account's figures are so old that it may be spending credits by now."""
-    is_old = now - account.state.checked_at > RECHECK_INTERVAL
+    is_old = _has_old_figures(account, now)
     return is_old and not account.always_pays and (account.state.shows_credits or not account.state.checked_at)
 
 
@@ -286,6 +291,6 @@ def _patience(account: Account, now: float, is_replaceable: bool) -> float:
     """Return the seconds that a turn waits for the account's running check."""
     if is_replaceable:
         return _FIRST_CHECK_WAIT
-    if now - account.state.checked_at > RECHECK_INTERVAL and (account.ceiling < 100 or not account.state.lacks_credits):
+    if _has_old_figures(account, now) and (account.ceiling < 100 or not account.state.lacks_credits):
         return CHECK_TIMEOUT
     return _RECHECK_WAIT if account.login.is_managed else 0

@@ -12,7 +12,7 @@ from mitmcodex.launch import route
 from mitmcodex.launch.codex import CodexCommand
 from mitmcodex.launch.gateways import BaseUrls
 from mitmcodex.launch.route import BadConfig, CodexRoute
-from mitmcodex.testing import Codex, FakeBackend, Reply
+from mitmcodex.testing import Codex, FakeBackend, Proxy, Reply
 from tests.support import mitmcodex
 from tests.support.router import Router
 
@@ -122,6 +122,14 @@ def test_a_proxy_in_codexs_env_file_carries_the_way_out_and_never_the_way_in(run
         done = run()
         assert (done.returncode, company.asked_for) == (1, [])
         assert f"Add 127.0.0.1 to NO_PROXY in {codex.home / '.env'}" in done.stderr
+
+
+def test_the_user_is_told_when_a_base_url_is_left_out(run, codex, gateway, backend, newest_codex, cleanup):
+    plain = cleanup.enter_context(Proxy(backend, arguments=["-q"], env={"CODEX_HOME": str(codex.home)}))
+    plain.wait_for(f"Codex is set up for {gateway.url}/v1. Pointed here, .* would go to {backend.url} instead")
+    config = codex.home / "config.toml"
+    config.write_text(config.read_text("utf-8").replace(f"{gateway.url}/v1", plain.base_url), "utf-8")
+    assert f"names {plain.base_url}, which is taken for mitmcodex itself" in run(command=[newest_codex, "-V"]).stderr
 
 
 def test_mitmcodex_itself_is_no_gateway_unless_it_wants_the_key(start_proxy, gateway, me, tmp_path):

@@ -240,7 +240,9 @@ def test_what_it_has_to_tell_waits_until_a_command_has_shown_it(backend, me, ups
 
     with Store(default_path()) as store:
         store.add(Account("key", Login(backend.account("key", api_key=True).auth_json()), allow_paid=True))
-    succeed("on", "--manager=none", "--set=codex_history=off")
+    config.write_text('openai_base_url = "http://127.0.0.1:9/backend-api/codex"', encoding="utf-8")
+    me.write_auth(config.with_name("auth.json"))
+    assert "taken for mitmcodex itself" in succeed("on", "--manager=none", "--set=codex_history=off").stderr
     for is_seen in (True, False):
         with ScriptedClient(settings.load().url, me.headers) as client:
             client.ask("hi")

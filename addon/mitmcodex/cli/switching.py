@@ -7,9 +7,11 @@ from typing import get_args
 import click
 
 from mitmcodex.launch import daemon, set_options
+from mitmcodex.launch.gateways import NO_GATEWAY
+from mitmcodex.launch.route import unless_openai
 from mitmcodex.protocol.text import printable
 from mitmcodex.service import files, notices, planning, settings, switching
-from mitmcodex.service.settings import ManagerName
+from mitmcodex.service.settings import KEYS, ManagerName
 
 _tell = functools.partial(click.echo, err=True)
 _COMES_BACK = {
@@ -48,6 +50,8 @@ def on(
         _tell(printable(f"No longer set: {', '.join(dropped)}."))
     if kept := [name for name in new.option_names if name not in set_options.by_name(options)]:
         _tell(printable(f"It keeps its options: {', '.join(kept)}. --unset NAME drops one."))
+    if not new.gateway and (replaced := unless_openai(KEYS[0], new.replaced.get(KEYS[0]))):
+        _tell(printable(f"Codex's {KEYS[0]} named {replaced}, {NO_GATEWAY}"))
     for notice in report.notices:
         _tell("Warning: " * notice.is_warning + notice.text)
     _tell_unseen(report.told)

@@ -9,12 +9,12 @@ from yarl import URL
 
 from mitmcodex.accounts.login import BadLogin, Login
 from mitmcodex.launch import knocking
-from mitmcodex.launch.route import BadConfig, CodexRoute, unless_openai
+from mitmcodex.launch.route import BASE_URLS, BadConfig, CodexRoute, unless_openai
 from mitmcodex.protocol.addresses import is_loopback
 from mitmcodex.protocol.routes import BASE_PATH
 
-_VARIABLE = "MITMCODEX_BASE_URLS"
 _SERVE_PORT = 8080
+NO_GATEWAY = "which is taken for mitmcodex itself, so requests do not pass it. If it is a gateway, start it first."
 
 
 class BaseUrls(msgspec.Struct, frozen=True):
@@ -37,12 +37,12 @@ class BaseUrls(msgspec.Struct, frozen=True):
 
     @classmethod
     def from_environment(cls) -> "BaseUrls":
-        return msgspec.json.decode(os.environ.get(_VARIABLE, "{}"), type=cls)
+        return msgspec.json.decode(os.environ.get(BASE_URLS, "{}"), type=cls)
 
     @property
     def variables(self) -> dict[str, str]:
         """What to add to the proxy's environment."""
-        return {_VARIABLE: msgspec.json.encode(self).decode()}
+        return {BASE_URLS: msgspec.json.encode(self).decode()}
 
     def is_gateway(self, url: str) -> bool:
         """Whether a base URL is anything but our own proxy. One that wants a token counts: the key is for it."""

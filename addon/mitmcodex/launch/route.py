@@ -15,18 +15,19 @@ from typing import Any
 
 import attrs
 import click
-import tomlkit
-from dotenv.parser import parse_stream
 from yarl import URL
 
 from mitmcodex.launch.home import codex_home
 from mitmcodex.launch.system import System, this_system
 from mitmcodex.launch.variables import NetworkVariables
+from mitmcodex.protocol.addresses import is_loopback
 from mitmcodex.protocol.jsontext import as_object, as_text
 from mitmcodex.protocol.routes import BASE_PATH
 from mitmcodex.protocol.text import decode_saved, printable
 
 OPENAI_HOSTS = ("chatgpt.com", "api.openai.com")
+BASE_URLS = "MITMCODEX_BASE_URLS"
+"""The variable in which `run` and `on` tell their proxy where its clients would have gone."""
 SYSTEM_FOLDER = (
     Path(os.environ.get("PROGRAMDATA", "C:/ProgramData"), "OpenAI", "Codex")
     if sys.platform == "win32"
@@ -52,12 +53,14 @@ class ConfigFile:
         """Read one of Codex's config files. One that is not there has no settings. Raises `BadConfig`."""
         try:
             data = path.read_bytes()
-            # Codex reads TOML 1.1, which tomllib does not.
-            return cls(path, tomlkit.loads(decode_saved(data)).unwrap(), is_utf8=b"\0" not in data)
         except (FileNotFoundError, NotADirectoryError):
             return cls(path)
         except OSError as error:
             raise BadConfig(f"Cannot read {path}: {error.strerror}.") from None
+        import tomlkit  # Codex reads TOML 1.1, which tomllib does not
+
+        try:
+            return cls(path, tomlkit.loads(decode_saved(data)).unwrap(), is_utf8=b"\0" not in data)
         except UnicodeDecodeError as error:
             line = data.count(b"\n", 0, error.start) + 1
             raise BadConfig(f"{path} is not UTF-8 (line {line}), so Codex will not start. Save it as UTF-8.") from None
@@ -94,6 +97,8 @@ class CodexRoute:
     @cached_property
     def loaded(self) -> dict[str, str]:
         """The variables that Codex takes from its .env. They replace those of the environment."""
+        from dotenv.parser import parse_stream  # the proxy does without it
+
         loaded: dict[str, str] = {}
         with contextlib.suppress(OSError):
             text = self.env_file.read_text(encoding="utf-8", errors="replace")
@@ -134,6 +139,14 @@ class CodexRoute:
     def side_url(self) -> URL | None:
         """Where Codex sends its usage and workspace checks, or None for OpenAI's own host. Raises `BadConfig`."""
         return unless_openai("chatgpt_base_url", self.setting("chatgpt_base_url"))
+
+
+def evident_gateway() -> URL | None:
+    """Return Codex's base URL if its host or its path shows that it is neither OpenAI nor mitmcodex."""
+    with contextlib.suppress(BadConfig):
+        if (url := CodexRoute().base_url) and not (is_loopback(url.host or "") and url.path == BASE_PATH):
+            return without_secrets(url)
+    return None
 
 
 def unless_openai(name: str, value: object) -> URL | None:

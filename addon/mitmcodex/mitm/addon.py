@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 
 import attrs
@@ -17,6 +18,7 @@ from mitmcodex.accounts.refresh import Refresher
 from mitmcodex.accounts.store import StoreError, default_path
 from mitmcodex.accounts.store_cache import StoreCache
 from mitmcodex.conversation.transcript import Budget
+from mitmcodex.launch.route import BASE_URLS, evident_gateway
 from mitmcodex.mitm import options
 from mitmcodex.mitm.files.opening import Opening
 from mitmcodex.mitm.files.recorder import Recorder
@@ -44,6 +46,8 @@ from mitmcodex.pipeline.steps import Pipeline
 from mitmcodex.plugins.chain import Chain
 from mitmcodex.plugins.loading import load_chain
 from mitmcodex.plugins.settings import PluginConfigError
+from mitmcodex.protocol.addresses import is_loopback
+from mitmcodex.protocol.workspaces import origin_of
 from mitmcodex.upstream.https import Https
 from mitmcodex.upstream.network import Network
 
@@ -145,6 +149,7 @@ class CodexAddon:
         if slots := self._plugins.slots:
             say(f"mitmcodex runs the plugins {', '.join(f'{slot.name} ({slot.mode})' for slot in slots)}.")
         if self.is_configured() and builtin.listen_addresses():
+            self._warn_of_gateway()
             say_base_url(self._source())
 
     def done(self) -> None:
@@ -196,6 +201,19 @@ class CodexAddon:
 
     def _pool_secrets(self) -> list[str]:
         return [secret for account in self.accounts() for secret in account.login.secrets]
+
+    def _warn_of_gateway(self) -> None:
+        """The lines for config.toml would replace its gateway, and only `run` and `on` can remember that one."""
+        backends = self.settings().backends
+        if self.settings().playback or BASE_URLS in os.environ or not (url := evident_gateway()):
+            return
+        is_here = is_loopback(url.host or "") and any(url.port == each[1] for each in builtin.listen_addresses())
+        if not (is_here or str(url) in (backends.chatgpt, backends.api)):
+            notify(
+                f"Codex is set up for {url}. Pointed here, its prompts and its key would go to "
+                f"{origin_of(backends.chatgpt)} instead. To keep that gateway, use `mitmcodex run` or `mitmcodex on`.",
+                logging.WARNING,
+            )
 
     def _source(self) -> str:
         if self.settings().playback:

@@ -17,7 +17,7 @@ from mitmcodex.captures.threads import FORK, MAIN
 from mitmcodex.channel import sender
 from mitmcodex.channel.events import Conversed, FirstTurn, Ready
 from mitmcodex.launch import set_options
-from mitmcodex.launch.gateways import BaseUrls
+from mitmcodex.launch.gateways import NO_GATEWAY, BaseUrls
 from mitmcodex.launch.variables import NetworkVariables
 from mitmcodex.mitm.addon import CodexAddon
 from mitmcodex.mitm.flows import flow_kind
@@ -124,6 +124,8 @@ class Tether:
             if not url or (backends := _diverted(configured, url, named)) == configured:
                 return None
             if not (self._is_service or in_config in behind or urls.is_gateway(url)):  # `on` has settled that
+                if not is_side:
+                    notify(f"{setting} names {url}, {NO_GATEWAY}")
                 return None
             network = Network(chosen_proxy or variables.proxy_for(url), ctx.options.codex_upstream_ca)
             # A user who has named codex_upstream has said where the pool's logins go.

@@ -76,6 +76,16 @@ def test_a_workspaces_own_origin_is_taken_over(start_proxy, backend, me, other, 
     assert me.access_token.encode() not in (tmp_path / "out").read_bytes()
 
 
+def test_a_turn_for_a_gateway_does_not_go_around_the_plugins(start_proxy, backend, other):
+    proxy = start_proxy(codex_plugins="leak-guard")
+    proxy.add_account(backend.account("pooled"))
+    with httpx.Client(proxy=proxy.url, headers={"originator": "codex_exec", "authorization": "Bearer own"}) as http:
+        http.post(f"{other.url}/v1/responses", json=TURN).raise_for_status()
+        assert "can screen a turn only below /v1" in http.post(f"{other.url}/openai/responses", json=TURN).text
+    assert [(seen.headers["authorization"], seen.texts) for seen in other.requests] == [("Bearer own", REDACTED)]
+    assert backend.requests == []
+
+
 @contextlib.contextmanager
 def by_address(proxy, port, host, sni=None):
     """Through SOCKS5, as a client that resolves names itself."""

@@ -3,7 +3,7 @@
 A client may name a host in its CONNECT, its SNI or its Host header, depending on the mode, so all three count. Ours are
 the proxy itself, `codex_hosts`, and the origins that a workspace check has named; the pool serves these. A request with
 a ChatGPT login for any other origin, or for the target of reverse mode, is screened too, and goes where it was sent.
-The token server is passed through unread.
+So is any turn of Codex's while a plugin enforces. The token server is passed through unread.
 """
 
 import weakref
@@ -128,7 +128,8 @@ class Admission:
         has_login = request.path.startswith("/backend-api/") and "chatgpt-account-id" in request.headers
         origin = "" if to_proxy or named & settings.hosts else _addressed_origin(flow, arrival)
         is_ours = to_proxy or is_direct or named & settings.hosts or (route.name and origin in self._workspace_origins)
-        if not (is_ours or (origin and has_login)):
+        is_for_provider = bool(origin) and not (is_ours or has_login) and self._needs_screening(request)
+        if not (is_ours or is_for_provider or (origin and has_login)):
             return None
         flow.metadata[metadata.KEY] = TurnMetadata(kind="other").dump()
         client_headers = dict(header_items(request))
@@ -144,6 +145,9 @@ class Admission:
             return _refuse(errors.failure(403, "forbidden", reason))
         if (to_proxy or is_direct) and not route.name:
             return _refuse(errors.stop("there is nothing at this path. End the base URL in /backend-api/codex or /v1."))
+        if is_for_provider and not route.name:
+            advice = "Make the proxy Codex's base URL, and that server its upstream, as `mitmcodex run` does."
+            return _refuse(errors.stop(f"plugins can screen a turn only below /v1 or /backend-api/codex. {advice}"))
         outbound = partial(self._towards, origin, route) if origin else self.outbound
         if gateway:
             outbound = partial(self._through, gateway)
@@ -156,6 +160,11 @@ class Admission:
         if settings.websockets == "decline":
             return _refuse(errors.failure(426, "websockets_declined", "codex_websockets is decline. Use POST."))
         return seam.Serve(partial(attrs.evolve(self.sockets, outbound=outbound).serve, own), settings.limits.body)
+
+    def _needs_screening(self, request: http.Request) -> bool:
+        """Whether this is a turn of Codex's that an enforcing plugin must see, whichever server it is for."""
+        is_turn = request.path.partition("?")[0].endswith(("/responses", "/responses/compact"))
+        return is_turn and headers.is_from_codex(dict(header_items(request))) and self.is_enforcing()
 
     def _towards(self, origin: str, route: Route) -> Outbound:
         backends = self.settings().backends

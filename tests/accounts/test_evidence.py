@@ -90,7 +90,7 @@ def test_an_account_with_credits_and_old_figures_goes_after_one_that_is_surely_f
 
 
 @pytest.mark.parametrize("is_route_up", [True, False])
-def test_answers_with_no_figures_do_not_keep_an_account_free(enrol, client, backend, is_route_up):
+def test_answers_with_no_figures_do_not_keep_an_account_free(enrol, proxy, client, backend, is_route_up):
     a, b = enrol("a", priority=1, has_credits=True), enrol("b")
     backend.respond = lambda request: Reply(
         headers=dict.fromkeys(a.quota_headers(), "") if request.account == "a" else {}
@@ -102,6 +102,7 @@ def test_answers_with_no_figures_do_not_keep_an_account_free(enrol, client, back
         backend.routes[USAGE] = lambda request: Reply(body=b.usage()) if request.account == "b" else Reply(status=503)
     client.ask("hi")
     assert (tries(backend), a.billed) == ([("a", 200), ("a", 200), ("b", 200)], 0)
+    assert ("Paid use is possible on a" in proxy.output) == is_route_up
 
 
 def test_a_new_login_does_not_make_a_full_account_free(enrol, client, backend, tmp_path):

@@ -59,9 +59,9 @@ class Pool:
     ) -> None:
         """`say` gets routine lines, and `notify` those that the user must not miss."""
         self.store, notify = store, notify or say
-        self.quota = QuotaTracker(store, Tokens(notify))
         self._origins = Origins()
         self._payers = Payers(say, notify)
+        self.quota = QuotaTracker(store, Tokens(notify), self._payers.note_overdraft)
         self._breaks: Counter[str] = Counter()
         self._eligibility = Eligibility(store, cache(notify))
 

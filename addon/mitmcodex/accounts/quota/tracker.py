@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import attrs
 from msgspec.structs import replace
@@ -44,6 +44,8 @@ type Check = asyncio.Task[str | None]
 class QuotaTracker:
     store: StoreCache
     tokens: Tokens
+    on_measured: Callable[[Account, Account, str], None]
+    """Gets an account before and after the check that tells what its answers without figures have used."""
     fetch: Send[Download] = attrs.field(init=False)
     _checks: dict[str, Check] = attrs.field(factory=dict)
     _asked_at: dict[str, float] = attrs.field(factory=dict)
@@ -90,7 +92,10 @@ class QuotaTracker:
         """Take in the usage route's reply, and say whether it had anything to tell."""
         now = time.time()
         if report := UsageReport.read(peek(body), now):
+            before = self.store.get(name)
             self.store.amend(name, lambda state: state.with_usage(report, asked_at, now))
+            if before and before.state.is_unmeasured and (after := self.store.get(name)):
+                self.on_measured(before, after, "")
         return report is not None
 
     def due(self, accounts: list[Account], now: float) -> list[Account]:

@@ -169,17 +169,17 @@ def test_a_rollout_brings_back_no_text_that_a_guard_took_out(spelling, is_answer
 
 def test_nothing_that_is_made_from_a_rollout_alone_has_what_a_guard_took_out(tmp_path):
     def script(word):
-        return SCRIPT | {"input": f'text(await tools.exec_command({{cmd: "deploy {word} now"}}))'}
+        return SCRIPT | {"input": f'text(await tools.exec_command({{cmd: "deploy\\n{word} now"}}))'}
 
     rollout = Rollout().ask("Use ZEBRA-1 today").answer(1000, item=script("ZEBRA-2"))
-    rollout.event("exec_command_end", call_id="inner", command=["sh", "-c", "deploy ZEBRA-2 now"], exit_code=3)
+    rollout.event("exec_command_end", call_id="inner", command=["sh", "-c", "deploy\nZEBRA-2 now"], exit_code=3)
     keep(rollout.item({"type": "custom_tool_call_output", "call_id": "c", "output": "no"}).answer(2000))
     changes = [(Item.message("user", "Use ZEBRA-1 today"), (Item.message("user", "Use [REDACTED:code] today"),))]
     GuardNotes().add(rollout.id, [*changes, (Item.of(script("ZEBRA-2")), (Item.of(script("[REDACTED:code]")),))])
     run("report", "-o", page := tmp_path / "page.html")
     run("convert", "last", copy := tmp_path / "copy.jsonl")
     told = "".join(run(*words).stdout for words in (["sessions"], ["usage"], ["actions", "last", "--markdown"]))
-    assert "Use [REDACTED] today" in told and "`deploy [REDACTED] now` (`#1`, exit 3)" in told
+    assert "Use [REDACTED] today" in told and "[REDACTED] now` (`#1`, exit 3)" in told
     written = [page, copy, *state_folder().glob("catalog.db*")]
     assert b"ZEBRA" not in told.encode() + b"".join(path.read_bytes() for path in written)
 

@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 _FOLDER = "guarded-v1"
 _PIECES = re.compile(r"""([\s"'=\\]+)""").split
 """Gives the words of a line at even places, and what is between them at odd ones."""
+_LINE_START = re.compile(r"^[nrt]?[+-]?")
+"""What clings to a line's first word in a script's string or in a patch, and not in Codex's note of that."""
 _OUTPUT_KEYS = frozenset({"aggregated_output", "formatted_output", "stdout", "stderr"})
 _NOTE = re.compile(r"^([0-9a-f]{12}) ([\d ]+)$", re.MULTILINE)
 
@@ -100,8 +102,9 @@ class GuardedText:
         if not taken:
             return line
         pieces = _PIECES(bare)
-        words = [piece for place, piece in enumerate(pieces) if place in taken]
-        self._words.update(words, (f"{sign}{word}" for word in words for sign in "+-"))  # as a diff has it
+        words = {piece for place, piece in enumerate(pieces) if place in taken}
+        words |= {_LINE_START.sub("", word) for word in words}
+        self._words.update(sign + word for word in words if word for sign in ("", "+", "-"))
         return "".join(WITHHELD if place in taken else piece for place, piece in enumerate(pieces)) + line[len(bare) :]
 
 

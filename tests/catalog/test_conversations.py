@@ -29,14 +29,14 @@ def two_serves():
     helper = {"thread": "helper-0000cccc", "thread_kind": "subagent", "parent_thread": "shop-0000aaaa"}
     in_history(
         "11110001",
-        turn(1, 100, thread="shop-0000aaaa", adds=[place("/work/shop"), said("user", "Fix the till")]),
-        turn(2, 200, at=10, thread="blog-0000bbbb", adds=[place("/work/blog"), said("user", "Write about otters")]),
+        turn(1, 100, thread="shop-0000aaaa", adds=[place("/code/shop"), said("user", "Fix the till")]),
+        turn(2, 200, at=10, thread="blog-0000bbbb", adds=[place("/code/blog"), said("user", "Write about otters")]),
         turn(3, 300, at=20, thread_name="counter", **helper),
     )
     in_history(
         "11110002",
-        turn(4, 400, at=90_000, thread="blog-0000bbbb", adds=[place("/work/blog"), said("user", "More otters")]),
-        turn(5, 500, at=90_010, thread="shop-0000aaaa", adds=[place("/work/shop"), said("user", "Count the coins")]),
+        turn(4, 400, at=90_000, thread="blog-0000bbbb", adds=[place("/code/blog"), said("user", "More otters")]),
+        turn(5, 500, at=90_010, thread="shop-0000aaaa", adds=[place("/code/shop"), said("user", "Count the coins")]),
     )
 
 
@@ -47,8 +47,8 @@ def inputs(name):
 def test_each_conversation_is_one_row_and_one_capture_across_files(two_serves):
     rows = [(row["id"], row["project"], row["title"], row["turns"], row["usage"]["input"]) for row in listed()]
     assert rows == [
-        ("blog-0000bbbb", "/work/blog", "Write about otters", 2, 600),
-        ("shop-0000aaaa", "/work/shop", "Fix the till", 3, 900),
+        ("blog-0000bbbb", "/code/blog", "Write about otters", 2, 600),
+        ("shop-0000aaaa", "/code/shop", "Fix the till", 3, 900),
     ]
     assert inputs("shop-0000aaaa") == inputs("0000aaaa") == inputs("last") == [100, 300, 500]
     assert (inputs("0000cccc"), inputs("0000bbbb"), inputs("11110002")) == ([300], [200, 400], [400, 500])
@@ -108,7 +108,7 @@ def test_the_files_that_changed_are_those_of_actions():
     assert row["files"] == ["src/cart.py", "docs/old.md", "/etc/hosts", "docs/log.txt"]
     changes = json.loads(run("actions", "--changes", "--json", row["id"]).stdout)
     assert row["files"] == [path for action in changes for path in action["files"]]
-    found = [len(listed("--file", path)) for path in ("cart.py", "/work/shop/src", "art.py", "refused.py", "notes.md")]
+    found = [len(listed("--file", path)) for path in ("cart.py", "/code/shop/src", "art.py", "refused.py", "notes.md")]
     assert found == [1, 1, 0, 0, 0]
 
 
@@ -134,7 +134,7 @@ def test_a_response_in_the_history_and_a_rollout_counts_once_and_each_adds_what_
     rollout.ask("Build").answer(2000, item=SCRIPT, quota=limits(7, MONDAY + 900))
     rollout.event("exec_command_end", call_id="inner", command=["bash", "-lc", "make"], exit_code=3)
     keep(rollout.ask("Later, with no proxy").answer(3000))
-    asked = [place("/work/shop"), said("user", "Build")]
+    asked = [place("/code/shop"), said("user", "Build")]
     in_history(
         "22220001", turn(1, 2000, at=MONDAY + 13 - NOON, thread=rollout.id, out=100, adds=asked, output=[SCRIPT])
     )

@@ -22,7 +22,7 @@ class Rollout:
     def __init__(self, at=MONDAY, model="gpt-5.4", has_prompt_ids=True, **session):
         self.id, self.at, self.lines, self.total = timed_id(at), at, [], Counter()
         self.settings, self.has_prompt_ids = {"model": model, "effort": "medium"}, has_prompt_ids
-        self.line("session_meta", {"id": self.id, "cwd": "/work/shop", **session})
+        self.line("session_meta", {"id": self.id, "cwd": "/code/shop", **session})
 
     def line(self, kind, payload, after=0.0):
         self.at += after

@@ -113,8 +113,8 @@ def test_a_project_is_a_repository_in_rollouts_and_recordings_alike(tmp_path):
     remote = "git@example.com:acme/shop.git"
     for count, session in enumerate([{"git": {"repository_url": remote}, "cwd": "/tree/2"}, {}, {"cwd": "/notes"}]):
         Rollout(MONDAY + count, **session).ask().answer(10**count).save(tmp_path)
-    context = said("user", "<environment_context><cwd>/work/shop</cwd></environment_context>")
-    metadata = json.dumps({"workspaces": {"/work/shop": {"associated_remote_urls": {"origin": remote}}}})
+    context = said("user", "<environment_context><cwd>/code/shop</cwd></environment_context>")
+    metadata = json.dumps({"workspaces": {"/code/shop": {"associated_remote_urls": {"origin": remote}}}})
     main = turn(1, 1000, adds=[context], headers={"x-codex-turn-metadata": metadata})
     recording(tmp_path / "r", main, turn(2, 10_000, thread="kid", thread_kind="subagent", parent_thread="t"))
     assert inputs(tmp_path, "--by", "project") == {"example.com/acme/shop": 11_011, "/notes": 100}

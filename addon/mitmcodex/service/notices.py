@@ -14,7 +14,7 @@ from mitmcodex.service import files
 
 _KEPT = 50
 _RECENT_SECONDS = 24 * 3600
-_ALL, _LAST_SHOWN = "notices.json", "notices-shown.json"
+_ALL, _LAST_SHOWN = "notices-v1.json", "notices-shown-v1.json"
 """The keeper writes the first, and the commands the second."""
 
 

@@ -87,7 +87,7 @@ def test_filters_choose_conversations(two_serves, tmp_path, monkeypatch):
 
     assert (chosen("--since", moment(90_005)), chosen("--until", moment(5))) == (["shop"], ["shop"])
     assert chosen("--since", moment(100), "--until", moment(200)) == []
-    assert (chosen("--project", "Blog"), chosen("--project", "/work"), chosen("--project", "log")) == (
+    assert (chosen("--project", "Blog"), chosen("--project", "/code"), chosen("--project", "log")) == (
         ["blog"],
         ["blog", "shop"],
         [],

@@ -242,7 +242,7 @@ def test_the_proxy_opens_and_replays_a_conversation(two_serves, start_proxy, con
             "gsed --in-place x a",
             "ls\n\tls>a",
         ),
-        *("echo b -> a", "echo KEY=>a", "curl -4o a x", "curl -#o a x", "perl -0777pi -e x a"),
+        *("echo b -> a", "echo KEY=>a", "curl -4o a x", "curl -#o a x", "perl -0777pi -e x a", "\\touch a"),
         "python - <<'PY'\nprint(1 > 0)\nPY\nrm a",
         "node <<'JS'\nJS\nrm a\nnode <<'JS'\nf()\nJS",
     ],

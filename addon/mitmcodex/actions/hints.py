@@ -26,7 +26,7 @@ def may_change_files(call: Item) -> bool:
     if call.name == "apply_patch":
         return True
     raw = _FOREIGN_SCRIPT.sub(rb"\1", call.raw) if b"<<'" in call.raw else call.raw
-    if _REDIRECTS(raw) or b"\\u003" in raw:
+    if _REDIRECTS(raw) or b"\\u003" in raw or rb"\\t" in raw:  # the last is a tab, or starts `\touch`
         return True
     text = raw.replace(b"\\n", b" ").replace(b"\\t", b" ").translate(_AS_WORDS)
     return any(_TESTS[name](text) for name in _PROGRAMS.intersection(text.split()))

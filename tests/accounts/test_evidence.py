@@ -103,6 +103,31 @@ def test_answers_with_no_figures_do_not_keep_an_account_free(enrol, proxy, clien
     client.ask("hi")
     assert (tries(backend), a.billed) == ([("a", 200), ("a", 200), ("b", 200)], 0)
     assert ("Paid use is possible on a" in proxy.output) == is_route_up
+    client.ask("hi")
+    assert sum((seen.path, seen.account) == (USAGE, "a") for seen in backend.requests) == 3  # a failed one counts
+
+
+def test_a_check_that_lists_no_window_is_not_repeated_on_every_turn(enrol, proxy, client, backend):
+    a = enrol("a", has_credits=True, allow_paid=True, ceiling=90)
+    backend.respond = lambda request: Reply(headers=dict.fromkeys(a.quota_headers(), ""))
+    client.ask("hi")
+    backend.routes[USAGE] = lambda request: Reply(body=a.usage() | {"rate_limit": None, "additional_rate_limits": []})
+    assert [client.ask("hi").error for _ in range(3)] == [None] * 3
+    assert sum(seen.path == USAGE for seen in backend.requests) == 2
+    assert "Paid use starts on a" in proxy.output
+
+
+def test_figures_that_follow_a_notice_count(enrol, client, backend):
+    a, _ = enrol("a", priority=1, has_credits=True), enrol("b")
+    full = {"primary": {"used_percent": 100, "window_minutes": 300, "reset_at": a.resets_at}}
+    events = [
+        {"type": "response.metadata", "metadata": {"notice": "checking"}},
+        {"type": "codex.rate_limits", "rate_limits": full},
+        {"type": "response.completed", "response": {"id": "resp_late", "output": []}},
+    ]
+    backend.script(Reply(headers=dict.fromkeys(a.quota_headers(), ""), events=events, interval=0.03))
+    assert [client.ask("hi").error for _ in range(2)] == [None] * 2
+    assert tries(backend) == [("a", 200), ("b", 200)]
 
 
 def test_a_new_login_does_not_make_a_full_account_free(enrol, client, backend, tmp_path):

@@ -1,7 +1,6 @@
 """The pipeline's fourth step: choose whose credentials a request gets, and learn from how the turn ended."""
 
 import contextlib
-import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -123,7 +122,7 @@ class Pool:
         return {name: reason for name, check in checks.items() if (reason := await check)}
 
     def learn(self, turn: Turn) -> None:
-        """Note the tokens, quota and refusals of a turn that has ended."""
+        """Note the tokens and refusals of a turn that has ended."""
         if turn.prewarm:
             self._eligibility.note_opened(turn)
         if (name := turn.account) is None:
@@ -138,8 +137,6 @@ class Pool:
         self._origins.note_items(turn.reply.items, name)
         if (account := self.store.get(name)) and account.is_api_key and turn.sent.get("store") is not False:
             holdings.note(self.store, turn.reply.id, name)
-        # The opening events were noted when they came, and other turns have brought newer figures since.
-        self.quota.note_events(name, itertools.dropwhile(lambda e: e.type in events.OPENING, turn.reply.received))
         for event in turn.reply.received:
             if event.type == events.METADATA:
                 if state := as_text(as_object(event.json().get("headers")).get(TURN_STATE)):

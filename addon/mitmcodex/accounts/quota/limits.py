@@ -114,8 +114,8 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether the account has credits, by the source that said so."""
     models: frozenset[str] = frozenset()
     """The models that the account has served or listed."""
-    is_unmeasured: bool = False
-    """A response has used quota and brought no figures, so the windows may be fuller than they read."""
+    unmeasured_at: float = 0.0
+    """When a response used quota and brought no figures, or 0 once some have come. The windows may read too low."""
     added_at: float = 0.0
     """When the user last gave this name a login. A check from before then may have been of another account."""
 
@@ -146,7 +146,7 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
                 label = quota.label or state.limit(key).label
                 figures = {"windows": tuple(quota.windows), "reached": bool(quota.reached), "label": label}
                 reported = {"reported": tuple(quota.windows)} if source == _ROUTE else {}
-                state = replace(state.amended(key, now, **figures, **reported), is_unmeasured=False)
+                state = replace(state.amended(key, now, **figures, **reported), unmeasured_at=0.0)
                 if key == GENERAL and quota.windows:
                     state = replace(state, runs_on_credits=False)
             elif source == _RESPONSE and quota.limit == GENERAL and quota.has_metered_credits:
@@ -208,7 +208,8 @@ class AccountState(msgspec.Struct, frozen=True, omit_defaults=True):
         }
         # A seat whose credits have run out may get more at any time.
         is_seat = report.runs_on_credits if report.quotas[0].has_credits else self.runs_on_credits
-        state = replace(self, limits=kept, runs_on_credits=is_seat).with_quotas(report.quotas, now, _ROUTE)
+        state = replace(self, limits=kept, runs_on_credits=is_seat, unmeasured_at=0.0)
+        state = state.with_quotas(report.quotas, now, _ROUTE)
         still_full = {
             key: limit
             for key, limit in self.limits.items()

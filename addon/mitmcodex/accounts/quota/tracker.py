@@ -54,15 +54,23 @@ class QuotaTracker:
     def note_success(self, name: str, model: str, headers: Headers, asked_at: float, was_probe: bool) -> None:
         self.store.amend(name, lambda s: _with_headers(s.with_success(model, asked_at, was_probe), model, headers))
 
-    def note_events(self, name: str, batch: Iterable[Event]) -> None:
-        if quotas := _quotas_in(batch):
-            self.store.amend(name, lambda state: state.with_quotas(quotas, time.time()))
+    def follow(self, account: Account, answer: Answer) -> None:
+        """Note the figures in an answer's events: those of its opening now, and the others as they are read.
 
-    def note_if_unmeasured(self, account: Account, answer: Answer) -> None:
-        """Note an answer with no figures from an account that could overspend. Its next turn then asks for them."""
+        If it opens with none, and the account could overspend, the next turn asks for them unless they come meanwhile.
+        """
+        opening, edit = answer.opening, answer.edit
+
+        def noting(batch: list[Event]) -> list[Event]:
+            if batch is not opening:
+                self._note_quotas(account.name, _quotas_in(batch))
+            return edit(batch)
+
+        answer.edit = noting
+        self._note_quotas(account.name, quotas := _quotas_in(opening))
         if account.could_overspend and account.state.limit(GENERAL).windows and not Quota.all_in(answer.headers):
-            if not any(quota.windows for quota in _quotas_in(answer.opening)):
-                self.store.amend(account.name, lambda state: replace(state, is_unmeasured=True))
+            if not any(quota.windows for quota in quotas):
+                self.store.amend(account.name, lambda state: replace(state, unmeasured_at=time.time()))
 
     def note_figures(self, name: str, model: str, headers: Headers) -> None:
         self.store.amend(name, lambda state: _with_headers(state, model, headers))
@@ -94,7 +102,7 @@ class QuotaTracker:
         if report := UsageReport.read(peek(body), now):
             before = self.store.get(name)
             self.store.amend(name, lambda state: state.with_usage(report, asked_at, now))
-            if before and before.state.is_unmeasured and (after := self.store.get(name)):
+            if before and before.state.unmeasured_at and (after := self.store.get(name)):
                 self.on_measured(before, after, "")
         return report is not None
 
@@ -103,7 +111,7 @@ class QuotaTracker:
         return [
             account
             for account in accounts
-            if (account.state.is_unmeasured or now - self._last_checked(account) > RECHECK_INTERVAL)
+            if now - self._last_checked(account) > RECHECK_INTERVAL
             and not account.is_api_key
             and account.enabled
             and not account.is_locked_out(now)
@@ -129,14 +137,21 @@ class QuotaTracker:
         task = self._checks.get(name)
         return task if task and not task.done() else None
 
+    def _note_quotas(self, name: str, quotas: list[Quota]) -> None:
+        if quotas:
+            self.store.amend(name, lambda state: state.with_quotas(quotas, time.time()))
+
     def _lacks_routing(self, account: Account) -> bool:
         return account.login.is_managed and self._routed_at.get(account.name, -1) < account.state.added_at
 
     def _last_checked(self, account: Account) -> float:
-        """Return when this login was last asked about, or 0. Another's answer counts once the routing is fetched."""
+        """Return when the account was last checked, or 0 if a new login or an answer with no figures has come since.
+
+        Another process's check counts only once this one has fetched the workspace's routing.
+        """
         answered_at = 0.0 if self._lacks_routing(account) else account.state.usage_at
         latest = max(answered_at, self._asked_at.get(account.name, 0))
-        return latest if latest >= account.state.added_at else 0.0
+        return latest if latest >= max(account.state.added_at, account.state.unmeasured_at) else 0.0
 
     async def _check(self, account: Account) -> str | None:
         asked_at = self._asked_at[account.name] = time.time()

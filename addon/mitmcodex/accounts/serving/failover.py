@@ -247,8 +247,7 @@ class Failover[T: (Answer, Download)]:
         was_probe = choosing.availability_of(account, asked_at, model) in choosing.LIMITED
         self.quota.note_success(name, model, result.headers, asked_at, was_probe)
         if isinstance(result, Answer):
-            self.quota.note_events(name, result.opening)
-            self.quota.note_if_unmeasured(account, result)
+            self.quota.follow(account, result)
         for other, (kind, failure) in self._refusals.items():
             if kind in (Kind.FAULT, Kind.UNKNOWN):
                 self._cool_down(other, failure)
@@ -278,7 +277,7 @@ class Failover[T: (Answer, Download)]:
 
 
 def _has_old_figures(account: Account, now: float) -> bool:
-    return account.state.is_unmeasured or now - account.state.checked_at > RECHECK_INTERVAL
+    return bool(account.state.unmeasured_at) or now - account.state.checked_at > RECHECK_INTERVAL
 
 
 def _may_bill_unseen(account: Account, now: float) -> bool:

@@ -93,6 +93,12 @@ def test_a_word_that_a_guarded_rollout_lacks_matches_any_and_the_rest_must_be_th
     assert originals(recorded[:1], ["Use no key in /home/jo"]) is None
 
 
+@pytest.mark.parametrize("layout", ["test_api_key[ID] PASSED", '"api_key": {\n  "ID": 1}', 'password = ""\nID\n'])
+def test_an_id_that_follows_a_secrets_name_and_is_not_its_value_stays(layout):
+    text = layout.replace("ID", "550e8400-e29b-41d4-a716-446655440000")
+    assert GuardScanner(KNOWN).redact(text, []) == hidden(text) == text
+
+
 def test_what_a_guard_took_out_is_not_shown_as_hidden():
     assert hidden("DB_PASS=[REDACTED:mine] API_KEY=Ab3dEf6hIj9l") == "DB_PASS=[REDACTED:mine] API_KEY=[hidden:secret]"
 

@@ -21,7 +21,9 @@ _BRIDGE = re.compile(
     r"""|(?<= )or |--(?:body|value) ){1,24}+"""
 )
 _NAMES_THE_VALUE = re.compile(r"""(?:<(?:value|string)>|CDATA\[|(?:value["']? ?[:=]|default +=|\(\d+\)) ?["'])\Z""")
-_VALUE = re.compile(r"""[^\s"'`<>\[\](){},;]{4,300}+(?=["'`<\]]|[ \t]{0,80}+(?:[\r\n│]|\Z))""")
+_LEADS_TO_NO_VALUE = re.compile(r"""\A\[|(?<!["'])(["'])\1\s""").search
+"""A subscript or a test's parameters follow the name, or its value is an empty string."""
+_VALUE = re.compile(r"""[^\s"'`<>\[\](){},;]{4,300}+(?!["']:)(?=["'`<\]]|[ \t]{0,80}+(?:[\r\n│]|\Z))""")
 _NEXT_THING = re.compile(r"[a-z]+\d+|\w+=[^=].*").fullmatch
 """On a line of its own, this is a program, a file or the next setting."""
 
@@ -45,6 +47,8 @@ _NEAR = 100
 def bridged(text: str, name_end: int, claim: Claim) -> Span | None:
     """Find a name's value behind line breaks and markup."""
     if not ((bridge := _BRIDGE.match(text, name_end)) and (value := _VALUE.match(text, bridge.end()))):
+        return None
+    if _LEADS_TO_NO_VALUE(bridge[0]):
         return None
     if claim > Claim.PERHAPS and _NAMES_THE_VALUE.search(bridge[0]):
         return value.span() if is_literal_secret(value[0], claim) else None

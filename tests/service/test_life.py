@@ -242,7 +242,9 @@ def test_what_it_has_to_tell_waits_until_a_command_has_shown_it(backend, me, ups
         store.add(Account("key", Login(backend.account("key", api_key=True).auth_json()), allow_paid=True))
     config.write_text('openai_base_url = "http://127.0.0.1:9/backend-api/codex"', encoding="utf-8")
     me.write_auth(config.with_name("auth.json"))
-    assert "taken for mitmcodex itself" in succeed("on", "--manager=none", "--set=codex_history=off").stderr
+    (plugins := config.with_name("plugins.toml")).write_text("[budget]\nmode = 'observe'\nturns = 1", encoding="utf-8")
+    options = "--set=codex_history=off", f"--set=codex_plugin_config={plugins}"
+    assert "taken for mitmcodex itself" in succeed("on", "--manager=none", *options).stderr
     for is_seen in (True, False):
         with ScriptedClient(settings.load().url, me.headers) as client:
             client.ask("hi")
@@ -253,12 +255,17 @@ def test_what_it_has_to_tell_waits_until_a_command_has_shown_it(backend, me, ups
             assert "Paid use" not in succeed("on").stderr
             assert ("notice" in said("status", "--line"), "Paid use" in said("status")) == (False, True)
 
+    with ScriptedClient(settings.load().url, me.headers) as client:
+        for _ in range(51):  # more warnings than are kept, each with other figures
+            client.create([client.tool_output(client.ask("Run true").items[-1], "")])
+    eventually(lambda: "| 2 new notices" in said("status", "--line"))
+
     for line, state, problem in [("HTTPS_PROXY", "on", "has changed"), ("HTTP_PROXY", "bypassed", "in the clear")]:
         config.with_name(".env").write_text(f"{line}=http://127.0.0.1:9", encoding="utf-8")
         shown = json.loads(said("status", "--json"))
         assert (shown["state"], problem in shown["problem"]) == (state, True)
     parting = succeed("off").stderr
-    assert ("Paid use starts on key" in parting, "Account key: 1 turn (1 paid)" in parting) == (True, True)
+    assert ("Paid use starts on key" in parting, "Account key: 103 turns (103 paid)" in parting) == (True, True)
 
 
 def ports_in_use(process):

@@ -29,6 +29,8 @@ class Notice(msgspec.Struct, frozen=True, tag=True):
 
     text: str
     is_warning: bool = False
+    topic: str = ""
+    """Set on one that comes again and again in other words. Of those with one topic, the latest is enough."""
 
 
 class FirstTurn(msgspec.Struct, frozen=True, tag=True):

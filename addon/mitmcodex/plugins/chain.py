@@ -220,7 +220,7 @@ class ChainScreening:
             self._memory.warned[key] = True
             text = f"the plugin {slot.name} only observes, and would have denied a turn: {rule or 'see its verdict'}."
             logger.warning(f"mitmcodex: {text}")
-            sender.send(Notice(text, is_warning=True))
+            sender.send(Notice(text, is_warning=True, topic=f"observed by {slot.name}"))
 
     def _deny(self, slot: Slot, deed: str, reason: str, advice: str) -> None:
         if slot.enforces:

@@ -25,6 +25,10 @@ class Told(msgspec.Struct, frozen=True):
     """It came as the service stopped, as each account's sums do."""
 
     @property
+    def subject(self) -> str:
+        return self.notice.topic or self.notice.text
+
+    @property
     def line(self) -> str:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(self.at))
         return f"{when}  {'Warning: ' * self.notice.is_warning}{self.notice.text}"
@@ -35,8 +39,8 @@ def load() -> list[Told]:
 
 
 def add(kept: Sequence[Told], new: Told) -> list[Told]:
-    """Save the notices with one more, and return them. It replaces an equal one, so that repeats push no other out."""
-    told = [*(each for each in kept if each.notice != new.notice), new][-_KEPT:]
+    """Save the notices with one more, and return them. It replaces its like, so that repeats push no other out."""
+    told = [*(each for each in kept if each.subject != new.subject), new][-_KEPT:]
     _write(_ALL, told)
     return told
 

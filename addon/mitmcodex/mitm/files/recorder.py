@@ -80,7 +80,7 @@ class Recorder:
         before_history = self._history, self._asked_cap
         self._asked_cap = settings.history_cap
         if is_wanted and not self._history:
-            writer = HistoryWriter(history_folder(), lambda line: notify(line, logging.WARNING))
+            writer = HistoryWriter(history_folder(), lambda line: notify(line, logging.WARNING, "deletions"))
             self._history = _Target(writer, f"the history in {writer.folder}")
         elif self._history and not is_wanted:
             self._history.file.close()

@@ -81,9 +81,9 @@ def say(line: str, level: int = logging.INFO) -> None:
     logger.log(level, _encodable(line))
 
 
-def notify(line: str, level: int = logging.INFO) -> None:
+def notify(line: str, level: int = logging.INFO, topic: str = "") -> None:
     """Tell the user something that they must not miss, such as that money is spent, whatever the log's level."""
-    sender.send(Notice(printable(line), is_warning=level >= logging.WARNING))
+    sender.send(Notice(printable(line), is_warning=level >= logging.WARNING, topic=topic))
     level = max(level, log.ALERT) if not builtin.is_mitmdump() else level  # a UI shows an alert in its status bar
     say(line, level)
     if "termlog_verbosity" in ctx.options and level < logging.getLevelName(ctx.options.termlog_verbosity.upper()):

@@ -264,6 +264,10 @@ def test_what_it_has_to_tell_waits_until_a_command_has_shown_it(backend, me, ups
         config.with_name(".env").write_text(f"{line}=http://127.0.0.1:9", encoding="utf-8")
         shown = json.loads(said("status", "--json"))
         assert (shown["state"], problem in shown["problem"]) == (state, True)
+    pointed = config.read_bytes()
+    config.write_bytes(pointed + b"\nmodel = ")
+    assert ("mitmcodex doctor" in said("status", "--json"), said("doctor").count("not valid TOML")) == (True, 1)
+    config.write_bytes(pointed)
     parting = succeed("off").stderr
     assert ("Paid use starts on key" in parting, "Account key: 103 turns (103 paid)" in parting) == (True, True)
 

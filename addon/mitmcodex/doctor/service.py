@@ -16,7 +16,7 @@ _PATIENCE = 60
 def check(codex_home: Path) -> Iterator[Note]:
     found = health.look_closely(codex_home)
     known = found.settings
-    if found.state == "off":
+    if found.state == "off" or found.mend == health.DOCTOR:  # the config check tells of that one
         return
     if known and Path(known.codex_home).resolve() != codex_home.resolve():
         yield Note("warning", f"mitmcodex is on for the Codex in {known.codex_home}, and not for this one.")

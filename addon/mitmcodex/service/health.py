@@ -11,7 +11,7 @@ from mitmcodex.service import ServiceError, config_lines, control, notices, sett
 from mitmcodex.service.control import Report
 from mitmcodex.service.settings import Settings
 
-ON, OFF = "mitmcodex on", "mitmcodex off"
+ON, OFF, DOCTOR = "mitmcodex on", "mitmcodex off", "mitmcodex doctor"
 
 
 class Health(msgspec.Struct, frozen=True):
@@ -62,7 +62,7 @@ def look_closely(home: Path | None = None) -> Health:
             other = route.variables.proxy_variable("http") or "the system's proxy"
             cause = f"Codex hands its login to {other} in the clear. Add {HOST} to NO_PROXY in {route.env_file}."
     except BadConfig as error:
-        cause, mend = error.message, "mitmcodex doctor"
+        cause, mend = error.message, DOCTOR
     if cause:
         return Health("bypassed", cause, mend, health.settings, health.report)
     for name, value in route.variables.all.items():
